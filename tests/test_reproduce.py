@@ -62,6 +62,16 @@ def test_each_node_gets_as_many_labels_as_it_has(split):
     assert scores == pytest.approx({"micro_f1": 100 * 2 / 3, "macro_f1": 100 * (1 + 0 + 2 / 3) / 3})
 
 
+def test_rounding_gives_a_row_at_the_mean_no_direction(split):
+    x = grarep(split.old_edges, num_nodes=300, dim=16).numpy()
+    new, mean = split.new_mask.numpy()[:, None], x[x.any(1)].mean(0)
+    scores = [
+        measures.link_prediction(np.where(new, mean + 1e-6 * error, x), split)["auc"]
+        for error in (0, x[0], -x[0])
+    ]
+    assert len(set(scores)) == 1
+
+
 @pytest.mark.parametrize(
     ("embed", "settings"), [(line, {"samples": 300_000}), (grarep, {}), (grarep, {"floor": 1e-3})]
 )

@@ -7,6 +7,8 @@ from sklearn.preprocessing import normalize
 
 from .splits import Split
 
+_ROUNDING = 1e-4  # Of the rows' typical length.
+
 
 def fit_classifier(x: np.ndarray, split: Split) -> np.ndarray:
     """One-against-all logistic regression on the trained old rows: [d + 1, labels], the intercepts last."""
@@ -41,11 +43,15 @@ def link_prediction(x: np.ndarray, split: Split) -> dict[str, float]:
     def auc(rows: np.ndarray) -> float:
         return 100 * roc_auc_score(truth, (rows[sources] * rows[targets]).sum(1))
 
-    return {"auc": auc(normalize(x - centre)), "auc_inner": auc(x)}
+    # Scaling a row at the mean would make a direction of its rounding error, worth points of AUC.
+    # So it scores 0, except that two new nodes there score 1, as any equal rows do.
+    at_mean = np.linalg.norm(x - centre, axis=1) < _ROUNDING * np.linalg.norm(x, axis=1).mean()
+    directions = np.c_[normalize(x - centre) * ~at_mean[:, None], at_mean & split.new_mask.numpy()]
+    return {"auc": auc(directions), "auc_inner": auc(x)}
 
 
 def _filled(x: np.ndarray, split: Split) -> tuple[np.ndarray, np.ndarray]:
     """Put the mean old row where a method has no answer, so that none is judged on a zero; and that mean."""
     trained = x.any(1)
-    centre = x[trained & ~split.new_mask.numpy()].mean(0)
+    centre = x[trained & ~split.new_mask.numpy()].mean(0, dtype=np.float64).astype(x.dtype)
     return np.where(trained[:, None], x, centre), centre
