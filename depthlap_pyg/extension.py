@@ -60,7 +60,9 @@ def usable_features(predictor: Predictor, features: Features | None) -> Features
 
 def warn_unreached(count: int, total: int, with_features: bool) -> None:
     if count:
-        source = "their features alone, or the old rows' mean" if with_features else "the old rows' mean"
+        source = (
+            "their features alone, or a mean of the old rows" if with_features else "a mean of the old rows"
+        )
         warn(
             f"{count:,} of {total:,} new nodes have no path to a trusted row, so they get the prior mean: "
             f"{source}. `reached` is False for them.",

@@ -50,7 +50,10 @@ class DepthLap(nn.Module):
         eta: The weight of an edge. None follows the edge weights.
         zeta: The weight of a shared neighbour. None follows the degrees; 0 turns second order off.
         degree_power: The node weight a starts at (median degree / degree) to this power, at most 1. None is
-            0 on a sparse graph and 0.25 on a dense one.
+            0 on a sparse graph and up to 0.25 on a dense one.
+        center_shift: From 0 to 1, how far the prior mean moves from the old rows' mean to the mean of their
+            neighbours' averages. Above 0 it needs variant="plain". None moves it on a sparse graph where the
+            two clearly differ.
         linear_share: From 0 to 1, how far the linear map replaces plain averaging.
         neighbours_alike: Whether an edge between two new nodes pulls them together.
         bipartite: Whether each side of the graph gets its own centre, length and linear map.
@@ -58,7 +61,7 @@ class DepthLap(nn.Module):
         trust_isolated: Whether old rows without an edge in `fit` are evidence.
         feature_weight: How many neighbours a node's features count as. 0 drops them.
         feature_ridge: The penalty of the regression from features to rows.
-        center: Use the old rows' mean as the prior mean, rather than zero.
+        center: Take the prior mean from the old rows, rather than zero.
         stretch: From 0 to 1, how far a new row's distance from the mean is moved to the old rows' typical
             one, on a log scale and by at most 10 times.
         trust_zero_rows: Take an all-zero old row as evidence.

@@ -17,6 +17,7 @@ class Settings:
     eta: float | None = None
     zeta: float | None = None
     degree_power: float | None = None
+    center_shift: float | None = None
     linear_share: float | None = None
     neighbours_alike: bool | None = None
     bipartite: bool | None = None
@@ -65,7 +66,7 @@ class Settings:
             self._set(name, _checks.count(name, getattr(self, name)))
         for name in (
             "stretch",
-            *self._given("eta", "zeta", "degree_power", "linear_share", "feature_weight"),
+            *self._given("eta", "zeta", "degree_power", "center_shift", "linear_share", "feature_weight"),
         ):
             self._set(name, _checks.number(name, getattr(self, name)))
         for name in ("learning_rate", "tol", *self._given("feature_ridge")):
@@ -73,11 +74,15 @@ class Settings:
         self._check_combinations()
 
     def _check_combinations(self) -> None:
-        for name in ("linear_share", "stretch"):
+        for name in ("center_shift", "linear_share", "stretch"):
             if (getattr(self, name) or 0) > 1:
                 raise InputError(f"{name} must be from 0 to 1, but is {getattr(self, name)}.")
         if self.variant != "full" and (self.latent_dim is not None or self.per_column):
             raise InputError("latent_dim and per_column shape the learned model. Pass variant='full' too.")
+        if self.center_shift and not (self.center and self.variant == "plain"):
+            raise InputError(
+                "center_shift moves the plain model's centre. Pass variant='plain' and center=True."
+            )
         if self.variant == "plain" and self.linear_share:
             raise InputError("linear_share needs the linear map, which variant='plain' leaves out. Drop one.")
         if self.variant == "linear" and self.linear_share == 0:

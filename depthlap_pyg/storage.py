@@ -14,7 +14,7 @@ from .atomic import atomic_path
 from .errors import StorageError
 
 FORMAT = "depthlap_pyg.model"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Version 1 lacks only the keyword center_shift, so it needs no migration.
 
 
 def write(path: str | os.PathLike[str], tensors: dict[str, Tensor], description: dict[str, Any]) -> None:

@@ -114,9 +114,10 @@ DEFAULT_ABLATION = _variants(
         "no stretch": {"stretch": 0.0},
         "no scaling to unit length": {"unit_length": False},
         "no damping of hubs": {"degree_power": 0.0},
+        "no shift of the centre": {"center_shift": 0.0},
         "untrained rows trusted": {"trust_zero_rows": True, "trust_isolated": True},
-        "never the linear map": {"variant": "plain"},
-        "always the linear map": {"variant": "linear"},
+        "half the linear map": {"linear_share": 0.5},
+        "the whole linear map": {"variant": "linear"},
     },
 )
 METHODS: dict[str, Method] = {

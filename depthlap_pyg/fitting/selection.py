@@ -29,7 +29,7 @@ from .training import train
 
 # Gains are in the mean cosine of held-out nodes to their true rows.
 _LINEAR_RAMP = (0.08, 0.25)  # The linear map's share grows from 0 to 1 over these gains.
-_ALIKE_RAMP = (0.15, 0.35)  # Over these scores of the plain model, that share halves.
+_ALIKE_RAMP = (0.15, 0.35)  # Over these cosines of the neighbours' mean, that share gives way to averaging.
 _FULL_MARGIN = 0.1
 _FEATURE_RAMP = (0.04, 0.2)  # Features count from 0 to 1 neighbour over these cosines of their own.
 _FEATURE_MARGIN = 0.02  # What a weight above one neighbour must gain.
@@ -56,6 +56,8 @@ def fit(
     settings: Settings,
 ) -> Fitted:
     """`graph` has a node per row of `x`, and edges between old nodes only."""
+    if settings.center_shift and features is not None and settings.feature_weight != 0:
+        raise InputError("center_shift cannot go with features, which set the prior themselves. Drop one.")
     rng = np.random.default_rng(settings.seed)
     nodes, table, trust_isolated = start.survey(x, graph, old, trusted, settings, rng)
     if not torch.equal(table.known, old):
@@ -67,12 +69,14 @@ def fit(
     search.try_full()
     search.calibrate(None)
     ridge = None if features is None else search.add_features(features)
+    shift = search.shift_center()
     best, recipe = search.best, search.best.recipe
     choices = {
         "variant": "full" if best.latent else "linear" if best.maps else "plain",
         "eta": eta,
         "zeta": zeta,
         "degree_power": start.degree_power(graph, settings),
+        "center_shift": shift,
         "linear_share": recipe.linear_share,
         "neighbours_alike": recipe.neighbours_alike,
         "bipartite": nodes.side is not None,
@@ -127,7 +131,8 @@ class _Search:
                 table.kind(self.holdout.ids)
             )  # Or knowing the side would score.
             score = self.cosines(linear, table)
-            if settings.neighbours_alike is None and self._neighbours_differ(linear, table):
+            likeness, differ = self._compare_neighbours(linear, table)
+            if settings.neighbours_alike is None and differ:
                 linear = start.with_second_order(linear, self.graph, settings, start.SECOND_ORDER_SHARE)
                 linear = linear.changed(replace(linear.recipe, neighbours_alike=False))
                 score = self.cosines(linear, table)
@@ -136,25 +141,23 @@ class _Search:
                 plain = self.cosines(self.best, self.table)
                 self.scores["plain"] = float(plain.mean())
                 share = start.ramp(sure_mean(score - plain), _LINEAR_RAMP)
-                # Where averaging works at all it keeps a node near its neighbours, which link scores rely on.
-                share *= 1 - start.ramp(self.scores["plain"], _ALIKE_RAMP) / 2
+                # Where averaging works it keeps a node near its neighbours, which link scores rely on.
+                share *= 1 - start.ramp(likeness, _ALIKE_RAMP) * (0.5 if differ else 1)
         if share > 0:
             self.best, self.table = linear.changed(replace(linear.recipe, linear_share=share)), table
             if sides is not None:
                 self.best.nodes.side, self.best.nodes.side_rule = start.with_default(sides[0], 0), sides[1]
 
-    def _neighbours_differ(self, linear: Predictor, table: Table) -> bool:
-        """Whether two-step neighbours resemble a node far more than direct ones do."""
-        if table.side is not None:
-            return True
+    def _compare_neighbours(self, linear: Predictor, table: Table) -> tuple[float, bool]:
+        """The cosine of a row to its neighbours' mean, and whether those two steps away are more its kind."""
         ids = self.holdout.ids
         means, present = _means_around(linear, table, self.graph, ids)
         center = linear.encoded(linear.space.center(table.kind(ids)), slice(None))
         truth = linear.encoded(table.rows(ids), slice(None)) - center
-        first, second = (
-            cosine(half - center, truth)[present.all(1)].mean() for half in means.chunk(2, dim=1)
-        )
-        return bool(first < second / 2)
+        first, second = (cosine(half - center, truth) for half in means.chunk(2, dim=1))
+        both = present.all(1)
+        differ = table.side is not None or bool(first[both].mean() < second[both].mean() / 2)
+        return float(first[present[:, 0]].mean()), differ
 
     def _with_maps(self, table: Table, rng: np.random.Generator) -> Predictor:
         num_types = None if table.node_type is None else int(table.node_type.max()) + 1
@@ -245,6 +248,17 @@ class _Search:
                 break
             weight, score = 4 * weight, heavier
         return weight
+
+    def shift_center(self) -> float:
+        """Returns `center_shift`. Maps, networks and the feature prior were fitted around the mean."""
+        best, settings = self.best, self.settings
+        if not settings.center or settings.center_shift == 0 or best.maps or best.latent or best.prior:
+            return 0.0
+        shift, way = start.center_shift(best, self.table, self.graph, settings)
+        if shift:
+            best.space.centers = best.space.centers + (shift * way).to(best.space.centers)
+            self.calibrate(None)
+        return shift
 
     def calibrate(self, features: Features | None) -> None:
         if not self.holdout.decides:

@@ -1,5 +1,7 @@
 """What can be read off the table and the graph directly: which rows to trust, and the plain posterior."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -10,7 +12,7 @@ from ..graph import Graph
 from ..parts.calibration import Calibration
 from ..parts.latent import Latent, Network
 from ..parts.nodes import UNSEEN, Nodes, Table, project, zero_rows
-from ..parts.space import Space
+from ..parts.space import POOLED, Space
 from ..predictor import Predictor, Recipe
 from ..settings import Settings
 from .holdout import sample
@@ -19,7 +21,10 @@ SAMPLE = 100_000  # Rows behind a mean or a length.
 _NEIGHBOUR = 10.0  # One typical neighbour's pull, where the prior's is 1.
 SECOND_ORDER_SHARE = 0.3  # Of the direct neighbours' weight, on a graph of up to this mean degree:
 _SPARSE_DEGREE = 3.0
-_DENSE_POWER, _DENSE_RAMP = 0.25, (8.0, 16.0)  # `degree_power`, reached over these mean degrees.
+_DENSE_RAMP = (8.0, 16.0)  # Over these mean degrees a graph goes from sparse to dense.
+_DENSE_POWER = 0.25  # `degree_power` on a dense graph,
+_LEAST_TYPICAL_A = 0.75  # unless that takes the geometric mean of a over the edges' ends below this.
+_SHIFT_RAMP = (3.0, 5.0)  # `center_shift` grows from 0 to 1 over these multiples of a chance distance.
 
 
 def survey(
@@ -89,11 +94,9 @@ def plain_predictor(
     if unit_length is None:
         unit_length = rows.size(1) > 1 and bool(((rows.norm(dim=1) - 1).abs() < 0.01).all())
         unit_length = unit_length and bool((rows.count_nonzero(1) > 1).any())  # One-hot rows are labels.
-    degree = graph.rowptr.diff().to(table.dtype)
     power = degree_power(graph, settings)
     if power > 0 and len(graph.col):
-        a = (degree[degree > 0].median() / degree.clamp_min(1)).pow(power).clamp_max(1)
-        nodes.weight = with_default(a, 1)
+        nodes.weight = with_default(_hub_size(graph).to(table.dtype).pow(-power), 1)
     edge_weight = 1.0 if graph.weight is None or not len(graph.col) else float(graph.weight.median())
     eta = _NEIGHBOUR / edge_weight if settings.eta is None else settings.eta
     recipe = Recipe(
@@ -120,7 +123,41 @@ def degree_power(graph: Graph, settings: Settings) -> float:
     """On a dense graph a hub says little about each neighbour. On a sparse one it may be all the evidence."""
     if settings.degree_power is not None:
         return settings.degree_power
-    return _DENSE_POWER * ramp(_mean_degree(graph), _DENSE_RAMP)
+    if not (density := ramp(_mean_degree(graph), _DENSE_RAMP)):
+        return 0.0
+    # Damping also turns a row away from the hubs, and those are whom most later links go to.
+    typical = float((graph.rowptr.diff() * _hub_size(graph).log()).sum()) / len(graph.col)
+    return density * min(_DENSE_POWER, -math.log(_LEAST_TYPICAL_A) / max(typical, 1e-9))
+
+
+def _hub_size(graph: Graph) -> Tensor:
+    """Each node's degree over the median degree, and at least 1."""
+    degree = graph.rowptr.diff().double()
+    return (degree / degree[degree > 0].median()).clamp_min(1)
+
+
+def center_shift(
+    predictor: Predictor, table: Table, graph: Graph, settings: Settings
+) -> tuple[float, Tensor]:
+    """How far to move the centre, and the whole way: from the mean row to the mean of neighbours' averages.
+
+    A node without edges would land around there once it had some. The move is made by default only where
+    such nodes are common, on a sparse graph, and where chance does not explain it.
+    """
+    strength, backend = graph.row_sums(torch.float64)[:, None], predictor.backend
+    linked = strength > 0
+    # What a row counts for in all nodes' averages together, less what it counts for in the mean.
+    excess = (backend.product(graph, torch.where(linked, 1 / strength, 0)) - linked.double())[:, 0]
+    excess /= max(int(linked.sum()), 1)
+    way = excess.new_zeros(predictor.space.width)
+    for ids in excess.nonzero().view(-1).split(SAMPLE):
+        way += excess[ids] @ table.rows(ids).double()
+    if settings.center_shift is not None:
+        return settings.center_shift, way
+    chance = float(excess.norm() * predictor.space.lengths[POOLED])
+    return ramp(float(way.norm()) / (chance or 1), _SHIFT_RAMP) * (
+        1 - ramp(_mean_degree(graph), _DENSE_RAMP)
+    ), way
 
 
 def _mean_degree(graph: Graph) -> float:

@@ -5,11 +5,11 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from depthlap_pyg import DepthLap
+from depthlap_pyg import DepthLap, InputError
 from depthlap_pyg.baselines import neighbour_mean
 from depthlap_pyg.fitting import episodes
 from depthlap_pyg.graph import Graph
-from tests.model.cases import allow_unreached, communities, linked_classes, two_towers
+from tests.model.cases import allow_unreached, communities, linked_classes, stars, two_towers
 
 pytestmark = allow_unreached
 
@@ -24,10 +24,52 @@ def test_hubs_are_damped_on_dense_graphs_only():
     assert powers == [0, 0.25]
 
 
-def test_two_towers_get_a_map_for_each_side():
-    case = two_towers()
+def test_damping_leaves_a_typical_edge_three_quarters_of_its_weight():
+    small, hubs = torch.arange(10, 1000).repeat_interleave(10), torch.arange(10).repeat(990)
+    x, edges = torch.randn(1000, 4), torch.stack([small, hubs])
+    power = DepthLap(variant="plain").fit(x, edges).choices["degree_power"]
+    assert (99**-power) ** 0.5 == pytest.approx(0.75)  # One end has the median degree, one 99 times it.
+
+
+@pytest.mark.parametrize("shift", [None, 0, 0.5])
+def test_where_hubs_lie_apart_a_node_without_edges_gets_the_mean_of_neighbour_averages(shift):
+    case = stars()
+    old = int((~case.new).sum())
+    x, edges = case.truth[:old], case.edges[:, :old]
+    weight = 1 + (edges[0] % 3).float()
+    adjacency = torch.zeros(old, old).index_put_(tuple(edges), weight)
+    adjacency = adjacency + adjacency.T
+    averages = adjacency @ x / adjacency.sum(1, keepdim=True)
+    model = DepthLap(variant="plain", center_shift=shift).fit(x, edges, weight)
+    assert model.choices["center_shift"] == (1 if shift is None else shift)
+    expected = x.mean(0).lerp(averages.mean(0), model.choices["center_shift"])
+    assert_close(model.predict(x, edges, weight, num_nodes=old + 1).x[old], expected)
+
+
+def test_the_centre_stays_where_chance_explains_the_hubs_or_features_set_the_prior():
+    case = stars()
+    assert case.fit(DepthLap()).choices["center_shift"] == 1
+    assert replace(case, truth=torch.randn_like(case.truth)).fit(DepthLap()).choices["center_shift"] == 0
+    assert case.fit(DepthLap(), features=case.features).choices["center_shift"] == 0
+    with pytest.raises(InputError, match="center_shift cannot go with features"):
+        case.fit(DepthLap(variant="plain", center_shift=1), features=case.features)
+    with pytest.raises(InputError, match="variant='plain'"):
+        DepthLap(center_shift=1)
+
+
+def test_the_map_is_left_out_where_averaging_works_though_it_scores_higher():
+    case = stars()
+    model = replace(case, truth=case.truth * torch.tensor([2, 1, 1, 1, 1, 1])).fit(DepthLap())
+    assert model.scores["linear"] > model.scores["plain"] + 0.2 > 0.55
+    assert model.choices["variant"] == "plain"
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_two_towers_get_a_map_for_each_side(seed):
+    case = two_towers(seed)
     model = case.fit(DepthLap())
     assert model.choices["variant"] == "linear" and model.choices["bipartite"]
+    assert model.choices["linear_share"] > 0.7  # Two-step neighbours are alike, and must not hold it back.
     assert case.accuracy(case.predict(model).x) > 0.97
     assert case.accuracy(neighbour_mean(case.x, case.edges, None, ~case.new)) < 0.1
 
@@ -60,7 +102,7 @@ def test_a_relation_that_no_linear_map_fits_gets_the_network():
     assert case.errors(case.predict(model).x).mean() < 0.5 * case.errors(case.predict(simpler).x).mean()
 
 
-@pytest.mark.parametrize("case", [communities(), two_towers()])
+@pytest.mark.parametrize("case", [communities(), two_towers(), replace(stars(), features=None)])
 def test_choices_given_back_as_keywords_make_the_same_model(case):
     model = case.fit(DepthLap(), features=case.features)
     again = case.fit(DepthLap(**model.choices), features=case.features)

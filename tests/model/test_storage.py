@@ -7,9 +7,7 @@ import torch
 from torch.testing import assert_close
 
 from depthlap_pyg import DepthLap, StorageError, storage
-from tests.model.cases import communities, fitted, on_every_model, two_towers
-
-SAMPLES = Path(__file__).parent / "format_1"
+from tests.model.cases import allow_unreached, communities, fitted, on_every_model, two_towers
 
 
 @pytest.fixture
@@ -39,11 +37,15 @@ def test_sides_and_names_are_kept(tmp_path):
     assert loaded.names == model.names and torch.equal(case.predict(loaded).x, case.predict(model).x)
 
 
-@pytest.mark.parametrize("name", ["plain", "sides", "latent", "published"])
-def test_format_1_gives_what_it_gave_when_written(name):
-    stored = safetensors.torch.load_file(SAMPLES / f"{name}.case.safetensors")
+@allow_unreached
+@pytest.mark.parametrize(
+    ("version", "name"), [(1, "plain"), (1, "sides"), (1, "latent"), (1, "published"), (2, "shifted")]
+)
+def test_each_format_gives_what_it_gave_when_written(version, name):
+    samples = Path(__file__).parent / f"format_{version}"
+    stored = safetensors.torch.load_file(samples / f"{name}.case.safetensors")
     rows, variance = stored.pop("rows"), stored.pop("variance")
-    result = DepthLap.load(SAMPLES / f"{name}.safetensors").predict(**stored)
+    result = DepthLap.load(samples / f"{name}.safetensors").predict(**stored)
     assert_close(result.x, rows, atol=1e-4, rtol=1e-4)
     assert_close(result.variance, variance, atol=1e-4, rtol=1e-3)
 
