@@ -11,7 +11,7 @@ from pathlib import Path
 def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a scratch path to write; it replaces `path` once the block has ended without error."""
     target = Path(os.path.realpath(path))
-    scratch = target.with_name(f".{secrets.token_hex(6)}.{target.name[-100:]}")
+    scratch = scratch_beside(target)
     try:
         yield scratch
         sync(scratch)
@@ -19,6 +19,11 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
         sync(target.parent)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def scratch_beside(target: Path) -> Path:
+    """A hidden name with the same extension, in the same folder, so that a rename can put it in place."""
+    return target.with_name(f".{secrets.token_hex(6)}.{target.name[-100:]}")
 
 
 def sync(path: Path) -> None:

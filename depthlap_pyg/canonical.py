@@ -98,6 +98,12 @@ def _scan(
 
 
 @kernel
+def pair_weight(total: float, directions: int) -> float:
+    """The mean over the directions that a pair was listed in, each of which is a bit."""
+    return total / 2 if directions == 3 else total
+
+
+@kernel
 def _bucket(
     row: np.ndarray, col: np.ndarray, weight: np.ndarray, num_nodes: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, bool]:
@@ -133,7 +139,7 @@ def _bucket(
         for entry in range(starts[i], starts[i + 1]):
             j = tagged[entry] >> 1
             if total[j] > 0:
-                out_col[size], out[size] = j, total[j] / 2 if directions[j] == 3 else total[j]
+                out_col[size], out[size] = j, pair_weight(total[j], directions[j])
                 all_ones &= out[size] == 1
                 size += 1
             total[j], directions[j] = 0, 0

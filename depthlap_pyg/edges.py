@@ -78,8 +78,7 @@ class Edges:
         """The number of nodes that the edges imply, beside ids below `known`."""
         if self.size is not None or self.end <= known:
             return max(known, self.size or 0)
-        entries, beyond = self.index.size(1), self.end - known
-        if beyond > entries and beyond - len(self.index[self.index >= known].unique()) > entries:
+        if mostly_unmentioned(self.index, known, beyond := self.end - known):
             raise InputError(
                 f"edge_index has the id {self.end - 1:,}, which would make {beyond:,} new nodes, most "
                 "in no edge. Number the new nodes consecutively, or pass num_nodes if that many are meant."
@@ -96,6 +95,12 @@ class Edges:
             remedy = "Number the nodes from 0, and count every node in x, new_mask or num_nodes."
             rule = f"below the number of nodes, {num_nodes:,}"
             _checks.entries("edge_index", self.index, self.index < num_nodes, rule, remedy)
+
+
+def mostly_unmentioned(index: Any, first: int, count: int) -> bool:
+    """Whether, of the `count` ids from `first` on, more are in no edge than there are edges."""
+    entries = index.shape[1]
+    return count > entries and count - len(set(index[index >= first].tolist())) > entries
 
 
 def _matrix_parts(matrix: Any) -> tuple[Tensor, Tensor | None, list[int]] | None:

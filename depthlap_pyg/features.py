@@ -8,10 +8,9 @@ from torch import Tensor
 
 from . import _checks
 from .errors import InputError
-from .shard import in_pieces
+from .shard import in_pieces, rows_per_piece
 from .sparse import Sparse, pointers
 
-_NUMBERS_PER_PIECE = 2**22
 _REMEDY = "Fill in the missing values, or give a node without features a row of zeros."
 
 
@@ -35,7 +34,7 @@ class Features:
         self.num_rows, self.width = features.shape
         self._matrix: Tensor | Sparse
         if features.layout == torch.strided:
-            self._matrix, step = features, max(1, _NUMBERS_PER_PIECE // self.width)
+            self._matrix, step = features, rows_per_piece(self.width)
             if features.is_floating_point():
                 largest = in_pieces(lambda rows: features[rows].abs().amax(1), len(features), step)
                 _checks.finite_rows("features", largest.isfinite(), _REMEDY)
@@ -55,7 +54,7 @@ class Features:
         matrix = self._matrix
         if isinstance(matrix, Sparse):
             return matrix.rowptr[ids + 1] - matrix.rowptr[ids]
-        step = max(1, _NUMBERS_PER_PIECE // self.width)
+        step = rows_per_piece(self.width)
         return in_pieces(lambda part: matrix[ids[part]].count_nonzero(1), len(ids), step)
 
     def dense(self, ids: Tensor) -> Tensor:

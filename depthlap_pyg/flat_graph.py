@@ -20,7 +20,7 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Nodes:
+class FlatNodes:
     x: Tensor  # New nodes at the end may have no row.
     new_mask: Tensor
     features: Tensor | None
@@ -28,14 +28,14 @@ class Nodes:
     graph: Tensor | None  # In a batch, each node's graph.
     node_type: Tensor | None = None
 
-    def select(self, ids: Tensor) -> "Nodes":
+    def select(self, ids: Tensor) -> "FlatNodes":
         given = {name: part.index_select(0, ids) for name, part in vars(self).items() if part is not None}
         return replace(self, **given)
 
 
 @dataclass(frozen=True)
 class FlatGraph:
-    nodes: Nodes
+    nodes: FlatNodes
     edges: Edges
     old_edges: Edges | None
 

@@ -11,7 +11,7 @@ from .io.labels import read_labels
 from .io.matching import Matched, match
 from .io.outputs import check_outputs, write_outputs
 from .io.read import read_edges, read_vectors
-from .io.records import EdgeOptions, Edges, VectorOptions, Vectors, counted
+from .io.records import EdgeOptions, NamedEdges, VectorOptions, Vectors, counted
 from .io.write import (
     REPORT_SUFFIXES,
     VECTOR_SUFFIXES,
@@ -47,7 +47,7 @@ def embed(
     ids = [str(name) for name in matched.ids[skipped:]]
     check_ids_fit(out, ids, matched.first_id + skipped)
 
-    from .embedding import checked_device, fit_by_name, predict_by_name
+    from .by_name import checked_device, fit_by_name, predict_by_name
     from .model import DepthLap
 
     place = checked_device(device)
@@ -77,7 +77,7 @@ def fit(say: Say, *, out: Path, device: str, seed: int, **inputs: Any) -> None:
     check_outputs([out], _paths(inputs))
     matched = _read(say, **inputs)
 
-    from .embedding import checked_device, fit_by_name
+    from .by_name import checked_device, fit_by_name
     from .model import DepthLap
 
     model = DepthLap(seed=seed)
@@ -109,7 +109,7 @@ def evaluate(
         say(f"read {labels}: {summary}")
 
     from . import evaluation
-    from .embedding import as_tensor, checked_device, old_graph
+    from .by_name import as_tensor, checked_device, old_graph
 
     place = checked_device(device)
     arguments, keywords = old_graph(matched, place)
@@ -145,7 +145,7 @@ def _read(
         _summarise(say, table, f"{counted(len(table.x), 'row')} of {counted(table.x.shape[1], 'number')}")
         return table
 
-    def graph_from(path: Path) -> Edges:
+    def graph_from(path: Path) -> NamedEdges:
         graph = read_edges(path, known, edge_options)
         _summarise(say, graph, f"{counted(graph.index.shape[1], 'edge')}, {counted(len(graph.ids), 'node')}")
         return graph
@@ -174,7 +174,7 @@ def _read(
     return matched
 
 
-def _summarise(say: Say, read: Vectors | Edges, size: str) -> None:
+def _summarise(say: Say, read: Vectors | NamedEdges, size: str) -> None:
     say(f"read {read.origin}: {size} ({read.layout})")
     for note in read.notes:
         say(f"  note: {note}")

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from .embedding import checked_device, fit_by_name, predict_by_name
+from .by_name import checked_device, fit_by_name, predict_by_name
 from .errors import InputError
 from .io.containers import grown_like, spelled_like, to_edges, to_vectors
 from .io.matching import match

@@ -54,12 +54,12 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Evidence:
-    """What the known nodes say to a region. `a`, `mass` and `sums` hold this process's columns."""
+    """What the known nodes say to a region. `a`, `masses` and `orders` hold this process's columns."""
 
     region: Region
-    a: Tensor | None  # [region nodes, 1 or s]
-    mass: Tensor  # Each region node's sum of a over its known neighbours.
-    sums: Callable[[slice], Tensor]  # The same sum of a h, for a block of columns.
+    a: Tensor | None  # [region nodes, 1 or s], of which the solve reads the relays'.
+    masses: tuple[Tensor, Tensor]  # B_UO 1 and (B B)_UO 1.
+    orders: Callable[[slice], tuple[Tensor, Tensor]]  # The same of h, for a block of columns.
     kind: Tensor | None = None  # [unknown]
     guess: Callable[[slice], Tensor] | None = None  # `Predictor.guess` for a block of unknown nodes.
     has_guess: Tensor | None = None  # [unknown]
@@ -173,8 +173,14 @@ class Predictor(nn.Module):
         kind = None if table.node_type is None else table.node_type[region.unknown]
         if kind is None and table.side is not None:
             kind = self.kinds(region, table.side[region.nodes])
+        a = self.node_weights(table.fit_id[region.nodes], dtype, shard)
+        proximity = replace(self._proximity(region, dtype, shard), a=a)
         found = Evidence(
-            region, self.node_weights(table.fit_id[region.nodes], dtype, shard), mass, sums, kind
+            region,
+            a,
+            proximity.orders(mass),
+            lambda block: proximity.columns(block).orders(sums(block)),
+            kind,
         )
         if features is None or self.prior is None:
             return found
@@ -184,10 +190,13 @@ class Predictor(nn.Module):
             has_guess=features.present(region.unknown),
         )
 
+    def _proximity(self, region: Region, dtype: torch.dtype, shard: Shard) -> Proximity:
+        return self.conv._proximity(region, None, dtype).columns(shard.own(self.conv.channels))
+
     def _reader(
         self, graph: Sparse, table: Table, shard: Shard
     ) -> Callable[[Tensor], tuple[Tensor, Callable[[slice], Tensor]]]:
-        """A function from nodes to their `Evidence.mass` and `Evidence.sums`."""
+        """A function from nodes to their sums over known neighbours: of a, and of a h by block of columns."""
         backend, dtype, x = self.backend, table.dtype, table.x
         # The plain case reads the caller's table where it lies; any other gathers the rows that it needs.
         in_place = self.latent is None and x.dtype == dtype and x.is_contiguous()
@@ -256,8 +265,7 @@ class Predictor(nn.Module):
     ) -> tuple[Tensor, Proximity, Tensor]:
         """The centred posterior mean of the unknown nodes' states, and the coupling and anchor behind it."""
         own, conv = shard.own(self.conv.channels), self.conv
-        proximity = conv._proximity(evidence.region, None, evidence.mass.dtype).columns(own)
-        proximity = replace(proximity, a=evidence.a)
+        proximity = replace(self._proximity(evidence.region, evidence.masses[0].dtype, shard), a=evidence.a)
         rhs, strength = self._from_graph(evidence, proximity, shard, pieces)
         pull, size = self._feature_pull(evidence), evidence.region.size
         if evidence.guess is not None:
@@ -278,22 +286,19 @@ class Predictor(nn.Module):
 
     def _feature_pull(self, evidence: Evidence) -> Tensor:
         """What its features add to each unknown node's precision."""
+        like = evidence.masses[0]
         if evidence.has_guess is None:
-            return evidence.mass.new_zeros(evidence.region.size, 1)
-        weight = self.recipe.feature_weight * self.recipe.neighbour
-        return evidence.has_guess[:, None].to(evidence.mass) * weight
+            return like.new_zeros(evidence.region.size, 1)
+        return evidence.has_guess[:, None].to(like) * (self.recipe.feature_weight * self.recipe.neighbour)
 
     def _from_graph(
         self, evidence: Evidence, proximity: Proximity, shard: Shard, pieces: Pieces
     ) -> tuple[Tensor, Tensor]:
         """W_UO h for centred h, with the linear maps' share in place of plain averaging; and W_UO 1."""
         own, share = shard.own(self.conv.channels), self.recipe.linear_share
-        masses = proximity.orders(evidence.mass)
+        masses, orders = evidence.masses, evidence.orders
         strength = proximity.pull(*masses)
         centers = self.encoded(self.space.centers.to(strength), own)
-
-        def orders(block: slice) -> tuple[Tensor, Tensor]:
-            return proximity.columns(block).orders(evidence.sums(block))
 
         def averaged(block: slice, rows: slice, first: Tensor, second: Tensor) -> Tensor:
             kind = evidence.kind_of(rows)

@@ -13,7 +13,7 @@ from torch_geometric.data import Batch, Data, HeteroData
 from . import _checks
 from .edges import Edges
 from .errors import InputError
-from .flat_graph import Block, FlatGraph, Nodes
+from .flat_graph import Block, FlatGraph, FlatNodes
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def read(data: Any, names: Attributes) -> tuple[FlatGraph, list[Block]]:
         )
     _check_attributes(data, names)
     keys = sorted(data.node_types) if isinstance(data, HeteroData) else [None]
-    parts: list[Nodes] = []
+    parts: list[FlatNodes] = []
     for key in keys:
         with _blaming(key):
             device = parts[0].x.device if parts else None
@@ -54,7 +54,7 @@ def node_store(data: Data | HeteroData, key: str | None) -> Any:
     return data.node_stores[0] if key is None else data[key]
 
 
-def padded(x: Tensor, rows: int) -> Tensor:
+def _padded(x: Tensor, rows: int) -> Tensor:
     return x if len(x) == rows else torch.nn.functional.pad(x, (0, 0, 0, rows - len(x)))
 
 
@@ -90,7 +90,9 @@ def _contents(data: Data | HeteroData) -> str:
     )
 
 
-def _nodes(store: Any, names: Attributes, device: torch.device | None, batched: bool, typed: bool) -> Nodes:
+def _nodes(
+    store: Any, names: Attributes, device: torch.device | None, batched: bool, typed: bool
+) -> FlatNodes:
     x = _checks.table(names.attr, store[names.attr], device=device)
     mask = features = n_id = None
     if names.mask_attr is not None and names.mask_attr in store:
@@ -125,10 +127,10 @@ def _nodes(store: Any, names: Attributes, device: torch.device | None, batched: 
             _checks.one_per_node(str(name), len(part), [num_nodes])
     if typed and n_id is None:
         n_id = ids if graph is None else ids - store.ptr[graph]
-    return Nodes(x, new_mask, features, n_id, graph)
+    return FlatNodes(x, new_mask, features, n_id, graph)
 
 
-def _stacked(parts: list[Nodes]) -> Nodes:
+def _stacked(parts: list[FlatNodes]) -> FlatNodes:
     def joined(values: list[Any]) -> Tensor | None:
         return None if values[0] is None else torch.cat(values)
 
@@ -136,8 +138,8 @@ def _stacked(parts: list[Nodes]) -> Nodes:
     if any(p.features is not None for p in parts):
         tables = [p.x.new_zeros(len(p.new_mask), 0) if p.features is None else p.features for p in parts]
         features = torch.block_diag(*tables)
-    return Nodes(
-        torch.block_diag(*[padded(p.x, len(p.new_mask)) for p in parts]),
+    return FlatNodes(
+        torch.block_diag(*[_padded(p.x, len(p.new_mask)) for p in parts]),
         torch.cat([p.new_mask for p in parts]),
         features,
         joined([p.n_id for p in parts]),

@@ -1,4 +1,4 @@
-"""The columns of the table that this process holds."""
+"""Working on part of a table: the columns that this process holds, or some rows at a time."""
 
 from collections.abc import Callable
 
@@ -26,6 +26,11 @@ class Shard:
 
 
 ALL_COLUMNS = Shard()
+
+
+def rows_per_piece(width: int) -> int:
+    """How many rows to take at a time in a pass over a table, so that its temporaries stay small."""
+    return max(1, 2**22 // width)
 
 
 def in_pieces(piece: Callable[[slice], Tensor], size: int, step: int | None, dim: int = 0) -> Tensor:

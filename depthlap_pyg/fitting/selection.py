@@ -16,7 +16,7 @@ from ..errors import InputError
 from ..features import Features
 from ..graph import Graph
 from ..parts.maps import LinearMaps, means_of
-from ..parts.nodes import Nodes, Table
+from ..parts.nodes import Nodes, Table, with_default
 from ..parts.prior import FeaturePrior
 from ..parts.space import Space
 from ..predictor import Predictor
@@ -26,6 +26,7 @@ from . import start
 from .holdout import FEWEST, Holdout, cosine, sample, sure_mean
 from .sides import find_sides
 from .training import train
+from .trust import survey
 
 # Gains are in the mean cosine of held-out nodes to their true rows.
 _LINEAR_RAMP = (0.08, 0.25)  # The linear map's share grows from 0 to 1 over these gains.
@@ -59,7 +60,7 @@ def fit(
     if settings.center_shift and features is not None and settings.feature_weight != 0:
         raise InputError("center_shift cannot go with features, which set the prior themselves. Drop one.")
     rng = np.random.default_rng(settings.seed)
-    nodes, table, trust_isolated = start.survey(x, graph, old, trusted, settings, rng)
+    nodes, table, trust_isolated = survey(x, graph, old, trusted, settings, rng)
     if not torch.equal(table.known, old):
         graph = graph.among(table.known)
     search = _Search(nodes, replace(table, node_type=node_type), graph, settings, rng)
@@ -146,7 +147,7 @@ class _Search:
         if share > 0:
             self.best, self.table = linear.changed(replace(linear.recipe, linear_share=share)), table
             if sides is not None:
-                self.best.nodes.side, self.best.nodes.side_rule = start.with_default(sides[0], 0), sides[1]
+                self.best.nodes.side, self.best.nodes.side_rule = with_default(sides[0], 0), sides[1]
 
     def _compare_neighbours(self, linear: Predictor, table: Table) -> tuple[float, bool]:
         """The cosine of a row to its neighbours' mean, and whether those two steps away are more its kind."""
@@ -280,11 +281,9 @@ def _means_around(predictor: Predictor, table: Table, graph: Graph, ids: Tensor)
     """Known nodes' first- and second-order means, without the node itself, and which of them exist."""
     region, everything = Region.around(ids, graph.take(ids)), slice(0, predictor.conv.channels)
     evidence = predictor.evidence(graph, region, Table(table.x, table.known, table.fit_id))
-    proximity = predictor.conv._proximity(region, evidence.a, table.dtype)
-    first, second = proximity.orders(evidence.sums(everything))
-    first_mass, second_mass = proximity.orders(evidence.mass)
+    (first, second), (first_mass, second_mass) = evidence.orders(everything), evidence.masses
     # What comes back to a node over two steps, out to a neighbour and home again.
-    a = evidence.mass.new_ones(len(region.nodes), 1) if evidence.a is None else evidence.a
+    a = first.new_ones(len(region.nodes), 1) if evidence.a is None else evidence.a
     squares = region.rows.with_weight(region.rows.weights(table.dtype).square())
     own = predictor.backend.product(squares, a.square()) * a[: len(ids)]
     has_second = (second_mass > own * 1.001) & (predictor.conv.zeta_start[0] > 0)

@@ -9,14 +9,14 @@ from . import limits
 from .arrays import Arrays, as_sparse, describe, first_present, ids_as_text, load_arrays
 from .edge_columns import named_ends
 from .graphs import from_ends, from_matrix
-from .records import EdgeOptions, Edges, checked_edges, shown
+from .records import EdgeOptions, NamedEdges, checked_edges, shown
 from .source import Source
 
 _EDGE_KEYS = ("edge_index", "edges", "edge_list", "edgelist")
 _WEIGHT_KEYS = ("edge_weight", "edge_weights", "weight", "weights")
 
 
-def read_array_edges(source: Source, options: EdgeOptions) -> Edges:
+def read_array_edges(source: Source, options: EdgeOptions) -> NamedEdges:
     arrays = load_arrays(source)
     if (matrix := as_sparse(arrays, source.name)) is not None:
         edges = replace(from_matrix(matrix, source.name), layout="SciPy sparse matrix")
@@ -63,7 +63,7 @@ def _weight_key(arrays: Arrays, source: Source, options: EdgeOptions) -> str | N
     return key
 
 
-def _with_all_nodes(edges: Edges, arrays: Arrays, numbered: bool) -> Edges:
+def _with_all_nodes(edges: NamedEdges, arrays: Arrays, numbered: bool) -> NamedEdges:
     """Apply `ids`, which names the nodes that the edges number, or `num_nodes`."""
     id_key = first_present(("ids", "node_ids", "names"), arrays)
     declared = arrays.get("num_nodes", np.empty(0))

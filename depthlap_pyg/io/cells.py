@@ -61,7 +61,7 @@ class TextFile:
         self.is_data: Callable[[str], bool] = lambda line: False
         self.rewrite: Callable[[pa.Array], pa.Array] = lambda text: text
         self.on_comments: Callable[[Lines], None] = lambda comments: None
-        self.declared_delimiter: str | None = None
+        self._declared_delimiter: str | None = None
         self.spaces_for_tabs = False
         """Whether a line without a tab may have spaces in their place, as after an edit by hand."""
         self._rest = read_lines(source, encoding)
@@ -72,7 +72,7 @@ class TextFile:
                 break
         first = self.head.text[0].as_py() if len(self.head.text) else ""
         if hint := re.fullmatch(r'"?sep=([\t;,|])"?[\t;,|]*', first):  # Excel reads such a line.
-            self.declared_delimiter = hint[1]
+            self._declared_delimiter = hint[1]
             self.head = Lines(self.head.numbers[1:], self.head.text[1:])
 
     def sample(self) -> Lines:
@@ -89,6 +89,10 @@ class TextFile:
     def sample_lines(self) -> list[str]:
         """The beginning of each line of the sample."""
         return pc.utf8_slice_codeunits(self.sample().text, 0, _SAMPLE_CHARACTERS).to_pylist()
+
+    def delimiters(self) -> list[str]:
+        """Those to try, the likeliest first."""
+        return [self._declared_delimiter] if self._declared_delimiter else _by_likelihood(self.sample_lines())
 
     def comments_above(self, line: int) -> list[str]:
         _, comments = self._without_comments(self.head.where(self.head.numbers < line))
@@ -194,8 +198,7 @@ def _record(lines: Iterable[str], first: str, delimiter: str) -> tuple[list[str]
         raise
 
 
-def likely_delimiters(lines: list[str]) -> list[str]:
-    """Every delimiter, the likeliest first."""
+def _by_likelihood(lines: list[str]) -> list[str]:
     bare = [_without_decimal_commas(re.sub(r'"[^"]*"', "q", line)) for line in lines]
     bare = bare[len(bare) // 4 :]  # Titles are on top.
     share = {mark: sum(mark in line for line in bare) / max(len(bare), 1) for mark in DELIMITER_NAMES}

@@ -12,7 +12,7 @@ import scipy.sparse
 from ..errors import InputError
 from .edge_columns import named_ends
 from .graphs import from_ends, from_matrix, from_networkx, from_triples
-from .records import Edges, Vectors, checked_edges, checked_vectors, shown, without_repeats
+from .records import NamedEdges, Vectors, checked_edges, checked_vectors, shown, without_repeats
 from .vector_columns import is_id_name
 
 
@@ -81,7 +81,7 @@ def _stacked(table: Mapping, argument: str) -> np.ndarray:
     return np.stack(rows) if rows else np.empty((0, 0))
 
 
-def to_edges(graph: Any, weight: str | None, argument: str) -> Edges:
+def to_edges(graph: Any, weight: str | None, argument: str) -> NamedEdges:
     if _is(graph, "networkx", "Graph"):
         edges = from_networkx(graph, weight, argument)
     elif scipy.sparse.issparse(graph):

@@ -1,4 +1,4 @@
-"""Graphs held by NetworkX, SciPy or NumPy, as `Edges`."""
+"""Graphs held by NetworkX, SciPy or NumPy, as `NamedEdges`."""
 
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
@@ -7,12 +7,12 @@ import numpy as np
 import scipy.sparse
 
 from ..errors import InputError
-from .records import Edges, shown
+from .records import NamedEdges, shown
 
 
 def from_triples(
     triples: Iterable[tuple[Hashable, Hashable, Any]], origin: str, nodes: Iterable = ()
-) -> Edges:
+) -> NamedEdges:
     """Edges from (source, target, weight). A weight of None is 1; `nodes` may add some without edges."""
     position = {node: at for at, node in enumerate(nodes)}
     ends, weights = [], []
@@ -28,15 +28,15 @@ def from_triples(
             ) from None
     weight = np.array(weights)
     index = np.array(ends, np.int64).reshape(-1, 2).T
-    return Edges(list(position), index, None if (weight == 1).all() else weight, origin)
+    return NamedEdges(list(position), index, None if (weight == 1).all() else weight, origin)
 
 
-def from_networkx(graph: Any, weight: str | None, origin: str) -> Edges:
+def from_networkx(graph: Any, weight: str | None, origin: str) -> NamedEdges:
     triples = ((u, v, None if weight is None else data.get(weight)) for u, v, data in graph.edges(data=True))
     return from_triples(triples, origin, graph.nodes)
 
 
-def from_matrix(matrix: Any, origin: str, ids: Sequence[Hashable] | None = None) -> Edges:
+def from_matrix(matrix: Any, origin: str, ids: Sequence[Hashable] | None = None) -> NamedEdges:
     """Edges from an adjacency matrix, whose row i is node `ids[i]`, or node i."""
     if len(matrix.shape) != 2 or matrix.shape[0] != matrix.shape[1] or matrix.dtype.kind not in "fiub":
         raise InputError(
@@ -46,12 +46,12 @@ def from_matrix(matrix: Any, origin: str, ids: Sequence[Hashable] | None = None)
     entries = scipy.sparse.coo_array(matrix)
     stored = entries.data != 0
     index = np.stack([entries.row[stored], entries.col[stored]], dtype=np.int64)
-    return Edges(
+    return NamedEdges(
         range(matrix.shape[0]) if ids is None else ids, index, entries.data[stored].astype(float), origin
     )
 
 
-def from_ends(ends: np.ndarray, weight: np.ndarray | None, origin: str) -> Edges:
+def from_ends(ends: np.ndarray, weight: np.ndarray | None, origin: str) -> NamedEdges:
     """Edges from a [2, E] array of ids."""
     if weight is not None and (weight.shape != ends.shape[1:] or weight.dtype.kind not in "fiub"):
         raise InputError(
@@ -59,6 +59,6 @@ def from_ends(ends: np.ndarray, weight: np.ndarray | None, origin: str) -> Edges
             f"but the weights are {weight.dtype} of shape {list(weight.shape)}."
         )
     ids, index = np.unique(ends, return_inverse=True)
-    return Edges(
+    return NamedEdges(
         ids.tolist(), index.reshape(ends.shape), None if weight is None else weight.astype(float), origin
     )

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from ..errors import InputError
-from .cells import TextFile, likely_delimiters
+from .cells import TextFile
 from .columns import is_index_name, plain
 from .matching import as_text, find_rows
 from .records import counted, shown
@@ -28,8 +28,7 @@ def read_labels(
     with open_source(path) as source:
         text = TextFile(source, encoding)
         text.is_data = lambda line: line[1:2].isalnum()  # An unknown id is left out, as a comment would be.
-        delimiter = text.declared_delimiter or likely_delimiters(text.sample_lines())[0]
-        rows = [cells for block in text.rows(delimiter, 0) for cells in block.cells.to_pylist()]
+        rows = [cells for block in text.rows(text.delimiters()[0], 0) for cells in block.cells.to_pylist()]
     if rows and len(rows[0]) > 1 and find_rows(rows[0][:1], ids)[0] < 0:
         rows = _under_header(rows, source.name)
     found = find_rows((cells[0] for cells in rows), ids)

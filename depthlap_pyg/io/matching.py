@@ -9,7 +9,7 @@ import numpy as np
 
 from ..errors import InputError, warn
 from .mismatch import respelled, suspect_mismatch
-from .records import Edges, Vectors, counted, shown
+from .records import NamedEdges, Vectors, counted, shown
 
 
 @dataclass
@@ -55,10 +55,26 @@ def find_rows(wanted: Iterable[Hashable], ids: Sequence[Hashable]) -> np.ndarray
     return rows
 
 
+def places_in_fit(ids: Sequence[Hashable], num_old: int, fitted: list[str] | None) -> np.ndarray:
+    """Number nodes as the `fitted` names do, and the rest after those. A node that is gone leaves a gap."""
+    if fitted is None:
+        return np.arange(len(ids))
+    place = find_rows(map(str, ids), fitted)
+    if (place[:num_old] < 0).all():
+        raise InputError(
+            f"The model was fitted on other nodes, such as {shown(fitted[0])}, than those of "
+            "this table. Fit one on this table."
+        )
+    _, first = np.unique(place, return_index=True)
+    unseen = (place < 0) | ~np.isin(np.arange(len(place)), first)  # 1 and "1" may be two nodes in Python.
+    place[unseen] = len(fitted) + np.arange(unseen.sum())
+    return place
+
+
 def match(
     table: Vectors,
-    edges: Edges,
-    old_edges: Edges | None = None,
+    edges: NamedEdges,
+    old_edges: NamedEdges | None = None,
     features: Vectors | None = None,
     first_id: int | None = None,
 ) -> Matched:
@@ -88,7 +104,7 @@ def match(
     return matched
 
 
-def _rows_in_table(table: Vectors, old_ids: Sequence[Hashable], edges: Edges) -> np.ndarray:
+def _rows_in_table(table: Vectors, old_ids: Sequence[Hashable], edges: NamedEdges) -> np.ndarray:
     rows = find_rows(edges.ids, old_ids)
     suspicions = suspect_mismatch(table, old_ids, edges, rows)
     if len(rows) and (rows < 0).all():
@@ -110,7 +126,7 @@ def _examples(ids: Sequence[Hashable]) -> str:
     return ", ".join(map(shown, ids[:3]))
 
 
-def _append_new(edges: Edges, rows: np.ndarray, num_old: int) -> list[Hashable]:
+def _append_new(edges: NamedEdges, rows: np.ndarray, num_old: int) -> list[Hashable]:
     """Give each id without a row the next one, in `rows`, and return those ids."""
     new: dict[str, tuple[int, Hashable]] = {}
     for at in np.flatnonzero(rows < 0).tolist():
@@ -119,7 +135,7 @@ def _append_new(edges: Edges, rows: np.ndarray, num_old: int) -> list[Hashable]:
     return [name for _, name in new.values()]
 
 
-def _continue_numbering(table: Vectors, edges: Edges, rows: np.ndarray, first_id: int) -> list[Hashable]:
+def _continue_numbering(table: Vectors, edges: NamedEdges, rows: np.ndarray, first_id: int) -> list[Hashable]:
     """As `_append_new`, where an id is a row's number. Numbers that no edge mentions are nodes too."""
     most = len(table.x) + len(rows) + edges.index.shape[1]
     for at in np.flatnonzero(rows < 0).tolist():

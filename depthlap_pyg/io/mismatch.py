@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
-from .records import Edges, Vectors, counted, shown
+from .records import NamedEdges, Vectors, counted, shown
 
 _FEW_SHARED = 0.3
 _SAMPLED_EDGES = 2000
@@ -22,7 +22,7 @@ _RESPELLINGS: dict[str, Callable[[str], str]] = {
 
 
 def suspect_mismatch(
-    table: Vectors, old_ids: Sequence[Hashable], edges: Edges, rows: np.ndarray
+    table: Vectors, old_ids: Sequence[Hashable], edges: NamedEdges, rows: np.ndarray
 ) -> list[str]:
     """A sentence for each suspicion. `rows` has the table's row for each of the graph's ids, or -1."""
     shared = int((rows >= 0).sum())
@@ -59,7 +59,7 @@ def _as_integer(name: str) -> str:
     return str(int(number)) if number.is_integer() else name
 
 
-def _shifted(table: Vectors, old: list[str], edges: Edges, rows: np.ndarray) -> str | None:
+def _shifted(table: Vectors, old: list[str], edges: NamedEdges, rows: np.ndarray) -> str | None:
     """Look for ids counted from 0 on one side and from 1 on the other."""
     try:
         ours, theirs = (np.array([int(str(name)) for name in ids], np.int64) for ids in (old, edges.ids))

@@ -15,7 +15,7 @@ from .edge_columns import choose_edge_columns
 from .lines import to_mask
 from .records import (
     EdgeOptions,
-    Edges,
+    NamedEdges,
     VectorOptions,
     Vectors,
     by_row,
@@ -52,7 +52,7 @@ def read_parquet_vectors(source: Source, options: VectorOptions) -> Vectors:
     return without_repeats(checked_vectors(vectors), keep=options.repeated)
 
 
-def read_parquet_edges(source: Source, known: Set[str], options: EdgeOptions) -> Edges:
+def read_parquet_edges(source: Source, known: Set[str], options: EdgeOptions) -> NamedEdges:
     table = _load(source)
     names = table.column_names
     columns = choose_edge_columns(names, _sample(table), known, source, options)
@@ -70,7 +70,7 @@ def read_parquet_edges(source: Source, known: Set[str], options: EdgeOptions) ->
     with parsed_as("weights", source.name):
         weight = None if columns.weight is None else _floats(table.column(columns.weight)).astype(np.float64)
     layout = f"Parquet, {columns.describe(names)}"
-    edges = Edges(ids, positions.reshape(-1, 2).T, weight, source.name, layout, source.notes)
+    edges = NamedEdges(ids, positions.reshape(-1, 2).T, weight, source.name, layout, source.notes)
     return checked_edges(edges, by_row, options.negative)
 
 
@@ -128,9 +128,9 @@ def _from_lists(column: pa.ChunkedArray, source: Source) -> np.ndarray:
 
 def _id_beside_lists(table: pa.Table, lists: int, source: Source, options: VectorOptions) -> int | None:
     names = table.column_names
+    if options.without_ids:
+        return None
     if options.id_column is not None:
-        if options.id_column.casefold() == "none":
-            return None
         return find_column(options.id_column, names, options.id_flag, source.name)
     others = [column for column in range(len(names)) if column != lists]
     chosen = next((column for column in others if is_id_name(names[column])), others[0] if others else None)

@@ -5,11 +5,13 @@ import re
 from collections.abc import Set
 
 from .array_edges import read_array_edges
-from .binary_vectors import is_word2vec_binary, read_array_vectors, read_word2vec_binary
-from .graph_formats import read_gml, read_graphml, read_matrix_market
+from .array_vectors import read_array_vectors
+from .binary_vectors import is_word2vec_binary, read_word2vec_binary
+from .graph_formats import read_gml, read_graphml
 from .lines import declared_encoding
+from .matrix_market import read_matrix_market
 from .parquet import read_parquet_edges, read_parquet_vectors
-from .records import EdgeOptions, Edges, VectorOptions, Vectors
+from .records import EdgeOptions, NamedEdges, VectorOptions, Vectors
 from .source import open_source
 from .text_edges import read_text_edges
 from .text_vectors import read_text_vectors
@@ -30,7 +32,7 @@ def read_vectors(path: str | os.PathLike[str], options: VectorOptions | None = N
 
 def read_edges(
     path: str | os.PathLike[str], known: Set[str] = frozenset(), options: EdgeOptions | None = None
-) -> Edges:
+) -> NamedEdges:
     """Read a graph, with ids as text. `known`, the ids with a vector, helps to tell a header from an edge."""
     options = options or EdgeOptions()
     with open_source(path) as source:

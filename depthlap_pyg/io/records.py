@@ -28,7 +28,7 @@ class Vectors:
 
 
 @dataclass
-class Edges:
+class NamedEdges:
     """A graph whose nodes have ids."""
 
     ids: Sequence[Hashable]
@@ -51,6 +51,10 @@ class VectorOptions:
     repeated: str | None = None
     encoding: str | None = None
     features: bool = False
+
+    @property
+    def without_ids(self) -> bool:
+        return (self.id_column or "").casefold() == "none"
 
     @property
     def id_flag(self) -> str:
@@ -135,8 +139,8 @@ def without_repeats(table: Vectors, locate: Locate = by_row, keep: str | None = 
 
 
 def checked_edges(
-    edges: Edges, locate: Locate | None = None, negative: str | None = None, remedy: str = ""
-) -> Edges:
+    edges: NamedEdges, locate: Locate | None = None, negative: str | None = None, remedy: str = ""
+) -> NamedEdges:
     """Require finite weights that are not negative, unless `negative` is "drop" or "abs"."""
     weight = edges.weight
     if weight is None:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import InputError
-from .cells import COMMENT_MARKS, DELIMITER_NAMES, SPACES, Row, TextFile, likely_delimiters, split_line
+from .cells import COMMENT_MARKS, DELIMITER_NAMES, SPACES, Row, TextFile, split_line
 from .columns import (
     check_ids,
     check_width,
@@ -25,7 +25,7 @@ from .edge_header import check_header_is_no_edge, find_header, first_row_stands_
 from .lines import Lines, to_mask
 from .mismatch import respelled
 from .numbers import NumberParser, is_integer, is_number
-from .records import EdgeOptions, Edges, checked_edges, counted, shown
+from .records import EdgeOptions, NamedEdges, checked_edges, counted, shown
 from .source import Source
 from .vector_columns import is_id_name
 
@@ -36,7 +36,7 @@ _REMARK = r'^([^\s,;"]+ +[^,;\t"]*?[^\s,;]|[^"]*?[,;\t][ ]*[0-9.]+)\s+# [^,;\t"]
 """After cells that spaces separate, or after a number. Elsewhere it may be a name, such as Room # 5."""
 
 
-def read_text_edges(source: Source, known: Set[str], options: EdgeOptions) -> Edges:
+def read_text_edges(source: Source, known: Set[str], options: EdgeOptions) -> NamedEdges:
     text = TextFile(source, options.encoding)
     marks = tuple({name[0] for name in known if name.startswith(COMMENT_MARKS)})
     text.is_data = lambda line: _is_marked_edge(line, marks, known)
@@ -111,8 +111,7 @@ def _tidied(lines: pa.Array, has_attributes: bool, options: EdgeOptions) -> pa.A
 
 def _choose_delimiter(text: TextFile, known: Set[str]) -> tuple[str, list[Row]]:
     """The likeliest delimiter, unless only another one yields ids that have a vector."""
-    lines = text.sample_lines()
-    delimiters = [text.declared_delimiter] if text.declared_delimiter else likely_delimiters(lines)
+    lines, delimiters = text.sample_lines(), text.delimiters()
 
     def known_in(delimiter: str, count: int | None) -> bool:
         rows = (split_line(line, delimiter) for line in lines)
@@ -150,7 +149,7 @@ def _is_adjacency(text: TextFile, sample: list[Row], options: EdgeOptions) -> bo
     return True
 
 
-def _read_adjacency(text: TextFile, delimiter: str, sample: list[Row], options: EdgeOptions) -> Edges:
+def _read_adjacency(text: TextFile, delimiter: str, sample: list[Row], options: EdgeOptions) -> NamedEdges:
     source = text.source
     if options.endpoints or (options.weights and not options.unweighted):
         raise InputError(
@@ -176,7 +175,7 @@ def _read_adjacency(text: TextFile, delimiter: str, sample: list[Row], options: 
     length = np.concatenate(lengths)
     heads = np.cumsum(length) - length
     index = np.stack([np.repeat(positions[heads], length - 1), np.delete(positions, heads)])
-    return Edges(ids, index, None, source.name, "adjacency list", source.notes)
+    return NamedEdges(ids, index, None, source.name, "adjacency list", source.notes)
 
 
 def _read_list(
@@ -186,7 +185,7 @@ def _read_list(
     known: Set[str],
     options: EdgeOptions,
     has_attributes: bool,
-) -> Edges:
+) -> NamedEdges:
     source = text.source
     titles, header, body = find_header(sample, known, source, options.header)
     if not body:
@@ -232,5 +231,5 @@ def _read_list(
             source.notes.append(f"took {first} for an edge; pass --edge-header if it is a header")
     where = f"header on line {header.line}" if header else "no header"
     layout = f"{DELIMITER_NAMES[delimiter]}, {where}, {columns.describe(names)}"
-    edges = Edges(ids, positions.reshape(-1, 2).T, weight, source.name, layout, source.notes)
+    edges = NamedEdges(ids, positions.reshape(-1, 2).T, weight, source.name, layout, source.notes)
     return checked_edges(edges, lambda entry: f"line {np.concatenate(line_blocks)[entry]}", options.negative)

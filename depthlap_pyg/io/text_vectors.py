@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ..errors import InputError
 from . import limits
-from .cells import COMMENT_MARKS, DELIMITER_NAMES, SPACES, Row, Rows, TextFile, likely_delimiters, split_line
+from .cells import COMMENT_MARKS, DELIMITER_NAMES, SPACES, Row, Rows, TextFile, split_line
 from .columns import (
     check_ids,
     check_width,
@@ -156,7 +156,7 @@ def _with_spaced_ids(blocks: Iterable[Rows], width: int) -> Iterator[Rows]:
 
 def _as_table(text: TextFile, lines: list[str], options: VectorOptions) -> tuple[_Layout, Iterable[Rows]]:
     source = text.source
-    for delimiter in [text.declared_delimiter] if text.declared_delimiter else likely_delimiters(lines):
+    for delimiter in text.delimiters():
         sample = text.sample_rows(delimiter)
         start = next((i for i, row in enumerate(sample) if _holds_numbers(row.cells)), None)
         if start is not None:

@@ -26,7 +26,7 @@ def choose_vector_columns(
     family = _numbered_family(names, numeric)
     if options.id_column is None:
         id_column = _guess_id_column(names, sample, numeric, family, source, options.id_flag)
-    elif options.id_column.casefold() == "none":
+    elif options.without_ids:
         id_column = None
     else:
         id_column = find_column(options.id_column, names, options.id_flag, source.name)

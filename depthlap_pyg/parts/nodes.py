@@ -7,11 +7,10 @@ from torch import Tensor
 
 from .. import _checks
 from ..errors import InputError
-from ..shard import ALL_COLUMNS, Shard, in_pieces
+from ..shard import ALL_COLUMNS, Shard, in_pieces, rows_per_piece
 from .base import Part
 
 UNSEEN = -1  # The `fit_id` of a node without stored state. It indexes each vector's last, default entry.
-_NUMBERS_PER_PIECE = 2**22
 
 
 @dataclass(frozen=True)
@@ -48,17 +47,22 @@ class Table:
         return None if self.side is None else (self.side[ids] > 0).long()
 
 
+def with_default(values: Tensor, default: float) -> Tensor:
+    """`values`, and the entry that `UNSEEN` indexes."""
+    return torch.cat([values, values.new_full((1,), default)])
+
+
 def project(x: Tensor, direction: Tensor, shard: Shard = ALL_COLUMNS) -> Tensor:
     """`x @ direction`, without converting a half-precision or memory-mapped table all at once."""
     dtype = torch.promote_types(x.dtype, torch.float32)
     direction = direction[shard.own(len(direction))].to(dtype)
-    step = max(1, _NUMBERS_PER_PIECE // x.size(1))
+    step = rows_per_piece(x.size(1))
     return shard.total(in_pieces(lambda rows: x[rows].detach().to(dtype) @ direction, len(x), step))
 
 
 def zero_rows(x: Tensor, signature: Tensor, shard: Shard = ALL_COLUMNS) -> Tensor:
     candidates = (signature == 0).nonzero().view(-1)
-    step = max(1, _NUMBERS_PER_PIECE // x.size(1))
+    step = rows_per_piece(x.size(1))
     filled = in_pieces(lambda part: x[candidates[part]].count_nonzero(1), len(candidates), step)
     return torch.zeros_like(signature, dtype=torch.bool).index_copy_(0, candidates, shard.total(filled) == 0)
 

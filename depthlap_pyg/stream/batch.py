@@ -8,7 +8,7 @@ from numpy import ndarray
 from torch import Tensor
 
 from .. import _checks
-from ..edges import Edges
+from ..edges import Edges, mostly_unmentioned
 from ..errors import InputError
 from ..threads import kernel
 
@@ -46,7 +46,11 @@ class Batch(NamedTuple):
         end = max(end, 0 if edges is None else edges.size or 0)
         if num_new is None:
             num_new = max(end - first_id, 0)
-            _check_consecutive(index, first_id, num_new, edges)
+            if (edges is None or edges.size is None) and mostly_unmentioned(index, first_id, num_new):
+                raise InputError(
+                    f"edge_index has the id {end - 1:,}, which would make {num_new:,} new nodes, most in no "
+                    f"edge. Number the new nodes from {first_id:,}, or pass num_new if so many are meant."
+                )
         elif end > first_id + num_new:
             raise InputError(
                 f"edge_index reaches the id {end - 1:,}, but with {num_new:,} new nodes (by num_new or "
@@ -84,17 +88,6 @@ def _end(index: ndarray, weight: ndarray) -> int:
         if not 0 <= w <= _HEAVIEST:
             return -1
     return -1 if low < 0 else high + 1
-
-
-def _check_consecutive(index: ndarray, first_id: int, num_new: int, edges: Edges | None) -> None:
-    entries = index.shape[1]
-    if num_new <= entries or (edges is not None and edges.size is not None):
-        return
-    if num_new - len(np.unique(index[index >= first_id])) > entries:
-        raise InputError(
-            f"edge_index has the id {first_id + num_new - 1:,}, which would make {num_new:,} new nodes, "
-            f"most in no edge. Number the new nodes from {first_id:,}, or pass num_new if so many are meant."
-        )
 
 
 def _check_feature_rows(rows: int, num_new: int | None, first_id: int, end: int) -> None:

@@ -1,6 +1,5 @@
 """The `Evidence` of a batch that is too large for a direct solve."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,6 @@ from ..predictor import Evidence
 from ..region import Region
 from ..sparse import Sparse
 from ..threads import kernel, over_rows
-from .batch import CPU
 from .state import State
 from .store import Store
 from .sums import Orders, add_known, add_unknown, corrections, read_guess, read_traits
@@ -62,8 +60,8 @@ def evidence(
     afresh: bool,
     given: tuple[ndarray, ndarray],
     with_features: bool,
-) -> tuple[Evidence, Region, ndarray]:
-    """Also returns the region as it is in the graph, and the place in it of each unknown node found."""
+) -> tuple[Evidence, ndarray]:
+    """Also returns each found unknown node's place in the evidence."""
     layout, predictor, number = state.layout, state.predictor, state.number
     unknown = np.flatnonzero(found.hidden)
     order = found.ids[unknown].argsort(kind="stable")  # The variance of a large group depends on the order.
@@ -72,14 +70,7 @@ def evidence(
     rows = Sparse(torch.from_numpy(found.rowptr), torch.from_numpy(found.col), weight, len(found.ids))
     region = Region.around(torch.from_numpy(unknown), rows.take(torch.from_numpy(unknown)))
 
-    # Copying out every neighbour's sums would take longer than the solve. So each unknown node gets a single
-    # stand-in neighbour, numbered after the relays, that holds its second-order sum. Other rows go unread.
-    relays = region.to_relays.num_cols
-    sums, mass = (
-        np.empty((relays + size, layout.channels), number),
-        np.zeros((relays + size, layout.scales), number),
-    )
-    out = Orders(sums[:size], mass[:size], sums[relays:], mass[relays:])
+    out = Orders(*(np.empty((size, width), number) for width in 2 * (layout.channels, layout.scales)))
     lengths = np.concatenate([[0], np.diff(found.rowptr)[unknown].cumsum()])
     work = 2 * len(found.col) * layout.channels
     over_rows(
@@ -93,17 +84,16 @@ def evidence(
     has_guess = np.empty(len(guesses), bool)
     _complete(state.store, found, unknown, out, a, side, given, guesses, has_guess)
 
-    steps = torch.arange(size + 1, device=CPU)
-    nodes = region.nodes.numpy()
+    nodes, (first, first_mass, second, second_mass) = region.nodes.numpy(), map(torch.from_numpy, out)
     answer = Evidence(
-        replace(region, rows=Sparse(steps, relays + steps[:-1], None, relays + size)),
-        torch.from_numpy(np.concatenate([a[nodes[:relays]], np.ones_like(mass[:size])])),
-        torch.from_numpy(mass),
-        lambda block: torch.from_numpy(sums[:, block]),
+        region,
+        torch.from_numpy(a[nodes[: region.to_relays.num_cols]]),
+        (first_mass, second_mass),
+        lambda block: (first[:, block], second[:, block]),
         predictor.kinds(region, torch.from_numpy(side[nodes])) if len(side) else None,
         torch.from_numpy(guesses).__getitem__ if with_features else None,
         torch.from_numpy(has_guess) if with_features else None,
     )
     places = np.empty_like(order)
     places[order] = np.arange(size)
-    return answer, region, places
+    return answer, places

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import secrets
 import shutil
 import sqlite3
 import zlib
@@ -15,9 +14,10 @@ import numpy as np
 import torch
 from numpy import ndarray
 
-from ..atomic import sync
+from ..atomic import scratch_beside, sync
 from ..errors import StorageError
 from ..model import DepthLap
+from ..shard import rows_per_piece
 from . import log, updates
 from .log import damaged
 from .state import State
@@ -26,7 +26,6 @@ from .store import NODE
 FORMAT = "depthlap_pyg.stream"
 FORMAT_VERSION = 1
 DESCRIPTION, MODEL, NAMES = "stream.json", "model.safetensors", "names.json"
-_NUMBERS_PER_PIECE = 2**22
 
 
 def _arrays(state: State, about: dict[str, Any]) -> dict[str, tuple[np.dtype, tuple[int, ...]]]:
@@ -43,7 +42,7 @@ def _arrays(state: State, about: dict[str, Any]) -> dict[str, tuple[np.dtype, tu
 
 def write(folder: Path, model: DepthLap, state: State, names: list[str] | None, first_nodes: int) -> None:
     """The folder appears whole or not at all."""
-    scratch = folder.with_name(f".{secrets.token_hex(6)}.{folder.name[-100:]}")
+    scratch = scratch_beside(folder)
     try:
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise StorageError(
@@ -81,7 +80,7 @@ def _fill(folder: Path, model: DepthLap, state: State, names: list[str] | None, 
         "with_features": state.with_features,
         "error": float(state.totals["error"]),
     }
-    contents, offset, step = hashlib.sha256(), 0, max(1, _NUMBERS_PER_PIECE // state.layout.total)
+    contents, offset, step = hashlib.sha256(), 0, rows_per_piece(state.layout.total)
     with ExitStack() as stack:
         files = [stack.enter_context((folder / name).open("wb")) for name in _arrays(state, about)]
         for first in range(0, size, step):

@@ -12,7 +12,6 @@ from .. import covariance, extension
 from ..errors import InputError, warn
 from ..features import Features
 from ..predictor import Evidence
-from ..region import Region
 from . import bulk, direct, twins
 from .batch import CPU, NO_IDS, NO_WEIGHTS, Batch
 from .lock import SharedLock
@@ -100,7 +99,7 @@ class Inference:
         return Answer(x, reached, spread if iterates else lambda: spread, pairs)
 
     def _iterate(
-        self, evidence: Evidence, region: Region, places: ndarray, count: int
+        self, evidence: Evidence, places: ndarray, count: int
     ) -> tuple[Tensor, ndarray, Callable[[], ndarray]]:
         with torch.no_grad(), torch.autocast("cpu", enabled=False):
             rows, uncertainty = self.state.predictor.infer(twins.merged(evidence))
@@ -113,7 +112,7 @@ class Inference:
         # New nodes have the largest ids, so their rows are the last, and need no copy unless they are few.
         last = 2 * count > len(rows) and np.array_equal(places, np.arange(len(rows) - count, len(rows)))
         x = rows[len(rows) - count :] if last else rows[torch.from_numpy(places)]
-        return x, region.reached().numpy()[places], spread
+        return x, evidence.region.reached().numpy()[places], spread
 
 
 def _is_finite(rows: Tensor) -> bool:

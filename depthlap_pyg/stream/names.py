@@ -10,7 +10,7 @@ from numpy import ndarray
 
 from ..errors import InputError
 from ..io.containers import to_edges, to_vectors
-from ..io.matching import as_text, find_rows
+from ..io.matching import as_text, find_rows, places_in_fit
 from ..io.records import counted, shown
 from ..prediction import Prediction
 from ..request import Request
@@ -88,14 +88,7 @@ def read_table(
         )
     remedy = "Start the stream with the nodes of x, and add the others."
     index = names.ids(edges.ids, size, "edge_index", remedy)[edges.index]
-    n_id = None
-    if fitted is not None:
-        n_id = find_rows(map(str, table.ids), fitted)
-        if (n_id < 0).all():
-            raise InputError(
-                f"The model was fitted on other nodes, such as {shown(fitted[0])}, than x has. Fit one on x."
-            )
-        n_id = np.where(n_id < 0, len(fitted) + np.arange(size), n_id)
+    n_id = None if fitted is None else places_in_fit(table.ids, size, fitted)
     rows = None if features is None else _feature_rows(features, table.ids)
     weight = _weight(edges.weight, edge_weight)
     return Request.read(table.x, index, weight, None, rows, trusted, None, size, n_id), names

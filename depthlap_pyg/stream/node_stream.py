@@ -1,11 +1,12 @@
 """The stream that users hold."""
 
 import copy
+import functools
 import os
 import threading
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 import torch
@@ -25,6 +26,21 @@ from .log import Log, damaged
 from .names import NamedPrediction, Names, has_names, read_table
 from .state import Change, State
 from .store import DamageError
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+
+def _explaining_damage(method: _Method) -> _Method:
+    """A kernel can raise only a bare `DamageError`; this says where it is and what to do."""
+
+    @functools.wraps(method)
+    def explained(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        try:
+            return method(self, *arguments, **keywords)
+        except DamageError as error:
+            raise damaged(self._folder, "a node that this call needs does not match its checksum") from error
+
+    return cast(_Method, explained)
 
 
 class NodeStream:
@@ -114,6 +130,7 @@ class NodeStream:
         with self._lock:
             return max(float(self._state.totals["error"]), 0.0) / self.num_nodes
 
+    @_explaining_damage
     def query(
         self,
         edge_index: Any,
@@ -135,12 +152,10 @@ class NodeStream:
                 another thread may have added nodes since.
         """
         batch, names, _ = self._batch(edge_index, edge_weight, features, num_new, first_id)
-        try:
-            answer = self._inference.run(batch, self._inference.guesses(batch), False)
-        except DamageError as error:
-            raise self._damaged() from error
+        answer = self._inference.run(batch, self._inference.guesses(batch), False)
         return _prediction(answer, np.arange(batch.first_id, batch.first_id + batch.num_new), names)
 
+    @_explaining_damage
     def add(
         self,
         edge_index: Any,
@@ -163,17 +178,15 @@ class NodeStream:
                     f"first_id is {batch.first_id:,}, but another add has taken that id: the stream has "
                     f"{state.num_nodes:,} nodes. Number the new nodes from there, and add them again."
                 )
-            try:
-                guesses = self._inference.guesses(batch)
-                answer = self._inference.run(batch, guesses, True)
-            except DamageError as error:
-                raise self._damaged() from error
+            guesses = self._inference.guesses(batch)
+            answer = self._inference.run(batch, guesses, True)
             ids, spread = np.arange(batch.first_id, batch.first_id + batch.num_new), answer.spread()
             if len(ids) or len(answer.pairs[0]):
                 nodes = state.added(state.array(answer.x), answer.reached, spread[1], guesses)
                 self._commit(Change(ids, *nodes, *answer.pairs), texts)
         return _prediction(answer._replace(spread=lambda: spread), ids, names)
 
+    @_explaining_damage
     def refresh(self, ids: Any) -> Prediction:
         """Infer these nodes again, together, from the graph as it is now, and keep their new rows.
 
@@ -186,11 +199,8 @@ class NodeStream:
             chosen, places = np.unique(ids, return_inverse=True)
             if len(chosen) == state.num_nodes:
                 raise InputError("ids names every node, which leaves none to infer them from. Refresh fewer.")
-            try:
-                nothing = Batch(NO_EDGES, NO_WEIGHTS, state.num_nodes, 0, None)
-                answer = self._inference.run(nothing, self._inference.no_guesses, False, chosen)
-            except DamageError as error:
-                raise self._damaged() from error
+            nothing = Batch(NO_EDGES, NO_WEIGHTS, state.num_nodes, 0, None)
+            answer = self._inference.run(nothing, self._inference.no_guesses, False, chosen)
             spread = answer.spread()
             if len(chosen):
                 nodes = state.refreshed(chosen, state.array(answer.x), answer.reached, spread[1])
@@ -198,25 +208,21 @@ class NodeStream:
         x, reached = answer.x[torch.from_numpy(places)], answer.reached[places]
         return _prediction(Answer(x, reached, lambda: spread[:, places], answer.pairs), ids, names)
 
+    @_explaining_damage
     def vectors(self, ids: Any) -> Tensor:
         """A copy of these nodes' rows, [len(ids), d]."""
         state, layout, ids = self._state, self._state.layout, self._ids(ids)[0]
-        try:
-            with self._lock:
-                rows = state.numbers(ids, layout.row_start, layout.row_start + layout.width)
-        except DamageError as error:
-            raise self._damaged() from error
+        with self._lock:
+            rows = state.numbers(ids, layout.row_start, layout.row_start + layout.width)
         return torch.from_numpy(rows).to(state.table_dtype)
 
+    @_explaining_damage
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the stream as it is now to a new folder, for `open`. Later changes here do not go there."""
         with self._writer:
-            try:
-                files.write(
-                    Path(os.path.realpath(folder)), self._model, self._state, self.names, self._first_nodes
-                )
-            except DamageError as error:
-                raise self._damaged() from error
+            files.write(
+                Path(os.path.realpath(folder)), self._model, self._state, self.names, self._first_nodes
+            )
 
     @classmethod
     def open(cls, folder: str | os.PathLike[str], *, read_only: bool = False) -> Self:
@@ -231,14 +237,11 @@ class NodeStream:
             stream._start(model, state, None if texts is None else Names(texts), first_nodes, path)
         log = Log(path, checksum, writes=not read_only)
         try:
-            for change, names in log.changes(state):
-                stream._commit(change, names)
+            stream._replay(log)
             if read_only:
                 stream._frozen = f"{path} was opened with read_only=True. Open it without that to change it."
             else:
                 stream._log = log
-        except DamageError as error:
-            raise stream._damaged() from error
         finally:
             if stream._log is None:
                 log.close()
@@ -318,9 +321,10 @@ class NodeStream:
             self._log.append(state.num_changes, change, texts)
         self._lock.alone(state.apply, change, store)
 
-    def _damaged(self) -> StorageError:
-        assert self._folder is not None
-        return damaged(self._folder, "a node that this call needs does not match its checksum")
+    @_explaining_damage
+    def _replay(self, log: Log) -> None:
+        for change, names in log.changes(self._state):
+            self._commit(change, names)
 
 
 def _prediction(answer: Answer, ids: ndarray, names: list[Hashable] | None) -> Prediction:

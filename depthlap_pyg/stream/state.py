@@ -13,13 +13,13 @@ from ..graph import Graph
 from ..parts.nodes import UNSEEN, Nodes, Table
 from ..predictor import Predictor
 from ..request import Request
+from ..shard import rows_per_piece
 from ..threads import over_rows
 from . import updates
 from .batch import CPU
 from .store import LINK, NODE, TOTALS, Store, read_nodes, read_numbers
 
 NO_FIT_ROW = 2**31 - 1
-_NUMBERS_PER_PIECE = 2**20
 
 
 class Change(NamedTuple):
@@ -95,7 +95,7 @@ class State:
         )
         features = extension.usable_features(predictor, request.features)
         nodes, numbers = np.zeros(size, NODE), np.empty((size, self.layout.total), self.number)
-        step = max(1, _NUMBERS_PER_PIECE // self.layout.total)
+        step = rows_per_piece(self.layout.total)
         for start in range(0, size, step):
             rows = slice(start, min(start + step, size))
             ids = torch.arange(rows.start, rows.stop, device=CPU)

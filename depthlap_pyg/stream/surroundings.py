@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
+from ..canonical import pair_weight
 from .store import Store, copy, count_edges, helper, leaf, list_edges, node_of
 
 SETTLED, BESIDE_UNTRUSTED, UNKNOWN = range(3)
@@ -84,7 +85,7 @@ def _canonical(ends: ndarray, weight: ndarray, roles: ndarray, seeds: int) -> tu
         for entry in range(start, rowptr[i + 1]):
             j = col[entry]
             if j != i and total[j] > 0:
-                col[kept], merged[kept] = j, total[j] * (0.5 if directions[j] == 3 else 1.0)
+                col[kept], merged[kept] = j, pair_weight(total[j], directions[j])
                 kept += 1
             total[j], directions[j] = 0, 0
         start, rowptr[i + 1] = rowptr[i + 1], kept

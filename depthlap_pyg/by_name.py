@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .errors import InputError, UnreachedWarning, warn
-from .io.matching import Matched, find_rows
+from .io.matching import Matched, places_in_fit
 from .io.records import counted, shown
 from .model import DepthLap
 
@@ -57,7 +57,8 @@ def fit_by_name(model: DepthLap, matched: Matched, device: torch.device) -> None
 
 def predict_by_name(model: DepthLap, matched: Matched, device: torch.device) -> NewRows:
     num_old = len(matched.x)
-    place, size = _places_in_model(model, matched)
+    place = places_in_fit(matched.ids, num_old, model.names)
+    size = max(int(place.max()) + 1, len(model.names or ()))
     new_mask = np.ones(size, bool)
     new_mask[place[:num_old]] = False
     edges = (place[matched.edges.index], matched.edges.weight)
@@ -81,22 +82,6 @@ def predict_by_name(model: DepthLap, matched: Matched, device: torch.device) -> 
         )
     uncertain = ~reached | (variance > _UNCERTAIN_SHARE * _error_of_the_mean(matched.x))
     return NewRows(ids, new_x, {"variance": variance, "reached": reached, "uncertain": uncertain})
-
-
-def _places_in_model(model: DepthLap, matched: Matched) -> tuple[np.ndarray, int]:
-    """Number the nodes as in `fit`, and the rest after them. A node that is gone leaves a gap."""
-    if model.names is None:
-        return np.arange(len(matched.ids)), len(matched.ids)
-    place = find_rows(map(str, matched.ids), model.names)
-    if (place[: len(matched.x)] < 0).all():
-        raise InputError(
-            f"The model was fitted on other nodes, such as {shown(model.names[0])}, than those of "
-            "this table. Fit one on this table."
-        )
-    _, first = np.unique(place, return_index=True)
-    unseen = (place < 0) | ~np.isin(np.arange(len(place)), first)  # 1 and "1" may be two nodes in Python.
-    place[unseen] = len(model.names) + np.arange(unseen.sum())
-    return place, len(model.names) + int(unseen.sum())
 
 
 def _moved(table: np.ndarray | None, place: np.ndarray, size: int) -> np.ndarray | None:
