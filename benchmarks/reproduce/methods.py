@@ -79,8 +79,8 @@ def end_to_end(case: Case) -> Scores:
     """node2vec++ makes its own old embedding, and the classifier is fitted on that."""
     split = case.split
     walks = {name: value for name, value in case.settings.items() if name != "walks_per_node"}
-    # A step visits each node once, so this is a quarter of what node2vec sees.
-    steps = case.settings.get("walks_per_node", 10) * case.settings.get("walk_length", 40) // 4
+    # A step visits each node once, so this is as much as node2vec sees.
+    steps = case.settings.get("walks_per_node", 10) * case.settings.get("walk_length", 40)
     untrained = Node2VecPlusPlus(seed=split.seed, steps=steps, **walks)
     model, seconds = timed(untrained.fit, split.old_edges, num_nodes=split.num_nodes)
     scores = score(case, lambda edges: model.predict(edges, new_mask=split.new_mask).x, model.x)

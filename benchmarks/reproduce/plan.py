@@ -34,28 +34,29 @@ def _ablation(default: int, published: int = 0) -> dict[str, int]:
     return dict.fromkeys(DEFAULT_ABLATION, default) | dict.fromkeys(PUBLISHED_ABLATION, published)
 
 
+SEEDS = 10
 _FEATURES = "default, with features"
 
 # p and q on PPI and BlogCatalog are those of Grover and Leskovec (2016).
 FULL = [
-    _row("DBLP", "LINE", 3, _ablation(1, 1), samples=30_000_000),
-    _row("DBLP", "GraRep", 3, floor=1e-3),
-    _row("DBLP", "node2vec", 3, {"node2vec++": 1}, window=5),
-    _row("PPI", "LINE", 3, samples=8_000_000),
-    _row("PPI", "GraRep", 3, _ablation(3), floor=0.0),
-    _row("PPI", "node2vec", 3, p=4.0),
-    _row("BlogCatalog", "LINE", 3, samples=20_000_000),
-    _row("BlogCatalog", "GraRep", 3, floor=0.0),
-    _row("BlogCatalog", "node2vec", 3, walk_length=80, window=5, p=0.25, q=0.25),
-    _row("Cora", "LINE", 3, samples=4_000_000),
-    _row("Cora", "GraRep", 3, floor=0.0),
-    _row("Cora", "node2vec", 3, window=5),
-    _row("CiteSeer", "LINE", 3, samples=4_000_000),
-    _row("CiteSeer", "GraRep", 3, floor=0.0),
-    _row("CiteSeer", "node2vec", 3, _ablation(3, 1) | {_FEATURES: 3}, window=5),
-    _row("PubMed", "LINE", 3, samples=15_000_000),
-    _row("PubMed", "GraRep", 3, floor=1e-3),
-    _row("PubMed", "node2vec", 3, walks_per_node=5, window=5),
+    _row("DBLP", "LINE", SEEDS, _ablation(SEEDS, 3), samples=30_000_000),
+    _row("DBLP", "GraRep", SEEDS, floor=1e-3),
+    _row("DBLP", "node2vec", SEEDS, {"node2vec++": 1}, window=5),
+    _row("PPI", "LINE", SEEDS, samples=8_000_000),
+    _row("PPI", "GraRep", SEEDS, _ablation(SEEDS, 3), floor=0.0),
+    _row("PPI", "node2vec", SEEDS, p=4.0),
+    _row("BlogCatalog", "LINE", SEEDS, samples=20_000_000),
+    _row("BlogCatalog", "GraRep", SEEDS, floor=0.0),
+    _row("BlogCatalog", "node2vec", SEEDS, walks_per_node=20, walk_length=80, p=0.25, q=0.25),
+    _row("Cora", "LINE", SEEDS, samples=4_000_000),
+    _row("Cora", "GraRep", SEEDS, floor=0.0),
+    _row("Cora", "node2vec", SEEDS, window=5),
+    _row("CiteSeer", "LINE", SEEDS, samples=4_000_000),
+    _row("CiteSeer", "GraRep", SEEDS, floor=0.0),
+    _row("CiteSeer", "node2vec", SEEDS, _ablation(SEEDS, 3) | {_FEATURES: SEEDS}, window=5),
+    _row("PubMed", "LINE", SEEDS, samples=15_000_000),
+    _row("PubMed", "GraRep", SEEDS, floor=1e-3),
+    _row("PubMed", "node2vec", SEEDS, walks_per_node=5, window=5),
 ]
 
 QUICK = [
