@@ -53,7 +53,7 @@ class DepthLap(nn.Module):
             0 on a sparse graph and up to 0.25 on a dense one.
         center_shift: From 0 to 1, how far the prior mean moves from the old rows' mean to the mean of their
             neighbours' averages. Above 0 it needs variant="plain". None moves it on a sparse graph where the
-            two clearly differ.
+            two differ clearly, but by little.
         linear_share: From 0 to 1, how far the linear map replaces plain averaging.
         neighbours_alike: Whether an edge between two new nodes pulls them together.
         bipartite: Whether each side of the graph gets its own centre, length and linear map.

@@ -23,7 +23,8 @@ _SPARSE_DEGREE = 3.0
 _DENSE_RAMP = (8.0, 16.0)  # Over these mean degrees a graph goes from sparse to dense.
 _DENSE_POWER = 0.25  # `degree_power` on a dense graph,
 _LEAST_TYPICAL_A = 0.75  # unless that takes the geometric mean of a over the edges' ends below this.
-_SHIFT_RAMP = (3.0, 5.0)  # `center_shift` grows from 0 to 1 over these multiples of a chance distance.
+_SHIFT_RAMP = (3.0, 5.0)  # `center_shift` grows from 0 to 1 over these multiples of a chance distance,
+_FAR_RAMP = (0.3, 0.5)  # and falls back to 0 over these shares of a row's typical length.
 
 
 def plain_predictor(
@@ -84,7 +85,8 @@ def center_shift(
     """How far to move the centre, and the whole way: from the mean row to the mean of neighbours' averages.
 
     A node without edges would land around there once it had some. The move is made by default only where
-    such nodes are common, on a sparse graph, and where chance does not explain it.
+    such nodes are common, on a sparse graph, and where chance does not explain it. It must also be short:
+    rows are stretched away from the centre, which distorts them once the centre lies among the hubs.
     """
     strength, backend = graph.row_sums(torch.float64)[:, None], predictor.backend
     linked = strength > 0
@@ -96,10 +98,10 @@ def center_shift(
         way += excess[ids] @ table.rows(ids).double()
     if settings.center_shift is not None:
         return settings.center_shift, way
-    chance = float(excess.norm() * predictor.space.lengths[POOLED])
-    return ramp(float(way.norm()) / (chance or 1), _SHIFT_RAMP) * (
-        1 - ramp(_mean_degree(graph), _DENSE_RAMP)
-    ), way
+    distance = float(way.norm() / predictor.space.lengths[POOLED])
+    beyond_chance = ramp(distance / (float(excess.norm()) or 1), _SHIFT_RAMP)
+    short, sparse = 1 - ramp(distance, _FAR_RAMP), 1 - ramp(_mean_degree(graph), _DENSE_RAMP)
+    return beyond_chance * short * sparse, way
 
 
 def _mean_degree(graph: Graph) -> float:

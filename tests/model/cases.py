@@ -81,14 +81,14 @@ def two_towers(seed=0, nodes=640):
 
 
 @functools.cache
-def stars(hubs=101, leaves=9):
+def stars(hubs=101, leaves=9, apart=2):
     """An odd ring of hubs with leaves, the last of each hub new. The hubs' rows lie apart in column 0."""
     nodes = torch.arange(hubs * (1 + leaves))
     edges = torch.stack([nodes, torch.where(nodes < hubs, nodes + 1, nodes) % hubs])
     random = torch.Generator().manual_seed(0)
     truth = torch.randn(hubs, 6, generator=random)[nodes % hubs]
     truth = truth + 0.1 * torch.randn(truth.shape, generator=random)
-    truth[:hubs, 0] += 2
+    truth[:hubs, 0] += apart
     return Case(truth, edges, nodes >= hubs * leaves, nodes % hubs, truth)
 
 

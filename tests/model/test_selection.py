@@ -33,7 +33,7 @@ def test_damping_leaves_a_typical_edge_three_quarters_of_its_weight():
 
 @pytest.mark.parametrize("shift", [None, 0, 0.5])
 def test_where_hubs_lie_apart_a_node_without_edges_gets_the_mean_of_neighbour_averages(shift):
-    case = stars()
+    case = stars(hubs=401, apart=0.8)
     old = int((~case.new).sum())
     x, edges = case.truth[:old], case.edges[:, :old]
     weight = 1 + (edges[0] % 3).float()
@@ -47,7 +47,7 @@ def test_where_hubs_lie_apart_a_node_without_edges_gets_the_mean_of_neighbour_av
 
 
 def test_the_centre_stays_where_chance_explains_the_hubs_or_features_set_the_prior():
-    case = stars()
+    case = stars(hubs=401, apart=0.8)
     assert case.fit(DepthLap()).choices["center_shift"] == 1
     assert replace(case, truth=torch.randn_like(case.truth)).fit(DepthLap()).choices["center_shift"] == 0
     assert case.fit(DepthLap(), features=case.features).choices["center_shift"] == 0
@@ -55,6 +55,14 @@ def test_the_centre_stays_where_chance_explains_the_hubs_or_features_set_the_pri
         case.fit(DepthLap(variant="plain", center_shift=1), features=case.features)
     with pytest.raises(InputError, match="variant='plain'"):
         DepthLap(center_shift=1)
+
+
+@pytest.mark.parametrize(("shift", "kept"), [(None, True), (1, False)])
+def test_a_leaf_keeps_its_hubs_direction_where_the_hubs_lie_far_from_the_mean(shift, kept):
+    case = stars(apart=10)
+    rows = case.predict(case.fit(DepthLap(variant="plain", center_shift=shift))).x[case.new]
+    hubs, mean = case.truth[case.edges[1, case.new]], case.truth[~case.new].mean(0)
+    assert (torch.cosine_similarity(rows - mean, hubs - mean).min() > 0.995) == kept
 
 
 def test_the_map_is_left_out_where_averaging_works_though_it_scores_higher():
