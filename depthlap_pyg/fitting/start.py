@@ -66,7 +66,7 @@ def degree_power(graph: Graph, settings: Settings) -> float:
     """On a dense graph a hub says little about each neighbour. On a sparse one it may be all the evidence."""
     if settings.degree_power is not None:
         return settings.degree_power
-    if not (density := ramp(_mean_degree(graph), _DENSE_RAMP)):
+    if not (density := _density(graph)):
         return 0.0
     # Damping also turns a row away from the hubs, and those are whom most later links go to.
     typical = float((graph.rowptr.diff() * _hub_size(graph).log()).sum()) / len(graph.col)
@@ -88,20 +88,28 @@ def center_shift(
     such nodes are common, on a sparse graph, and where chance does not explain it. It must also be short:
     rows are stretched away from the centre, which distorts them once the centre lies among the hubs.
     """
+    way = torch.zeros(predictor.space.width, dtype=torch.float64, device=graph.col.device)
+    sparse = 1 - _density(graph)
+    if settings.center_shift is None and not sparse:  # Spares a pass over the whole table.
+        return 0.0, way
     strength, backend = graph.row_sums(torch.float64)[:, None], predictor.backend
     linked = strength > 0
     # What a row counts for in all nodes' averages together, less what it counts for in the mean.
     excess = (backend.product(graph, torch.where(linked, 1 / strength, 0)) - linked.double())[:, 0]
     excess /= max(int(linked.sum()), 1)
-    way = excess.new_zeros(predictor.space.width)
     for ids in excess.nonzero().view(-1).split(SAMPLE):
         way += excess[ids] @ table.rows(ids).double()
     if settings.center_shift is not None:
         return settings.center_shift, way
     distance = float(way.norm() / predictor.space.lengths[POOLED])
     beyond_chance = ramp(distance / (float(excess.norm()) or 1), _SHIFT_RAMP)
-    short, sparse = 1 - ramp(distance, _FAR_RAMP), 1 - ramp(_mean_degree(graph), _DENSE_RAMP)
+    short = 1 - ramp(distance, _FAR_RAMP)
     return beyond_chance * short * sparse, way
+
+
+def _density(graph: Graph) -> float:
+    """From 0 on a sparse graph to 1 on a dense one."""
+    return ramp(_mean_degree(graph), _DENSE_RAMP)
 
 
 def _mean_degree(graph: Graph) -> float:
