@@ -15,7 +15,7 @@ $(READY): pyproject.toml
 	touch $@
 
 data: $(READY)
-	$(BIN)/python -m benchmarks.download data
+	$(BIN)/python -m benchmarks.common.download data
 
 demo: $(READY)
 	$(BIN)/depthlap demo

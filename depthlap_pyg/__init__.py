@@ -16,30 +16,30 @@ from .errors import (
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from .conv import DepthLapConv
-    from .embedder import node2vec
     from .evaluation import Report, evaluate
-    from .model import DepthLap
-    from .named import embed
-    from .node2vec_plus import Node2VecPlusPlus
-    from .prediction import Prediction
+    from .inference.result import Prediction
+    from .models.depthlap import DepthLap
+    from .models.node2vec import node2vec
+    from .models.node2vec_plus import Node2VecPlusPlus
+    from .named.embedding import embed
+    from .nn.conv import DepthLapConv
     from .stream import NodeStream
-    from .subgraph import exact_subgraph
-    from .transform import EmbedNewNodes
+    from .transforms.embed_new_nodes import EmbedNewNodes
+    from .transforms.subgraph import exact_subgraph
 
 # Imported on first use, so that `depthlap --help` does not wait for torch.
 _MODULE_OF = {
-    "DepthLap": "model",
-    "DepthLapConv": "conv",
-    "EmbedNewNodes": "transform",
-    "Node2VecPlusPlus": "node2vec_plus",
+    "DepthLap": "models.depthlap",
+    "DepthLapConv": "nn.conv",
+    "EmbedNewNodes": "transforms.embed_new_nodes",
+    "Node2VecPlusPlus": "models.node2vec_plus",
     "NodeStream": "stream",
-    "Prediction": "prediction",
+    "Prediction": "inference.result",
     "Report": "evaluation",
-    "embed": "named",
+    "embed": "named.embedding",
     "evaluate": "evaluation",
-    "exact_subgraph": "subgraph",
-    "node2vec": "embedder",
+    "exact_subgraph": "transforms.subgraph",
+    "node2vec": "models.node2vec",
 }
 
 __all__ = [

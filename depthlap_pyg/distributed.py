@@ -15,13 +15,13 @@ import torch.distributed as dist
 from torch import Tensor
 from torch_geometric.typing import Adj
 
-from . import extension
+from .data.graph import Graph
+from .data.inputs import Request
 from .errors import DepthLapError, InputError
-from .graph import Graph
-from .model import DepthLap
-from .prediction import Prediction
-from .request import Request
-from .shard import Shard
+from .inference import grown_table as extension
+from .inference.result import Prediction
+from .inference.shard import Shard
+from .models.depthlap import DepthLap
 
 __all__ = ["own_columns", "predict"]
 

@@ -6,9 +6,17 @@ from torch_geometric.data import Batch
 
 from benchmarks import devices
 from depthlap_pyg import ConvergenceWarning, DepthLap, DepthLapConv, EmbedNewNodes, exact_subgraph
-from tests.growing import grown_graph, shop
-from tests.problems import BACKENDS, DEVICES, assert_near, in_both_modes, in_mode, random_problem, without
-from tests.simulated_device import SimulatedDevice
+from tests.support.growing import grown_graph, shop
+from tests.support.problems import (
+    BACKENDS,
+    DEVICES,
+    assert_near,
+    in_both_modes,
+    in_mode,
+    random_problem,
+    without,
+)
+from tests.support.simulated_device import SimulatedDevice
 
 
 def run_layer(conv, problem):

@@ -6,7 +6,8 @@ import pytest
 import torch
 
 import depthlap_pyg
-from depthlap_pyg import conv, model
+from depthlap_pyg.models import depthlap as model
+from depthlap_pyg.nn import conv
 
 ROOT = Path(__file__).parents[1]
 

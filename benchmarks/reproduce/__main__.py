@@ -9,12 +9,12 @@ import click
 import torch
 from threadpoolctl import threadpool_limits
 
-from depthlap_pyg.atomic import atomic_path
 from depthlap_pyg.errors import DepthLapError, UnreachedWarning
+from depthlap_pyg.utils.atomic import atomic_path
 
-from ..datasets import cache_dir
+from ..common.cache import Cache
+from ..common.datasets import cache_dir
 from . import figures, plan, results, tables
-from .cache import Cache
 from .methods import METHODS
 from .run import measure
 from .splits import load_graph

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from depthlap_pyg.embedder import node2vec
+from depthlap_pyg.models.node2vec import node2vec
 
-from .cache import Cache
+from ..common.cache import Cache
 from .grarep import grarep
 from .line import line
 from .measures import fit_classifier

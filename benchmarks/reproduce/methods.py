@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from depthlap_pyg.baselines import harmonic, neighbour_mean
-from depthlap_pyg.model import DepthLap
-from depthlap_pyg.node2vec_plus import Node2VecPlusPlus
+from depthlap_pyg.evaluation.baselines import harmonic, neighbour_mean
+from depthlap_pyg.models.depthlap import DepthLap
+from depthlap_pyg.models.node2vec_plus import Node2VecPlusPlus
 
 from .cases import Case
 from .measures import classification, link_prediction

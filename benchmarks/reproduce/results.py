@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from depthlap_pyg.atomic import atomic_path
 from depthlap_pyg.errors import InputError
+from depthlap_pyg.utils.atomic import atomic_path
 
 from .paper import PUBLISHED
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from depthlap_pyg.errors import DepthLapError
 
-from ..datasets import Folder
-from .cache import Cache
+from ..common.cache import Cache
+from ..common.datasets import Folder
 from .cases import Case
 from .methods import METHODS
 from .plan import Row

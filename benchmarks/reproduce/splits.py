@@ -11,9 +11,9 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.utils import to_undirected
 
-from depthlap_pyg.walks import random_walks
+from depthlap_pyg.models.walks import random_walks
 
-from .. import datasets
+from ..common import datasets
 
 LOADERS = {
     "DBLP": datasets.dblp,

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..atomic import atomic_path
 from ..errors import InputError, StorageError, require
+from ..utils.atomic import atomic_path
 from .estimate import Estimate
-from .names import ALL, CHANCE, MEASURES, METHODS, REFERENCES, TRUE_ROWS
+from .terms import ALL, CHANCE, MEASURES, METHODS, REFERENCES, TRUE_ROWS
 
 _LOOKS = [("o", "#0072B2"), ("s", "#999999"), ("^", "#E69F00")]
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from .. import _checks
 from ..errors import InputError, require
+from ..utils import checks as _checks
 
 
 def label_matrix(labels: Any, rows: int, usable: np.ndarray) -> np.ndarray:

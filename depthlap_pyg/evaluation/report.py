@@ -7,7 +7,7 @@ from typing import Any
 
 from .estimate import Estimate
 from .figure import save_figure
-from .names import ALL, CHANCE, LEAD, MEASURES, METHODS, REFERENCES, TRUE_ROWS
+from .terms import ALL, CHANCE, LEAD, MEASURES, METHODS, REFERENCES, TRUE_ROWS
 
 FORMAT_VERSION = 1
 

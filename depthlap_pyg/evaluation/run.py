@@ -8,11 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .. import _checks
+from ..data.graph import Graph
+from ..data.inputs import Request
 from ..errors import InputError
-from ..graph import Graph
-from ..model import DepthLap
-from ..request import Request
+from ..models.depthlap import DepthLap
+from ..utils import checks as _checks
 from .labels import label_matrix
 from .report import Report
 from .summary import summarise

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from .estimate import Estimate, estimate
-from .names import ALL, HARMONIC, LEAD, MEAN, MEASURES, METHODS, OURS, REFERENCES
 from .report import Report
+from .terms import ALL, HARMONIC, LEAD, MEAN, MEASURES, METHODS, OURS, REFERENCES
 from .trial import Scores
 from .verdict import verdict
 

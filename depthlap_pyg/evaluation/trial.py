@@ -9,12 +9,11 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from .. import baselines
 from ..errors import UnreachedWarning
-from ..model import DepthLap
-from . import measures
+from ..models.depthlap import DepthLap
+from . import baselines, measures
 from .labels import FrozenClassifier
-from .names import CHANCE, HARMONIC, MEAN, OURS, TRUE_ROWS
+from .terms import CHANCE, HARMONIC, MEAN, OURS, TRUE_ROWS
 
 SEARCHED_NODES = 2000  # Retrieval and links cost too much to score for every hidden node of a large graph.
 _TRAINING_NODES = 20_000

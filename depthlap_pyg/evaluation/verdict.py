@@ -5,7 +5,7 @@ alone would call useful features harmful. Labels decide where there are enough, 
 """
 
 from .estimate import Estimate
-from .names import CHANCE, HARMONIC, LEAD, MEAN, METHODS, TRUE_ROWS
+from .terms import CHANCE, HARMONIC, LEAD, MEAN, METHODS, TRUE_ROWS
 
 _FEWEST_NODES, _NODES_TO_RULE_OUT = 20, 100
 # In points. A smaller difference is not worth having, even where it is certain.

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..graph import Graph
-from ..sparse import Sparse
-from ..threads import kernel
+from ..data.csr import Sparse
+from ..data.graph import Graph
+from ..utils.threads import kernel
 
 HIDDEN, ONE_HOP, TWO_HOP = 4, 512, 255  # The paper's sizes.
 _NODES_PER_STEP = 6000  # A step on a dense graph takes fewer episodes, which are larger.

@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..features import Features
-from ..graph import Graph
-from ..parts.nodes import Table
-from ..predictor import Evidence, Predictor
-from ..region import Region
+from ..data.features import Features
+from ..data.graph import Graph
+from ..data.region import Region
+from ..inference.fitted_rows import Table
+from ..inference.predictor import Evidence, Predictor
 
 _MOST, _SHARE = 2000, 0.15
 FEWEST = 8  # Fewer held-out nodes decide nothing.

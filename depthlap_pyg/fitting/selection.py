@@ -12,18 +12,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..data.features import Features
+from ..data.graph import Graph
+from ..data.region import Region
 from ..errors import InputError
-from ..features import Features
-from ..graph import Graph
-from ..parts.maps import LinearMaps, means_of
-from ..parts.nodes import Nodes, Table, with_default
-from ..parts.prior import FeaturePrior
-from ..parts.space import Space
-from ..predictor import Predictor
-from ..region import Region
-from ..settings import Settings
+from ..inference.fitted_rows import Nodes, Table, with_default
+from ..inference.maps import LinearMaps, means_of
+from ..inference.predictor import Predictor
+from ..inference.prior import FeaturePrior
+from ..inference.space import Space
 from . import start
 from .holdout import FEWEST, Holdout, cosine, sample, sure_mean
+from .settings import Settings
 from .sides import find_sides
 from .training import train
 from .trust import survey

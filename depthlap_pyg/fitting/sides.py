@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..graph import Graph
-from ..parts.nodes import Table, project
-from ..threads import kernel
+from ..data.graph import Graph
+from ..inference.fitted_rows import Table, project
+from ..utils.threads import kernel
 from .holdout import sample
 
 

@@ -6,15 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..conv import DepthLapConv
-from ..graph import Graph
-from ..parts.calibration import Calibration
-from ..parts.latent import Latent, Network
-from ..parts.nodes import Nodes, Table, with_default
-from ..parts.space import POOLED, Space
-from ..predictor import Predictor, Recipe
-from ..settings import Settings
+from ..data.graph import Graph
+from ..inference.calibration import Calibration
+from ..inference.fitted_rows import Nodes, Table, with_default
+from ..inference.latent import Latent, Network
+from ..inference.predictor import Predictor, Recipe
+from ..inference.space import POOLED, Space
+from ..nn.conv import DepthLapConv
 from .holdout import sample
+from .settings import Settings
 
 SAMPLE = 100_000  # Rows behind a mean or a length.
 _NEIGHBOUR = 10.0  # One typical neighbour's pull, where the prior's is 1.

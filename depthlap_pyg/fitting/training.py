@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from ..parts.latent import Latent, Network
-from ..parts.nodes import Table
-from ..predictor import Evidence, Predictor
-from ..region import Region
-from ..settings import Settings
+from ..data.region import Region
+from ..inference.fitted_rows import Table
+from ..inference.latent import Latent, Network
+from ..inference.predictor import Evidence, Predictor
 from .episodes import Sampler
 from .holdout import Holdout
+from .settings import Settings
 
 _STEPS_PER_CHECK = 10
 _LEAST_PROGRESS = 0.002  # A smaller relative fall of the held-out error counts as none.

@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .. import _checks
-from ..graph import Graph
-from ..parts.nodes import UNSEEN, Nodes, Table, project, with_default, zero_rows
-from ..settings import Settings
+from ..data.graph import Graph
+from ..inference.fitted_rows import UNSEEN, Nodes, Table, project, with_default, zero_rows
+from ..utils import checks as _checks
 from .holdout import sample
+from .settings import Settings
 
 
 def survey(

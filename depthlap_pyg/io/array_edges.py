@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from ..errors import InputError
+from ..named.graphs import from_ends, from_matrix
+from ..named.records import EdgeOptions, NamedEdges, checked_edges, shown
 from . import limits
 from .arrays import Arrays, as_sparse, describe, first_present, ids_as_text, load_arrays
 from .edge_columns import named_ends
-from .graphs import from_ends, from_matrix
-from .records import EdgeOptions, NamedEdges, checked_edges, shown
 from .source import Source
 
 _EDGE_KEYS = ("edge_index", "edges", "edge_list", "edgelist")

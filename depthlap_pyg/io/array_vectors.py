@@ -3,9 +3,9 @@
 import numpy as np
 
 from ..errors import InputError
+from ..named.records import VectorOptions, Vectors, checked_vectors, shown, without_repeats
 from . import limits
 from .arrays import Arrays, as_sparse, describe, first_present, ids_as_text, load_arrays
-from .records import VectorOptions, Vectors, checked_vectors, shown, without_repeats
 from .source import Source
 
 _TABLE_KEYS = ("vectors", "embedding", "embeddings", "emb", "x", "X")

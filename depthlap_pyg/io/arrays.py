@@ -12,8 +12,8 @@ import scipy.sparse
 from safetensors import safe_open
 
 from ..errors import InputError
+from ..named.records import shown
 from . import limits
-from .records import shown
 from .source import Source, parsed_as
 
 VERSION_KEY = "depthlap_vectors"

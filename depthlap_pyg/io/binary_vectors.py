@@ -5,8 +5,16 @@ import re
 import numpy as np
 
 from ..errors import InputError
+from ..named.records import (
+    VectorOptions,
+    Vectors,
+    by_row,
+    check_promise,
+    checked_vectors,
+    shown,
+    without_repeats,
+)
 from . import limits
-from .records import VectorOptions, Vectors, by_row, check_promise, checked_vectors, shown, without_repeats
 from .source import Source
 
 _HEADER = re.compile(rb"([0-9]{1,18}) +([0-9]{1,18}) *\r?\n")

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import InputError
+from ..named.records import counted, shown
 from . import limits
 from .cells import Row, Rows
 from .lines import to_mask
-from .records import counted, shown
 from .source import Source
 
 

@@ -5,9 +5,9 @@ from collections.abc import Set
 from typing import NamedTuple
 
 from ..errors import InputError
+from ..named.records import EdgeOptions
 from .columns import find_column, is_counter, is_index_name, listed, plain
 from .numbers import is_integer, is_number, mostly_numbers, to_number
-from .records import EdgeOptions
 from .source import Source
 
 _NODE = r"(node|vertex|user|item|id|name|protein|gene|v|n)"

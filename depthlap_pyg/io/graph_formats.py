@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from ..errors import InputError, require
-from .graphs import from_networkx
+from ..named.graphs import from_networkx
+from ..named.records import EdgeOptions, NamedEdges, checked_edges, counted, shown
 from .lines import decode
-from .records import EdgeOptions, NamedEdges, checked_edges, counted, shown
 from .source import Source, parsed_as
 
 

@@ -6,10 +6,10 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from ..errors import InputError
+from ..named.matching import as_text, find_rows
+from ..named.records import counted, shown
 from .cells import TextFile
 from .columns import is_index_name, plain
-from .matching import as_text, find_rows
-from .records import counted, shown
 from .source import open_source
 from .vector_columns import is_id_name
 

@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.io
 
+from ..named.graphs import from_matrix
+from ..named.records import EdgeOptions, NamedEdges, checked_edges, shown
 from . import limits
-from .graphs import from_matrix
 from .lines import Lines, read_lines, to_mask
 from .numbers import POINT_NUMBER
-from .records import EdgeOptions, NamedEdges, checked_edges, shown
 from .source import Source, parsed_as
 
 _VALUE = {"pattern": "", "integer": r"[+-]?\d+", "real": POINT_NUMBER, "double": POINT_NUMBER}

@@ -8,12 +8,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ..errors import InputError
-from . import limits
-from .arrays import VERSION_KEY, check_version, ids_as_text
-from .columns import encode_ids, find_column
-from .edge_columns import choose_edge_columns
-from .lines import to_mask
-from .records import (
+from ..named.records import (
     EdgeOptions,
     NamedEdges,
     VectorOptions,
@@ -24,6 +19,11 @@ from .records import (
     shown,
     without_repeats,
 )
+from . import limits
+from .arrays import VERSION_KEY, check_version, ids_as_text
+from .columns import encode_ids, find_column
+from .edge_columns import choose_edge_columns
+from .lines import to_mask
 from .source import Source, parsed_as
 from .vector_columns import choose_vector_columns, is_id_name
 

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Set
 
+from ..named.records import EdgeOptions, NamedEdges, VectorOptions, Vectors
 from .array_edges import read_array_edges
 from .array_vectors import read_array_vectors
 from .binary_vectors import is_word2vec_binary, read_word2vec_binary
@@ -11,7 +12,6 @@ from .graph_formats import read_gml, read_graphml
 from .lines import declared_encoding
 from .matrix_market import read_matrix_market
 from .parquet import read_parquet_edges, read_parquet_vectors
-from .records import EdgeOptions, NamedEdges, VectorOptions, Vectors
 from .source import open_source
 from .text_edges import read_text_edges
 from .text_vectors import read_text_vectors

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..errors import InputError
+from ..named.records import VectorOptions, Vectors, check_promise, checked_vectors, shown, without_repeats
 from . import limits
 from .cells import COMMENT_MARKS, DELIMITER_NAMES, SPACES, Row, Rows, TextFile, split_line
 from .columns import (
@@ -23,7 +24,6 @@ from .columns import (
     plain,
 )
 from .numbers import NumberParser, is_integer, is_number, mostly_numbers, to_number
-from .records import VectorOptions, Vectors, check_promise, checked_vectors, shown, without_repeats
 from .source import Source
 from .vector_columns import choose_vector_columns, is_id_name
 

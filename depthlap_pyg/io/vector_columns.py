@@ -4,9 +4,9 @@ import re
 from collections import Counter
 
 from ..errors import InputError
+from ..named.records import VectorOptions
 from .columns import find_column, is_counter, is_index_name, listed, plain
 from .numbers import is_integer, is_number, mostly_numbers, to_number
-from .records import VectorOptions
 from .source import Source
 
 _ID_NAME = re.compile(

@@ -18,9 +18,9 @@ import safetensors.numpy
 from tqdm import tqdm
 
 from ..errors import InputError
+from ..named.records import shown
 from .arrays import JSON_IDS_KEY, VERSION, VERSION_KEY
 from .numbers import is_number
-from .records import shown
 from .source import suffix_of
 
 _WORD2VEC = (".emb", ".embeddings", ".emd", ".txt", ".vec", ".w2v")

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from numpy import ndarray
 
-from ..predictor import Evidence
-from ..region import Region
-from ..sparse import Sparse
-from ..threads import kernel, over_rows
+from ..data.csr import Sparse
+from ..data.region import Region
+from ..inference.predictor import Evidence
+from ..utils.threads import kernel, over_rows
 from .state import State
 from .store import Store
 from .sums import Orders, add_known, add_unknown, corrections, read_guess, read_traits

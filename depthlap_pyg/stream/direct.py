@@ -11,11 +11,11 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from ..parts.calibration import KNOTS, SPAN
-from ..parts.maps import BOTH, FIRST_ONLY, SECOND_ONLY
-from ..parts.space import MAX_STRETCH, POOLED
-from ..predictor import Predictor
-from ..threads import kernel
+from ..inference.calibration import KNOTS, SPAN
+from ..inference.maps import BOTH, FIRST_ONLY, SECOND_ONLY
+from ..inference.predictor import Predictor
+from ..inference.space import MAX_STRETCH, POOLED
+from ..utils.threads import kernel
 from .store import Store, add_scaled, copy, fill, helper, leaf
 from .sums import Orders, add_known, add_unknown, corrections, read_guess, read_traits
 from .surroundings import Surroundings, explore

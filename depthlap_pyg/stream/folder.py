@@ -14,10 +14,10 @@ import numpy as np
 import torch
 from numpy import ndarray
 
-from ..atomic import scratch_beside, sync
 from ..errors import StorageError
-from ..model import DepthLap
-from ..shard import rows_per_piece
+from ..inference.shard import rows_per_piece
+from ..models.depthlap import DepthLap
+from ..utils.atomic import scratch_beside, sync
 from . import log, updates
 from .log import damaged
 from .state import State

@@ -8,12 +8,13 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from .. import covariance, extension
+from ..data.features import Features
 from ..errors import InputError, warn
-from ..features import Features
-from ..predictor import Evidence
+from ..inference import grown_table as extension
+from ..inference.predictor import Evidence
+from ..nn import covariance
 from . import bulk, direct, twins
-from .batch import CPU, NO_IDS, NO_WEIGHTS, Batch
+from .arrivals import CPU, NO_IDS, NO_WEIGHTS, Batch
 from .lock import SharedLock
 from .state import State
 

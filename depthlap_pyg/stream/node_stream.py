@@ -13,17 +13,17 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from .. import _checks
+from ..data.inputs import Request
 from ..errors import InputError, StorageError
-from ..model import DepthLap
-from ..prediction import Prediction
-from ..request import Request
+from ..inference.result import Prediction
+from ..models.depthlap import DepthLap
+from ..utils import checks as _checks
 from . import folder as files
-from .batch import CPU, NO_EDGES, NO_IDS, NO_WEIGHTS, Batch
+from .arrivals import CPU, NO_EDGES, NO_IDS, NO_WEIGHTS, Batch
+from .directory import NamedPrediction, Names, has_names, read_table
 from .inference import Answer, Inference
 from .lock import SharedLock
 from .log import Log, damaged
-from .names import NamedPrediction, Names, has_names, read_table
 from .state import Change, State
 from .store import DamageError
 

@@ -7,16 +7,16 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from .. import extension
-from ..features import Features
-from ..graph import Graph
-from ..parts.nodes import UNSEEN, Nodes, Table
-from ..predictor import Predictor
-from ..request import Request
-from ..shard import rows_per_piece
-from ..threads import over_rows
+from ..data.features import Features
+from ..data.graph import Graph
+from ..data.inputs import Request
+from ..inference import grown_table as extension
+from ..inference.fitted_rows import UNSEEN, Nodes, Table
+from ..inference.predictor import Predictor
+from ..inference.shard import rows_per_piece
+from ..utils.threads import over_rows
 from . import updates
-from .batch import CPU
+from .arrivals import CPU
 from .store import LINK, NODE, TOTALS, Store, read_nodes, read_numbers
 
 NO_FIT_ROW = 2**31 - 1

@@ -10,7 +10,7 @@ import numba
 import numpy as np
 from numpy import ndarray
 
-from ..threads import kernel
+from ..utils.threads import kernel
 
 # fmt: off
 NODE = np.dtype([

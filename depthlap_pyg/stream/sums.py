@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from ..backends.kernels import prefetch
+from ..linalg.kernels import prefetch
 from .store import Store, add_message, add_scaled, add_weighted, copy, fill, helper, leaf, locate, node_of
 from .surroundings import Surroundings
 

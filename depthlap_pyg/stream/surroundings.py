@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from ..canonical import pair_weight
+from ..data.canonical import pair_weight
 from .store import Store, copy, count_edges, helper, leaf, list_edges, node_of
 
 SETTLED, BESIDE_UNTRUSTED, UNKNOWN = range(3)

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import ndarray
 
-from ..threads import kernel
+from ..utils.threads import kernel
 from .store import (
     Store,
     add_message,

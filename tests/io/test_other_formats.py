@@ -19,9 +19,8 @@ from depthlap_pyg import InputError
 from depthlap_pyg.io import limits
 from depthlap_pyg.io.labels import read_labels
 from depthlap_pyg.io.read import read_edges, read_vectors
-from depthlap_pyg.io.records import EdgeOptions
-
-from .test_text_edges import triples
+from depthlap_pyg.named.records import EdgeOptions
+from tests.io.test_text_edges import triples
 
 IDS = ["007", "é", "NA"]
 X = np.array([[0.5, -1], [2, 0.25], [-3.5, 4]], np.float32)

@@ -3,9 +3,8 @@ import pytest
 
 from depthlap_pyg import InputError
 from depthlap_pyg.io.read import read_edges
-from depthlap_pyg.io.records import EdgeOptions
-
-from .saved_as import NAMES, WAYS
+from depthlap_pyg.named.records import EdgeOptions
+from tests.support.saved_as import NAMES, WAYS
 
 
 def triples(edges):

@@ -3,9 +3,8 @@ import pytest
 
 from depthlap_pyg import InputError
 from depthlap_pyg.io.read import read_vectors
-from depthlap_pyg.io.records import VectorOptions
-
-from .saved_as import NAMES, WAYS
+from depthlap_pyg.named.records import VectorOptions
+from tests.support.saved_as import NAMES, WAYS
 
 X = np.random.default_rng(0).normal(size=(27, 3)).round(5)
 IDS = NAMES + [f"node {i}" for i in range(18)]

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from depthlap_pyg import DepthLap, NodeStream
-from tests.stream.worlds import OLD, VARIANTS, Reference, assert_same, draw_batch, stream_of, world
+from tests.support.worlds import OLD, VARIANTS, Reference, assert_same, draw_batch, stream_of, world
 
 pytestmark = pytest.mark.filterwarnings("ignore::depthlap_pyg.errors.UnreachedWarning")
 

@@ -15,7 +15,7 @@ import torch
 
 from depthlap_pyg import NodeStream, StorageError
 from depthlap_pyg.stream.state import State
-from tests.stream.worlds import OLD, assert_same, draw_batch, stream_of, world
+from tests.support.worlds import OLD, assert_same, draw_batch, stream_of, world
 
 pytestmark = pytest.mark.filterwarnings("ignore::depthlap_pyg.errors.UnreachedWarning")
 forks = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from depthlap_pyg import DepthLap, InputError, NodeStream, UnreachedWarning, embed
-from tests.stream.worlds import FEATURES, OLD, assert_same, stream_of, world
+from tests.support.worlds import FEATURES, OLD, assert_same, stream_of, world
 
 NAMES = [f"nöde {i}" for i in range(OLD)]
 ARRIVING = [("zoe", NAMES[0], 2.0), (NAMES[3], "yan", 1.0), ("yan", "zoe", 0.5)]

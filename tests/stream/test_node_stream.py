@@ -9,7 +9,7 @@ import scipy.sparse as sp
 import torch
 
 from depthlap_pyg import DepthLap, DepthLapWarning, InputError, NodeStream, NotFittedError, UnreachedWarning
-from tests.stream.worlds import FEATURES, OLD, Reference, assert_same, draw_batch, stream_of, world
+from tests.support.worlds import FEATURES, OLD, Reference, assert_same, draw_batch, stream_of, world
 
 pytestmark = pytest.mark.filterwarnings("ignore::depthlap_pyg.errors.UnreachedWarning")
 ONE = torch.tensor([[OLD, OLD], [0, 3]])

@@ -1,0 +1,1 @@
+"""What the benchmarks share: data, a clock, a cache and tables."""

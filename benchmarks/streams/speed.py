@@ -1,0 +1,137 @@
+"""A stream's speed on generated power-law graphs: by their size, by kind of call, and over many adds."""
+
+import argparse
+import tempfile
+import time
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from benchmarks.common.measure import header, row, status_bytes
+from benchmarks.common.synthetic import power_law_graph
+from depthlap_pyg import DepthLap, NodeStream, UnreachedWarning
+
+EDGES = 8  # Of an arriving node.
+
+
+def world(num_nodes: int, columns: int) -> tuple[Tensor, Tensor]:
+    """Random rows: the time does not depend on what they hold."""
+    rng = np.random.default_rng(0)
+    return torch.from_numpy(rng.random((num_nodes, columns), np.float32)), power_law_graph(num_nodes)
+
+
+def stream_on(x: Tensor, edges: Tensor, **options: Any) -> NodeStream:
+    return NodeStream(DepthLap(**{"variant": "plain"} | options).fit(x, edges), x, edges)
+
+
+def draw_neighbours(edges: Tensor, count: int) -> Tensor:
+    """Other neighbours for each node, drawn by degree, so that most calls touch a hub and miss the cache."""
+    return edges[0, torch.randint(edges.size(1), (count, EDGES), generator=torch.Generator().manual_seed(0))]
+
+
+def arriving(neighbours: Tensor, first_id: int) -> Tensor:
+    new = torch.arange(first_id, first_id + len(neighbours)).repeat_interleave(EDGES)
+    return torch.stack([new, neighbours.flatten()])
+
+
+def microseconds(call: Callable[[Any], object], arguments: Iterable[Any]) -> np.ndarray:
+    times = []
+    for argument in arguments:
+        start = time.perf_counter()
+        call(argument)
+        times.append(time.perf_counter() - start)
+    return 1e6 * np.array(times)
+
+
+def summary(times: np.ndarray) -> list[str]:
+    return [f"{value:,.0f}" for value in np.percentile(times, [50, 99])]
+
+
+def query_times(stream: NodeStream, neighbours: Tensor, size: int = 1, **options: Any) -> np.ndarray:
+    batches = [arriving(part, stream.num_nodes) for part in neighbours.split(size)]
+    return microseconds(lambda edges: stream.query(edges, **options).x, batches)[len(batches) // 10 :]
+
+
+def sizes(largest: int) -> None:
+    """The sizes take turns, so that a change in the machine's speed favours none."""
+    cases = []
+    for num_nodes in (10**power for power in range(4, largest + 1)):
+        x, edges = world(num_nodes, 64)
+        # A fit on the first rows is quick, and a query does the same work with it.
+        model = DepthLap(variant="plain").fit(x[:10_000], edges[:, (edges < 10_000).all(0)])
+        batches = [arriving(part, num_nodes) for part in draw_neighbours(edges, 11_000).split(1)]
+        cases.append((NodeStream(model, x, edges), int(edges[0].bincount().max()), batches, []))
+        del x, edges
+    for start in range(0, 11_000, 1000):
+        for stream, _, batches, times in cases:
+            times.append(microseconds(stream.query, batches[start : start + 1000]))
+    header("Nodes", "Largest degree", "Median (us)", "99th percentile (us)")
+    for stream, degree, _, times in cases:
+        row(f"{stream.num_nodes:,}", f"{degree:,}", *summary(np.concatenate(times[1:])))
+
+
+def calls() -> None:
+    x, edges = world(20_000, 128)
+    neighbours, table, stream = draw_neighbours(edges, 2000), x.numpy(), stream_on(x, edges)
+    header("Call", "Median (us)", "99th percentile (us)")
+    row("NumPy's mean of 8 rows", *summary(microseconds(lambda ids: table[ids].mean(0), neighbours.numpy())))
+    row("`query`, 1 node", *summary(query_times(stream, neighbours)))
+    full = {"variant": "full", "max_steps": 0}
+    variants = {"linear": {"variant": "linear"}, "full": full | {"linear_share": 0.0}}
+    variants["full, per column"] = variants["full"] | {"per_column": True}
+    for name, options in variants.items():
+        row(f"`query`, 1 node, {name}", *summary(query_times(stream_on(x, edges, **options), neighbours)))
+    words = torch.rand(len(x), 500) < 0.02
+    model = DepthLap(variant="plain", feature_weight=1.0, feature_ridge=3.0).fit(x, edges, features=words)
+    times = query_times(NodeStream(model, x, edges, features=words), neighbours, features=words[:1])
+    row("`query`, 1 node, 500 features", *summary(times))
+    for size in (10, 100, 1000):
+        row(
+            f"`query`, {size:,} nodes",
+            *summary(query_times(stream, draw_neighbours(edges, 100 * size), size)),
+        )
+    singles = [arriving(part, len(x) + i) for i, part in enumerate(neighbours.split(1))]
+    with tempfile.TemporaryDirectory() as scratch:
+        stream.save(scratch)
+        row("`add`, 1 node", *summary(microseconds(stream.add, singles)[200:]))
+        with NodeStream.open(scratch) as durable:
+            row("`add`, 1 node, in a folder", *summary(microseconds(durable.add, singles)[200:]))
+        row(
+            f"`open`, with {len(singles):,} adds",
+            *summary(microseconds(lambda _: NodeStream.open(scratch).close(), range(10))),
+        )
+    row(
+        "`refresh`, 1 node",
+        *summary(microseconds(stream.refresh, torch.arange(len(x), len(x) + 300)[:, None])[30:]),
+    )
+
+
+def adds(count: int = 100_000, parts: int = 5) -> None:
+    x, edges = world(100_000, 64)
+    stream, neighbours = stream_on(x, edges), draw_neighbours(edges, count + 1)
+    stream.add(arriving(neighbours[-1:], len(x)))
+    header("Adds", "Median (us)", "99th percentile (us)", "Slowest (us)", "Memory gained per add (bytes)")
+    for done, part in enumerate(neighbours[:-1].chunk(parts), 1):
+        before = status_bytes("VmRSS")
+        times = microseconds(
+            stream.add, (arriving(part[i : i + 1], stream.num_nodes) for i in range(len(part)))
+        )
+        gained = (status_bytes("VmRSS") - before) / len(part)
+        row(f"to {done * len(part):,}", *summary(times), f"{times.max():,.0f}", f"{gained:,.0f}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=["sizes", "calls", "adds"])
+    parser.add_argument("--largest", type=int, default=7, help="of 10 to this power; 7 needs 14 GB")
+    args = parser.parse_args()
+    warnings.simplefilter("ignore", UnreachedWarning)
+    {"sizes": lambda: sizes(args.largest), "calls": calls, "adds": adds}[args.part]()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Any input in one checked form."""

@@ -1,0 +1,151 @@
+"""A CSR matrix on any device, with the few rearrangements that the package needs."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+
+from ..utils.threads import kernel, over_rows
+
+
+class Sparse:
+    """CSR with int64 indices. `weight` is None when all entries are 1, and may require gradients."""
+
+    def __init__(self, rowptr: Tensor, col: Tensor, weight: Tensor | None, num_cols: int) -> None:
+        self.rowptr, self.col, self.weight = rowptr, col, weight
+        self.num_rows, self.num_cols = len(rowptr) - 1, num_cols
+        self.device = col.device
+        self._derived: dict[Any, Any] = {}
+
+    def derived(self, key: Any, build: Callable[[], Any]) -> Any:
+        """`build()`, computed once per matrix. It must hold no gradient history: that lasts one pass."""
+        if key not in self._derived:
+            self._derived[key] = build()
+        return self._derived[key]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_derived": {}}
+
+    @property
+    def row(self) -> Tensor:
+        """The row of each entry."""
+        return self.derived(
+            "row", lambda: torch.repeat_interleave(self.rowptr.diff(), output_size=len(self.col))
+        )
+
+    def weights(self, dtype: torch.dtype) -> Tensor:
+        if self.weight is None:
+            return torch.ones(len(self.col), dtype=dtype, device=self.device)
+        return self.weight.to(dtype)
+
+    def with_weight(self, weight: Tensor | None) -> "Sparse":
+        return Sparse(self.rowptr, self.col, weight, self.num_cols)
+
+    def with_columns(self, col: Tensor, num_cols: int) -> "Sparse":
+        return Sparse(self.rowptr, col, self.weight, num_cols)
+
+    def transposed(self) -> "Sparse":
+        rowptr, col, source = self.derived("transposed", self._transposed_pattern)
+        return Sparse(rowptr, col, None if self.weight is None else self.weight[source], self.num_rows)
+
+    def _transposed_pattern(self) -> tuple[Tensor, ...]:
+        if self.device.type == "cpu":
+            arrays = _transpose(self.rowptr.numpy(), self.col.numpy(), self.num_cols)
+            return tuple(map(torch.from_numpy, arrays))
+        source = self.col.argsort(stable=True)
+        return pointers(self.col[source], self.num_cols), self.row[source], source
+
+    def take(self, rows: Tensor | None = None, keep: Tensor | None = None) -> "Sparse":
+        """The given rows, with only their entries in the columns that the mask `keep` marks."""
+        if rows is None:
+            rows = torch.arange(self.num_rows, device=self.device)
+        if keep is None:
+            keep = torch.ones(self.num_cols, dtype=torch.bool, device=self.device)
+        take = self._take_with_kernels if self.device.type == "cpu" else self._take_with_torch
+        rowptr, col, source = take(rows, keep)
+        return Sparse(rowptr, col, None if self.weight is None else self.weight[source], self.num_cols)
+
+    def _take_with_torch(self, rows: Tensor, keep: Tensor) -> tuple[Tensor, ...]:
+        starts, lengths = self.rowptr[rows], self.rowptr[rows + 1] - self.rowptr[rows]
+        row = torch.repeat_interleave(lengths)
+        source = torch.arange(len(row), device=self.device) + (starts + lengths - lengths.cumsum(0))[row]
+        kept = keep[self.col[source]].nonzero().view(-1)
+        return pointers(row[kept], len(rows)), self.col[source[kept]], source[kept]
+
+    def _take_with_kernels(self, rows: Tensor, keep: Tensor) -> tuple[Tensor, ...]:
+        given = [part.contiguous().numpy() for part in (self.rowptr, self.col, rows, keep)]
+        work = 8 * len(self.col) * len(rows) // max(self.num_rows, 1)
+        rowptr = np.zeros(len(rows) + 1, np.int64)
+        over_rows(_count_kept, *given, rowptr, rows=len(rows), work=work)
+        np.cumsum(rowptr, out=rowptr)
+        col = np.empty(rowptr[-1], np.int64)
+        source = np.empty(0 if self.weight is None else len(col), np.int64)
+        over_rows(_copy_kept, *given, rowptr, col, source, rows=len(rows), work=work, rowptr=rowptr)
+        return tuple(map(torch.from_numpy, (rowptr, col, source)))
+
+    def compacted(self) -> tuple["Sparse", Tensor]:
+        """The matrix without its empty columns, and the ids of those that remain."""
+        used = torch.zeros(self.num_cols, dtype=torch.bool, device=self.device).index_fill_(0, self.col, True)
+        ids = used.nonzero().view(-1)
+        return self.with_columns((used.cumsum(0) - 1)[self.col], len(ids)), ids
+
+    def row_sums(self, dtype: torch.dtype) -> Tensor:
+        if self.weight is None:
+            return self.rowptr.diff().to(dtype)
+        total = torch.zeros(self.num_rows, dtype=dtype, device=self.device)
+        return total.index_add(0, self.row, self.weight.to(dtype))
+
+    def to_scipy(self) -> sp.csr_array:
+        weight = self.weights(torch.float32) if self.weight is None else self.weight.detach()
+        parts = tuple(part.cpu().numpy() for part in (weight, self.col, self.rowptr))
+        return sp.csr_array(parts, shape=(self.num_rows, self.num_cols))
+
+
+def pointers(sorted_rows: Tensor, num_rows: int) -> Tensor:
+    return torch.searchsorted(sorted_rows, torch.arange(num_rows + 1, device=sorted_rows.device))
+
+
+@kernel
+def _count_kept(
+    rowptr: np.ndarray, col: np.ndarray, rows: np.ndarray, keep: np.ndarray, counts: np.ndarray,
+    first: int, last: int,
+) -> None:  # fmt: skip
+    for i in range(first, last):
+        kept = 0
+        for entry in range(rowptr[rows[i]], rowptr[rows[i] + 1]):
+            kept += keep[col[entry]]
+        counts[i + 1] = kept
+
+
+@kernel
+def _copy_kept(
+    rowptr: np.ndarray, col: np.ndarray, rows: np.ndarray, keep: np.ndarray, out_rowptr: np.ndarray,
+    out_col: np.ndarray, source: np.ndarray, first: int, last: int,
+) -> None:  # fmt: skip
+    for i in range(first, last):
+        entry, slot = rowptr[rows[i]], out_rowptr[i]
+        while slot < out_rowptr[i + 1]:  # Writing first and then deciding avoids a hard-to-predict branch.
+            out_col[slot] = col[entry]
+            if len(source):
+                source[slot] = entry
+            slot += keep[col[entry]]
+            entry += 1
+
+
+@kernel
+def _transpose(rowptr: np.ndarray, col: np.ndarray, num_cols: int) -> tuple[np.ndarray, ...]:
+    cursor = np.zeros(num_cols + 2, np.int64)
+    for j in col:
+        cursor[j + 2] += 1
+    for j in range(num_cols):
+        cursor[j + 2] += cursor[j + 1]
+    out_col, source = np.empty_like(col), np.empty_like(col)
+    for i in range(len(rowptr) - 1):
+        for entry in range(rowptr[i], rowptr[i + 1]):
+            slot = cursor[col[entry] + 1]
+            cursor[col[entry] + 1] += 1
+            out_col[slot], source[slot] = i, entry
+    return cursor[:-1], out_col, source

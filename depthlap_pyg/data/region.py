@@ -1,0 +1,76 @@
+"""The part of a graph that a solve needs: the unknown nodes and their neighbours."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from .csr import Sparse
+from .graph import Graph, components
+
+
+@dataclass(frozen=True)
+class Region:
+    """Nodes are numbered by their place in `nodes`.
+
+    The unknown nodes come first, then the known ones next to several of them, then the other neighbours.
+    Only the first two kinds, the relays, can pass anything from one unknown node to another.
+    """
+
+    nodes: Tensor
+    rows: Sparse  # [unknown, nodes]
+    to_relays: Sparse  # [unknown, relays]
+    from_unknown: Sparse  # Its transpose.
+
+    @classmethod
+    def around(cls, unknown: Tensor, rows: Sparse) -> "Region":
+        """The region of the ids `unknown`, given their `rows` of the adjacency matrix."""
+        links = torch.bincount(rows.col, minlength=rows.num_cols).index_fill_(0, unknown, 0)
+        shared, private = (links > 1).nonzero().view(-1), (links == 1).nonzero().view(-1)
+        nodes = torch.cat([unknown, shared, private])
+        places = torch.arange(len(nodes), device=rows.device)
+        rows = rows.with_columns(links.index_copy_(0, nodes, places)[rows.col], len(nodes))
+        num_relays = len(unknown) + len(shared)
+        kept = rows.take(keep=places < num_relays)
+        to_relays = kept.with_columns(kept.col, num_relays)
+        return cls(nodes, rows, to_relays, to_relays.transposed())
+
+    @classmethod
+    def whole(cls, graph: Graph) -> "Region":
+        return cls(torch.arange(graph.num_nodes, device=graph.device), graph, graph, graph)
+
+    @property
+    def size(self) -> int:
+        """The number of unknown nodes."""
+        return self.rows.num_rows
+
+    @property
+    def unknown(self) -> Tensor:
+        return self.nodes[: self.size]
+
+    def groups(self) -> Tensor:
+        """For each unknown node, the first one that the solve couples it to, however indirectly."""
+        edges = self.to_relays
+        return components(edges.row, edges.col, edges.num_cols)[: self.size]
+
+    def reached(self) -> Tensor:
+        """Which unknown nodes have a path to a known one."""
+        rows, inner = self.rows, self.among_unknown()
+        if rows.weight is not None and rows.weight.requires_grad:  # Only then are edges of weight 0 kept.
+            rows, inner = _without_zeros(rows), _without_zeros(inner)
+        reached = rows.rowptr.diff() > inner.rowptr.diff()
+        doubtful = (~reached).nonzero().view(-1)
+        edges = inner.take(doubtful)
+        part = components(doubtful[edges.row], edges.col, self.size)
+        return torch.zeros_like(reached).index_fill_(0, part[reached], True)[part]
+
+    def among_unknown(self) -> Sparse:
+        edges, end = self.from_unknown, int(self.from_unknown.rowptr[self.size])
+        weight = None if edges.weight is None else edges.weight[:end]
+        return Sparse(edges.rowptr[: self.size + 1], edges.col[:end], weight, self.size)
+
+
+def _without_zeros(matrix: Sparse) -> Sparse:
+    kept = matrix.weights(torch.float64) > 0
+    rowptr = torch.nn.functional.pad(kept.cumsum(0), (1, 0))[matrix.rowptr]
+    return Sparse(rowptr, matrix.col[kept], None, matrix.num_cols)

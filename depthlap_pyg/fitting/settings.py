@@ -1,0 +1,102 @@
+"""The model's keywords, checked. `DepthLap` documents them."""
+
+from dataclasses import dataclass
+
+from .. import linalg as backends
+from ..errors import InputError
+from ..utils import checks as _checks
+
+STRETCH = 0.6
+VARIANTS = ("auto", "plain", "linear", "full")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    seed: int = 0
+    # None is an automatic choice.
+    variant: str = "auto"
+    eta: float | None = None
+    zeta: float | None = None
+    degree_power: float | None = None
+    center_shift: float | None = None
+    linear_share: float | None = None
+    neighbours_alike: bool | None = None
+    bipartite: bool | None = None
+    unit_length: bool | None = None
+    trust_isolated: bool | None = None
+    feature_weight: float | None = None
+    feature_ridge: float | None = None
+
+    center: bool = True
+    stretch: float = STRETCH
+    trust_zero_rows: bool = False
+
+    latent_dim: int | None = None
+    hidden_units: int = 64
+    learn_latent: bool = True
+    learn_node_weights: bool = True
+    per_column: bool = False
+    max_steps: int = 500
+    episodes_per_step: int = 64
+    learning_rate: float = 0.01
+    patience: int | None = 30
+
+    tol: float = 1e-3
+    max_iter: int = 1000
+    backend: str = "auto"
+    progress: bool | None = None
+
+    def __post_init__(self) -> None:
+        _checks.choice("variant", self.variant, VARIANTS)
+        if isinstance(self.stretch, bool):
+            self._set("stretch", STRETCH * self.stretch)
+        _checks.choice("backend", self.backend, backends.NAMES)
+        for name in ("neighbours_alike", "bipartite", "unit_length", "trust_isolated", "progress"):
+            _checks.choice(name, getattr(self, name), (True, False, None))
+        for name in (
+            "center",
+            "trust_zero_rows",
+            "learn_latent",
+            "learn_node_weights",
+            "per_column",
+        ):
+            _checks.choice(name, getattr(self, name), (True, False))
+        for name in ("seed", "hidden_units", "max_steps"):
+            self._set(name, _checks.count(name, getattr(self, name), 0))
+        for name in ("episodes_per_step", "max_iter", *self._given("latent_dim", "patience")):
+            self._set(name, _checks.count(name, getattr(self, name)))
+        for name in (
+            "stretch",
+            *self._given("eta", "zeta", "degree_power", "center_shift", "linear_share", "feature_weight"),
+        ):
+            self._set(name, _checks.number(name, getattr(self, name)))
+        for name in ("learning_rate", "tol", *self._given("feature_ridge")):
+            self._set(name, _checks.number(name, getattr(self, name), positive=True))
+        self._check_combinations()
+
+    def _check_combinations(self) -> None:
+        for name in ("center_shift", "linear_share", "stretch"):
+            if (getattr(self, name) or 0) > 1:
+                raise InputError(f"{name} must be from 0 to 1, but is {getattr(self, name)}.")
+        if self.variant != "full" and (self.latent_dim is not None or self.per_column):
+            raise InputError("latent_dim and per_column shape the learned model. Pass variant='full' too.")
+        if self.center_shift and not (self.center and self.variant == "plain"):
+            raise InputError(
+                "center_shift moves the plain model's centre. Pass variant='plain' and center=True."
+            )
+        if self.variant == "plain" and self.linear_share:
+            raise InputError("linear_share needs the linear map, which variant='plain' leaves out. Drop one.")
+        if self.variant == "linear" and self.linear_share == 0:
+            raise InputError("linear_share=0 turns off the map that variant='linear' asks for. Drop one.")
+        if self.bipartite and not self.may_map:
+            raise InputError("bipartite=True needs the linear map. Drop variant='plain' or linear_share=0.")
+
+    @property
+    def may_map(self) -> bool:
+        return self.variant != "plain" and self.linear_share != 0
+
+    def _given(self, *names: str) -> list[str]:
+        return [name for name in names if getattr(self, name) is not None]
+
+    def _set(self, name: str, value: float) -> None:
+        object.__setattr__(self, name, value)  # As a plain number, so that it can be saved as JSON.

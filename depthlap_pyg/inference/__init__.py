@@ -1,0 +1,1 @@
+"""What `fit` learns, and the path from old rows to new ones."""

@@ -1,0 +1,123 @@
+"""Per-node state, and the check that a table's rows are the ones it belongs to."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from ..errors import InputError
+from ..utils import checks as _checks
+from .part import Part
+from .shard import ALL_COLUMNS, Shard, in_pieces, rows_per_piece
+
+UNSEEN = -1  # The `fit_id` of a node without stored state. It indexes each vector's last, default entry.
+
+
+@dataclass(frozen=True)
+class Table:
+    """A caller's rows as the model sees them. The vectors cover all nodes; `x` may lack new ones."""
+
+    x: Tensor
+    known: Tensor  # Which rows are evidence.
+    fit_id: Tensor
+    side: Tensor | None = None  # 1 or -1 for the known nodes of a bipartite graph, else 0.
+    node_type: Tensor | None = None
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """The dtype to compute in."""
+        return torch.promote_types(self.x.dtype, torch.float32)
+
+    def rows(self, ids: Tensor, block: slice = slice(None)) -> Tensor:
+        return self.x[:, block].index_select(0, ids).to(self.dtype)
+
+    def hiding(self, ids: Tensor) -> "Table":
+        side = None if self.side is None else self.side.index_fill(0, ids, 0)
+        known, fit_id = self.known.index_fill(0, ids, False), self.fit_id.index_fill(0, ids, UNSEEN)
+        return replace(self, known=known, fit_id=fit_id, side=side)
+
+    def take(self, ids: Tensor) -> "Table":
+        side, node_type = (None if part is None else part[ids] for part in (self.side, self.node_type))
+        return Table(self.x.index_select(0, ids), self.known[ids], self.fit_id[ids], side, node_type)
+
+    def kind(self, ids: Tensor) -> Tensor | None:
+        """The kind of known nodes."""
+        if self.node_type is not None:
+            return self.node_type[ids]
+        return None if self.side is None else (self.side[ids] > 0).long()
+
+
+def with_default(values: Tensor, default: float) -> Tensor:
+    """`values`, and the entry that `UNSEEN` indexes."""
+    return torch.cat([values, values.new_full((1,), default)])
+
+
+def project(x: Tensor, direction: Tensor, shard: Shard = ALL_COLUMNS) -> Tensor:
+    """`x @ direction`, without converting a half-precision or memory-mapped table all at once."""
+    dtype = torch.promote_types(x.dtype, torch.float32)
+    direction = direction[shard.own(len(direction))].to(dtype)
+    step = rows_per_piece(x.size(1))
+    return shard.total(in_pieces(lambda rows: x[rows].detach().to(dtype) @ direction, len(x), step))
+
+
+def zero_rows(x: Tensor, signature: Tensor, shard: Shard = ALL_COLUMNS) -> Tensor:
+    candidates = (signature == 0).nonzero().view(-1)
+    step = rows_per_piece(x.size(1))
+    filled = in_pieces(lambda part: x[candidates[part]].count_nonzero(1), len(candidates), step)
+    return torch.zeros_like(signature, dtype=torch.bool).index_copy_(0, candidates, shard.total(filled) == 0)
+
+
+class Nodes(Part):
+    """Vectors with one entry per row of the fitted table, and a last one for all other nodes.
+
+    A row is recognised by its signature, its projection on `probe`. One that has changed since `fit`, as a
+    refreshed node's has, counts as never seen.
+    """
+
+    probe: Tensor  # [d]
+    tolerance: Tensor  # How far a signature may move, as by a trip through half precision or text.
+    signature: Tensor  # NaN where `fit` had no row.
+    trusted: Tensor
+    weight: Tensor | None  # The starting a.
+    side: Tensor | None
+    side_rule: Tensor | None  # [d + 1]: a linear guess at the side of a row that `fit` never saw.
+
+    def read(
+        self,
+        x: Tensor,
+        new: Tensor,
+        n_id: Tensor | None,
+        trusted: Tensor | None,
+        trust_zero_rows: bool,
+        shard: Shard = ALL_COLUMNS,
+    ) -> Table:
+        """Check the old rows and look up their state. `new` covers all nodes, `trusted` those of `x`."""
+        signature, old = project(x, self.probe, shard), ~new[: len(x)]
+        _checks.finite_old_rows(signature.isfinite() | ~old)
+        ids = torch.arange(len(x), device=x.device) if n_id is None else n_id[: len(x)]
+        ids = ids.clamp_max(len(self.signature) - 1)
+        stored = self.signature[ids]
+        same = old & ((signature - stored).abs() <= self.tolerance + 0.004 * stored.abs())
+        comparable = old & self.trusted[ids] & ~stored.isnan()
+        self._check_same_table(int((comparable & same).sum()), int(comparable.sum()))
+        if trusted is None:
+            trusted = old if trust_zero_rows else ~zero_rows(x, signature, shard)
+            trusted = torch.where(same, self.trusted[ids], trusted)
+        known, side = old & trusted, None
+        if self.side is not None and self.side_rule is not None:
+            guess = torch.where(project(x, self.side_rule[:-1], shard) + self.side_rule[-1] > 0, 1, -1)
+            side = torch.where(same & (self.side[ids] != 0), self.side[ids], guess.to(self.side)) * known
+
+        def padded(values: Tensor, fill: int) -> Tensor:
+            return torch.nn.functional.pad(values, (0, len(new) - len(x)), value=fill)
+
+        fit_id = padded(torch.where(same & known, ids, UNSEEN), UNSEEN)
+        return Table(x, padded(known, 0), fit_id, None if side is None else padded(side, 0))
+
+    @staticmethod
+    def _check_same_table(same: int, compared: int) -> None:
+        if 2 * same < compared:
+            raise InputError(
+                f"x is not the table that this model was fitted on: {compared - same:,} of {compared:,} old "
+                "rows differ. Refit the model on x, or pass n_id if x holds the same rows in another order."
+            )

@@ -1,0 +1,130 @@
+"""Extending a table to a grown graph with a fitted predictor."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..data.features import Features
+from ..data.graph import Graph
+from ..data.inputs import Request
+from ..data.region import Region
+from ..errors import InputError, UnreachedWarning, warn
+from ..utils import checks as _checks
+from . import budget
+from .fitted_rows import Table
+from .predictor import Predictor
+from .result import Prediction
+from .shard import ALL_COLUMNS, Shard
+from .smoothing import smoothed
+
+
+def check_against(predictor: Predictor, request: Request, shard: Shard = ALL_COLUMNS) -> None:
+    """The checks that need neither a pass over the table nor another process."""
+    space, recipe, x = predictor.space, predictor.recipe, request.x
+    own = shard.own(space.width)
+    _checks.table("x", x, own.stop - own.start)
+    _checks.tensor("The model", space.centers, x.device)
+    if (request.node_type is None) != (recipe.num_types is None):
+        raise InputError("node_type must be given to both fit and predict, or to neither.")
+    if request.node_type is not None and recipe.num_types is not None:
+        _checks.ids("node_type", request.node_type, x.device, recipe.num_types)
+
+
+def read_table(predictor: Predictor, request: Request, shard: Shard = ALL_COLUMNS) -> Table:
+    """The request's rows, checked against the fitted model."""
+    check_against(predictor, request, shard)
+    trust_zero_rows = predictor.recipe.trust_zero_rows
+    table = predictor.nodes.read(
+        request.x, request.new, request.n_id, request.trusted, trust_zero_rows, shard
+    )
+    if not bool(table.known.any()) and request.n_id is None:  # A subgraph may well hold no evidence.
+        raise _checks.no_evidence()
+    return replace(table, node_type=request.node_type)
+
+
+def usable_features(predictor: Predictor, features: Features | None) -> Features | None:
+    """`features`, checked against those of `fit`; None if the model does not use any."""
+    width = predictor.recipe.num_features
+    if features is None and predictor.prior is not None:
+        warn("The model was fitted with features and called without them, so it uses the graph alone.")
+    if features is not None and width is None:
+        raise InputError("features were given, but the model was fitted without. Pass them to fit as well.")
+    if features is not None and features.width != width:
+        raise InputError(
+            f"features must have the {width:,} columns that they had in fit, but have {features.width:,}. "
+            "Encode old and new nodes with the same vocabulary."
+        )
+    return None if predictor.prior is None else features
+
+
+def warn_unreached(count: int, total: int, with_features: bool) -> None:
+    if count:
+        source = (
+            "their features alone, or a mean of the old rows" if with_features else "a mean of the old rows"
+        )
+        warn(
+            f"{count:,} of {total:,} new nodes have no path to a trusted row, so they get the prior mean: "
+            f"{source}. `reached` is False for them.",
+            UnreachedWarning,
+        )
+
+
+def extend(
+    predictor: Predictor,
+    request: Request,
+    graph: Graph,
+    *,
+    only_new: bool = False,
+    smoothing: float = 0.0,
+    memory_budget: int | None = None,
+    shard: Shard = ALL_COLUMNS,
+) -> Prediction:
+    table, features = read_table(predictor, request, shard), usable_features(predictor, request.features)
+    x, new, device = request.x, request.new, request.x.device
+    new_ids = new.nonzero().view(-1)
+    everyone = torch.arange(len(new), device=device)
+    out = _allocate(len(new_ids) if only_new else len(new), x)
+    if not only_new:
+        out[: len(x)] = x
+    place = new.cumsum(0) - 1 if only_new else everyone
+    reached, later = torch.ones(len(out), dtype=torch.bool, device=device), []
+    # An untrusted old node is solved for like a new one, since it passes evidence on; its row stays as given.
+    unknown = (new | (~table.known & (graph.rowptr.diff() > 0))).nonzero().view(-1)
+    if len(new_ids) or (smoothing and len(unknown)):
+        whole = Region.around(unknown, graph.take(unknown))
+        reached[place[new_ids]] = whole.reached()[new[unknown]]
+        width = max(predictor.conv.channels, x.size(1))
+        for region, pieces in budget.parts(graph, whole, width, table.dtype.itemsize, memory_budget):
+            evidence = predictor.evidence(graph, region, table, features, shard, pieces)
+            rows, uncertainty = predictor.infer(evidence, shard, pieces)
+            wanted = new[region.unknown]
+            places = place[region.unknown[wanted]]
+            if smoothing:
+                out[region.unknown] = rows.to(x.dtype)
+            else:
+                out.index_copy_(0, places, (rows if len(places) == len(rows) else rows[wanted]).to(x.dtype))
+            later.append((places, wanted, uncertainty))
+            del evidence, rows
+        warn_unreached(int((~reached).sum()), len(new_ids), features is not None)
+    if smoothing:
+        out = smoothed(predictor, out.to(table.dtype), graph, features, smoothing).to(x.dtype)
+    size, dtype = len(out), table.dtype
+
+    def variance() -> Tensor:
+        values = torch.zeros(size, dtype=dtype, device=device)
+        for places, wanted, uncertainty in later:
+            values[places] = uncertainty.variance()[wanted]
+        return values
+
+    n_id = everyone if request.n_id is None else request.n_id.clone()
+    return Prediction(out, variance, reached, n_id[new_ids] if only_new else n_id)
+
+
+def _allocate(rows: int, like: Tensor) -> Tensor:
+    large = rows * like.size(1) > 2**20
+    if large and like.device.type == "cpu" and like.dtype in (torch.float32, torch.float64):
+        # NumPy asks the system for huge pages, which makes filling a large table several times faster.
+        return torch.from_numpy(np.empty((rows, like.size(1)), f"f{like.element_size()}"))
+    return like.new_empty(rows, like.size(1))

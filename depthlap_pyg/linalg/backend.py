@@ -1,0 +1,105 @@
+"""What every backend offers, in terms of the one product that each must define."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from ..data.csr import Sparse
+
+MESSAGE_BUDGET = 2**26  # Bytes of per-edge rows that may exist at one time.
+
+
+class Backend(ABC):
+    """Operands are [rows, columns]. A factor is [rows or 1, columns or 1], and None stands for 1."""
+
+    message_budget = MESSAGE_BUDGET
+    longest_sum = 2**62  # The most terms of a row that are added up in the operands' own precision.
+    factorises = False  # Whether `preconditioner` uses more than the diagonal.
+
+    @abstractmethod
+    def multiply(self, matrix: Sparse, v: Tensor) -> Tensor:
+        """`matrix @ v`, without gradients."""
+
+    def product(
+        self,
+        matrix: Sparse,
+        v: Tensor,
+        scale: Tensor | None = None,
+        base: Tensor | None = None,
+        base_scale: Tensor | None = None,
+        spare: Tensor | None = None,
+    ) -> Tensor:
+        """`scale * (matrix @ v) + base_scale * base`, with gradients. A short `base` goes to the top rows.
+
+        `spare` is an earlier result that may be overwritten, which saves asking the system for new pages.
+        """
+        out = times(scale, _Product.apply(v, matrix.weight, matrix, self))
+        if base is None:
+            return out
+        return out + torch.nn.functional.pad(times(base_scale, base), (0, 0, 0, len(out) - len(base)))
+
+    def weighted_product(self, matrix: Sparse, factor: Tensor | None, v: Tensor) -> Tensor:
+        """`matrix @ (factor * v)`. A factor that the columns share goes into the entries: v is not copied."""
+        if factor is None or factor.size(1) > 1 or v.size(1) == 1:
+            return self.product(matrix, times(factor, v))
+        per_entry = factor.reshape(-1).index_select(0, matrix.col)
+        return self.product(matrix.with_weight(times(matrix.weight, per_entry)), v)
+
+    def entry_chunks(self, matrix: Sparse, v: Tensor) -> list[slice]:
+        step = max(1, self.message_budget // (2 * v.size(1) * v.element_size()))
+        return [slice(start, start + step) for start in range(0, len(matrix.col), step)]
+
+    def entry_dots(self, matrix: Sparse, left: Tensor, right: Tensor) -> Tensor:
+        """`left[i] . right[j]` for each entry (i, j)."""
+        out = left.new_empty(len(matrix.col))
+        for chunk in self.entry_chunks(matrix, left):
+            out[chunk] = left[matrix.row[chunk]].mul_(right[matrix.col[chunk]]).sum(1)
+        return out
+
+    def preconditioner(self, diagonal: Tensor, coupling: Sparse | None = None) -> Callable[[Tensor], Tensor]:
+        """A rough inverse of `diag(diagonal) - coupling`."""
+        return diagonal.reciprocal().mul
+
+    # The dense passes of a solver step, which a backend may fuse.
+
+    def column_dots(self, left: Tensor, right: Tensor) -> Tensor:
+        return (left * right).sum(0)
+
+    def column_peaks(self, r: Tensor, scale: Tensor) -> Tensor:
+        """max |scale * r| of each column. It is NaN or infinite if the column has such a value."""
+        return (r * scale).abs_().amax(0)
+
+    def descend(self, z: Tensor, p: Tensor, r: Tensor, image: Tensor, step: Tensor, scale: Tensor) -> Tensor:
+        """`z += step * p` and `r -= step * image`. Returns the new `column_peaks` of r."""
+        z.addcmul_(p, step)
+        return self.column_peaks(r.addcmul_(image, step, value=-1), scale)
+
+
+def times(factor: Tensor | None, v: Tensor) -> Tensor:
+    return v if factor is None else factor * v
+
+
+def needs_gradient(*tensors: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
+
+
+class _Product(torch.autograd.Function):
+    """Keeps operands for the backward pass, where autograd would keep a message per edge."""
+
+    @staticmethod
+    def forward(ctx: Any, v: Tensor, weight: Tensor | None, matrix: Sparse, backend: Backend) -> Tensor:
+        ctx.matrix, ctx.backend = matrix, backend
+        ctx.save_for_backward(v if ctx.needs_input_grad[1] else None, weight)
+        return backend.multiply(matrix, v)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        v, _ = ctx.saved_tensors
+        to_v = ctx.backend.multiply(ctx.matrix.transposed(), grad) if ctx.needs_input_grad[0] else None
+        to_weight = None if v is None else ctx.backend.entry_dots(ctx.matrix, grad, v)
+        return to_v, to_weight, None, None

@@ -1,0 +1,1 @@
+"""`DepthLap`, its file, and the embedders."""

@@ -1,1 +1,0 @@
-"""What `fit` learns. Each part is built from its tensors by name, which is also how it is stored."""

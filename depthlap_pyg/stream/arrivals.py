@@ -1,0 +1,102 @@
+"""The arguments of `query` and `add`, checked."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy import ndarray
+from torch import Tensor
+
+from ..data.edges import Edges, mostly_unmentioned
+from ..errors import InputError
+from ..utils import checks as _checks
+from ..utils.threads import kernel
+
+CPU = torch.device("cpu")
+NO_IDS, NO_EDGES, NO_WEIGHTS = np.empty(0, np.int64), np.empty((2, 0), np.int64), np.empty(0)
+_HEAVIEST = 1e18  # Its square fits float32. One overflow would spoil a node's sums for good.
+
+
+class Batch(NamedTuple):
+    edges: ndarray  # [2, E]
+    weight: ndarray  # Empty if all are 1.
+    first_id: int
+    num_new: int
+    features: Any
+
+    @classmethod
+    def read(cls, edge_index: Any, edge_weight: Any, features: Any, num_new: Any, first_id: int) -> "Batch":
+        index, weight, end = _plain(edge_index, edge_weight)
+        edges = None
+        if end < 0:
+            edges = Edges.read(edge_index, edge_weight, CPU).detached()
+            index, end = edges.index.contiguous().numpy(), edges.end
+            if edges.weight is not None:
+                remedy = "Scale the weights down."
+                _checks.entries(
+                    "edge_weight", edges.weight, edges.weight <= _HEAVIEST, "at most 1e18", remedy
+                )
+                weight = edges.weight.double().contiguous().numpy()
+        if num_new is not None:
+            num_new = _checks.count("num_new", num_new, 0)
+        shape: Any = getattr(features, "shape", ())
+        if len(shape) == 2:
+            _check_feature_rows(shape[0], num_new, first_id, end)
+            num_new = shape[0]
+        end = max(end, 0 if edges is None else edges.size or 0)
+        if num_new is None:
+            num_new = max(end - first_id, 0)
+            if (edges is None or edges.size is None) and mostly_unmentioned(index, first_id, num_new):
+                raise InputError(
+                    f"edge_index has the id {end - 1:,}, which would make {num_new:,} new nodes, most in no "
+                    f"edge. Number the new nodes from {first_id:,}, or pass num_new if so many are meant."
+                )
+        elif end > first_id + num_new:
+            raise InputError(
+                f"edge_index reaches the id {end - 1:,}, but with {num_new:,} new nodes (by num_new or "
+                f"the rows of features) the last is {first_id + num_new - 1:,}. Number new nodes from "
+                f"{first_id:,}."
+            )
+        return cls(index, weight, first_id, num_new, features)
+
+
+def _plain(edge_index: Any, edge_weight: Any) -> tuple[ndarray, ndarray, int]:
+    """Ordinary, sound tensors as arrays, and their largest id plus one. For all else that is -1.
+
+    `Edges.read` takes any format and explains any fault, but it takes longer than embedding one node.
+    """
+    index, weight = NO_EDGES, NO_WEIGHTS
+    if _is_plain(edge_index, (torch.int64, torch.int32)) and edge_index.dim() == 2:
+        index = np.ascontiguousarray(edge_index.numpy(), np.int64)
+        if _is_plain(edge_weight, (torch.float32, torch.float64)) and edge_weight.shape == index.shape[1:]:
+            weight = np.ascontiguousarray(edge_weight.numpy(force=True), np.float64)
+    usable = index is not NO_EDGES and len(index) == 2 and (edge_weight is None or weight is not NO_WEIGHTS)
+    return index, weight, _end(index, weight) if usable else -1
+
+
+def _is_plain(value: Any, dtypes: tuple[torch.dtype, ...]) -> bool:
+    return type(value) is Tensor and value.dtype in dtypes and value.is_cpu and value.layout is torch.strided
+
+
+@kernel
+def _end(index: ndarray, weight: ndarray) -> int:
+    low, high = 0, -1
+    for ends in index:
+        for v in ends:
+            low, high = min(low, v), max(high, v)
+    for w in weight:
+        if not 0 <= w <= _HEAVIEST:
+            return -1
+    return -1 if low < 0 else high + 1
+
+
+def _check_feature_rows(rows: int, num_new: int | None, first_id: int, end: int) -> None:
+    if num_new not in (None, rows):
+        raise InputError(
+            f"features has {rows:,} rows, but num_new is {num_new:,}. Give one row per new node."
+        )
+    if num_new is None and rows >= max(first_id, end):
+        raise InputError(
+            f"features must cover the new nodes only, but has {rows:,} rows, as if for all nodes. Pass its "
+            f"rows from {first_id:,} on, or pass num_new if that many nodes are new."
+        )

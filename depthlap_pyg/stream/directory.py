@@ -1,0 +1,134 @@
+"""Names in place of ids. A name is known by its text, so 7 and "7" are one node, as they are in a file."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from numbers import Number
+from typing import Any
+
+import numpy as np
+import torch
+from numpy import ndarray
+
+from ..data.inputs import Request
+from ..errors import InputError
+from ..inference.result import Prediction
+from ..named.containers import to_edges, to_vectors
+from ..named.matching import as_text, find_rows, places_in_fit
+from ..named.records import counted, shown
+from .arrivals import Batch
+
+
+class NamedPrediction(Prediction):
+    """A `Prediction` whose `names` gives the node of each row, as the caller spelled it."""
+
+    names: list[Hashable]
+
+
+def has_names(table: Any) -> bool:
+    """Whether it is a dict, a frame or gensim's vectors, or a gensim model that was meant to be."""
+    return isinstance(table, Mapping) or any(hasattr(table, mark) for mark in ("iloc", "key_to_index", "wv"))
+
+
+class Names:
+    def __init__(self, texts: list[str]) -> None:
+        self.texts, self._ids = texts, {text: i for i, text in enumerate(texts)}
+
+    def set_from(self, first_id: int, texts: list[str]) -> None:
+        """Name the nodes from `first_id` on. Names left there by an `add` that failed are dropped."""
+        for text in self.texts[first_id:]:
+            self._ids.pop(text, None)
+        self.texts[first_id:] = texts
+        self._ids.update(zip(texts, range(first_id, first_id + len(texts)), strict=True))
+
+    def find(self, name: Any, num_nodes: int) -> int | None:
+        found = self._ids.get(_text(name))
+        return None if found is None or found >= num_nodes else found
+
+    @staticmethod
+    def listed(names: Any) -> list[Hashable]:
+        if isinstance(names, str | bytes) or not isinstance(names, Iterable):
+            raise InputError(f"ids must be a list of names, but is {shown(names)}. Put it in a list.")
+        return names.tolist() if hasattr(names, "tolist") else list(names)
+
+    def ids(self, names: Sequence[Hashable], num_nodes: int, argument: str, remedy: str) -> ndarray:
+        ids = [self.find(name, num_nodes) for name in names]
+        if None in ids:
+            raise InputError(
+                f"{argument} has {counted(ids.count(None), 'node')} without a vector, such as "
+                f"{shown(names[ids.index(None)])}. {remedy}"
+            )
+        return np.array(ids, np.int64)
+
+    def batch(
+        self, graph: Any, edge_weight: Any, features: Any, first_id: int
+    ) -> tuple[Batch, list[Hashable], list[str]]:
+        """The batch in ids, and the names and texts of its new nodes, in the order of their first mention."""
+        edges = to_edges(graph, "weight", "edge_index")
+        new: dict[str, tuple[int, Hashable]] = {}
+        ids = [
+            new.setdefault(_text(name), (first_id + len(new), name))[0] if found is None else found
+            for name, found in ((name, self.find(name, first_id)) for name in edges.ids)
+        ]
+        index, names = np.array(ids, np.int64)[edges.index], [name for _, name in new.values()]
+        rows = None if features is None or not names else _feature_rows(features, names)
+        weight = _weight(edges.weight, edge_weight)
+        return Batch.read(torch.from_numpy(index), weight, rows, len(names), first_id), names, list(new)
+
+
+def read_table(
+    vectors: Any, graph: Any, edge_weight: Any, features: Any, trusted: Any, fitted: list[str] | None
+) -> tuple[Request, Names]:
+    """A stream's first nodes. `fitted` names the model's rows, if it was fitted by name."""
+    table, edges = to_vectors(vectors, "x"), to_edges(graph, "weight", "edge_index")
+    assert table.ids is not None
+    names, size = Names([_text(name) for name in table.ids]), len(table.x)
+    if len(names._ids) < size:
+        twice = next(text for i, text in enumerate(names.texts) if names._ids[text] != i)
+        raise InputError(
+            f"x has two names that both read {shown(twice)}. Rename one: names are matched as text."
+        )
+    remedy = "Start the stream with the nodes of x, and add the others."
+    index = names.ids(edges.ids, size, "edge_index", remedy)[edges.index]
+    n_id = None if fitted is None else places_in_fit(table.ids, size, fitted)
+    rows = None if features is None else _feature_rows(features, table.ids)
+    weight = _weight(edges.weight, edge_weight)
+    return Request.read(table.x, index, weight, None, rows, trusted, None, size, n_id), names
+
+
+def _text(name: Any) -> str:
+    return as_text(name if type(name) is str else _plain(name))
+
+
+def _plain(name: Any) -> Any:
+    """The name with Python's own numbers and strings, whose text is the same in every process."""
+    if isinstance(name, tuple):
+        return tuple(map(_plain, name))
+    name = name.item() if isinstance(name, np.generic) else name
+    if not isinstance(name, str | bytes | Number) and type(name).__str__ is object.__str__:
+        raise InputError(
+            f"A name must be text, a number or a tuple of those, but one is a {type(name).__name__}."
+        )
+    return int(name) if isinstance(name, float) and name.is_integer() else name
+
+
+def _weight(carried: ndarray | None, given: Any) -> Any:
+    if carried is not None and given is not None:
+        raise InputError(
+            "edge_weight cannot go with edges that carry their own weights. Drop one of the two."
+        )
+    return given if carried is None else torch.from_numpy(carried)
+
+
+def _feature_rows(features: Any, names: Sequence[Hashable]) -> ndarray | None:
+    """A row for each name, of zeros if it has no features. None if that holds for all."""
+    if not has_names(features):
+        raise InputError(
+            f"features must have names, like the stream's nodes, but is a {type(features).__name__}. "
+            "Pass a dict from name to features, or a frame indexed by name."
+        )
+    if isinstance(features, Mapping) and all(name in features for name in names):
+        features = {name: features[name] for name in names}  # So that a large dict costs nothing.
+    if not len(features):
+        return None
+    table = to_vectors(features, "features")
+    rows = find_rows(map(_text, names), [_text(name) for name in table.ids or ()])
+    return None if (rows < 0).all() else np.where(rows[:, None] < 0, 0, table.x[rows])

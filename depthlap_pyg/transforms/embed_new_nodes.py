@@ -1,0 +1,177 @@
+"""The model as a PyG transform."""
+
+import copy
+import hashlib
+from typing import Any, Self, TypeVar
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Batch, Data, HeteroData
+from torch_geometric.transforms import BaseTransform
+
+from ..errors import InputError, NotFittedError
+from ..models.depthlap import DepthLap
+from ..utils import checks as _checks
+from . import pyg_data
+from .flat_graph import FlatGraph
+
+AnyData = TypeVar("AnyData", Data, HeteroData)
+
+
+class EmbedNewNodes(BaseTransform):
+    """Gives the new nodes of a `Data`, `HeteroData` or `Batch` rows in the space of its embedding.
+
+    It reads the graph from `edge_index` and `edge_weight`, or from `adj_t`, and a subgraph's ids from `n_id`.
+    In a `HeteroData` each node type has an embedding of any width, and a mask if it has new nodes.
+
+    Args:
+        model: A fitted `DepthLap`. Without one, each call fits its own, per graph of a `Batch`, and keeps
+            nothing.
+        attr: The embedding. Outside a `Batch`, new nodes at the end need no row.
+        out_attr: Where the completed embedding goes; by default it replaces `attr`.
+        mask_attr: The mask of new nodes. With None, they are the nodes past the embedding's last row.
+        features_attr: Features that old and new nodes both have.
+        variance_attr: Where each node's expected squared error goes.
+        old_edges_attr: The edges that were embedded, for fitting. The weights of `old_edge_index` are read
+            from `old_edge_weight`. By default, fitting uses the edges among the old nodes.
+
+    Example:
+        >>> x = torch.tensor([[1.0, 0.0], [0.0, 1.0], [0.0, 0.0]])
+        >>> data = Data(x, torch.tensor([[0, 0], [1, 2]]), new_mask=torch.tensor([False, False, True]))
+        >>> int(EmbedNewNodes()(data).x[2].argmax())
+        0
+    """
+
+    def __init__(
+        self,
+        model: DepthLap | None = None,
+        *,
+        attr: str = "x",
+        out_attr: str | None = None,
+        mask_attr: str | None = "new_mask",
+        features_attr: str | None = None,
+        variance_attr: str | None = None,
+        old_edges_attr: str | None = None,
+    ) -> None:
+        self.model = checked_model(model)
+        self._inputs = pyg_data.Attributes(attr, mask_attr, features_attr, old_edges_attr)
+        self._out_attr, self._variance_attr = attr if out_attr is None else out_attr, variance_attr
+        for argument, name in self._names().items():
+            if not (isinstance(name, str) or (name is None and argument != "attr")):
+                raise InputError(f"{argument} must be an attribute's name, but is {_checks.describe(name)}.")
+        if variance_attr is not None and list(self._names().values()).count(variance_attr) > 1:
+            raise InputError(
+                f"variance_attr={variance_attr!r} would overwrite another. Give it its own name."
+            )
+
+    def fit(self, data: Data | HeteroData) -> Self:
+        """Fit `model`, or a default one, on the old nodes of `data`, and keep it for later calls."""
+        if isinstance(data, Batch):
+            raise InputError("A model belongs to one graph, but data is a Batch. Fit on one of its graphs.")
+        model = DepthLap() if self.model is None else self.model
+        self.model = _fitted(model, pyg_data.read(data, self._inputs)[0])
+        return self
+
+    def forward(self, data: AnyData) -> AnyData:
+        flat, blocks = pyg_data.read(data, self._inputs)
+        if isinstance(data, Batch):
+            x = torch.empty_like(flat.nodes.x)
+            variance = x.new_empty(len(x), dtype=torch.promote_types(x.dtype, torch.float32))
+            for ids, graph in flat.graphs():
+                x[ids], variance[ids] = self._embed(graph, len(blocks))
+        else:
+            x, variance = self._embed(flat, len(blocks))
+        for block in blocks:
+            store = pyg_data.node_store(data, block.key)
+            dtype = _checks.tensor("attr", store[self._inputs.attr]).dtype
+            own = x[block.rows, block.columns]
+            outputs = {self._out_attr: own.to(dtype).contiguous()}
+            if self._variance_attr is not None:  # The model averages over the other types' columns too.
+                outputs[self._variance_attr] = variance[block.rows] * (x.size(1) / own.size(1))
+            for name, value in outputs.items():
+                store[name] = value
+                if isinstance(data, Batch):
+                    _split_like(data, block.key, name, self._inputs.attr)
+        return data
+
+    def _embed(self, flat: FlatGraph, num_types: int) -> tuple[Tensor, Tensor]:
+        """The whole table, and the variances if they are wanted."""
+        nodes, model = flat.nodes, self.model
+        variance_dtype = torch.promote_types(nodes.x.dtype, torch.float32)
+        zeros = torch.zeros_like(nodes.new_mask, dtype=variance_dtype)
+        if model is not None:
+            n_id = model_ids(model, flat, num_types)
+        elif nodes.new_mask.any():
+            model, n_id = (
+                _fitted(DepthLap(progress=False), flat),
+                None,
+            )  # Its ids are the rows, even on a subgraph.
+        else:
+            _checks.finite_old_rows(nodes.x.isfinite().all(1))
+            return nodes.x.detach().clone(), zeros
+        result = model.predict(
+            nodes.x,
+            flat.edges.index,
+            flat.edges.weight,
+            nodes.new_mask,
+            features=nodes.features,
+            n_id=n_id,
+            node_type=nodes.node_type,
+        )
+        return result.x, zeros if self._variance_attr is None else result.variance.to(variance_dtype)
+
+    def _names(self) -> dict[str, Any]:
+        return vars(self._inputs) | {"out_attr": self._out_attr, "variance_attr": self._variance_attr}
+
+    def __repr__(self) -> str:
+        # A data set compares its pre_transform by repr, so that must change with the weights.
+        settings = [] if self.model is None else [f"model={_digest(self.model)}"]
+        settings += [f"{argument}={name!r}" for argument, name in self._names().items() if name is not None]
+        return f"{type(self).__name__}({', '.join(settings)})"
+
+
+def checked_model(model: Any) -> DepthLap | None:
+    if not isinstance(model, DepthLap | None):
+        raise InputError(
+            f"model must be a DepthLap or None, but is {_checks.describe(model)}. "
+            "Read a saved model with DepthLap.load, and take a transform's from its .model."
+        )
+    return model
+
+
+def model_ids(model: DepthLap, flat: FlatGraph, num_types: int) -> Tensor | None:
+    if not model.is_fitted:
+        raise NotFittedError(
+            "The model is not fitted. Call EmbedNewNodes(model).fit(data) or model.fit first."
+        )
+    return flat.model_ids(num_types, model.nodes_per_type)
+
+
+def _fitted(model: DepthLap, flat: FlatGraph) -> DepthLap:
+    nodes, edges = flat.nodes, flat.old_edges or flat.edges
+    return model.fit(
+        nodes.x, edges.index, edges.weight, nodes.new_mask, features=nodes.features, node_type=nodes.node_type
+    )
+
+
+def _split_like(batch: Any, key: str | None, name: str, like: str) -> None:
+    """Let `to_data_list` cut the attribute `name` as it cuts `like`."""
+    for plan_name in ("_slice_dict", "_inc_dict"):
+        if not hasattr(batch, plan_name):
+            return
+        plan = copy.copy(getattr(batch, plan_name))  # The input batch shares the original.
+        entries = plan
+        if key is not None:
+            entries = plan[key] = dict(plan[key])
+        if like in entries:
+            entries[name] = entries[like]
+        setattr(batch, plan_name, plan)
+
+
+def _digest(model: DepthLap) -> str:
+    """Not `storage.digest`: processed data sets have stored this one, and would warn if it changed."""
+    digest = hashlib.sha256(repr((model, sorted(model.choices.items()), model.nodes_per_type)).encode())
+    for name, value in sorted(model.state_dict().items()):
+        digest.update(name.encode())
+        digest.update(value.cpu().contiguous().flatten().view(torch.uint8).numpy())
+    return digest.hexdigest()[:16]

@@ -1,0 +1,155 @@
+"""Checks of arguments, with errors that give the cause and a remedy."""
+
+import math
+import warnings
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..errors import InputError
+
+MAX_NODES = 2**31 - 1  # Two ids and a flag are packed into one 64-bit sort key.
+
+
+def describe(value: Any) -> str:
+    if isinstance(value, Tensor):
+        return f"a {str(value.dtype).removeprefix('torch.')} tensor of shape {list(value.shape)}"
+    return f"a {type(value).__name__}"
+
+
+def tensor(name: str, value: Any, device: torch.device | None = None) -> Tensor:
+    """`value` as a tensor on `device`. A NumPy array, memory-mapped or not, is wrapped without a copy."""
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        if not value.dtype.isnative or min(value.strides, default=0) < 0:
+            value = np.ascontiguousarray(value, value.dtype.newbyteorder("="))
+        if value.flags.writeable:
+            value = torch.from_numpy(value)
+        else:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # We only read.
+                value = torch.from_numpy(value)
+    if not isinstance(value, Tensor):
+        raise InputError(f"{name} must be a tensor, but is {describe(value)}. Convert it with torch.tensor.")
+    if device is not None and value.device != device:
+        raise InputError(
+            f"{name} is on {value.device}, but the other inputs are on {device}. "
+            f"Move it with .to({str(device)!r})."
+        )
+    return value
+
+
+def table(name: str, value: Any, columns: int | None = None, device: torch.device | None = None) -> Tensor:
+    """A dense matrix of floats with one row per node."""
+    value = tensor(name, value, device)
+    if value.dim() != 2 or value.size(1) == 0 or not value.is_floating_point():
+        raise InputError(
+            f"{name} must be a floating-point tensor of shape [nodes, columns], but is {describe(value)}. "
+            "Give it one row per node, and convert integers with .float()."
+        )
+    if value.layout != torch.strided:
+        raise InputError(f"{name} must be dense, but its layout is {value.layout}. Call .to_dense() on it.")
+    if columns is not None and value.size(1) != columns:
+        raise InputError(
+            f"{name} must have {columns} columns, but has {value.size(1)}. "
+            "Pass a table of the width that the layer or model was made for."
+        )
+    return value
+
+
+def mask(name: str, value: Any, device: torch.device, lengths: Collection[int] = ()) -> Tensor:
+    value = tensor(name, value, device)
+    if value.dtype != torch.bool or value.dim() != 1:
+        raise InputError(
+            f"{name} must be a bool tensor with one entry per node, but is {describe(value)}. "
+            "Turn ids into a mask with torch_geometric.utils.index_to_mask."
+        )
+    if lengths:
+        one_per_node(name, len(value), lengths)
+    return value
+
+
+def one_per_node(name: str, length: int, lengths: Collection[int]) -> None:
+    if length not in lengths:
+        allowed = " or ".join(f"{n:,}" for n in sorted(set(lengths)))
+        raise InputError(
+            f"{name} must cover {allowed} nodes, but covers {length:,}. Give one entry per node."
+        )
+
+
+def is_integer(value: Tensor) -> bool:
+    return not (value.is_floating_point() or value.is_complex() or value.dtype == torch.bool)
+
+
+def ids(name: str, value: Any, device: torch.device, limit: int = MAX_NODES) -> Tensor:
+    """A vector of integers from 0 to below `limit`."""
+    value = tensor(name, value, device)
+    if value.dim() != 1 or not is_integer(value):
+        raise InputError(f"{name} must be a vector of integers, but is {describe(value)}. Use torch.long.")
+    value = value.long()
+    entries(name, value, (value >= 0) & (value < limit), f"from 0 to {limit - 1:,}", "Count from 0.")
+    return value
+
+
+def entries(name: str, values: Tensor, good: Tensor, rule: str, remedy: str) -> None:
+    """Refuse `values` unless every entry is `good`."""
+    if bool(good.all()):
+        return
+    bad = (~good).nonzero()
+    first = bad[0].tolist()
+    raise InputError(
+        f"{name} must be {rule}, but {len(bad):,} of {good.numel():,} entries are not (first: entry "
+        f"{first[0] if len(first) == 1 else first} is {values[tuple(first)].item()}). {remedy}"
+    )
+
+
+def finite_rows(name: str, good: Tensor, remedy: str) -> None:
+    if not bool(good.all()):
+        bad = (~good).nonzero()
+        raise InputError(
+            f"{name} has NaN or infinity in {len(bad):,} rows that are needed (first: row {int(bad[0])}). "
+            f"{remedy}"
+        )
+
+
+def finite_old_rows(good: Tensor) -> None:
+    finite_rows("x", good, "Mend those rows, or mark them in new_mask to have them inferred.")
+
+
+def some_old_nodes(count: int) -> None:
+    if count == 0:
+        raise InputError(
+            "There are no old nodes: x has no row that new_mask leaves unmarked. "
+            "Mark only the nodes that lack a vector (True means new)."
+        )
+
+
+def no_evidence() -> InputError:
+    return InputError(
+        "No old row of x is evidence: each is zero, left out by trusted, or without an edge under "
+        "trust_isolated=False. Pass the trained table, or trusted='all' to use the rows as they are."
+    )
+
+
+def count(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
+    if isinstance(value, Tensor) and value.numel() == 1:
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+        span = f"of at least {least}" if most == math.inf else f"from {least} to {most:,}"
+        raise InputError(f"{name} must be an integer {span}, but is {value!r}.")
+    return int(value)
+
+
+def number(name: str, value: Any, *, positive: bool = False) -> float:
+    valid = isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) < math.inf
+    if not valid or (positive and value == 0):
+        raise InputError(f"{name} must be a finite number {'>' if positive else '>='} 0, but is {value!r}.")
+    return float(value)
+
+
+def choice(name: str, value: Any, allowed: Collection[Any]) -> None:
+    if not isinstance(value, str | bool | None) or value not in allowed:
+        raise InputError(f"{name} must be one of {', '.join(map(repr, allowed))}, but is {value!r}.")

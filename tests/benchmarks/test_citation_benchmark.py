@@ -1,0 +1,60 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch_geometric.data import Data
+from torch_geometric.utils import to_undirected
+
+from benchmarks.accuracy import output
+from benchmarks.accuracy.cases import Case
+from benchmarks.accuracy.methods import METHODS, in2v
+from benchmarks.accuracy.scores import cross_validated
+from benchmarks.accuracy.tables import tables
+
+
+@pytest.fixture(scope="module")
+def case():
+    """Three classes, each with its own edges, words and direction."""
+    generator, y = torch.Generator().manual_seed(0), torch.arange(150) % 3
+    pairs = torch.randint(150, (2, 1500), generator=generator)
+    edges = to_undirected(pairs[:, (y[pairs[0]] == y[pairs[1]]) & (pairs[0] != pairs[1])])
+    words = (
+        torch.rand(150, 30, generator=generator) < 0.1 + 0.5 * (torch.arange(30) % 3 == y[:, None])
+    ).float()
+    new = torch.arange(150) >= 120
+    x = (torch.eye(8)[y] + 0.2 * torch.randn(150, 8, generator=generator)) * ~new[:, None]
+    return Case("planted", 20, 0, Data(words, edges, y=y), new, edges[:, ~new[edges].any(0)], x)
+
+
+@pytest.mark.parametrize("name", sorted(set(METHODS) - {"retraining"}))
+def test_every_method_solves_an_easy_case(name, case):
+    method = METHODS[name]
+    x = method.fit(case, **method.settings[-1])()
+    for protocol in method.protocols:
+        assert case.correct(x, refit=protocol == "refitted").mean() > 0.9
+
+
+def test_in2v_rounds_by_hand():
+    x, known = torch.tensor([[4.0], [8.0], [0], [0], [0]]), torch.arange(5) < 2
+    path = torch.tensor([[0, 1, 2], [1, 2, 3]])
+    assert in2v(x, path, known, keep=1.0, delay=3).view(-1).tolist() == [4, 8, 8, 8, 6]
+    assert in2v(x, path, known, keep=0.5, delay=0).view(-1).tolist() == [6, 6.5, 7, 8, 6]
+    assert in2v(x, path, known, keep=0.5, delay=1).view(-1).tolist() == [6.25, 6.5, 7.125, 7.5, 6]
+
+
+def test_no_node_is_scored_with_a_setting_that_it_chose():
+    each_fits_one_half = np.array([[1, 1, 0, 0], [0, 0, 1, 1]], bool)
+    assert cross_validated([each_fits_one_half], [np.array([0, 0, 1, 1])]) == ([0], [1, 0])
+
+
+def test_the_page_shows_the_stored_results():
+    page = output.PAGE.read_text(encoding="utf-8")
+    shown = {key: text in page for key, text in tables(output.load("citation")).items()}
+    assert shown == dict.fromkeys(["frozen", "refitted", "lead", "time"], True)
+
+
+def test_it_runs_as_a_file_from_another_folder(tmp_path):
+    command = [sys.executable, output.CHECKOUT / "benchmarks" / "accuracy" / "citation.py", "--help"]
+    assert "--data-dir" in subprocess.check_output(command, cwd=tmp_path, text=True)

@@ -1,0 +1,222 @@
+"""One contract for all backends, against dense arithmetic."""
+
+import threading
+
+import pytest
+import torch
+import torch_geometric.typing
+
+from depthlap_pyg import DepthLapConv, InputError
+from depthlap_pyg.data.csr import Sparse, pointers
+from depthlap_pyg.data.graph import Graph
+from depthlap_pyg.linalg import kernels
+from tests.support.problems import DEVICES, assert_near, expected_of, on_every_backend, random_problem
+
+ROWS, COLS = 13, 9
+TOLERANCE = {torch.float32: 1e-5, torch.float64: 1e-12}
+in_both_dtypes = pytest.mark.parametrize("dtype", TOLERANCE)
+
+
+def make(backend, device, **options):
+    return DepthLapConv(1, backend=backend, **options)._backend(torch.device(device))
+
+
+def random_matrix(device, dtype=torch.float64, weighted=True, rows=ROWS, cols=COLS, density=0.6):
+    """Its first and last rows and its last column are empty, and each row's entries are out of order."""
+    torch.manual_seed(0)
+    pattern = torch.rand(rows, cols) < density
+    pattern[[0, -1]] = pattern[:, -1] = False
+    row, col = pattern.nonzero().t().contiguous().to(device)
+    weight = torch.rand(len(col), dtype=dtype, device=device) if weighted else None
+    return Sparse(pointers(row, rows), (cols - 2 - col), weight, cols)
+
+
+def dense(matrix):
+    row = torch.repeat_interleave(matrix.rowptr.diff())
+    weight = torch.ones_like(row) if matrix.weight is None else matrix.weight
+    out = torch.zeros(matrix.num_rows, matrix.num_cols, dtype=torch.float64, device=row.device)
+    return out.index_put((row, matrix.col), weight.double(), accumulate=True)
+
+
+def randn(*shape, device, dtype=torch.float64):
+    return torch.randn(shape, dtype=dtype, device=device)
+
+
+@on_every_backend
+@in_both_dtypes
+@pytest.mark.parametrize("weighted", [False, True])
+def test_multiply(backend, device, dtype, weighted):
+    matrix = random_matrix(device, dtype, weighted)
+    for width in (1, 2, 7, 16, 37):
+        v = randn(width, COLS, device=device, dtype=dtype).t()
+        out = make(backend, device).multiply(matrix, v)
+        assert (out.dtype, out.device) == (dtype, v.device)
+        assert_near(out, dense(matrix) @ v.double(), TOLERANCE[dtype])
+
+
+@on_every_backend
+def test_one_matrix_serves_both_dtypes(backend, device):
+    matrix, v = random_matrix(device), randn(COLS, 4, device=device)
+    for dtype, tol in TOLERANCE.items():
+        assert_near(make(backend, device).multiply(matrix, v.to(dtype)), dense(matrix) @ v, tol)
+
+
+@on_every_backend
+def test_a_matrix_without_entries_gives_zeros(backend, device):
+    out = make(backend, device).multiply(random_matrix(device, density=0), randn(COLS, 3, device=device))
+    assert_near(out, torch.zeros(ROWS, 3), 0)
+
+
+@on_every_backend
+def test_rows_that_no_entry_names_are_not_read(backend, device):
+    matrix, v = random_matrix(device), randn(COLS, 3, device=device)
+    expected = dense(matrix) @ v
+    v[-1] = torch.nan
+    assert_near(make(backend, device).multiply(matrix, v), expected)
+
+
+@on_every_backend
+@pytest.mark.parametrize("width", [1, 5])
+@pytest.mark.parametrize("base_rows", [ROWS, 4])
+def test_product_with_every_shape_of_factor(backend, device, width, base_rows):
+    def factors(rows):
+        return [None, *(randn(r, c, device=device) for r in (1, rows) for c in (1, 5))]
+
+    matrix, v = random_matrix(device), randn(COLS, width, device=device)
+    base, product = randn(base_rows, width, device=device), make(backend, device).product
+    for scale in factors(ROWS):
+        scaled = (1 if scale is None else scale) * (dense(matrix) @ v)
+        assert_near(product(matrix, v, scale), scaled)
+        for base_scale in factors(base_rows):
+            top = torch.eye(ROWS, base_rows).to(v) @ ((1 if base_scale is None else base_scale) * base)
+            assert_near(product(matrix, v, scale, base, base_scale), scaled + top)
+
+
+@on_every_backend
+@pytest.mark.parametrize(("factor_width", "width"), [(1, 1), (1, 4), (4, 1), (4, 4)])
+def test_weighted_product(backend, device, factor_width, width):
+    matrix = random_matrix(device)
+    factor, v = randn(COLS, factor_width, device=device), randn(COLS, width, device=device)
+    assert_near(make(backend, device).weighted_product(matrix, factor, v), dense(matrix) @ (factor * v))
+
+
+@on_every_backend
+def test_product_has_gradients_to_every_operand(backend, device):
+    matrix, product = random_matrix(device), make(backend, device, message_budget=500).product
+    shapes = [(COLS, 3), (ROWS, 1), (4, 3), (1, 3)]
+    operands = [matrix.weight, *(randn(*shape, device=device) for shape in shapes)]
+    assert torch.autograd.gradcheck(
+        lambda weight, *rest: product(matrix.with_weight(weight), *rest),
+        [operand.requires_grad_() for operand in operands],
+        fast_mode=True,
+        nondet_tol=1e-12,
+    )
+
+
+@on_every_backend
+@in_both_dtypes
+@pytest.mark.parametrize("factor_width", [1, 6])
+def test_dense_passes_of_a_solver_step(backend, device, dtype, factor_width):
+    passes, tol = make(backend, device), TOLERANCE[dtype]
+    r, image, z, p = randn(4, ROWS, 6, device=device, dtype=dtype)
+    step = randn(6, device=device, dtype=dtype)
+    scale = randn(ROWS, factor_width, device=device, dtype=dtype).abs()
+    assert_near(passes.column_dots(p, image), (p.t() @ image).diagonal(), tol)
+
+    next_z, next_r = z + step * p, r - step * image
+    assert_near(passes.descend(z, p, r, image, step, scale), (scale * next_r.abs()).max(0).values, tol)
+    assert_near(z, next_z, tol)
+    assert_near(r, next_r, tol)
+
+    r[3, 0], r[5, 1] = torch.nan, -torch.inf
+    peaks = passes.column_peaks(r, scale)
+    assert not peaks[:2].isfinite().any()
+    assert_near(peaks[2:], (scale * next_r.abs()).max(0).values[2:], tol)
+
+
+@on_every_backend
+def test_the_preconditioner_is_symmetric_positive_definite_and_helps(backend, device):
+    problem = random_problem(0, device=device)
+    graph = Graph.from_edges(problem["edge_index"], problem["edge_weight"], 24)
+    diagonal, eye = 1 + graph.row_sums(torch.float64)[:, None], torch.eye(24).to(problem["x"])
+    passes, matrix = make(backend, device), diagonal * eye - dense(graph)
+    inverse = passes.preconditioner(diagonal, graph)(eye)
+    assert_near(inverse, inverse.t())
+    assert torch.linalg.eigvalsh(inverse).min() > 0
+
+    def condition(inverse):
+        values = torch.linalg.eigvals(inverse @ matrix).real
+        return values.max() / values.min()
+
+    assert condition(inverse) < condition(eye / diagonal) * (0.6 if passes.factorises else 1.001)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("budget", [1, 400, 2000])
+def test_scatter_keeps_its_messages_within_the_budget(device, budget):
+    problem = random_problem(0, edges=150, device=device)
+    conv = DepthLapConv(3, backend="scatter", tol=1e-10, message_budget=budget).to(device, torch.float64)
+    messages = []
+    conv.register_message_forward_hook(lambda _, inputs, output: messages.append(output))
+    for out in (conv(**problem), expected_of(conv, **problem)):
+        messages.append(torch.autograd.grad(out.square().sum(), conv.eta_log_gain)[0])
+    *messages, gradient, expected = messages
+    assert_near(gradient, expected)
+    assert budget / 4 < max(message.nbytes for message in messages) <= max(budget, 3 * 8)
+
+
+def test_scatter_uses_segment_kernels_where_torch_scatter_is_installed(monkeypatch):
+    torch_scatter = pytest.importorskip("torch_scatter")
+    assert torch_geometric.typing.WITH_TORCH_SCATTER
+    calls, segment_coo = [], torch_scatter.segment_coo
+    monkeypatch.setattr(torch_scatter, "segment_coo", lambda *a, **k: calls.append(1) or segment_coo(*a, **k))
+    matrix, v = random_matrix("cpu"), randn(COLS, 3, device="cpu")
+    assert_near(make("scatter", "cpu").multiply(matrix, v), dense(matrix) @ v)
+    assert calls
+
+
+@pytest.fixture(params=[1, 2, 3])
+def threads(request):
+    before = torch.get_num_threads()
+    torch.set_num_threads(request.param)
+    yield request.param
+    torch.set_num_threads(before)
+
+
+def test_fused_kernels_use_as_many_threads_as_torch(threads, monkeypatch):
+    fused, seen = make("fused", "cpu"), {}
+
+    def watched(name, kernel):
+        together = threading.Barrier(threads, timeout=60)  # Breaks unless the shares run side by side.
+
+        def call(*args):
+            seen.setdefault(name, []).append(threading.get_ident())
+            together.wait()
+            return kernel(*args)
+
+        return call
+
+    names = ["product", "entry_dots", "column_dots", "column_peaks", "descend"]
+    for name in names:
+        monkeypatch.setattr(kernels, name, watched(name, getattr(kernels, name)))
+    matrix = random_matrix("cpu", rows=5000, cols=20, density=0.2)
+    v, (r, p, z), step = (
+        randn(20, 256, device="cpu"),
+        randn(3, 5000, 256, device="cpu"),
+        torch.rand(256).double(),
+    )
+    ones, next_r, next_z = torch.ones(5000, 1).double(), r - step * p, z + step * p
+    assert_near(fused.multiply(matrix, v), dense(matrix) @ v)
+    assert_near(fused.entry_dots(matrix, r, v), (r @ v.t())[matrix.row, matrix.col])
+    assert_near(fused.column_dots(r, p), (r * p).sum(0))
+    assert_near(fused.column_peaks(r, ones), r.abs().amax(0))
+    assert_near(fused.descend(z, p, r, p, step, ones), next_r.abs().amax(0))
+    assert_near(z, next_z)
+    assert {name: len(set(ids)) for name, ids in seen.items()} == dict.fromkeys(names, threads)
+
+
+def test_auto_is_fused_on_a_cpu_and_scatter_elsewhere():
+    assert type(make("auto", "cpu")).__name__ == "FusedBackend"
+    assert type(make("auto", "cuda")).__name__ == "ScatterBackend"
+    with pytest.raises(InputError, match="backend='fused' runs on a CPU"):
+        make("fused", "cuda")
