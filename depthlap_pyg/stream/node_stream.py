@@ -19,9 +19,9 @@ from ..inference.result import Prediction
 from ..models.depthlap import DepthLap
 from ..utils import checks as _checks
 from . import folder as files
+from .answers import Answer, Inference
 from .arrivals import CPU, NO_EDGES, NO_IDS, NO_WEIGHTS, Batch
 from .directory import NamedPrediction, Names, has_names, read_table
-from .inference import Answer, Inference
 from .lock import SharedLock
 from .log import Log, damaged
 from .state import Change, State
