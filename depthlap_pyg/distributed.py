@@ -16,9 +16,9 @@ from torch import Tensor
 from torch_geometric.typing import Adj
 
 from .data.graph import Graph
-from .data.inputs import Request
+from .data.inputs import Inputs
 from .errors import DepthLapError, InputError
-from .inference import grown_table as extension
+from .inference import grown_table
 from .inference.result import Prediction
 from .inference.shard import Shard
 from .models.depthlap import DepthLap
@@ -55,26 +55,26 @@ def predict(
     with ranks.all_or_none():
         predictor = model._fitted()
         ranks.own(predictor.conv.channels)
-        request = Request.read(
+        inputs = Inputs.read(
             x, edge_index, edge_weight, new_mask, features, trusted, node_type, num_nodes, n_id
         )
-        extension.check_against(predictor, request, ranks)
-        graph = Graph.of(request.edges.detached(), request.num_nodes, sort=False)
+        grown_table.check_against(predictor, inputs, ranks)
+        graph = Graph.of(inputs.edges.detached(), inputs.num_nodes, sort=False)
     # Ranks that disagree would wait for each other for ever, or mix the columns of different problems.
     ranks.check_equal(
         {
             "the model": sum(value.double().nan_to_num().sum() for value in predictor.state_dict().values()),
-            "the rows of x": len(request.x),
-            "the dtype of x": request.x.element_size(),
-            "the number of nodes": request.num_nodes,
+            "the rows of x": len(inputs.x),
+            "the dtype of x": inputs.x.element_size(),
+            "the number of nodes": inputs.num_nodes,
             "edge_index": (graph.rowptr * 0x9E3779B1).sum() % 2**31 + graph.col.sum() % 2**31,
             "edge_weight": 0 if graph.weight is None else graph.weight.double().sum(),
-            "new_mask": request.new.nonzero().sum(),
-            "trusted": -1 if request.trusted is None else request.trusted.nonzero().sum(),
-            "features": request.features is not None,
+            "new_mask": inputs.new.nonzero().sum(),
+            "trusted": -1 if inputs.trusted is None else inputs.trusted.nonzero().sum(),
+            "features": inputs.features is not None,
         }
     )
-    return extension.extend(predictor, request, graph, only_new=only_new, shard=ranks)
+    return grown_table.extend(predictor, inputs, graph, only_new=only_new, shard=ranks)
 
 
 class _Ranks(Shard):

@@ -49,8 +49,8 @@ def main(nodes: int, root: Path) -> float:
     with live:
         x, community = live.vectors(range(nodes)), torch.arange(nodes) % 4
     trained = torch.arange(nodes) < evening + 4
-    centres = torch.stack([x[trained & (community == c)].mean(0) for c in range(4)])
-    return (torch.cdist(x[~trained], centres).argmin(1) == community[~trained]).float().mean().item()
+    centers = torch.stack([x[trained & (community == c)].mean(0) for c in range(4)])
+    return (torch.cdist(x[~trained], centers).argmin(1) == community[~trained]).float().mean().item()
 
 
 if __name__ == "__main__":

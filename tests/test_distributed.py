@@ -17,7 +17,7 @@ from tests.support.model_cases import MODELS, communities, fitted, two_towers
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 
 
-def jobs():
+def commands():
     case, towers = communities(), two_towers()
     found = {kind: (fitted(kind, True), case.x, case, case.features) for kind in MODELS}
     unit = torch.nn.functional.normalize(case.x)
@@ -54,7 +54,7 @@ def run_rank(rank, folder, work):
 
 @pytest.fixture(scope="module")
 def two_ranks(tmp_path_factory):
-    folder, work = tmp_path_factory.mktemp("ranks"), jobs()
+    folder, work = tmp_path_factory.mktemp("ranks"), commands()
     context = multiprocessing.get_context("spawn")
     ranks = [context.Process(target=run_rank, args=(rank, folder, work), daemon=True) for rank in range(2)]
     for process in ranks:

@@ -49,12 +49,12 @@ def in2v(x: Tensor, edge_index: Tensor, known: Tensor, keep: float, delay: int) 
     moves towards that mean. It goes on for `delay` rounds after the last node is reached.
     """
     adjacency = Graph.from_edges(edge_index, num_nodes=len(x)).to_scipy()
-    centre, has_row = x[known].mean(0), known
+    center, has_row = x[known].mean(0), known
     x = x * known[:, None]
     while True:
         count = torch.from_numpy(adjacency @ has_row.float().numpy())
         if not (count[~has_row] > 0).any() and (delay := delay - 1) < 0:
-            return torch.where(has_row[:, None], x, centre)
+            return torch.where(has_row[:, None], x, center)
         mean = torch.from_numpy(adjacency @ x.numpy()) / count.clamp_min(1)[:, None]
         x = x.lerp(mean, ((count > 0) * (1 - keep * has_row))[:, None])
         has_row = has_row | (count > 0)
@@ -66,9 +66,9 @@ def post_hoc(case: Case, keep: float, delay: int) -> Predict:
 
 def graph_sage(case: Case, root: bool, rate: float, epochs: int, stretch: float) -> Predict:
     net, old = sage.train(case, root, rate, epochs), case.x[case.known]
-    centre = old.mean(0)
-    length = stretch * (old - centre).norm(dim=1).mean()
-    return lambda: centre + length * F.normalize(net(*net.inputs(case.data.x, case.data.edge_index)))
+    center = old.mean(0)
+    length = stretch * (old - center).norm(dim=1).mean()
+    return lambda: center + length * F.normalize(net(*net.inputs(case.data.x, case.data.edge_index)))
 
 
 def retraining(case: Case) -> Predict:

@@ -48,9 +48,9 @@ def measure(case: Case, features: bool) -> dict[str, np.ndarray]:
 
 def _aligned(source: np.ndarray, target: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """`source`, turned and scaled onto `target` over the given rows."""
-    source, centre = source - source[rows].mean(0), target[rows].mean(0)
-    turn, _ = orthogonal_procrustes(source[rows], target[rows] - centre)
-    return centre + source @ turn * (np.linalg.norm(target[rows] - centre) / np.linalg.norm(source[rows]))
+    source, center = source - source[rows].mean(0), target[rows].mean(0)
+    turn, _ = orthogonal_procrustes(source[rows], target[rows] - center)
+    return center + source @ turn * (np.linalg.norm(target[rows] - center) / np.linalg.norm(source[rows]))
 
 
 def pooled(runs: list[dict[str, np.ndarray]]) -> dict[str, Any]:

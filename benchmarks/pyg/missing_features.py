@@ -36,7 +36,7 @@ def missing_nodes(num_nodes: int, per_cent: int, seed: int) -> Tensor:
 
 
 def fill(
-    data: Data, missing: Tensor, method: str, stretch: float = 1.0, centre: bool = False, **settings: Any
+    data: Data, missing: Tensor, method: str, stretch: float = 1.0, center: bool = False, **settings: Any
 ) -> Tensor:
     """Features for every node. Filled rows grow, by at most `stretch` times, to the known rows' length."""
     known = data.x[~missing]
@@ -44,7 +44,7 @@ def fill(
         return data.x.masked_fill(missing[:, None], 0)
     shares = _shares(data.edge_index, tuple(missing.tolist()), method, **settings)
     rows = (known.t().to_sparse_csr() @ shares.t().contiguous()).t()
-    mean = known.mean(0) * centre
+    mean = known.mean(0) * center
     rows = rows.addr(shares.sum(1), mean, alpha=-1)
     rows *= ((known - mean).norm(dim=1).mean() / rows.norm(dim=1, keepdim=True)).clamp(1, stretch)
     return data.x.index_put((missing,), rows.add_(mean))

@@ -17,7 +17,7 @@ HOPS = (1, 2, 4)
 def measure(data: Data, targets: torch.Tensor) -> dict[str, list[tuple[int, float]]]:
     """For each way to cut, each target's subgraph size and its error relative to the centred vector."""
     transform = EmbedNewNodes().fit(data)
-    whole, centre = transform(data).x, data.x[~data.new_mask].mean(0)
+    whole, center = transform(data).x, data.x[~data.new_mask].mean(0)
     found: dict[str, list[tuple[int, float]]] = {}
     for target in targets.split(1):
         cuts = {}
@@ -27,7 +27,7 @@ def measure(data: Data, targets: torch.Tensor) -> dict[str, list[tuple[int, floa
         cuts["exact_subgraph"] = exact_subgraph(data, target, transform.model)
         for name, (part, row) in cuts.items():
             if not part.new_mask.all():  # A subgraph without old nodes is refused.
-                error = (transform(part).x[row] - whole[target]).norm() / (whole[target] - centre).norm()
+                error = (transform(part).x[row] - whole[target]).norm() / (whole[target] - center).norm()
                 found.setdefault(name, []).append((part.num_nodes, error.item()))
     return found
 

@@ -13,12 +13,12 @@ _ROUNDING = 1e-4  # Of the rows' typical length.
 def fit_classifier(x: np.ndarray, split: Split) -> np.ndarray:
     """One-against-all logistic regression on the trained old rows: [d + 1, labels], the intercepts last."""
     rows = ~split.new_mask.numpy() & x.any(1)
-    x, centre = x[rows], x[rows].mean(0)
-    x = x - centre  # The intercept is not penalised, so this changes only how soon L-BFGS gets there.
+    x, center = x[rows], x[rows].mean(0)
+    x = x - center  # The intercept is not penalised, so this changes only how soon L-BFGS gets there.
     columns = []
     for truth in split.labels[rows].T:
         fitted = LogisticRegression(max_iter=500).fit(x, truth)
-        columns.append(np.r_[fitted.coef_[0], fitted.intercept_ - fitted.coef_[0] @ centre])
+        columns.append(np.r_[fitted.coef_[0], fitted.intercept_ - fitted.coef_[0] @ center])
     return np.stack(columns, axis=1)
 
 
@@ -36,7 +36,7 @@ def classification(x: np.ndarray, classifier: np.ndarray, split: Split) -> dict[
 
 def link_prediction(x: np.ndarray, split: Split) -> dict[str, float]:
     """AUC of hidden edges against absent ones, by centred cosine and by the plain inner product."""
-    x, centre = _filled(x, split)
+    x, center = _filled(x, split)
     sources, targets = np.hstack([split.hidden_pairs, split.absent_pairs])
     truth = np.arange(len(sources)) < split.hidden_pairs.shape[1]
 
@@ -45,13 +45,13 @@ def link_prediction(x: np.ndarray, split: Split) -> dict[str, float]:
 
     # Scaling a row at the mean would make a direction of its rounding error, worth points of AUC.
     # So it scores 0, except that two new nodes there score 1, as any equal rows do.
-    at_mean = np.linalg.norm(x - centre, axis=1) < _ROUNDING * np.linalg.norm(x, axis=1).mean()
-    directions = np.c_[normalize(x - centre) * ~at_mean[:, None], at_mean & split.new_mask.numpy()]
+    at_mean = np.linalg.norm(x - center, axis=1) < _ROUNDING * np.linalg.norm(x, axis=1).mean()
+    directions = np.c_[normalize(x - center) * ~at_mean[:, None], at_mean & split.new_mask.numpy()]
     return {"auc": auc(directions), "auc_inner": auc(x)}
 
 
 def _filled(x: np.ndarray, split: Split) -> tuple[np.ndarray, np.ndarray]:
     """Put the mean old row where a method has no answer, so that none is judged on a zero; and that mean."""
     trained = x.any(1)
-    centre = x[trained & ~split.new_mask.numpy()].mean(0, dtype=np.float64).astype(x.dtype)
-    return np.where(trained[:, None], x, centre), centre
+    center = x[trained & ~split.new_mask.numpy()].mean(0, dtype=np.float64).astype(x.dtype)
+    return np.where(trained[:, None], x, center), center

@@ -27,9 +27,9 @@ def mrg(
     rng = np.random.default_rng(seed)
     torch.manual_seed(seed)
     rows = transition(adjacency(edges, len(x)))
-    centre = x[known].mean(0)
-    scale = (x[known] - centre).std()
-    target = (x - centre) * known[:, None] / scale
+    center = x[known].mean(0)
+    scale = (x[known] - center).std()
+    target = (x - center) * known[:, None] / scale
     first = target.clone()
     rest = nn.Sequential(nn.Linear(x.size(1), _HIDDEN), nn.LeakyReLU(), nn.Linear(_HIDDEN, x.size(1)))
     for parameter in rest[-1].parameters():
@@ -53,4 +53,4 @@ def mrg(
         optimizer.step()
     with torch.no_grad():
         hidden = torch.from_numpy(rows @ first.numpy())
-        return (hidden + rest(hidden)) * scale + centre
+        return (hidden + rest(hidden)) * scale + center

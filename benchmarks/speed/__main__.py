@@ -107,7 +107,7 @@ def grown_power_law(num_nodes: int) -> tuple[DepthLap, Tensor, Tensor]:
 
 
 def scaling(largest: int) -> None:
-    header("Nodes", "Edges", "`predict` (s)", "Growth", "Extra memory (MB)", "Growth")
+    header("FittedRows", "Edges", "`predict` (s)", "Growth", "Extra memory (MB)", "Growth")
     previous = None
     for num_nodes in (10**power for power in range(4, largest + 1)):
         model, x, edges = grown_power_law(num_nodes)

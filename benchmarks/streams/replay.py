@@ -117,7 +117,7 @@ def replay(history: History, seed: int, embedder: str) -> list[dict[str, float]]
             (tables[end], end),
         ]
         rows.append(
-            {"Nodes": counts[end], "Reached": 100 * torch.cat(reached).float().mean().item()}
+            {"FittedRows": counts[end], "Reached": 100 * torch.cat(reached).float().mean().item()}
             | {name: accuracy(*pair, first) for name, pair in zip(METHODS, scored, strict=True)}
             | {"Drift": stream.drift, "Loss": accuracy(tables[end], end, 0) - accuracy(table, ends[0], 0)}
         )
@@ -140,7 +140,7 @@ def draw(results: dict[str, dict[str, np.ndarray]], path: Path) -> None:
     *panels, last = figure.subplots(1, len(results) + 1)
     for panel, (name, table), marker in zip(panels, results.items(), ("C3o-", "C4s-"), strict=False):
         for method, style in zip(METHODS, ("C1.-", "C0.-", "C2.-", "k.:"), strict=True):
-            panel.plot(table["Nodes"], table[method], style, label=method)
+            panel.plot(table["FittedRows"], table[method], style, label=method)
         panel.set(title=name, xlabel="Nodes so far", ylabel="Accuracy on arrivals (%)")
         panel.locator_params("x", nbins=4)
         last.plot(table["Drift"], table["Loss"], marker, label=name)
@@ -166,7 +166,7 @@ def main() -> None:
         history = History.load(name, args.data_dir)
         runs = [replay(history, seed, args.embedder or embedder) for seed in range(args.seeds)]
         table = {key: np.mean([[row[key] for row in run] for run in runs], axis=0) for key in runs[0][0]}
-        formats = dict.fromkeys(table, ".1f") | {"Nodes": ",.0f", "Reached": ".0f", "Drift": ".3f"}
+        formats = dict.fromkeys(table, ".1f") | {"FittedRows": ",.0f", "Reached": ".0f", "Drift": ".3f"}
         print(f"\n{name}\n\n| {' | '.join(table)} |\n" + "| --- " * len(table) + "|")
         for period in range(len(runs[0])):
             print(f"| {' | '.join(format(table[key][period], formats[key]) for key in table)} |")

@@ -69,7 +69,7 @@ def sizes(largest: int) -> None:
     for start in range(0, 11_000, 1000):
         for stream, _, batches, times in cases:
             times.append(microseconds(stream.query, batches[start : start + 1000]))
-    header("Nodes", "Largest degree", "Median (us)", "99th percentile (us)")
+    header("FittedRows", "Largest degree", "Median (us)", "99th percentile (us)")
     for stream, degree, _, times in cases:
         row(f"{stream.num_nodes:,}", f"{degree:,}", *summary(np.concatenate(times[1:])))
 

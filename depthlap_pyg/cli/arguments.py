@@ -195,9 +195,9 @@ def embed(**arguments: Any) -> None:
     Output:  .emb (word2vec text), .bin, .csv, .tsv, .npy, .npz, .safetensors, .parquet.
     """
     with _reporting():
-        from . import commands as jobs
+        from . import commands
 
-        jobs.embed(_say, **arguments)
+        commands.embed(_say, **arguments)
 
 
 @main.command()
@@ -217,9 +217,9 @@ def fit(**arguments: Any) -> None:
       depthlap embed --vectors old.emb --edges grown.edgelist --model model.safetensors --out all.emb
     """
     with _reporting():
-        from . import commands as jobs
+        from . import commands
 
-        jobs.fit(_say, **arguments)
+        commands.fit(_say, **arguments)
 
 
 @main.command()
@@ -240,9 +240,9 @@ def evaluate(**arguments: Any) -> None:
       depthlap evaluate --vectors old.emb --edges old.edgelist --json scores.json --figure scores.png
     """
     with _reporting():
-        from . import commands as jobs
+        from . import commands
 
-        click.echo(jobs.evaluate(_say, **arguments))
+        click.echo(commands.evaluate(_say, **arguments))
 
 
 @main.command()

@@ -63,8 +63,8 @@ def _community_graph(num_nodes: int, seed: int) -> tuple[Tensor, Tensor]:
 
 def _accuracy(x: Tensor, community: Tensor) -> float:
     x = x - x[:_OLD].mean(dim=0)
-    centres = torch.zeros(_COMMUNITIES, x.size(1)).index_add_(0, community[:_OLD], x[:_OLD])
-    guess = (x[_OLD:] @ torch.nn.functional.normalize(centres).T).argmax(dim=1)
+    centers = torch.zeros(_COMMUNITIES, x.size(1)).index_add_(0, community[:_OLD], x[:_OLD])
+    guess = (x[_OLD:] @ torch.nn.functional.normalize(centers).T).argmax(dim=1)
     return float((guess == community[_OLD:]).float().mean())
 
 

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..utils.threads import kernel, over_rows
+from ..utils.compiler import kernel
+from ..utils.threads import over_rows
 from .csr import pointers
 
 Csr = tuple[Tensor, Tensor, Tensor | None]

@@ -8,10 +8,11 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from ..utils.threads import kernel, over_rows
+from ..utils.compiler import kernel
+from ..utils.threads import over_rows
 
 
-class Sparse:
+class CsrMatrix:
     """CSR with int64 indices. `weight` is None when all entries are 1, and may require gradients."""
 
     def __init__(self, rowptr: Tensor, col: Tensor, weight: Tensor | None, num_cols: int) -> None:
@@ -41,15 +42,15 @@ class Sparse:
             return torch.ones(len(self.col), dtype=dtype, device=self.device)
         return self.weight.to(dtype)
 
-    def with_weight(self, weight: Tensor | None) -> "Sparse":
-        return Sparse(self.rowptr, self.col, weight, self.num_cols)
+    def with_weight(self, weight: Tensor | None) -> "CsrMatrix":
+        return CsrMatrix(self.rowptr, self.col, weight, self.num_cols)
 
-    def with_columns(self, col: Tensor, num_cols: int) -> "Sparse":
-        return Sparse(self.rowptr, col, self.weight, num_cols)
+    def with_columns(self, col: Tensor, num_cols: int) -> "CsrMatrix":
+        return CsrMatrix(self.rowptr, col, self.weight, num_cols)
 
-    def transposed(self) -> "Sparse":
+    def transposed(self) -> "CsrMatrix":
         rowptr, col, source = self.derived("transposed", self._transposed_pattern)
-        return Sparse(rowptr, col, None if self.weight is None else self.weight[source], self.num_rows)
+        return CsrMatrix(rowptr, col, None if self.weight is None else self.weight[source], self.num_rows)
 
     def _transposed_pattern(self) -> tuple[Tensor, ...]:
         if self.device.type == "cpu":
@@ -58,7 +59,7 @@ class Sparse:
         source = self.col.argsort(stable=True)
         return pointers(self.col[source], self.num_cols), self.row[source], source
 
-    def take(self, rows: Tensor | None = None, keep: Tensor | None = None) -> "Sparse":
+    def take(self, rows: Tensor | None = None, keep: Tensor | None = None) -> "CsrMatrix":
         """The given rows, with only their entries in the columns that the mask `keep` marks."""
         if rows is None:
             rows = torch.arange(self.num_rows, device=self.device)
@@ -66,7 +67,7 @@ class Sparse:
             keep = torch.ones(self.num_cols, dtype=torch.bool, device=self.device)
         take = self._take_with_kernels if self.device.type == "cpu" else self._take_with_torch
         rowptr, col, source = take(rows, keep)
-        return Sparse(rowptr, col, None if self.weight is None else self.weight[source], self.num_cols)
+        return CsrMatrix(rowptr, col, None if self.weight is None else self.weight[source], self.num_cols)
 
     def _take_with_torch(self, rows: Tensor, keep: Tensor) -> tuple[Tensor, ...]:
         starts, lengths = self.rowptr[rows], self.rowptr[rows + 1] - self.rowptr[rows]
@@ -86,7 +87,7 @@ class Sparse:
         over_rows(_copy_kept, *given, rowptr, col, source, rows=len(rows), work=work, rowptr=rowptr)
         return tuple(map(torch.from_numpy, (rowptr, col, source)))
 
-    def compacted(self) -> tuple["Sparse", Tensor]:
+    def compacted(self) -> tuple["CsrMatrix", Tensor]:
         """The matrix without its empty columns, and the ids of those that remain."""
         used = torch.zeros(self.num_cols, dtype=torch.bool, device=self.device).index_fill_(0, self.col, True)
         ids = used.nonzero().view(-1)

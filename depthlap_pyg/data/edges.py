@@ -10,7 +10,7 @@ from torch_geometric import EdgeIndex
 from torch_geometric.typing import SparseTensor
 
 from ..errors import InputError
-from ..utils import checks as _checks
+from ..utils import checks
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Edges:
         index = edges.index if shape is None else edges.index.flip(0)
         limits = index.new_tensor(sizes)[:, None]
         rule = "below the number of nodes, " + " and ".join(f"{size:,}" for size in dict.fromkeys(sizes))
-        _checks.entries(
+        checks.entries(
             "edge_index", index, index < limits, rule, "Count every node in the mask or num_nodes."
         )
         return cls(index, edges.weight, None, edges.end)
@@ -59,16 +59,16 @@ class Edges:
                     "Put the weights in the matrix, or pass a [2, E] edge_index."
                 )
             edge_weight = values
-        index = _checks.tensor("edge_index", edge_index, device)
-        if index.dim() != 2 or index.size(0) != 2 or not (_checks.is_integer(index) or index.numel() == 0):
+        index = checks.tensor("edge_index", edge_index, device)
+        if index.dim() != 2 or index.size(0) != 2 or not (checks.is_integer(index) or index.numel() == 0):
             raise InputError(
                 f"edge_index must be an integer tensor of shape [2, E] or a sparse matrix, but is "
-                f"{_checks.describe(index)}. Transpose a list of pairs with .t(), and convert with .long()."
+                f"{checks.describe(index)}. Transpose a list of pairs with .t(), and convert with .long()."
             )
         index = index.long()
         low, high = torch.stack(index.aminmax()).tolist() if index.numel() else (0, -1)
         if low < 0:
-            _checks.entries("edge_index", index, index >= 0, ">= 0", "Number the nodes from 0.")
+            checks.entries("edge_index", index, index >= 0, ">= 0", "Number the nodes from 0.")
         return cls(index, _weights(edge_weight, index), shape[0] if shape else None, high + 1), shape
 
     def detached(self) -> "Edges":
@@ -94,7 +94,7 @@ class Edges:
         if self.end > num_nodes:
             remedy = "Number the nodes from 0, and count every node in x, new_mask or num_nodes."
             rule = f"below the number of nodes, {num_nodes:,}"
-            _checks.entries("edge_index", self.index, self.index < num_nodes, rule, remedy)
+            checks.entries("edge_index", self.index, self.index < num_nodes, rule, remedy)
 
 
 def mostly_unmentioned(index: Any, first: int, count: int) -> bool:
@@ -110,8 +110,8 @@ def _matrix_parts(matrix: Any) -> tuple[Tensor, Tensor | None, list[int]] | None
         index, shape = torch.stack([row, col]), matrix.sizes()
     elif sp.issparse(matrix) and matrix.ndim == 2:
         coo = matrix.tocoo()
-        index = torch.stack([_checks.tensor("edge_index", part) for part in (coo.row, coo.col)])
-        values, shape = _checks.tensor("edge_index", coo.data), matrix.shape
+        index = torch.stack([checks.tensor("edge_index", part) for part in (coo.row, coo.col)])
+        values, shape = checks.tensor("edge_index", coo.data), matrix.shape
     elif isinstance(matrix, Tensor) and matrix.layout != torch.strided:
         shape = matrix.shape
         if matrix.layout in (torch.sparse_csr, torch.sparse_csc) and len(shape) == 2:
@@ -137,14 +137,14 @@ def _matrix_parts(matrix: Any) -> tuple[Tensor, Tensor | None, list[int]] | None
 def _weights(edge_weight: Any, index: Tensor) -> Tensor | None:
     if edge_weight is None:
         return None
-    weight = _checks.tensor("edge_weight", edge_weight, index.device)
+    weight = checks.tensor("edge_weight", edge_weight, index.device)
     if weight.shape not in ((index.size(1),), (index.size(1), 1)) or weight.is_complex():
         raise InputError(
             f"edge_weight must hold one real number for each of the {index.size(1):,} edges, but is "
-            f"{_checks.describe(weight)}. Give one weight per column of edge_index."
+            f"{checks.describe(weight)}. Give one weight per column of edge_index."
         )
     weight = weight.reshape(-1).to(torch.promote_types(weight.dtype, torch.float32))
     good = (weight >= 0) & (weight < torch.inf)
     remedy = "Drop those edges or pass their absolute values."
-    _checks.entries("edge_weight", weight, good, "finite and >= 0", remedy)
+    checks.entries("edge_weight", weight, good, "finite and >= 0", remedy)
     return weight

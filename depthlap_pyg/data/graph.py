@@ -5,13 +5,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..utils import checks as _checks
+from ..utils import checks
 from .canonical import canonical
-from .csr import Sparse
+from .csr import CsrMatrix
 from .edges import Edges
 
 
-class Graph(Sparse):
+class Graph(CsrMatrix):
     """A symmetric adjacency matrix without self-loops or repeats. Canonical input is not copied."""
 
     def __init__(self, rowptr: Tensor, col: Tensor, weight: Tensor | None) -> None:
@@ -26,12 +26,12 @@ class Graph(Sparse):
     @classmethod
     def of(cls, edges: Edges, num_nodes: int, sort: bool = True) -> "Graph":
         """Without `sort`, a row's columns may come in any order, which a product does not mind."""
-        _checks.count("The number of nodes (num_nodes)", num_nodes, 0, _checks.MAX_NODES)
+        checks.count("The number of nodes (num_nodes)", num_nodes, 0, checks.MAX_NODES)
         edges.check_fit(num_nodes)
         csr, ordered = canonical(edges.index[0], edges.index[1], edges.weight, num_nodes)
         if ordered or not sort:
             return cls(*csr)
-        same = Sparse(*csr, num_nodes).transposed()  # Transposing sorts.
+        same = CsrMatrix(*csr, num_nodes).transposed()  # Transposing sorts.
         return cls(same.rowptr, same.col, same.weight)
 
     def transposed(self) -> "Graph":

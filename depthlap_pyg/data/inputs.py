@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError
-from ..utils import checks as _checks
+from ..utils import checks
 from .edges import Edges
 from .features import Features
 
 
 @dataclass(frozen=True)
-class Request:
+class Inputs:
     x: Tensor
     edges: Edges
     num_nodes: int
@@ -35,31 +35,31 @@ class Request:
         node_type: Any = None,
         num_nodes: Any = None,
         n_id: Any = None,
-    ) -> "Request":
-        x = _checks.table("x", x)
+    ) -> "Inputs":
+        x = checks.table("x", x)
         device, rows = x.device, len(x)
         edges = Edges.read(edge_index, edge_weight, device)
         lengths = {}
         if new_mask is not None:
-            new_mask = _checks.mask("new_mask", new_mask, device)
+            new_mask = checks.mask("new_mask", new_mask, device)
             lengths["new_mask"] = len(new_mask)
         if features is not None:
             features = Features(features, device)
             lengths["features"] = features.num_rows
         if node_type is not None:
-            node_type = _checks.ids("node_type", node_type, device, limit=1024)
+            node_type = checks.ids("node_type", node_type, device, limit=1024)
             lengths["node_type"] = len(node_type)
         if n_id is not None:
-            n_id = _checks.ids("n_id", n_id, device, limit=2**63 - 1)
+            n_id = checks.ids("n_id", n_id, device, limit=2**63 - 1)
             lengths["n_id"] = len(n_id)
             if len(n_id.unique()) < len(n_id):
                 raise InputError("n_id names a node twice. Give each row of the subgraph its own id.")
         if num_nodes is not None:
-            num_nodes = _checks.count("num_nodes", num_nodes, 0, _checks.MAX_NODES)
+            num_nodes = checks.count("num_nodes", num_nodes, 0, checks.MAX_NODES)
         else:
             num_nodes = next(iter(lengths.values())) if lengths else edges.count_nodes(rows)
         for name, length in lengths.items():
-            _checks.one_per_node(name, length, [num_nodes])
+            checks.one_per_node(name, length, [num_nodes])
         if num_nodes < rows:
             raise InputError(
                 f"x has {rows:,} rows, but {next(iter(lengths), 'num_nodes')} gives only {num_nodes:,} "
@@ -68,7 +68,7 @@ class Request:
         edges.check_fit(num_nodes)
         new = torch.ones(num_nodes, dtype=torch.bool, device=device)
         new[:rows] = False if new_mask is None else new_mask[:rows]
-        _checks.some_old_nodes(num_nodes - int(new.sum()))
+        checks.some_old_nodes(num_nodes - int(new.sum()))
         return cls(x, edges, num_nodes, new, _trusted(trusted, x, num_nodes), features, n_id, node_type)
 
 
@@ -78,5 +78,5 @@ def _trusted(trusted: Any, x: Tensor, num_nodes: int) -> Tensor | None:
             raise InputError(f"trusted must be a bool mask, 'all' or None, but is {trusted!r}.")
         return torch.ones(len(x), dtype=torch.bool, device=x.device)
     return (
-        None if trusted is None else _checks.mask("trusted", trusted, x.device, [len(x), num_nodes])[: len(x)]
+        None if trusted is None else checks.mask("trusted", trusted, x.device, [len(x), num_nodes])[: len(x)]
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .csr import Sparse
+from .csr import CsrMatrix
 from .graph import Graph, components
 
 
@@ -18,12 +18,12 @@ class Region:
     """
 
     nodes: Tensor
-    rows: Sparse  # [unknown, nodes]
-    to_relays: Sparse  # [unknown, relays]
-    from_unknown: Sparse  # Its transpose.
+    rows: CsrMatrix  # [unknown, nodes]
+    to_relays: CsrMatrix  # [unknown, relays]
+    from_unknown: CsrMatrix  # Its transpose.
 
     @classmethod
-    def around(cls, unknown: Tensor, rows: Sparse) -> "Region":
+    def around(cls, unknown: Tensor, rows: CsrMatrix) -> "Region":
         """The region of the ids `unknown`, given their `rows` of the adjacency matrix."""
         links = torch.bincount(rows.col, minlength=rows.num_cols).index_fill_(0, unknown, 0)
         shared, private = (links > 1).nonzero().view(-1), (links == 1).nonzero().view(-1)
@@ -64,13 +64,13 @@ class Region:
         part = components(doubtful[edges.row], edges.col, self.size)
         return torch.zeros_like(reached).index_fill_(0, part[reached], True)[part]
 
-    def among_unknown(self) -> Sparse:
+    def among_unknown(self) -> CsrMatrix:
         edges, end = self.from_unknown, int(self.from_unknown.rowptr[self.size])
         weight = None if edges.weight is None else edges.weight[:end]
-        return Sparse(edges.rowptr[: self.size + 1], edges.col[:end], weight, self.size)
+        return CsrMatrix(edges.rowptr[: self.size + 1], edges.col[:end], weight, self.size)
 
 
-def _without_zeros(matrix: Sparse) -> Sparse:
+def _without_zeros(matrix: CsrMatrix) -> CsrMatrix:
     kept = matrix.weights(torch.float64) > 0
     rowptr = torch.nn.functional.pad(kept.cumsum(0), (1, 0))[matrix.rowptr]
-    return Sparse(rowptr, matrix.col[kept], None, matrix.num_cols)
+    return CsrMatrix(rowptr, matrix.col[kept], None, matrix.num_cols)

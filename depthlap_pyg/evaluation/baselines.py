@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..data.graph import Graph
 from ..errors import ConvergenceWarning, InputError, warn
-from ..utils import checks as _checks
+from ..utils import checks
 
 _RESIDUAL_TOL, _ERROR_TOL, _MAX_STEPS = 1e-4, 1e-3, 10_000
 
@@ -34,21 +34,21 @@ def harmonic(x: Tensor, edge_index: Any, edge_weight: Tensor | None, known: Tens
 
 
 def _fill(x: Any, edge_index: Any, edge_weight: Any, known: Any, method: Callable[..., np.ndarray]) -> Tensor:
-    x = _checks.table("x", x).detach()
-    known = _checks.mask("known", known, x.device, [len(x)]).cpu()
+    x = checks.table("x", x).detach()
+    known = checks.mask("known", known, x.device, [len(x)]).cpu()
     if not bool(known.any()):
         raise InputError("known marks no row of x. Mark the rows that have a vector with True.")
     graph = Graph.from_edges(edge_index, edge_weight, len(x))
     out = x.to("cpu", torch.promote_types(x.dtype, torch.float32), copy=True)
     unknown = (~known).nonzero().view(-1)
-    centre = out.index_fill_(0, unknown, 0).sum(0) / known.sum()
-    if not bool(centre.isfinite().all()):
-        _checks.finite_rows("x", out.isfinite().all(1), "Mend those rows, or leave them out of known.")
+    center = out.index_fill_(0, unknown, 0).sum(0) / known.sum()
+    if not bool(center.isfinite().all()):
+        checks.finite_rows("x", out.isfinite().all(1), "Mend those rows, or leave them out of known.")
     rows = graph.to_scipy()[unknown.numpy()]
     known_weight = rows @ known.double().numpy()
     # Centred, so that a row which gets no answer is 0 and the tolerance does not depend on an offset.
-    sums = rows @ out.numpy() - known_weight[:, None] * centre.numpy()
-    out[unknown] = (torch.from_numpy(method(sums, known_weight, rows, unknown.numpy())) + centre).to(out)
+    sums = rows @ out.numpy() - known_weight[:, None] * center.numpy()
+    out[unknown] = (torch.from_numpy(method(sums, known_weight, rows, unknown.numpy())) + center).to(out)
     return out.to(x)
 
 

@@ -6,29 +6,29 @@ import numpy as np
 import torch
 
 from ..errors import InputError, require
-from ..utils import checks as _checks
+from ..utils import checks
 
 
 def label_matrix(labels: Any, rows: int, usable: np.ndarray) -> np.ndarray:
     """Classes or a 0/1 matrix as a boolean [nodes, labels] matrix, all false for an unlabelled node."""
     require("sklearn", "report")
-    given = _checks.tensor("labels", labels).detach().cpu().to_dense()
+    given = checks.tensor("labels", labels).detach().cpu().to_dense()
     given = given.squeeze(1) if given.dim() == 2 else given
     if given.dim() not in (1, 2) or given.is_complex():
         raise InputError(
             f"labels must be a vector of classes or a [nodes, labels] matrix of 0 and 1, but is "
-            f"{_checks.describe(given)}. Give one class, or one row, per node."
+            f"{checks.describe(given)}. Give one class, or one row, per node."
         )
-    _checks.one_per_node("labels", len(given), [rows, len(usable)])
+    checks.one_per_node("labels", len(given), [rows, len(usable)])
     missing, usable = len(usable) - len(given), usable[: len(given)]
     if given.dim() == 2:
         remedy = "Mark each label that a node has with 1, and give an unlabelled node a row of zeros."
-        _checks.entries("labels", given, (given == 0) | (given == 1), "0 or 1", remedy)
+        checks.entries("labels", given, (given == 0) | (given == 1), "0 or 1", remedy)
         matrix = given.bool().numpy() & usable[:, None]
     else:
         values = given.double()
         whole = torch.isfinite(values) & (values == values.round())
-        _checks.entries("labels", given, whole, "whole numbers", "Number the classes, and use -1 for none.")
+        checks.entries("labels", given, whole, "whole numbers", "Number the classes, and use -1 for none.")
         labelled = (values >= 0).numpy() & usable
         classes = np.unique(values.numpy()[labelled])
         if len(classes) > max(labelled.sum() // 2, 2):

@@ -9,10 +9,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..data.graph import Graph
-from ..data.inputs import Request
+from ..data.inputs import Inputs
 from ..errors import InputError
 from ..models.depthlap import DepthLap
-from ..utils import checks as _checks
+from ..utils import checks
 from .labels import label_matrix
 from .report import Report
 from .summary import summarise
@@ -57,14 +57,14 @@ def evaluate(
     Returns:
         A report: print it, or call its `to_json` or `plot`.
     """
-    seed = _checks.count("seed", seed, 0, 2**63 - 1)
-    if _checks.number("share", share, positive=True) > 0.9:
+    seed = checks.count("seed", seed, 0, 2**63 - 1)
+    if checks.number("share", share, positive=True) > 0.9:
         raise InputError(f"share must be at most 0.9, but is {share!r}. For a fifth of the nodes, pass 0.2.")
     if model is not None and not isinstance(model, DepthLap):
-        raise InputError(f"model must be a DepthLap, but is {_checks.describe(model)}. Or leave it out.")
+        raise InputError(f"model must be a DepthLap, but is {checks.describe(model)}. Or leave it out.")
     model = DepthLap(seed=seed) if model is None else model
-    request = Request.read(x, edge_index, edge_weight, new_mask, features, trusted, node_type)
-    problem = _problem(request, features, labels, model)
+    inputs = Inputs.read(x, edge_index, edge_weight, new_mask, features, trusted, node_type)
+    problem = _problem(inputs, features, labels, model)
 
     rng = np.random.default_rng(seed)
     order = rng.permutation(np.flatnonzero(problem.trusted))
@@ -81,14 +81,14 @@ def evaluate(
     return summarise(scores, np.diff(problem.adjacency.indptr)[hidden], setup)
 
 
-def _problem(request: Request, features: Any, labels: Any, model: DepthLap) -> Problem:
-    new, missing = request.new, request.num_nodes - len(request.x)
-    x = request.x.detach().to(torch.promote_types(request.x.dtype, torch.float32))
+def _problem(inputs: Inputs, features: Any, labels: Any, model: DepthLap) -> Problem:
+    new, missing = inputs.new, inputs.num_nodes - len(inputs.x)
+    x = inputs.x.detach().to(torch.promote_types(inputs.x.dtype, torch.float32))
     x = F.pad(x, (0, 0, 0, missing)).masked_fill(new[:, None], 0)
-    _checks.finite_old_rows(x.isfinite().all(1))
-    adjacency = without(Graph.of(request.edges, request.num_nodes).to_scipy(), new.cpu().numpy())
-    if request.trusted is not None:
-        trusted = F.pad(request.trusted, (0, missing))
+    checks.finite_old_rows(x.isfinite().all(1))
+    adjacency = without(Graph.of(inputs.edges, inputs.num_nodes).to_scipy(), new.cpu().numpy())
+    if inputs.trusted is not None:
+        trusted = F.pad(inputs.trusted, (0, missing))
     elif (x.any(1).cpu().numpy() & (np.diff(adjacency.indptr) == 0)).any():
         # Whether rows without an edge were trained must be judged before hiding makes more of them.
         judge = model.unfitted().to(x.device).fit(x, *edge_list(adjacency, x.device), new_mask=new)
@@ -101,5 +101,5 @@ def _problem(request: Request, features: Any, labels: Any, model: DepthLap) -> P
             f"evaluate needs at least {_FEWEST_NODES} nodes with a trusted row, but x has {usable.sum()}. "
             "Pass the whole embedding, and the graph that it was made from."
         )
-    matrix = None if labels is None else label_matrix(labels, len(request.x), usable)
-    return Problem(x, adjacency, new.cpu().numpy(), usable, features, matrix, request.node_type, model)
+    matrix = None if labels is None else label_matrix(labels, len(inputs.x), usable)
+    return Problem(x, adjacency, new.cpu().numpy(), usable, features, matrix, inputs.node_type, model)

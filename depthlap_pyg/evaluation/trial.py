@@ -102,8 +102,8 @@ class _Trial:
         self.visible = problem.trusted & ~is_new
         self.new_mask, self.known = (torch.from_numpy(m).to(problem.x.device) for m in (is_new, self.visible))
         self.x = problem.x.masked_fill(self.new_mask[:, None], torch.nan)
-        self.centre = problem.x[self.known].mean(0)
-        self.table = (problem.x - self.centre).cpu().numpy()
+        self.center = problem.x[self.known].mean(0)
+        self.table = (problem.x - self.center).cpu().numpy()
         self.old_adjacency = without(problem.adjacency, is_new)
         self.options: dict[str, Any] = {"new_mask": self.new_mask, "trusted": self.known}
         self.options |= {"features": problem.features, "node_type": problem.node_type}
@@ -114,17 +114,17 @@ class _Trial:
         """Each method's centred rows for the hidden nodes."""
         given = (self.x, *edge_list(adjacency, self.x.device))
         with warnings.catch_warnings(action="ignore", category=UnreachedWarning):  # Hiding cut them off.
-            ours = self._centred(self.model.predict(*given, **self.options).x)
+            ours = self._centered(self.model.predict(*given, **self.options).x)
         return {
             OURS: ours,
-            MEAN: self._centred(baselines.neighbour_mean(*given, self.known)),
-            HARMONIC: self._centred(baselines.harmonic(*given, self.known)),
+            MEAN: self._centered(baselines.neighbour_mean(*given, self.known)),
+            HARMONIC: self._centered(baselines.harmonic(*given, self.known)),
         }
 
-    def _centred(self, x: Tensor) -> np.ndarray:
-        rows = x[self.hidden] - self.centre
+    def _centered(self, x: Tensor) -> np.ndarray:
+        rows = x[self.hidden] - self.center
         # A row that is the centre but for rounding has no direction, and must not be scored on one.
-        rounding = 100 * torch.finfo(rows.dtype).eps * self.centre.norm()
+        rounding = 100 * torch.finfo(rows.dtype).eps * self.center.norm()
         return (rows * (rows.norm(dim=1, keepdim=True) > rounding)).cpu().numpy()
 
 

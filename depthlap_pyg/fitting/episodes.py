@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..data.csr import Sparse
+from ..data.csr import CsrMatrix
 from ..data.graph import Graph
-from ..utils.threads import kernel
+from ..utils.compiler import kernel
 
 HIDDEN, ONE_HOP, TWO_HOP = 4, 512, 255  # The paper's sizes.
 _NODES_PER_STEP = 6000  # A step on a dense graph takes fewer episodes, which are larger.
@@ -17,7 +17,7 @@ _NODES_PER_STEP = 6000  # A step on a dense graph takes fewer episodes, which ar
 class Episodes(NamedTuple):
     """Disjoint copies of neighbourhoods. Rows of two-hop nodes are empty: nothing reads them."""
 
-    graph: Sparse
+    graph: CsrMatrix
     ids: Tensor  # Each copy's node.
     hidden: Tensor  # The copies to predict.
 
@@ -41,7 +41,7 @@ class Sampler:
         arrays = _draw(*self._arrays, starts, walk, self._copy_of, int(self._rng.integers(2**31)))
         rowptr, col, source, ids, hidden = (torch.from_numpy(part).to(self._graph.device) for part in arrays)
         weight = None if self._graph.weight is None else self._graph.weight[source]
-        return Episodes(Sparse(rowptr, col, weight, len(ids)), ids, hidden)
+        return Episodes(CsrMatrix(rowptr, col, weight, len(ids)), ids, hidden)
 
 
 @kernel

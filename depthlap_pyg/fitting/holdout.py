@@ -7,7 +7,7 @@ from torch import Tensor
 from ..data.features import Features
 from ..data.graph import Graph
 from ..data.region import Region
-from ..inference.fitted_rows import Table
+from ..inference.fitted_rows import CheckedTable
 from ..inference.predictor import Evidence, Predictor
 
 _MOST, _SHARE = 2000, 0.15
@@ -50,11 +50,13 @@ class Holdout:
         """Whether enough held-out nodes have a path to a known one to compare predictors on."""
         return int(self.reached.sum()) >= FEWEST
 
-    def evidence(self, predictor: Predictor, table: Table, features: Features | None = None) -> Evidence:
+    def evidence(
+        self, predictor: Predictor, table: CheckedTable, features: Features | None = None
+    ) -> Evidence:
         return predictor.evidence(self.graph, self.region, table.hiding(self.hidden), features)
 
     def cosines(
-        self, predictor: Predictor, table: Table, center: Tensor, features: Features | None = None
+        self, predictor: Predictor, table: CheckedTable, center: Tensor, features: Features | None = None
     ) -> Tensor:
         """For each reached node, the cosine between its predicted and true rows, seen from `center`."""
         rows, _ = predictor.infer(self.evidence(predictor, table, features))

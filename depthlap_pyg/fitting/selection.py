@@ -16,7 +16,7 @@ from ..data.features import Features
 from ..data.graph import Graph
 from ..data.region import Region
 from ..errors import InputError
-from ..inference.fitted_rows import Nodes, Table, with_default
+from ..inference.fitted_rows import CheckedTable, FittedRows, with_default
 from ..inference.maps import LinearMaps, means_of
 from ..inference.predictor import Predictor
 from ..inference.prior import FeaturePrior
@@ -91,7 +91,12 @@ def fit(
 
 class _Search:
     def __init__(
-        self, nodes: Nodes, table: Table, graph: Graph, settings: Settings, rng: np.random.Generator
+        self,
+        nodes: FittedRows,
+        table: CheckedTable,
+        graph: Graph,
+        settings: Settings,
+        rng: np.random.Generator,
     ) -> None:
         self.table, self.graph, self.settings = table, graph, settings
         self.best = start.plain_predictor(nodes, table, graph, settings, rng)
@@ -103,7 +108,7 @@ class _Search:
         if settings.latent_dim not in (None, self.best.space.width):
             self.best = start.with_encoder(self.best, table, settings, self.rng["encoder"])
 
-    def cosines(self, predictor: Predictor, table: Table, features: Features | None = None) -> Tensor:
+    def cosines(self, predictor: Predictor, table: CheckedTable, features: Features | None = None) -> Tensor:
         return self.holdout.cosines(predictor, table, self.center, features)
 
     def try_linear(self) -> None:
@@ -149,7 +154,7 @@ class _Search:
             if sides is not None:
                 self.best.nodes.side, self.best.nodes.side_rule = with_default(sides[0], 0), sides[1]
 
-    def _compare_neighbours(self, linear: Predictor, table: Table) -> tuple[float, bool]:
+    def _compare_neighbours(self, linear: Predictor, table: CheckedTable) -> tuple[float, bool]:
         """The cosine of a row to its neighbours' mean, and whether those two steps away are more its kind."""
         ids = self.holdout.ids
         means, present = _means_around(linear, table, self.graph, ids)
@@ -160,7 +165,7 @@ class _Search:
         differ = table.side is not None or bool(first[both].mean() < second[both].mean() / 2)
         return float(first[present[:, 0]].mean()), differ
 
-    def _with_maps(self, table: Table, rng: np.random.Generator) -> Predictor:
+    def _with_maps(self, table: CheckedTable, rng: np.random.Generator) -> Predictor:
         num_types = None if table.node_type is None else int(table.node_type.max()) + 1
         num_kinds = num_types or (0 if table.side is None else 2)
         predictor = self.best
@@ -209,11 +214,11 @@ class _Search:
         if weight == 0 or len(others) == 0 or (weight is None and len(held) < FEWEST):
             return ridge
 
-        def centred(ids: Tensor) -> Tensor:
+        def centered(ids: Tensor) -> Tensor:
             return table.rows(ids) - self.best.space.center(table.kind(ids))
 
         def regression(ids: Tensor, ridge: float) -> FeaturePrior:
-            return FeaturePrior.fit(features, ids, centred(ids), ridge, self.best.backend)
+            return FeaturePrior.fit(features, ids, centered(ids), ridge, self.best.backend)
 
         measures = len(held) >= FEWEST
         ridges = list(_FEATURE_RIDGES) if ridge is None and measures else [ridge or _USUAL_RIDGE]
@@ -221,9 +226,9 @@ class _Search:
         ridge = ridges[0]
         if measures:
             # Without centring all rows share a direction, and guessing it must not count as worth.
-            base = centred(others).mean(0)
+            base = centered(others).mean(0)
             worth = {
-                r: cosine(p.guess(features, held, table.dtype) - base, centred(held) - base)
+                r: cosine(p.guess(features, held, table.dtype) - base, centered(held) - base)
                 for r, p in tried.items()
             }
             ridge = max(worth, key=lambda r: float(worth[r].mean()) - _FEATURE_RIDGES.get(r, 0))
@@ -277,10 +282,12 @@ def _with_feature_weight(predictor: Predictor, weight: float) -> Predictor:
     return predictor.changed(replace(predictor.recipe, feature_weight=weight))
 
 
-def _means_around(predictor: Predictor, table: Table, graph: Graph, ids: Tensor) -> tuple[Tensor, Tensor]:
+def _means_around(
+    predictor: Predictor, table: CheckedTable, graph: Graph, ids: Tensor
+) -> tuple[Tensor, Tensor]:
     """Known nodes' first- and second-order means, without the node itself, and which of them exist."""
     region, everything = Region.around(ids, graph.take(ids)), slice(0, predictor.conv.channels)
-    evidence = predictor.evidence(graph, region, Table(table.x, table.known, table.fit_id))
+    evidence = predictor.evidence(graph, region, CheckedTable(table.x, table.known, table.fit_id))
     (first, second), (first_mass, second_mass) = evidence.orders(everything), evidence.masses
     # What comes back to a node over two steps, out to a neighbour and home again.
     a = first.new_ones(len(region.nodes), 1) if evidence.a is None else evidence.a

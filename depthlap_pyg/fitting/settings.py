@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from .. import linalg as backends
+from .. import linalg
 from ..errors import InputError
-from ..utils import checks as _checks
+from ..utils import checks
 
 STRETCH = 0.6
 VARIANTS = ("auto", "plain", "linear", "full")
@@ -47,12 +47,12 @@ class Settings:
     progress: bool | None = None
 
     def __post_init__(self) -> None:
-        _checks.choice("variant", self.variant, VARIANTS)
+        checks.choice("variant", self.variant, VARIANTS)
         if isinstance(self.stretch, bool):
             self._set("stretch", STRETCH * self.stretch)
-        _checks.choice("backend", self.backend, backends.NAMES)
+        checks.choice("backend", self.backend, linalg.NAMES)
         for name in ("neighbours_alike", "bipartite", "unit_length", "trust_isolated", "progress"):
-            _checks.choice(name, getattr(self, name), (True, False, None))
+            checks.choice(name, getattr(self, name), (True, False, None))
         for name in (
             "center",
             "trust_zero_rows",
@@ -60,18 +60,18 @@ class Settings:
             "learn_node_weights",
             "per_column",
         ):
-            _checks.choice(name, getattr(self, name), (True, False))
+            checks.choice(name, getattr(self, name), (True, False))
         for name in ("seed", "hidden_units", "max_steps"):
-            self._set(name, _checks.count(name, getattr(self, name), 0))
+            self._set(name, checks.count(name, getattr(self, name), 0))
         for name in ("episodes_per_step", "max_iter", *self._given("latent_dim", "patience")):
-            self._set(name, _checks.count(name, getattr(self, name)))
+            self._set(name, checks.count(name, getattr(self, name)))
         for name in (
             "stretch",
             *self._given("eta", "zeta", "degree_power", "center_shift", "linear_share", "feature_weight"),
         ):
-            self._set(name, _checks.number(name, getattr(self, name)))
+            self._set(name, checks.number(name, getattr(self, name)))
         for name in ("learning_rate", "tol", *self._given("feature_ridge")):
-            self._set(name, _checks.number(name, getattr(self, name), positive=True))
+            self._set(name, checks.number(name, getattr(self, name), positive=True))
         self._check_combinations()
 
     def _check_combinations(self) -> None:

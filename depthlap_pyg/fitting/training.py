@@ -9,7 +9,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ..data.region import Region
-from ..inference.fitted_rows import Table
+from ..inference.fitted_rows import CheckedTable
 from ..inference.latent import Latent, Network
 from ..inference.predictor import Evidence, Predictor
 from .episodes import Sampler
@@ -24,7 +24,7 @@ _MOST_DAMPING = 0.999  # At a = 0 the gradient vanishes, and the node could neve
 
 def train(
     start: Predictor,
-    table: Table,
+    table: CheckedTable,
     holdout: Holdout,
     settings: Settings,
     rng: np.random.Generator,
@@ -64,15 +64,15 @@ def train(
 
 def _squared_errors(predictor: Predictor, evidence: Evidence, truth: Tensor) -> Tensor:
     """Before the stretch, which raises it on purpose, and relative to the rows' own spread."""
-    centred = predictor.decoded(predictor.posterior(evidence)[0])
-    error = (centred - (truth - predictor.space.center(evidence.kind))) / predictor.space.entry_size
+    centered = predictor.decoded(predictor.posterior(evidence)[0])
+    error = (centered - (truth - predictor.space.center(evidence.kind))) / predictor.space.entry_size
     return error.square().mean(1)
 
 
 class _Trainer:
     """Adam, with sparse updates of the per-node parameters. A node gets its row when first touched."""
 
-    def __init__(self, predictor: Predictor, table: Table, rate: float) -> None:
+    def __init__(self, predictor: Predictor, table: CheckedTable, rate: float) -> None:
         assert predictor.latent is not None
         self.predictor, self.latent, self.table, self.used = predictor, predictor.latent, table, 1
         self.per_node = list(self.latent.parameters())
@@ -126,7 +126,9 @@ class _Trainer:
         self.latent.sparse_gradients, self.predictor.conv.tol = False, self.tol
 
 
-def _trainable(start: Predictor, table: Table, settings: Settings, rng: np.random.Generator) -> Predictor:
+def _trainable(
+    start: Predictor, table: CheckedTable, settings: Settings, rng: np.random.Generator
+) -> Predictor:
     """`start` with h, a and g added at values that change nothing."""
     like, unit = start.space.centers, start.space.entry_size
     s, d, hidden, rows = start.conv.channels, start.space.width, settings.hidden_units, len(table.x) + 1

@@ -5,20 +5,20 @@ import torch
 from torch import Tensor
 
 from ..data.graph import Graph
-from ..inference.fitted_rows import UNSEEN, Nodes, Table, project, with_default, zero_rows
-from ..utils import checks as _checks
+from ..inference.fitted_rows import UNSEEN, CheckedTable, FittedRows, project, with_default, zero_rows
+from ..utils import checks
 from .holdout import sample
 from .settings import Settings
 
 
 def survey(
     x: Tensor, graph: Graph, old: Tensor, trusted: Tensor | None, settings: Settings, rng: np.random.Generator
-) -> tuple[Nodes, Table, bool]:
+) -> tuple[FittedRows, CheckedTable, bool]:
     """Check the table and decide which rows are evidence. Also returns whether rows without edges are."""
     dtype = torch.promote_types(x.dtype, torch.float32)
     probe = torch.from_numpy(rng.standard_normal(x.size(1)) / x.size(1) ** 0.5).to(x.device, dtype)
     signature = project(x, probe)
-    _checks.finite_old_rows(signature.isfinite() | ~old)
+    checks.finite_old_rows(signature.isfinite() | ~old)
     trust_isolated = settings.trust_isolated is not False
     if trusted is None:
         trusted = old if settings.trust_zero_rows else old & ~zero_rows(x, signature)
@@ -29,15 +29,15 @@ def survey(
         trusted = trusted if trust_isolated else trusted & connected
     known = old & trusted
     if not bool(known.any()):
-        raise _checks.no_evidence()
-    nodes = Nodes(
+        raise checks.no_evidence()
+    nodes = FittedRows(
         probe=probe,
         tolerance=0.01 * signature[known].double().std(correction=0).to(dtype) + 1e-30,
         signature=with_default(torch.where(old, signature, torch.nan), torch.nan),
         trusted=with_default(known, True),
     )
     fit_id = torch.where(known, torch.arange(len(x), device=x.device), UNSEEN)
-    return nodes, Table(x, known, fit_id), trust_isolated
+    return nodes, CheckedTable(x, known, fit_id), trust_isolated
 
 
 def _look_untrained(alone: Tensor, linked: Tensor) -> bool:

@@ -6,15 +6,16 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError
-from ..utils import checks as _checks
+from ..utils import checks
+from ..utils.pieces import in_pieces, rows_per_piece
 from .part import Part
-from .shard import ALL_COLUMNS, Shard, in_pieces, rows_per_piece
+from .shard import ALL_COLUMNS, Shard
 
 UNSEEN = -1  # The `fit_id` of a node without stored state. It indexes each vector's last, default entry.
 
 
 @dataclass(frozen=True)
-class Table:
+class CheckedTable:
     """A caller's rows as the model sees them. The vectors cover all nodes; `x` may lack new ones."""
 
     x: Tensor
@@ -31,14 +32,14 @@ class Table:
     def rows(self, ids: Tensor, block: slice = slice(None)) -> Tensor:
         return self.x[:, block].index_select(0, ids).to(self.dtype)
 
-    def hiding(self, ids: Tensor) -> "Table":
+    def hiding(self, ids: Tensor) -> "CheckedTable":
         side = None if self.side is None else self.side.index_fill(0, ids, 0)
         known, fit_id = self.known.index_fill(0, ids, False), self.fit_id.index_fill(0, ids, UNSEEN)
         return replace(self, known=known, fit_id=fit_id, side=side)
 
-    def take(self, ids: Tensor) -> "Table":
+    def take(self, ids: Tensor) -> "CheckedTable":
         side, node_type = (None if part is None else part[ids] for part in (self.side, self.node_type))
-        return Table(self.x.index_select(0, ids), self.known[ids], self.fit_id[ids], side, node_type)
+        return CheckedTable(self.x.index_select(0, ids), self.known[ids], self.fit_id[ids], side, node_type)
 
     def kind(self, ids: Tensor) -> Tensor | None:
         """The kind of known nodes."""
@@ -67,7 +68,7 @@ def zero_rows(x: Tensor, signature: Tensor, shard: Shard = ALL_COLUMNS) -> Tenso
     return torch.zeros_like(signature, dtype=torch.bool).index_copy_(0, candidates, shard.total(filled) == 0)
 
 
-class Nodes(Part):
+class FittedRows(Part):
     """Vectors with one entry per row of the fitted table, and a last one for all other nodes.
 
     A row is recognised by its signature, its projection on `probe`. One that has changed since `fit`, as a
@@ -90,10 +91,10 @@ class Nodes(Part):
         trusted: Tensor | None,
         trust_zero_rows: bool,
         shard: Shard = ALL_COLUMNS,
-    ) -> Table:
+    ) -> CheckedTable:
         """Check the old rows and look up their state. `new` covers all nodes, `trusted` those of `x`."""
         signature, old = project(x, self.probe, shard), ~new[: len(x)]
-        _checks.finite_old_rows(signature.isfinite() | ~old)
+        checks.finite_old_rows(signature.isfinite() | ~old)
         ids = torch.arange(len(x), device=x.device) if n_id is None else n_id[: len(x)]
         ids = ids.clamp_max(len(self.signature) - 1)
         stored = self.signature[ids]
@@ -112,7 +113,7 @@ class Nodes(Part):
             return torch.nn.functional.pad(values, (0, len(new) - len(x)), value=fill)
 
         fit_id = padded(torch.where(same & known, ids, UNSEEN), UNSEEN)
-        return Table(x, padded(known, 0), fit_id, None if side is None else padded(side, 0))
+        return CheckedTable(x, padded(known, 0), fit_id, None if side is None else padded(side, 0))
 
     @staticmethod
     def _check_same_table(same: int, compared: int) -> None:

@@ -8,40 +8,38 @@ from torch import Tensor
 
 from ..data.features import Features
 from ..data.graph import Graph
-from ..data.inputs import Request
+from ..data.inputs import Inputs
 from ..data.region import Region
 from ..errors import InputError, UnreachedWarning, warn
-from ..utils import checks as _checks
+from ..utils import checks
 from . import budget
-from .fitted_rows import Table
+from .fitted_rows import CheckedTable
 from .predictor import Predictor
 from .result import Prediction
 from .shard import ALL_COLUMNS, Shard
 from .smoothing import smoothed
 
 
-def check_against(predictor: Predictor, request: Request, shard: Shard = ALL_COLUMNS) -> None:
+def check_against(predictor: Predictor, inputs: Inputs, shard: Shard = ALL_COLUMNS) -> None:
     """The checks that need neither a pass over the table nor another process."""
-    space, recipe, x = predictor.space, predictor.recipe, request.x
+    space, recipe, x = predictor.space, predictor.recipe, inputs.x
     own = shard.own(space.width)
-    _checks.table("x", x, own.stop - own.start)
-    _checks.tensor("The model", space.centers, x.device)
-    if (request.node_type is None) != (recipe.num_types is None):
+    checks.table("x", x, own.stop - own.start)
+    checks.tensor("The model", space.centers, x.device)
+    if (inputs.node_type is None) != (recipe.num_types is None):
         raise InputError("node_type must be given to both fit and predict, or to neither.")
-    if request.node_type is not None and recipe.num_types is not None:
-        _checks.ids("node_type", request.node_type, x.device, recipe.num_types)
+    if inputs.node_type is not None and recipe.num_types is not None:
+        checks.ids("node_type", inputs.node_type, x.device, recipe.num_types)
 
 
-def read_table(predictor: Predictor, request: Request, shard: Shard = ALL_COLUMNS) -> Table:
+def read_table(predictor: Predictor, inputs: Inputs, shard: Shard = ALL_COLUMNS) -> CheckedTable:
     """The request's rows, checked against the fitted model."""
-    check_against(predictor, request, shard)
+    check_against(predictor, inputs, shard)
     trust_zero_rows = predictor.recipe.trust_zero_rows
-    table = predictor.nodes.read(
-        request.x, request.new, request.n_id, request.trusted, trust_zero_rows, shard
-    )
-    if not bool(table.known.any()) and request.n_id is None:  # A subgraph may well hold no evidence.
-        raise _checks.no_evidence()
-    return replace(table, node_type=request.node_type)
+    table = predictor.nodes.read(inputs.x, inputs.new, inputs.n_id, inputs.trusted, trust_zero_rows, shard)
+    if not bool(table.known.any()) and inputs.n_id is None:  # A subgraph may well hold no evidence.
+        raise checks.no_evidence()
+    return replace(table, node_type=inputs.node_type)
 
 
 def usable_features(predictor: Predictor, features: Features | None) -> Features | None:
@@ -73,7 +71,7 @@ def warn_unreached(count: int, total: int, with_features: bool) -> None:
 
 def extend(
     predictor: Predictor,
-    request: Request,
+    inputs: Inputs,
     graph: Graph,
     *,
     only_new: bool = False,
@@ -81,8 +79,8 @@ def extend(
     memory_budget: int | None = None,
     shard: Shard = ALL_COLUMNS,
 ) -> Prediction:
-    table, features = read_table(predictor, request, shard), usable_features(predictor, request.features)
-    x, new, device = request.x, request.new, request.x.device
+    table, features = read_table(predictor, inputs, shard), usable_features(predictor, inputs.features)
+    x, new, device = inputs.x, inputs.new, inputs.x.device
     new_ids = new.nonzero().view(-1)
     everyone = torch.arange(len(new), device=device)
     out = _allocate(len(new_ids) if only_new else len(new), x)
@@ -118,7 +116,7 @@ def extend(
             values[places] = uncertainty.variance()[wanted]
         return values
 
-    n_id = everyone if request.n_id is None else request.n_id.clone()
+    n_id = everyone if inputs.n_id is None else inputs.n_id.clone()
     return Prediction(out, variance, reached, n_id[new_ids] if only_new else n_id)
 
 

@@ -10,25 +10,26 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, nn
 
-from ..data.csr import Sparse
+from ..data.csr import CsrMatrix
 from ..data.features import Features
 from ..data.region import Region
 from ..linalg import Backend
 from ..linalg.backend import times
 from ..nn.conv import DepthLapConv
 from ..nn.precision import Precision, Proximity, select_columns
+from ..utils.pieces import in_pieces
 from .calibration import Calibration
-from .fitted_rows import Nodes, Table
+from .fitted_rows import CheckedTable, FittedRows
 from .latent import Latent, Network
 from .maps import LinearMaps, means_of
 from .prior import FeaturePrior
-from .shard import ALL_COLUMNS, Shard, in_pieces
+from .shard import ALL_COLUMNS, Shard
 from .space import POOLED, Space, stretch_factor
 from .uncertainty import Uncertainty
 
 PARTS = {
     "space": Space,
-    "nodes": Nodes,
+    "nodes": FittedRows,
     "calibration": Calibration,
     "maps": LinearMaps,
     "latent": Latent,
@@ -82,7 +83,7 @@ AT_ONCE = Pieces()
 
 class Predictor(nn.Module):
     space: Space
-    nodes: Nodes
+    nodes: FittedRows
     calibration: Calibration
     maps: LinearMaps | None
     latent: Latent | None
@@ -119,7 +120,7 @@ class Predictor(nn.Module):
         a = a if undamped is None else times(a, undamped)
         return None if a is None else a.to(dtype)
 
-    def states(self, table: Table, ids: Tensor, block: slice, shard: Shard = ALL_COLUMNS) -> Tensor:
+    def states(self, table: CheckedTable, ids: Tensor, block: slice, shard: Shard = ALL_COLUMNS) -> Tensor:
         """h of known nodes, for a block of this process's columns."""
         if self.latent is None:
             return table.rows(ids, block)
@@ -149,9 +150,9 @@ class Predictor(nn.Module):
 
     def evidence(
         self,
-        graph: Sparse,
+        graph: CsrMatrix,
         region: Region,
-        table: Table,
+        table: CheckedTable,
         features: Features | None = None,
         shard: Shard = ALL_COLUMNS,
         pieces: Pieces = AT_ONCE,
@@ -194,7 +195,7 @@ class Predictor(nn.Module):
         return self.conv._proximity(region, None, dtype).columns(shard.own(self.conv.channels))
 
     def _reader(
-        self, graph: Sparse, table: Table, shard: Shard
+        self, graph: CsrMatrix, table: CheckedTable, shard: Shard
     ) -> Callable[[Tensor], tuple[Tensor, Callable[[slice], Tensor]]]:
         """A function from nodes to their sums over known neighbours: of a, and of a h by block of columns."""
         backend, dtype, x = self.backend, table.dtype, table.x
@@ -228,9 +229,9 @@ class Predictor(nn.Module):
         lengths = []
 
         def finish(rows: slice) -> Tensor:
-            kind, centred = evidence.kind_of(rows), self.decoded(z[rows], shard)
-            lengths.append(self.space.relative_length(centred, kind, shard))
-            return self.placed(centred, lengths[-1], kind, shard)
+            kind, centered = evidence.kind_of(rows), self.decoded(z[rows], shard)
+            lengths.append(self.space.relative_length(centered, kind, shard))
+            return self.placed(centered, lengths[-1], kind, shard)
 
         out = in_pieces(finish, len(z), pieces.rows)
 
@@ -343,13 +344,13 @@ class Predictor(nn.Module):
             return z
         return self.network(shard.whole(z, self.conv.channels))[:, shard.own(self.space.width)]
 
-    def placed(self, centred: Tensor, relative_length: Tensor, kind: Tensor | None, shard: Shard) -> Tensor:
-        """Centred rows as rows of the table."""
-        center = self.space.center(kind)[:, shard.own(self.space.width)].to(centred)
+    def placed(self, centered: Tensor, relative_length: Tensor, kind: Tensor | None, shard: Shard) -> Tensor:
+        """Centred rows of the table."""
+        center = self.space.center(kind)[:, shard.own(self.space.width)].to(centered)
         if self.recipe.stretch:
-            rows = torch.addcmul(center, centred, stretch_factor(relative_length, self.recipe.stretch))
+            rows = torch.addcmul(center, centered, stretch_factor(relative_length, self.recipe.stretch))
         else:
-            rows = center + centred
+            rows = center + centered
         return rows / shard.lengths(rows).clamp_min(1e-30) if self.recipe.unit_length else rows
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..data.csr import Sparse
+from ..data.csr import CsrMatrix
 from ..data.features import Features
 from ..linalg import Backend
 from ..linalg.solver import solve
@@ -52,7 +52,7 @@ class FeaturePrior(Part):
         inputs = self._inputs(features, ids, dtype)
         return _multiply(inputs, self.weight[:, block].to(dtype), backend) + self.bias[block].to(dtype)
 
-    def _inputs(self, features: Features, ids: Tensor, dtype: torch.dtype) -> Sparse | Tensor:
+    def _inputs(self, features: Features, ids: Tensor, dtype: torch.dtype) -> CsrMatrix | Tensor:
         if self.column_mean is not None:
             return ((features.dense(ids) - self.column_mean) * self.column_scale).to(dtype)
         rows = features.sparse(ids)
@@ -61,7 +61,7 @@ class FeaturePrior(Part):
         return rows.with_weight((values / lengths[rows.row]).to(dtype))
 
 
-def _multiply(matrix: Sparse | Tensor, v: Tensor, backend: Backend) -> Tensor:
+def _multiply(matrix: CsrMatrix | Tensor, v: Tensor, backend: Backend) -> Tensor:
     return matrix @ v if isinstance(matrix, Tensor) else backend.product(matrix, v)
 
 
@@ -81,7 +81,9 @@ class _NormalEquations:
         return r / self.diagonal
 
 
-def _ridge(inputs: Sparse | Tensor, target: Tensor, ridge: float, backend: Backend) -> tuple[Tensor, Tensor]:
+def _ridge(
+    inputs: CsrMatrix | Tensor, target: Tensor, ridge: float, backend: Backend
+) -> tuple[Tensor, Tensor]:
     """Solved by conjugate gradients, so that a vocabulary of any size costs only its non-zero entries."""
     flipped = inputs.T if isinstance(inputs, Tensor) else inputs.transposed()
     mean = _multiply(flipped, torch.ones_like(target[:, :1]), backend) / len(target)

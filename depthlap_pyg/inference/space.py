@@ -42,8 +42,8 @@ class Space(Part):
     def length(self, kind: Tensor | None) -> Tensor:
         return (self.lengths[POOLED:] if kind is None else self.lengths[kind])[:, None]
 
-    def relative_length(self, centred: Tensor, kind: Tensor | None, shard: Shard) -> Tensor:
-        return shard.lengths(centred) / self.length(kind).to(centred)
+    def relative_length(self, centered: Tensor, kind: Tensor | None, shard: Shard) -> Tensor:
+        return shard.lengths(centered) / self.length(kind).to(centered)
 
 
 def stretch_factor(relative_length: Tensor, power: float = 1.0) -> Tensor:

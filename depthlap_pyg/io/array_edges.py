@@ -6,10 +6,10 @@ import numpy as np
 
 from ..errors import InputError
 from ..named.graphs import from_ends, from_matrix
+from ..named.headers import named_ends
 from ..named.records import EdgeOptions, NamedEdges, checked_edges, shown
 from . import limits
 from .arrays import Arrays, as_sparse, describe, first_present, ids_as_text, load_arrays
-from .edge_columns import named_ends
 from .source import Source
 
 _EDGE_KEYS = ("edge_index", "edges", "edge_list", "edgelist")

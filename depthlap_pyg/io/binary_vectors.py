@@ -5,17 +5,9 @@ import re
 import numpy as np
 
 from ..errors import InputError
-from ..named.records import (
-    VectorOptions,
-    Vectors,
-    by_row,
-    check_promise,
-    checked_vectors,
-    shown,
-    without_repeats,
-)
+from ..named.records import VectorOptions, Vectors, by_row, checked_vectors, shown, without_repeats
 from . import limits
-from .source import Source
+from .source import Source, check_promise
 
 _HEADER = re.compile(rb"([0-9]{1,18}) +([0-9]{1,18}) *\r?\n")
 _LONGEST_ID = 100_000

@@ -9,16 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import InputError
+from ..named.headers import plain
 from ..named.records import counted, shown
 from . import limits
 from .cells import Row, Rows
 from .lines import to_mask
 from .source import Source
-
-
-def plain(name: str) -> str:
-    """A column's name without case or punctuation."""
-    return re.sub(r"[\W_]+", "", name.casefold())
 
 
 def is_index_name(name: str) -> bool:

@@ -5,17 +5,13 @@ from collections.abc import Set
 from typing import NamedTuple
 
 from ..errors import InputError
+from ..named.headers import WEIGHT, named_ends, named_weight, plain
 from ..named.records import EdgeOptions
-from .columns import find_column, is_counter, is_index_name, listed, plain
+from .columns import find_column, is_counter, is_index_name, listed
 from .numbers import is_integer, is_number, mostly_numbers, to_number
 from .source import Source
 
-_NODE = r"(node|vertex|user|item|id|name|protein|gene|v|n)"
-_SOURCE = re.compile(rf"(source|src|from|start|origin|head)s?{_NODE}*|{_NODE}+(1|a|from|source)|u")
-_TARGET = re.compile(rf"(target|tgt|dst|dest|destination|to|end|tail)s?{_NODE}*|{_NODE}+(2|b|to|target)|v")
-_WEIGHT = re.compile(r"(edge)?weights?|w")
 _ROW_NUMBER = re.compile(r"(edge|link|row)?(id|no|nr|number)?")
-_LIKE_WEIGHT = re.compile(r"value|count|strength|(combined)?score|similarity|rating|freq(uency)?")
 
 
 class EdgeColumns(NamedTuple):
@@ -26,24 +22,6 @@ class EdgeColumns(NamedTuple):
     def describe(self, names: list[str]) -> str:
         weights = "no weights" if self.weight is None else f"weights in column {listed([self.weight], names)}"
         return f"ends in columns {listed([self.source, self.target], names)}, {weights}"
-
-
-def named_ends(names: list[str]) -> tuple[int, int] | None:
-    """The columns with names such as source and target."""
-    for patterns in (("source", "target"), (_SOURCE, _TARGET)):
-        found = [[c for c, name in enumerate(names) if re.fullmatch(p, plain(name))] for p in patterns]
-        if all(found):
-            return found[0][0], found[1][0]
-    spelled = [plain(name) for name in names[:100]]
-    for column, name in enumerate(spelled):  # Such as character1 and character2.
-        if re.fullmatch(r"\D{3,}1", name) and f"{name[:-1]}2" in spelled:
-            return column, spelled.index(f"{name[:-1]}2")
-    return None
-
-
-def named_weight(names: list[str]) -> int | None:
-    matches = (c for p in (_WEIGHT, _LIKE_WEIGHT) for c, name in enumerate(names) if p.fullmatch(plain(name)))
-    return next(matches, None)
 
 
 def choose_edge_columns(
@@ -76,7 +54,7 @@ def choose_edge_columns(
 
     if any(names):
         found = named_weight(["" if c in (first, second) else name for c, name in enumerate(names)])
-        if found is not None and not _WEIGHT.fullmatch(plain(names[found])):
+        if found is not None and not WEIGHT.fullmatch(plain(names[found])):
             found = found if mostly_numbers(sample[found]) else None
             if found is not None:
                 source.notes.append(f"took column {listed([found], names)} for weights (see --weights)")

@@ -6,10 +6,10 @@ from collections.abc import Set
 
 import numpy as np
 
+from ..named.headers import named_ends
 from ..named.records import shown
 from .cells import SPACES, Row, split_line
 from .columns import filled_length, padded, usual_width
-from .edge_columns import named_ends
 from .numbers import is_number, mostly_numbers
 from .source import Source
 

@@ -6,12 +6,12 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from ..errors import InputError
+from ..named.headers import is_id_name, plain
 from ..named.matching import as_text, find_rows
 from ..named.records import counted, shown
 from .cells import TextFile
-from .columns import is_index_name, plain
+from .columns import is_index_name
 from .source import open_source
-from .vector_columns import is_id_name
 
 _LABEL_NAMES = ("label", "labels", "class", "target", "y", "group", "category", "community")
 _MISSING = ("", "nan", "NaN", "-1")

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ..errors import InputError
+from ..named.headers import is_id_name
 from ..named.records import (
     EdgeOptions,
     NamedEdges,
@@ -25,7 +26,7 @@ from .columns import encode_ids, find_column
 from .edge_columns import choose_edge_columns
 from .lines import to_mask
 from .source import Source, parsed_as
-from .vector_columns import choose_vector_columns, is_id_name
+from .vector_columns import choose_vector_columns
 
 _SAMPLE_ROWS = 200
 

@@ -11,6 +11,7 @@ from typing import BinaryIO
 from tqdm import tqdm
 
 from ..errors import DepthLapError, InputError
+from ..named.records import counted
 from . import limits
 
 CHUNK_BYTES = 2**20
@@ -135,3 +136,11 @@ def parsed_as(kind: str, name: str) -> Iterator[None]:
     except Exception as error:
         cause = " ".join(str(error).split())[:300] or type(error).__name__
         raise InputError(f"{name}: cannot be read as {kind}: {cause}") from error
+
+
+def check_promise(source: Source, line: int, promised: int, found: int) -> None:
+    claim = f"the header promises {counted(promised, 'row')}, but there are {found:,}"
+    if found < promised:
+        raise source.error(line, f"{claim}. The file is cut short; if rows were removed, correct the header.")
+    if found > promised:
+        source.notes.append(f"{claim}; read them all")

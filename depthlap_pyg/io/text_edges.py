@@ -10,16 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import InputError
+from ..named.headers import is_id_name, named_ends
 from ..named.mismatch import respelled
 from ..named.records import EdgeOptions, NamedEdges, checked_edges, counted, shown
 from .cells import COMMENT_MARKS, DELIMITER_NAMES, SPACES, Row, TextFile, split_line
 from .columns import check_ids, check_width, column_names, encode_ids, filled_length, note_titles, padded
-from .edge_columns import choose_edge_columns, named_ends
+from .edge_columns import choose_edge_columns
 from .edge_header import check_header_is_no_edge, find_header, first_row_stands_apart, names_in_comments
 from .lines import Lines, to_mask
 from .numbers import NumberParser, is_integer, is_number
 from .source import Source
-from .vector_columns import is_id_name
 
 _ADJACENCY_SUFFIXES = (".adjlist", ".adj")
 _ATTRIBUTES = r"\{(?:'.*)?\}\"?$"

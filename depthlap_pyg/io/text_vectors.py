@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from ..errors import InputError
-from ..named.records import VectorOptions, Vectors, check_promise, checked_vectors, shown, without_repeats
+from ..named.headers import is_id_name, plain
+from ..named.records import VectorOptions, Vectors, checked_vectors, shown, without_repeats
 from . import limits
 from .cells import COMMENT_MARKS, DELIMITER_NAMES, SPACES, Row, Rows, TextFile, split_line
 from .columns import (
@@ -21,11 +22,10 @@ from .columns import (
     is_index_name,
     note_titles,
     padded,
-    plain,
 )
 from .numbers import NumberParser, is_integer, is_number, mostly_numbers, to_number
-from .source import Source
-from .vector_columns import choose_vector_columns, is_id_name
+from .source import Source, check_promise
+from .vector_columns import choose_vector_columns
 
 
 @dataclass

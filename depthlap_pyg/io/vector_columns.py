@@ -4,19 +4,13 @@ import re
 from collections import Counter
 
 from ..errors import InputError
+from ..named.headers import is_id_name, plain
 from ..named.records import VectorOptions
-from .columns import find_column, is_counter, is_index_name, listed, plain
+from .columns import find_column, is_counter, is_index_name, listed
 from .numbers import is_integer, is_number, mostly_numbers, to_number
 from .source import Source
 
-_ID_NAME = re.compile(
-    r"(node|vertex|entity|item|user)(id|name|key|label)?|nodes|u?ids?|name|key|word|token|identifier"
-)
 _NUMBERED = re.compile(r"(\D*)([0-9]{1,9})")
-
-
-def is_id_name(name: str) -> bool:
-    return _ID_NAME.fullmatch(plain(name)) is not None
 
 
 def choose_vector_columns(

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from ..data.csr import Sparse
+from ..data.csr import CsrMatrix
 
 MESSAGE_BUDGET = 2**26  # Bytes of per-edge rows that may exist at one time.
 
@@ -21,12 +21,12 @@ class Backend(ABC):
     factorises = False  # Whether `preconditioner` uses more than the diagonal.
 
     @abstractmethod
-    def multiply(self, matrix: Sparse, v: Tensor) -> Tensor:
+    def multiply(self, matrix: CsrMatrix, v: Tensor) -> Tensor:
         """`matrix @ v`, without gradients."""
 
     def product(
         self,
-        matrix: Sparse,
+        matrix: CsrMatrix,
         v: Tensor,
         scale: Tensor | None = None,
         base: Tensor | None = None,
@@ -42,25 +42,27 @@ class Backend(ABC):
             return out
         return out + torch.nn.functional.pad(times(base_scale, base), (0, 0, 0, len(out) - len(base)))
 
-    def weighted_product(self, matrix: Sparse, factor: Tensor | None, v: Tensor) -> Tensor:
+    def weighted_product(self, matrix: CsrMatrix, factor: Tensor | None, v: Tensor) -> Tensor:
         """`matrix @ (factor * v)`. A factor that the columns share goes into the entries: v is not copied."""
         if factor is None or factor.size(1) > 1 or v.size(1) == 1:
             return self.product(matrix, times(factor, v))
         per_entry = factor.reshape(-1).index_select(0, matrix.col)
         return self.product(matrix.with_weight(times(matrix.weight, per_entry)), v)
 
-    def entry_chunks(self, matrix: Sparse, v: Tensor) -> list[slice]:
+    def entry_chunks(self, matrix: CsrMatrix, v: Tensor) -> list[slice]:
         step = max(1, self.message_budget // (2 * v.size(1) * v.element_size()))
         return [slice(start, start + step) for start in range(0, len(matrix.col), step)]
 
-    def entry_dots(self, matrix: Sparse, left: Tensor, right: Tensor) -> Tensor:
+    def entry_dots(self, matrix: CsrMatrix, left: Tensor, right: Tensor) -> Tensor:
         """`left[i] . right[j]` for each entry (i, j)."""
         out = left.new_empty(len(matrix.col))
         for chunk in self.entry_chunks(matrix, left):
             out[chunk] = left[matrix.row[chunk]].mul_(right[matrix.col[chunk]]).sum(1)
         return out
 
-    def preconditioner(self, diagonal: Tensor, coupling: Sparse | None = None) -> Callable[[Tensor], Tensor]:
+    def preconditioner(
+        self, diagonal: Tensor, coupling: CsrMatrix | None = None
+    ) -> Callable[[Tensor], Tensor]:
         """A rough inverse of `diag(diagonal) - coupling`."""
         return diagonal.reciprocal().mul
 
@@ -91,7 +93,7 @@ class _Product(torch.autograd.Function):
     """Keeps operands for the backward pass, where autograd would keep a message per edge."""
 
     @staticmethod
-    def forward(ctx: Any, v: Tensor, weight: Tensor | None, matrix: Sparse, backend: Backend) -> Tensor:
+    def forward(ctx: Any, v: Tensor, weight: Tensor | None, matrix: CsrMatrix, backend: Backend) -> Tensor:
         ctx.matrix, ctx.backend = matrix, backend
         ctx.save_for_backward(v if ctx.needs_input_grad[1] else None, weight)
         return backend.multiply(matrix, v)

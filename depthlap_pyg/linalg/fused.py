@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..data.csr import Sparse
+from ..data.csr import CsrMatrix
 from ..utils.threads import over_rows
 from . import cholesky, kernels
 from .backend import Backend, needs_gradient
@@ -20,12 +20,12 @@ class FusedBackend(Backend):
     factorises = True
     longest_sum = kernels.LONGEST_SUM
 
-    def multiply(self, matrix: Sparse, v: Tensor) -> Tensor:
+    def multiply(self, matrix: CsrMatrix, v: Tensor) -> Tensor:
         return self._product(matrix, v, None, None, None, None)
 
     def product(
         self,
-        matrix: Sparse,
+        matrix: CsrMatrix,
         v: Tensor,
         scale: Tensor | None = None,
         base: Tensor | None = None,
@@ -40,7 +40,7 @@ class FusedBackend(Backend):
 
     def _product(
         self,
-        matrix: Sparse,
+        matrix: CsrMatrix,
         v: Tensor,
         scale: Tensor | None,
         base: Tensor | None,
@@ -63,7 +63,7 @@ class FusedBackend(Backend):
         )  # fmt: skip
         return torch.from_numpy(out)
 
-    def entry_dots(self, matrix: Sparse, left: Tensor, right: Tensor) -> Tensor:
+    def entry_dots(self, matrix: CsrMatrix, left: Tensor, right: Tensor) -> Tensor:
         out = left.new_empty(len(matrix.col))
         arrays = [_array(part) for part in (matrix.rowptr, matrix.col, left, right, out)]
         work = len(out) * left.size(1)
@@ -85,7 +85,9 @@ class FusedBackend(Backend):
         shares = over_rows(kernels.descend, *arrays, rows=len(r), work=2 * r.numel())
         return torch.from_numpy(reduce(np.maximum, shares))
 
-    def preconditioner(self, diagonal: Tensor, coupling: Sparse | None = None) -> Callable[[Tensor], Tensor]:
+    def preconditioner(
+        self, diagonal: Tensor, coupling: CsrMatrix | None = None
+    ) -> Callable[[Tensor], Tensor]:
         if coupling is None or len(coupling.col) == 0:
             return super().preconditioner(diagonal)
         rowptr, col, values = _arrays(coupling, torch.float64)
@@ -102,7 +104,7 @@ class FusedBackend(Backend):
         return solve
 
 
-def _arrays(matrix: Sparse, dtype: torch.dtype) -> tuple[np.ndarray, ...]:
+def _arrays(matrix: CsrMatrix, dtype: torch.dtype) -> tuple[np.ndarray, ...]:
     weight = np.empty(0, _NUMPY[dtype]) if matrix.weight is None else _array(matrix.weight.to(dtype))
     return _array(matrix.rowptr), _array(matrix.col), weight
 

@@ -12,7 +12,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy import ndarray
 
-from ..utils.threads import kernel
+from ..utils.compiler import kernel
 
 LONGEST_SUM = 64
 _ROWS_IN_CACHE = 128

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from ..data.csr import Sparse
+from ..data.csr import CsrMatrix
 from .backend import Backend
 
 # (edge_index sorted by target, source rows, edge weights, number of targets) -> summed messages
@@ -18,7 +18,7 @@ class ScatterBackend(Backend):
     def __init__(self, propagate: Propagate, message_budget: int) -> None:
         self.propagate, self.message_budget = propagate, message_budget
 
-    def multiply(self, matrix: Sparse, v: Tensor) -> Tensor:
+    def multiply(self, matrix: CsrMatrix, v: Tensor) -> Tensor:
         out = v.new_zeros(matrix.num_rows, v.size(1))
         chunks = self.entry_chunks(matrix, v)
         plan = matrix.derived(("scatter", chunks[0].stop), lambda: _plan(matrix, chunks)) if chunks else []
@@ -28,7 +28,7 @@ class ScatterBackend(Backend):
         return out
 
 
-def _plan(matrix: Sparse, chunks: list[slice]) -> list[tuple[Tensor, int, int]]:
+def _plan(matrix: CsrMatrix, chunks: list[slice]) -> list[tuple[Tensor, int, int]]:
     """Each chunk's edges and its span of rows. Made once per matrix, since it waits for the device."""
     spans = torch.stack([matrix.row[chunk][end] for chunk in chunks for end in (0, -1)]).view(-1, 2).tolist()
     return [

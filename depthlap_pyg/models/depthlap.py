@@ -11,16 +11,16 @@ from torch import Tensor, nn
 from torch_geometric.typing import Adj
 
 from ..data.graph import Graph
-from ..data.inputs import Request
+from ..data.inputs import Inputs
 from ..errors import InputError, NotFittedError
 from ..fitting import selection
 from ..fitting.settings import Settings
-from ..inference import grown_table as extension
+from ..inference import grown_table
 from ..inference.predictor import PARTS, Predictor, Recipe
 from ..inference.result import Prediction
 from ..inference.smoothing import smoothing_strength
 from ..nn.conv import DepthLapConv
-from ..utils import checks as _checks
+from ..utils import checks
 from . import storage
 
 Rows = Tensor | np.ndarray
@@ -141,18 +141,18 @@ class DepthLap(nn.Module):
         The arguments are those of `predict`. If `fit` fails, the model stays as it was.
         """
         with torch.inference_mode(False), torch.no_grad():
-            request = Request.read(x, edge_index, edge_weight, new_mask, features, trusted, node_type)
-            x, graph = request.x.detach(), Graph.of(request.edges.detached(), request.num_nodes)
-            if bool(request.new.any()):
-                graph = graph.among(~request.new)
+            inputs = Inputs.read(x, edge_index, edge_weight, new_mask, features, trusted, node_type)
+            x, graph = inputs.x.detach(), Graph.of(inputs.edges.detached(), inputs.num_nodes)
+            if bool(inputs.new.any()):
+                graph = graph.among(~inputs.new)
             graph = Graph(graph.rowptr[: len(x) + 1], graph.col, graph.weight)
-            old = ~request.new[: len(x)]
+            old = ~inputs.new[: len(x)]
             with torch.autocast(x.device.type, enabled=False):
                 fitted = selection.fit(
-                    x, graph, old, request.trusted, request.features, request.node_type, self._settings
+                    x, graph, old, inputs.trusted, inputs.features, inputs.node_type, self._settings
                 )
         self.predictor, self.choices, self.scores = fitted.predictor, fitted.choices, fitted.scores
-        self.nodes_per_type = None if request.node_type is None else request.node_type.bincount().tolist()
+        self.nodes_per_type = None if inputs.node_type is None else inputs.node_type.bincount().tolist()
         self.names = None
         return self
 
@@ -193,16 +193,16 @@ class DepthLap(nn.Module):
         predictor = self._fitted()
         smoothing = smoothing_strength(predictor, smooth_old)
         if memory_budget is not None:
-            memory_budget = _checks.count("memory_budget", memory_budget)
+            memory_budget = checks.count("memory_budget", memory_budget)
         if smoothing and (only_new or memory_budget):
             raise InputError("smooth_old rewrites the whole table, so drop only_new and memory_budget.")
-        request = Request.read(
+        inputs = Inputs.read(
             x, edge_index, edge_weight, new_mask, features, trusted, node_type, num_nodes, n_id
         )
-        graph = Graph.of(request.edges.detached(), request.num_nodes, sort=False)
-        with torch.autocast(request.x.device.type, enabled=False):
-            return extension.extend(
-                predictor, request, graph, only_new=only_new, smoothing=smoothing, memory_budget=memory_budget
+        graph = Graph.of(inputs.edges.detached(), inputs.num_nodes, sort=False)
+        with torch.autocast(inputs.x.device.type, enabled=False):
+            return grown_table.extend(
+                predictor, inputs, graph, only_new=only_new, smoothing=smoothing, memory_budget=memory_budget
             )
 
     def forward(
@@ -223,24 +223,22 @@ class DepthLap(nn.Module):
         return run(x, edge_index, edge_weight, new_mask, features, trusted, node_type, num_nodes, n_id)
 
     def _forward(self, *arguments: Any) -> Tensor:
-        predictor, request = self._fitted(), Request.read(*arguments)
+        predictor, inputs = self._fitted(), Inputs.read(*arguments)
         graph = predictor.conv._graph(
-            request.edges, request.num_nodes
+            inputs.edges, inputs.num_nodes
         )  # The layer applies an explainer's mask.
-        with torch.autocast(request.x.device.type, enabled=False):
-            return extension.extend(predictor, request, graph).x
+        with torch.autocast(inputs.x.device.type, enabled=False):
+            return grown_table.extend(predictor, inputs, graph).x
 
     def trusted_rows(self, x: Rows, new_mask: Tensor | None = None, n_id: Tensor | None = None) -> Tensor:
         """Which nodes `predict` takes as evidence by default.
 
         An old row is not if it is all zero, or if it had no edge in `fit` and such rows looked untrained.
         """
-        predictor, x = self._fitted(), _checks.table("x", x)
-        request = Request.read(x, x.new_zeros(2, 0, dtype=torch.long), None, new_mask, n_id=n_id)
-        _checks.table("x", x, predictor.space.width, predictor.space.centers.device)
-        return predictor.nodes.read(
-            x, request.new, request.n_id, None, predictor.recipe.trust_zero_rows
-        ).known
+        predictor, x = self._fitted(), checks.table("x", x)
+        inputs = Inputs.read(x, x.new_zeros(2, 0, dtype=torch.long), None, new_mask, n_id=n_id)
+        checks.table("x", x, predictor.space.width, predictor.space.centers.device)
+        return predictor.nodes.read(x, inputs.new, inputs.n_id, None, predictor.recipe.trust_zero_rows).known
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one safetensors file, atomically."""

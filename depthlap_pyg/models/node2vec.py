@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..data.graph import Graph
 from ..errors import require
-from ..utils import checks as _checks
+from ..utils import checks
 from .walks import random_walks
 
 _LONGEST_WALK = 10_000  # gensim cuts longer sentences without a word.
@@ -59,9 +59,9 @@ def node2vec(
         "workers": workers,
     }
     for name, value in counts.items():
-        _checks.count(name, value)
-    _checks.count("walk_length", walk_length, 2, _LONGEST_WALK)
-    _checks.count("seed", seed, 0, 2**32 - 1)
+        checks.count(name, value)
+    checks.count("walk_length", walk_length, 2, _LONGEST_WALK)
+    checks.count("seed", seed, 0, 2**32 - 1)
     word2vec = require("gensim.models", "node2vec").Word2Vec
     graph = Graph.from_edges(edge_index, edge_weight, num_nodes)
     x = np.zeros((graph.num_nodes, dim), np.float32)

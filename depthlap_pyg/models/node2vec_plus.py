@@ -15,7 +15,7 @@ from ..errors import InputError, NotFittedError
 from ..inference.latent import Latent, Network
 from ..inference.result import Prediction
 from ..nn.conv import DepthLapConv
-from ..utils import checks as _checks
+from ..utils import checks
 from .depthlap import DepthLap
 from .walks import random_walks
 
@@ -60,17 +60,17 @@ class Node2VecPlusPlus:
         seed: int = 0,
         progress: bool | None = None,
     ) -> None:
-        _checks.choice("progress", progress, (True, False, None))
-        self._dim, self._steps = _checks.count("dim", dim), _checks.count("steps", steps)
-        self._walk_length = _checks.count("walk_length", walk_length, 2)
-        self._window = _checks.count("window", window)
-        self._p, self._q = _checks.number("p", p, positive=True), _checks.number("q", q, positive=True)
-        self._rate = _checks.number("learning_rate", learning_rate, positive=True)
+        checks.choice("progress", progress, (True, False, None))
+        self._dim, self._steps = checks.count("dim", dim), checks.count("steps", steps)
+        self._walk_length = checks.count("walk_length", walk_length, 2)
+        self._window = checks.count("window", window)
+        self._p, self._q = checks.number("p", p, positive=True), checks.number("q", q, positive=True)
+        self._rate = checks.number("learning_rate", learning_rate, positive=True)
         if self._rate > 1:
             raise InputError(
                 f"learning_rate must be at most 1, or training diverges, but is {learning_rate}."
             )
-        self._seed, self._progress = _checks.count("seed", seed, 0), progress
+        self._seed, self._progress = checks.count("seed", seed, 0), progress
         self._fitted: tuple[Tensor, DepthLap] | None = None
 
     @property

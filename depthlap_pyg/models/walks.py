@@ -3,8 +3,8 @@
 import numpy as np
 
 from ..errors import InputError
-from ..utils import checks as _checks
-from ..utils.threads import kernel
+from ..utils import checks
+from ..utils.compiler import kernel
 
 # Rejection sampling can stall (a large p at a leaf), so after this many tries the row is scanned.
 _TRIES = 32
@@ -27,7 +27,7 @@ def random_walks(
     weight, times 1 / p if it goes straight back and 1 / q if it leads to a node that is not a neighbour of
     the previous one (Grover and Leskovec, 2016). A node without edges repeats itself.
     """
-    p, q = _checks.number("p", p, positive=True), _checks.number("q", q, positive=True)
+    p, q = checks.number("p", p, positive=True), checks.number("q", q, positive=True)
     starts = np.ascontiguousarray(starts, dtype=np.int64)
     if starts.size and not 0 <= starts.min() <= starts.max() < len(rowptr) - 1:
         raise InputError(f"Walks must start at ids from 0 to {len(rowptr) - 2}, but some do not.")

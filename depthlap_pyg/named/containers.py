@@ -10,9 +10,8 @@ import numpy as np
 import scipy.sparse
 
 from ..errors import InputError
-from ..io.edge_columns import named_ends
-from ..io.vector_columns import is_id_name
 from .graphs import from_ends, from_matrix, from_networkx, from_triples
+from .headers import is_id_name, named_ends
 from .records import NamedEdges, Vectors, checked_edges, checked_vectors, shown, without_repeats
 
 

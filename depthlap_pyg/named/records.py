@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
-from ..io.source import Source
 
 Locate = Callable[[int], str]
 """Turns a row's position into words such as "line 7"."""
@@ -165,11 +164,3 @@ def checked_edges(
     entry = int(below.argmax())
     remedy = remedy or "Pass --negative-weights drop or abs, or --weights none to count every edge as 1."
     raise InputError(f"{place(entry)}: the weight {weight[entry]:g} is negative ({count} in all). {remedy}")
-
-
-def check_promise(source: Source, line: int, promised: int, found: int) -> None:
-    claim = f"the header promises {counted(promised, 'row')}, but there are {found:,}"
-    if found < promised:
-        raise source.error(line, f"{claim}. The file is cut short; if rows were removed, correct the header.")
-    if found > promised:
-        source.notes.append(f"{claim}; read them all")

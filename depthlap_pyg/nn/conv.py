@@ -11,13 +11,13 @@ from torch_geometric.nn import MessagePassing
 from torch_geometric.typing import Adj, OptPairTensor, OptTensor  # noqa: F401 (PyG reads propagate_type)
 from torch_geometric.utils import scatter
 
-from .. import linalg as backends
+from .. import linalg
 from ..data.edges import Edges
 from ..data.graph import Graph
 from ..data.region import Region
 from ..errors import InputError
 from ..linalg.backend import MESSAGE_BUDGET, times
-from ..utils import checks as _checks
+from ..utils import checks
 from . import covariance
 from .covariance import PosteriorVariance
 from .precision import Precision, Proximity, select_columns
@@ -78,15 +78,15 @@ class DepthLapConv(MessagePassing):
         message_budget: int = MESSAGE_BUDGET,
     ) -> None:
         super().__init__(aggr="sum", node_dim=0)
-        _checks.choice("backend", backend, backends.NAMES)
-        _checks.choice("normalize", normalize, (False, True))
-        _checks.choice("cached", cached, (False, True))
-        self.channels = _checks.count("channels", channels)
-        self.tol = _checks.number("tol", tol, positive=True)
+        checks.choice("backend", backend, linalg.NAMES)
+        checks.choice("normalize", normalize, (False, True))
+        checks.choice("cached", cached, (False, True))
+        self.channels = checks.count("channels", channels)
+        self.tol = checks.number("tol", tol, positive=True)
         if self.tol >= 1:
             raise InputError(f"tol must be below 1, since it is a relative residual, but is {tol!r}.")
-        self.max_iter = _checks.count("max_iter", max_iter)
-        self.message_budget = _checks.count("message_budget", message_budget)
+        self.max_iter = checks.count("max_iter", max_iter)
+        self.message_budget = checks.count("message_budget", message_budget)
         self.backend, self.normalize, self.cached = backend, normalize, cached
         self._cached_graph: Graph | None = None
         # A start times exp(parameter) stays >= 0, keeps a 0, and makes weight decay pull towards the start.
@@ -128,13 +128,13 @@ class DepthLapConv(MessagePassing):
                 "x is a pair, as on a relation between two node types, but DepthLapConv needs one table. Use "
                 "it on same-type relations (HeteroConv picks a layer for each), or use EmbedNewNodes."
             )
-        x = _checks.table("x", x, self.channels)
-        _checks.tensor("The layer", self.eta_start, x.device)
+        x = checks.table("x", x, self.channels)
+        checks.tensor("The layer", self.eta_start, x.device)
         if new is not None:
-            new = _checks.mask("new_mask", new, x.device, [len(x)])
+            new = checks.mask("new_mask", new, x.device, [len(x)])
         prior = self._marked_prior(prior, new, x)
         finite = x.detach().isfinite().all(1)
-        _checks.finite_old_rows(finite if new is None else finite | new)
+        checks.finite_old_rows(finite if new is None else finite | new)
         graph = self._graph(Edges.read(edge_index, edge_weight, x.device), len(x))
         dtype = torch.promote_types(x.dtype, torch.float32)
         a = self._node_weight(a, graph, new, dtype)
@@ -142,7 +142,7 @@ class DepthLapConv(MessagePassing):
         if num_unknown == 0:
             return x.clone()
         if new is not None and prior is None:
-            _checks.some_old_nodes(len(x) - num_unknown)
+            checks.some_old_nodes(len(x) - num_unknown)
         with torch.autocast(x.device.type, enabled=False):
             proximity, anchor, rhs = self._system(graph, new, a, x.to(dtype), dtype)
             assert rhs is not None
@@ -169,10 +169,10 @@ class DepthLapConv(MessagePassing):
         hold, in larger ones. Per-column parameters cost a solve of `probes` columns for every channel.
         """
         device, dtype = self.eta_start.device, torch.promote_types(self.eta_start.dtype, torch.float32)
-        probes = _checks.count("probes", probes, 2)
+        probes = checks.count("probes", probes, 2)
         edges = Edges.read(edge_index, edge_weight, device)
         if new_mask is not None:
-            new_mask = _checks.mask("new_mask", new_mask, device, [] if num_nodes is None else [num_nodes])
+            new_mask = checks.mask("new_mask", new_mask, device, [] if num_nodes is None else [num_nodes])
             num_nodes = len(new_mask)
         graph = self._graph(edges, edges.count_nodes(0) if num_nodes is None else num_nodes)
         a = self._node_weight(node_weight, graph, new_mask, dtype)
@@ -211,8 +211,8 @@ class DepthLapConv(MessagePassing):
         eta, zeta = self.eta.to(dtype)[None], self.zeta.to(dtype)[None]
         return Proximity(self._backend(region.nodes.device), region, eta, zeta, a, weighs_unknown)
 
-    def _backend(self, device: torch.device) -> backends.Backend:
-        return backends.choose(self.backend, device, self._send, self.message_budget)
+    def _backend(self, device: torch.device) -> linalg.Backend:
+        return linalg.choose(self.backend, device, self._send, self.message_budget)
 
     def _graph(self, edges: Edges, num_nodes: int) -> Graph:
         if self.explain:
@@ -238,17 +238,17 @@ class DepthLapConv(MessagePassing):
         if mask is None or len(mask) != edges.index.size(1):
             raise InputError(
                 f"The explainer's edge mask must cover the layer's {edges.index.size(1):,} edges, but is "
-                f"{_checks.describe(mask)}. Give the layer the explained edges, or set its explain to False."
+                f"{checks.describe(mask)}. Give the layer the explained edges, or set its explain to False."
             )
         return replace(edges, weight=times(edges.weight, mask.sigmoid() if self._apply_sigmoid else mask))
 
     def _node_weight(self, a: Any, graph: Graph, new: OptTensor, dtype: torch.dtype) -> OptTensor:
         if a is not None:
-            a, n = _checks.tensor("node_weight", a, graph.device), graph.num_nodes
+            a, n = checks.tensor("node_weight", a, graph.device), graph.num_nodes
             if a.shape not in ((n,), (n, 1), (n, self.channels)) or a.is_complex():
                 raise InputError(
                     f"node_weight must have shape [{n}] or [{n}, {self.channels}] and be real, but is "
-                    f"{_checks.describe(a)}. Give one weight per node, or one per node and column."
+                    f"{checks.describe(a)}. Give one weight per node, or one per node and column."
                 )
             a = (a[:, None] if a.dim() == 1 else a).to(dtype)
         if a is not None and new is not None:
@@ -256,7 +256,7 @@ class DepthLapConv(MessagePassing):
         if a is not None:
             # The slack lets a finite difference step over either end.
             good = (a > -1e-3) & (a < 1 + 1e-3)
-            _checks.entries(
+            checks.entries(
                 "node_weight", a, good, "from 0 to 1", "Pass it through torch.sigmoid or clamp it."
             )
         if self.normalize:
@@ -269,9 +269,9 @@ class DepthLapConv(MessagePassing):
             return None
         if new is None:
             raise InputError("prior needs new_mask: it is the prior of the marked rows. Or add it to x.")
-        prior = _checks.table("prior", prior, self.channels, x.device)
-        _checks.one_per_node("prior", len(prior), [len(x)])
-        _checks.finite_rows("prior", prior.detach().isfinite().all(1) | ~new, "Use 0 for no prior.")
+        prior = checks.table("prior", prior, self.channels, x.device)
+        checks.one_per_node("prior", len(prior), [len(x)])
+        checks.finite_rows("prior", prior.detach().isfinite().all(1) | ~new, "Use 0 for no prior.")
         return prior[new]
 
     def _send(self, edge_index: Tensor, x: Tensor, edge_weight: OptTensor, num_targets: int) -> Tensor:
@@ -299,15 +299,15 @@ class DepthLapConv(MessagePassing):
 
 def _start(name: str, value: Any, channels: int) -> Tensor:
     if not isinstance(value, Tensor):
-        if _checks.number(name, value) > torch.finfo(torch.get_default_dtype()).max:
+        if checks.number(name, value) > torch.finfo(torch.get_default_dtype()).max:
             raise InputError(
                 f"{name} must be small enough for {torch.get_default_dtype()}, but is {value!r}."
             )
         return torch.tensor([float(value)])
     if value.shape not in ((), (1,), (channels,)):
         raise InputError(
-            f"{name} must be a number or a tensor of shape [{channels}], but is {_checks.describe(value)}."
+            f"{name} must be a number or a tensor of shape [{channels}], but is {checks.describe(value)}."
         )
     value = value.detach().reshape(-1).to(torch.promote_types(value.dtype, torch.float32), copy=True)
-    _checks.entries(name, value, (value >= 0) & value.isfinite(), "finite and >= 0", "Use 0 to turn it off.")
+    checks.entries(name, value, (value >= 0) & value.isfinite(), "finite and >= 0", "Use 0 to turn it off.")
     return value

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from ..data.csr import Sparse
+from ..data.csr import CsrMatrix
 from ..data.region import Region
 from ..errors import InputError
 from ..linalg import Backend
@@ -113,7 +113,7 @@ class Precision:
             self._preconditioner = self.backend.preconditioner(*self._first_order())
         return self._preconditioner(r)
 
-    def _first_order(self) -> tuple[Tensor, Sparse | None]:
+    def _first_order(self) -> tuple[Tensor, CsrMatrix | None]:
         """The diagonal and coupling of M_UU without its second order, if the backend can use both."""
         if self.diagonal.size(1) > 1 or not self.backend.factorises:
             return self.diagonal, None

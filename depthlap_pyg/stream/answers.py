@@ -10,11 +10,11 @@ from torch import Tensor
 
 from ..data.features import Features
 from ..errors import InputError, warn
-from ..inference import grown_table as extension
+from ..inference import grown_table
 from ..inference.predictor import Evidence
 from ..nn import covariance
 from . import bulk, direct, twins
-from .arrivals import CPU, NO_IDS, NO_WEIGHTS, Batch
+from .arrivals import CPU, NO_IDS, NO_WEIGHTS, Arrivals
 from .lock import SharedLock
 from .state import State
 
@@ -48,7 +48,7 @@ class Inference:
                 state.array(prior.bias),
             )
 
-    def guesses(self, batch: Batch) -> Guesses:
+    def guesses(self, batch: Arrivals) -> Guesses:
         features, state = batch.features, self.state
         if features is None:
             if self._prior is not None and batch.num_new and state.with_features:
@@ -58,13 +58,13 @@ class Inference:
             found = np.empty((len(rows), state.layout.width), state.number), np.empty(len(rows), bool)
             if direct.guess(rows, *self._prior, *found):
                 return found
-        usable = extension.usable_features(state.predictor, Features(features, CPU))
+        usable = grown_table.usable_features(state.predictor, Features(features, CPU))
         if usable is None or not batch.num_new:
             return self.no_guesses
         with torch.no_grad(), torch.autocast("cpu", enabled=False):
             return state.guesses(usable, torch.arange(batch.num_new, device=CPU))
 
-    def run(self, batch: Batch, guesses: Guesses, commits: bool, chosen: ndarray = NO_IDS) -> Answer:
+    def run(self, batch: Arrivals, guesses: Guesses, commits: bool, chosen: ndarray = NO_IDS) -> Answer:
         """Infer a batch's nodes, or with an empty batch the `chosen` ones."""
         state, count = self.state, batch.num_new + len(chosen)
         edges = batch.edges.shape[1]
@@ -79,8 +79,8 @@ class Inference:
                     state.store, self._constants, self.direct_limit, *task, *guesses, rows, spread, reached
                 )
             if iterates := unreached == direct.TOO_MANY:
-                found, num_pairs, told = bulk.survey(state.store, *task)
-                evidence = bulk.evidence(state, found, told, len(chosen) > 0, guesses, with_features)
+                found, num_pairs, unsummed = bulk.survey(state.store, *task)
+                evidence = bulk.evidence(state, found, unsummed, len(chosen) > 0, guesses, with_features)
         if iterates:
             x, reached, spread = self._iterate(*evidence, count)
             unreached = int((~reached).sum()) if _is_finite(x) else direct.NOT_FINITE
@@ -95,7 +95,7 @@ class Inference:
                 "large. Scale them down."
             )
         if unreached:
-            extension.warn_unreached(unreached, count, with_features)
+            grown_table.warn_unreached(unreached, count, with_features)
         pairs = (pairs[0][:num_pairs], pairs[1][:num_pairs]) if commits else pairs
         return Answer(x, reached, spread if iterates else lambda: spread, pairs)
 

@@ -9,15 +9,15 @@ from torch import Tensor
 
 from ..data.edges import Edges, mostly_unmentioned
 from ..errors import InputError
-from ..utils import checks as _checks
-from ..utils.threads import kernel
+from ..utils import checks
+from ..utils.compiler import kernel
 
 CPU = torch.device("cpu")
 NO_IDS, NO_EDGES, NO_WEIGHTS = np.empty(0, np.int64), np.empty((2, 0), np.int64), np.empty(0)
 _HEAVIEST = 1e18  # Its square fits float32. One overflow would spoil a node's sums for good.
 
 
-class Batch(NamedTuple):
+class Arrivals(NamedTuple):
     edges: ndarray  # [2, E]
     weight: ndarray  # Empty if all are 1.
     first_id: int
@@ -25,7 +25,9 @@ class Batch(NamedTuple):
     features: Any
 
     @classmethod
-    def read(cls, edge_index: Any, edge_weight: Any, features: Any, num_new: Any, first_id: int) -> "Batch":
+    def read(
+        cls, edge_index: Any, edge_weight: Any, features: Any, num_new: Any, first_id: int
+    ) -> "Arrivals":
         index, weight, end = _plain(edge_index, edge_weight)
         edges = None
         if end < 0:
@@ -33,12 +35,10 @@ class Batch(NamedTuple):
             index, end = edges.index.contiguous().numpy(), edges.end
             if edges.weight is not None:
                 remedy = "Scale the weights down."
-                _checks.entries(
-                    "edge_weight", edges.weight, edges.weight <= _HEAVIEST, "at most 1e18", remedy
-                )
+                checks.entries("edge_weight", edges.weight, edges.weight <= _HEAVIEST, "at most 1e18", remedy)
                 weight = edges.weight.double().contiguous().numpy()
         if num_new is not None:
-            num_new = _checks.count("num_new", num_new, 0)
+            num_new = checks.count("num_new", num_new, 0)
         shape: Any = getattr(features, "shape", ())
         if len(shape) == 2:
             _check_feature_rows(shape[0], num_new, first_id, end)

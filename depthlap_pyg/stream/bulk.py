@@ -6,10 +6,11 @@ import numpy as np
 import torch
 from numpy import ndarray
 
-from ..data.csr import Sparse
+from ..data.csr import CsrMatrix
 from ..data.region import Region
 from ..inference.predictor import Evidence
-from ..utils.threads import kernel, over_rows
+from ..utils.compiler import kernel
+from ..utils.threads import over_rows
 from .state import State
 from .store import Store
 from .sums import Orders, add_known, add_unknown, corrections, read_guess, read_traits
@@ -30,7 +31,7 @@ def _sum_known(
     store: Store,
     found: Surroundings,
     afresh: bool,
-    told: Any,
+    unsummed: Any,
     unknown: ndarray,
     out: Orders,
     first: int,
@@ -38,7 +39,7 @@ def _sum_known(
 ) -> None:
     shape = (2, store.channels + store.scales)
     partial, total = np.empty(shape, out.first.dtype), np.empty(shape, np.float64)
-    add_known(store, found, afresh, told, unknown, out, partial, total, first, last)
+    add_known(store, found, afresh, unsummed, unknown, out, partial, total, first, last)
 
 
 @kernel
@@ -56,7 +57,7 @@ def _complete(
 def evidence(
     state: State,
     found: Surroundings,
-    told: Any,
+    unsummed: Any,
     afresh: bool,
     given: tuple[ndarray, ndarray],
     with_features: bool,
@@ -67,14 +68,14 @@ def evidence(
     order = found.ids[unknown].argsort(kind="stable")  # The variance of a large group depends on the order.
     unknown, size = unknown[order], len(order)
     weight = None if (found.weight == 1).all() else torch.from_numpy(found.weight).to(state.dtype)
-    rows = Sparse(torch.from_numpy(found.rowptr), torch.from_numpy(found.col), weight, len(found.ids))
+    rows = CsrMatrix(torch.from_numpy(found.rowptr), torch.from_numpy(found.col), weight, len(found.ids))
     region = Region.around(torch.from_numpy(unknown), rows.take(torch.from_numpy(unknown)))
 
     out = Orders(*(np.empty((size, width), number) for width in 2 * (layout.channels, layout.scales)))
     lengths = np.concatenate([[0], np.diff(found.rowptr)[unknown].cumsum()])
     work = 2 * len(found.col) * layout.channels
     over_rows(
-        _sum_known, state.store, found, afresh, told, unknown, out, rows=size, work=work, rowptr=lengths
+        _sum_known, state.store, found, afresh, unsummed, unknown, out, rows=size, work=work, rowptr=lengths
     )
     a, side = (
         np.empty((len(found.ids), layout.scales), number),

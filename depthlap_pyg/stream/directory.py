@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from numpy import ndarray
 
-from ..data.inputs import Request
+from ..data.inputs import Inputs
 from ..errors import InputError
 from ..inference.result import Prediction
 from ..named.containers import to_edges, to_vectors
 from ..named.matching import as_text, find_rows, places_in_fit
 from ..named.records import counted, shown
-from .arrivals import Batch
+from .arrivals import Arrivals
 
 
 class NamedPrediction(Prediction):
@@ -60,7 +60,7 @@ class Names:
 
     def batch(
         self, graph: Any, edge_weight: Any, features: Any, first_id: int
-    ) -> tuple[Batch, list[Hashable], list[str]]:
+    ) -> tuple[Arrivals, list[Hashable], list[str]]:
         """The batch in ids, and the names and texts of its new nodes, in the order of their first mention."""
         edges = to_edges(graph, "weight", "edge_index")
         new: dict[str, tuple[int, Hashable]] = {}
@@ -71,12 +71,12 @@ class Names:
         index, names = np.array(ids, np.int64)[edges.index], [name for _, name in new.values()]
         rows = None if features is None or not names else _feature_rows(features, names)
         weight = _weight(edges.weight, edge_weight)
-        return Batch.read(torch.from_numpy(index), weight, rows, len(names), first_id), names, list(new)
+        return Arrivals.read(torch.from_numpy(index), weight, rows, len(names), first_id), names, list(new)
 
 
 def read_table(
     vectors: Any, graph: Any, edge_weight: Any, features: Any, trusted: Any, fitted: list[str] | None
-) -> tuple[Request, Names]:
+) -> tuple[Inputs, Names]:
     """A stream's first nodes. `fitted` names the model's rows, if it was fitted by name."""
     table, edges = to_vectors(vectors, "x"), to_edges(graph, "weight", "edge_index")
     assert table.ids is not None
@@ -91,7 +91,7 @@ def read_table(
     n_id = None if fitted is None else places_in_fit(table.ids, size, fitted)
     rows = None if features is None else _feature_rows(features, table.ids)
     weight = _weight(edges.weight, edge_weight)
-    return Request.read(table.x, index, weight, None, rows, trusted, None, size, n_id), names
+    return Inputs.read(table.x, index, weight, None, rows, trusted, None, size, n_id), names
 
 
 def _text(name: Any) -> str:

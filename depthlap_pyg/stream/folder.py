@@ -15,9 +15,9 @@ import torch
 from numpy import ndarray
 
 from ..errors import StorageError
-from ..inference.shard import rows_per_piece
 from ..models.depthlap import DepthLap
 from ..utils.atomic import scratch_beside, sync
+from ..utils.pieces import rows_per_piece
 from . import log, updates
 from .log import damaged
 from .state import State

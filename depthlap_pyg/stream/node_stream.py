@@ -13,14 +13,14 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from ..data.inputs import Request
+from ..data.inputs import Inputs
 from ..errors import InputError, StorageError
 from ..inference.result import Prediction
 from ..models.depthlap import DepthLap
-from ..utils import checks as _checks
+from ..utils import checks
 from . import folder as files
 from .answers import Answer, Inference
-from .arrivals import CPU, NO_EDGES, NO_IDS, NO_WEIGHTS, Batch
+from .arrivals import CPU, NO_EDGES, NO_IDS, NO_WEIGHTS, Arrivals
 from .directory import NamedPrediction, Names, has_names, read_table
 from .lock import SharedLock
 from .log import Log, damaged
@@ -78,7 +78,7 @@ class NodeStream:
     ) -> None:
         if not isinstance(model, DepthLap):
             raise InputError(
-                f"model must be a DepthLap, but is {_checks.describe(model)}. Open a file with DepthLap.load."
+                f"model must be a DepthLap, but is {checks.describe(model)}. Open a file with DepthLap.load."
             )
         if model._fitted().recipe.num_types is not None:
             raise InputError(
@@ -87,18 +87,18 @@ class NodeStream:
             )
         with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
             if has_names(x):
-                request, names = read_table(x, edge_index, edge_weight, features, trusted, model.names)
+                inputs, names = read_table(x, edge_index, edge_weight, features, trusted, model.names)
             else:
-                x = _checks.table("x", x, device=CPU)
-                request, names = Request.read(x, edge_index, edge_weight, None, features, trusted), None
-            if request.num_nodes > len(request.x):
+                x = checks.table("x", x, device=CPU)
+                inputs, names = Inputs.read(x, edge_index, edge_weight, None, features, trusted), None
+            if inputs.num_nodes > len(inputs.x):
                 raise InputError(
-                    f"x has {len(request.x):,} rows, but edge_index or features has {request.num_nodes:,} "
+                    f"x has {len(inputs.x):,} rows, but edge_index or features has {inputs.num_nodes:,} "
                     "nodes. Start the stream with the nodes of x, and add the others."
                 )
             model = copy.deepcopy(model).cpu().requires_grad_(False)
-            state = State(model._fitted(), request.x.dtype)
-            state.build(request)
+            state = State(model._fitted(), inputs.x.dtype)
+            state.build(inputs)
             self._start(model, state, names, state.num_nodes, None)
 
     def _start(
@@ -199,7 +199,7 @@ class NodeStream:
             chosen, places = np.unique(ids, return_inverse=True)
             if len(chosen) == state.num_nodes:
                 raise InputError("ids names every node, which leaves none to infer them from. Refresh fewer.")
-            nothing = Batch(NO_EDGES, NO_WEIGHTS, state.num_nodes, 0, None)
+            nothing = Arrivals(NO_EDGES, NO_WEIGHTS, state.num_nodes, 0, None)
             answer = self._inference.run(nothing, self._inference.no_guesses, False, chosen)
             spread = answer.spread()
             if len(chosen):
@@ -262,7 +262,7 @@ class NodeStream:
 
     def __contains__(self, node: Any) -> bool:
         if self._names is None:
-            return _checks.count("A node's id", node, 0) < self.num_nodes
+            return checks.count("A node's id", node, 0) < self.num_nodes
         return self._names.find(node, self.num_nodes) is not None
 
     def __reduce__(self) -> Any:
@@ -276,7 +276,7 @@ class NodeStream:
 
     def _batch(
         self, edge_index: Any, edge_weight: Any, features: Any, num_new: Any, first_id: Any
-    ) -> tuple[Batch, list[Hashable] | None, list[str]]:
+    ) -> tuple[Arrivals, list[Hashable] | None, list[str]]:
         size = self._state.num_nodes
         if self._names is not None:
             if num_new is not None or first_id is not None:
@@ -285,12 +285,10 @@ class NodeStream:
                     "node without edges, pass the pair (name, name)."
                 )
             return self._names.batch(edge_index, edge_weight, features, size)
-        first_id = size if first_id is None else _checks.count("first_id", first_id, self._first_nodes, size)
-        batch = Batch.read(edge_index, edge_weight, features, num_new, first_id)
-        if size + batch.num_new > _checks.MAX_NODES:
-            raise InputError(
-                f"A stream holds at most {_checks.MAX_NODES:,} nodes. Check num_new and the ids."
-            )
+        first_id = size if first_id is None else checks.count("first_id", first_id, self._first_nodes, size)
+        batch = Arrivals.read(edge_index, edge_weight, features, num_new, first_id)
+        if size + batch.num_new > checks.MAX_NODES:
+            raise InputError(f"A stream holds at most {checks.MAX_NODES:,} nodes. Check num_new and the ids.")
         return batch, None, []
 
     def _ids(self, ids: Any) -> tuple[ndarray, list[Hashable] | None]:
@@ -305,7 +303,7 @@ class NodeStream:
                 ids = None
         if not isinstance(ids, Tensor) and not (isinstance(ids, ndarray) and ids.dtype.kind in "biuf"):
             raise InputError("ids must be a list, an array or a tensor of integers. For one node, pass [id].")
-        return np.array(_checks.ids("ids", ids, CPU, self.num_nodes).numpy()), None
+        return np.array(checks.ids("ids", ids, CPU, self.num_nodes).numpy()), None
 
     def _check_writable(self) -> None:
         if self._frozen is not None:

@@ -9,11 +9,11 @@ from torch import Tensor
 
 from ..data.features import Features
 from ..data.graph import Graph
-from ..data.inputs import Request
-from ..inference import grown_table as extension
-from ..inference.fitted_rows import UNSEEN, Nodes, Table
+from ..data.inputs import Inputs
+from ..inference import grown_table
+from ..inference.fitted_rows import UNSEEN, CheckedTable, FittedRows
 from ..inference.predictor import Predictor
-from ..inference.shard import rows_per_piece
+from ..utils.pieces import rows_per_piece
 from ..utils.threads import over_rows
 from . import updates
 from .arrivals import CPU
@@ -86,14 +86,14 @@ class State:
         self.totals = totals[0]
         self._counts = totals.view(np.int64).data  # The quickest way to a Python int.
 
-    def build(self, request: Request) -> None:
+    def build(self, inputs: Inputs) -> None:
         """Copy the request's table and graph, and sum over the edges."""
-        predictor, size = self.predictor, request.num_nodes
+        predictor, size = self.predictor, inputs.num_nodes
         table, graph = (
-            extension.read_table(predictor, request),
-            Graph.of(request.edges.detached(), size, sort=False),
+            grown_table.read_table(predictor, inputs),
+            Graph.of(inputs.edges.detached(), size, sort=False),
         )
-        features = extension.usable_features(predictor, request.features)
+        features = grown_table.usable_features(predictor, inputs.features)
         nodes, numbers = np.zeros(size, NODE), np.empty((size, self.layout.total), self.number)
         step = rows_per_piece(self.layout.total)
         for start in range(0, size, step):
@@ -107,7 +107,7 @@ class State:
         rowptr = graph.rowptr.numpy()
         nodes["start"], nodes["degree"] = rowptr[:-1], np.diff(rowptr)
         nodes["fit_row"] = (
-            np.arange(size) if request.n_id is None else request.n_id.clamp_max(NO_FIT_ROW).numpy()
+            np.arange(size) if inputs.n_id is None else inputs.n_id.clamp_max(NO_FIT_ROW).numpy()
         )
         weights = np.empty(0, self.number) if graph.weight is None else self.array(graph.weight).copy()
         self.adopt(nodes, numbers, graph.col.numpy().astype(np.int32), weights, np.empty(0, np.uint64))
@@ -118,7 +118,7 @@ class State:
     def guesses(self, features: Features, ids: Tensor) -> tuple[ndarray, ndarray]:
         return self.array(self.predictor.guess(features, ids, self.dtype)), features.present(ids).numpy()
 
-    def _describe(self, table: Table, ids: Tensor, nodes: ndarray, own: ndarray) -> None:
+    def _describe(self, table: CheckedTable, ids: Tensor, nodes: ndarray, own: ndarray) -> None:
         """Fill in what the model makes of a table's rows."""
         layout, predictor = self.layout, self.predictor
         nodes["known"] = table.known[ids].numpy()
@@ -164,7 +164,7 @@ class State:
         nodes, fitted = self.nodes(ids), self.predictor.nodes
         own = self.numbers(ids, self.layout.own_start, self.layout.total)
         # With nothing trusted, the reader does not object that most of these rows have changed.
-        reader = Nodes(
+        reader = FittedRows(
             **dict(fitted.named_buffers())
             | {"trusted": fitted.trusted.new_zeros(1).expand_as(fitted.trusted)}
         )

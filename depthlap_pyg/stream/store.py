@@ -1,24 +1,19 @@
-"""The arrays that hold a stream, and how kernels read them.
+"""The arrays that hold a stream, and how kernels read them."""
 
-Numba's cache notices a change to a kernel's own file only. After editing this one, delete `__pycache__`.
-"""
-
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 from numpy import ndarray
 
-from ..utils.threads import kernel
+from ..utils.compiler import kernel, leaf
 
 # fmt: off
 NODE = np.dtype([
     ("start", "<i8"),  # Of its entries in `neighbours`.
     ("links", "<i8"),  # Its latest link to a trusted node, or 0.
-    ("doubtful_links", "<i8"),  # The same to an untrusted one.
+    ("untrusted_links", "<i8"),  # The same to an untrusted one.
     ("degree", "<i4"),  # Its entries in `neighbours`,
-    ("doubts", "<i4"),  # of which this many, the first, are untrusted nodes.
+    ("untrusted", "<i4"),  # of which this many, the first, are untrusted nodes.
     ("exact", "<i4"),  # Its row in `exact`, or 0.
     ("fit_row", "<i4"),  # Its row in the table that the model was fitted on, if it has one.
     ("error", "<f4"),  # Its variance relative to a typical row's; 0 unless it was inferred.
@@ -57,20 +52,6 @@ class Store(NamedTuple):
 
 class DamageError(Exception):
     """A node does not match its checksum."""
-
-
-def helper(function: Callable[..., Any], **options: Any) -> Any:
-    """Code that only kernels call. Without the glue for calls from Python it compiles much faster."""
-    options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return numba.njit(function, error_model="numpy", fastmath={"contract"}, **options)
-
-
-def leaf(function: Callable[..., Any]) -> Any:
-    """A helper that neither allocates nor returns arrays, and so need not count references to them.
-
-    Counting those of a whole `Store` on each call would cost more than the work on an edge does.
-    """
-    return helper(function, _nrt=False)
 
 
 @leaf
@@ -155,24 +136,24 @@ def add_message(total: ndarray, store: Store, v: int, weight: float) -> None:
 
 
 @leaf
-def count_edges(store: Store, v: int, only_doubtful: bool) -> np.int64:
+def count_edges(store: Store, v: int, only_untrusted: bool) -> np.int64:
     node = node_of(store, v)
-    size = np.int64(node.doubts if only_doubtful else node.degree)
-    for link in (node.doubtful_links, 0 if only_doubtful else node.links):
+    size = np.int64(node.untrusted if only_untrusted else node.degree)
+    for link in (node.untrusted_links, 0 if only_untrusted else node.links):
         while link:
             size, link = size + 1, store.links[link].next
     return size
 
 
 @leaf
-def list_edges(store: Store, v: int, only_doubtful: bool, ids: ndarray, weights: ndarray) -> None:
+def list_edges(store: Store, v: int, only_untrusted: bool, ids: ndarray, weights: ndarray) -> None:
     """A node's neighbours and their weights. The untrusted ones cost nothing to find, even on a hub."""
     node = node_of(store, v)
-    size = np.int64(node.doubts if only_doubtful else node.degree)
+    size = np.int64(node.untrusted if only_untrusted else node.degree)
     for entry in range(size):
         ids[entry] = store.neighbours[node.start + entry]
         weights[entry] = store.weights[node.start + entry] if len(store.weights) else 1.0
-    for link in (node.doubtful_links, 0 if only_doubtful else node.links):
+    for link in (node.untrusted_links, 0 if only_untrusted else node.links):
         while link:
             ids[size], weights[size] = store.links[link].node, store.links[link].weight
             size, link = size + 1, store.links[link].next

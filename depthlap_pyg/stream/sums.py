@@ -6,7 +6,8 @@ import numpy as np
 from numpy import ndarray
 
 from ..linalg.kernels import prefetch
-from .store import Store, add_message, add_scaled, add_weighted, copy, fill, helper, leaf, locate, node_of
+from ..utils.compiler import helper, leaf
+from .store import Store, add_message, add_scaled, add_weighted, copy, fill, locate, node_of
 from .surroundings import Surroundings
 
 _LONGEST_SUM = 128  # Terms that are added in the table's precision, before their total goes to float64.
@@ -24,15 +25,15 @@ class Orders(NamedTuple):
 
 @helper
 def corrections(store: Store, found: Surroundings) -> tuple[ndarray, ndarray]:
-    """What `told` adds to known nodes' sums and mass: each node's row in a table, or -1, and the table."""
+    """What `unsummed` adds to known nodes' sums and mass: each one's row in a table or -1, and the table."""
     rows, size = np.empty(len(found.ids), np.int64), 0
     for place in range(len(rows)):
-        rows[place] = size if found.told_ptr[place + 1] > found.told_ptr[place] else -1
+        rows[place] = size if found.unsummed_ptr[place + 1] > found.unsummed_ptr[place] else -1
         size += rows[place] >= 0
     table = np.zeros((size, store.channels + store.scales), np.float64)
     for place in range(len(rows)):
-        for entry in range(found.told_ptr[place], found.told_ptr[place + 1]):
-            add_message(table[rows[place]], store, found.told[entry], found.told_weight[entry])
+        for entry in range(found.unsummed_ptr[place], found.unsummed_ptr[place + 1]):
+            add_message(table[rows[place]], store, found.unsummed[entry], found.unsummed_weight[entry])
     return rows, table
 
 
@@ -49,7 +50,7 @@ def _add_relayed(total: ndarray, weight: float, a: ndarray, sums: ndarray) -> No
 
 @leaf
 def add_known(
-    store: Store, found: Surroundings, afresh: bool, told: tuple[ndarray, ndarray], unknown: ndarray,
+    store: Store, found: Surroundings, afresh: bool, unsummed: tuple[ndarray, ndarray], unknown: ndarray,
     out: Orders, partial: ndarray, total: ndarray, first: int, last: int,
 ) -> None:  # fmt: skip
     """Set both orders to what comes through known neighbours. `partial` and `total` are [2, s + c]."""
@@ -74,8 +75,8 @@ def add_known(
                 add_weighted(partial[0], weight, a, numbers[s + 2 * c : 2 * (s + c)])
                 if not afresh:
                     _add_relayed(partial[1], weight, a, numbers[: s + c])
-                if told[0][j] >= 0:
-                    _add_relayed(total[1], found.weight[entry], a, told[1][told[0][j]])
+                if unsummed[0][j] >= 0:
+                    _add_relayed(total[1], found.weight[entry], a, unsummed[1][unsummed[0][j]])
             for order in range(2):
                 add_scaled(total[order], 1.0, partial[order])
         copy(out.first[i], total[0])

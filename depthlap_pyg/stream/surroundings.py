@@ -6,7 +6,8 @@ import numpy as np
 from numpy import ndarray
 
 from ..data.canonical import pair_weight
-from .store import Store, copy, count_edges, helper, leaf, list_edges, node_of
+from ..utils.compiler import helper, leaf
+from .store import Store, copy, count_edges, list_edges, node_of
 
 SETTLED, BESIDE_UNTRUSTED, UNKNOWN = range(3)
 
@@ -22,9 +23,9 @@ class Surroundings(NamedTuple):
     rowptr: ndarray  # The unknowns' edges, as CSR. Other nodes' rows are empty.
     col: ndarray
     weight: ndarray
-    told_ptr: ndarray  # Edges between trusted nodes that the stored sums do not cover, as CSR,
-    told: ndarray  # with the store's ids.
-    told_weight: ndarray
+    unsummed_ptr: ndarray  # Edges between trusted nodes that the stored sums do not cover, as CSR,
+    unsummed: ndarray  # with the store's ids.
+    unsummed_weight: ndarray
 
 
 @helper
@@ -56,7 +57,9 @@ def _number(slots: ndarray, num_nodes: int, v: Any, count: int) -> np.int64:
 @leaf
 def _role(store: Store, v: int) -> int:
     node = node_of(store, v)
-    return UNKNOWN if not node.known else BESIDE_UNTRUSTED if node.doubts or node.doubtful_links else SETTLED
+    return (
+        UNKNOWN if not node.known else BESIDE_UNTRUSTED if node.untrusted or node.untrusted_links else SETTLED
+    )
 
 
 @helper
@@ -108,10 +111,10 @@ def _walk(
     batch_ptr, batch_col, batch_weight = batch
     ids, roles, slots, place, latest, queue, stored, stored_weight = work
     num_nodes, in_batch, room = store.totals[0].nodes, len(batch_ptr) - 2, len(stored)
-    numbered, size, at, entries, told = in_batch, seeds, 0, 0, 0
+    numbered, size, at, entries, unsummed = in_batch, seeds, 0, 0, 0
     for i in range(in_batch):
         place[i], latest[i], queue[i] = i if i < seeds else -1, -1, i
-    found.rowptr[0] = found.told_ptr[0] = 0
+    found.rowptr[0] = found.unsummed_ptr[0] = 0
     while at < size:
         i = queue[at]
         hidden, kept = roles[i] == UNKNOWN, 0
@@ -132,8 +135,8 @@ def _walk(
                     ids[j], roles[j], place[j], latest[j] = v, _role(store, v), -1, -1
                     numbered += 1
             if not hidden and roles[j] != UNKNOWN:
-                found.told[told], found.told_weight[told] = ids[j], w
-                told += 1
+                found.unsummed[unsummed], found.unsummed_weight[unsummed] = ids[j], w
+                unsummed += 1
                 continue
             if place[j] < 0:
                 place[j], queue[size] = size, j
@@ -145,7 +148,7 @@ def _walk(
                 entries += 1
         found.ids[at], found.hidden[at] = ids[i], hidden
         at += 1
-        found.rowptr[at], found.told_ptr[at] = entries, told
+        found.rowptr[at], found.unsummed_ptr[at] = entries, unsummed
     return size
 
 
@@ -201,9 +204,9 @@ def explore(
         if size >= 0:
             break
         room *= 8
-    entries, told = found.rowptr[size], found.told_ptr[size]
+    entries, unsummed = found.rowptr[size], found.unsummed_ptr[size]
     return Surroundings(
         found.ids[:size], found.hidden[:size],
         found.rowptr[: size + 1], found.col[:entries], found.weight[:entries],
-        found.told_ptr[: size + 1], found.told[:told], found.told_weight[:told],
+        found.unsummed_ptr[: size + 1], found.unsummed[:unsummed], found.unsummed_weight[:unsummed],
     ), num_pairs  # fmt: skip

@@ -3,15 +3,13 @@
 import numpy as np
 from numpy import ndarray
 
-from ..utils.threads import kernel
+from ..utils.compiler import helper, kernel, leaf
 from .store import (
     Store,
     add_message,
     copy,
     count_edges,
     fill,
-    helper,
-    leaf,
     list_edges,
     locate,
     node_of,
@@ -43,7 +41,7 @@ def _attach(store: Store, v: int, link: int) -> bool:
     if node_of(store, entry.node).known:
         entry.next, node.links = node.links, link
         return True
-    entry.next, node.doubtful_links = node.doubtful_links, link
+    entry.next, node.untrusted_links = node.untrusted_links, link
     return False
 
 
@@ -85,19 +83,19 @@ def _recount(store: Store, v: int, total: ndarray) -> None:
     part, row = locate(store, v)
     node, ids, weights = store.nodes[part][row], store.neighbours, store.weights
     fill(total, 0.0)
-    node.doubts = 0
+    node.untrusted = 0
     for entry in range(node.start, node.start + node.degree):
         other = np.int64(ids[entry])
         if node_of(store, other).known:
             add_message(total, store, other, np.float64(weights[entry]) if len(weights) else 1.0)
             continue
-        front = node.start + node.doubts
+        front = node.start + node.untrusted
         ids[entry], ids[front] = ids[front], ids[entry]
         if len(weights):
             weights[entry], weights[front] = weights[front], weights[entry]
-        node.doubts += 1
-    heads = (node.links, node.doubtful_links)
-    node.links = node.doubtful_links = 0
+        node.untrusted += 1
+    heads = (node.links, node.untrusted_links)
+    node.links = node.untrusted_links = 0
     for link in heads:
         while link:
             following = store.links[link].next
@@ -153,15 +151,15 @@ def export(
         copy(numbers[i], store.numbers[part][row])
         node, (ids, weights) = nodes[i], _edges_of(store, first + i)
         start, end = end, end + len(ids)
-        node.start, node.degree, node.doubts = offset + start, len(ids), 0
-        node.links = node.doubtful_links = node.exact = node.updates = 0
+        node.start, node.degree, node.untrusted = offset + start, len(ids), 0
+        node.links = node.untrusted_links = node.exact = node.updates = 0
         back = end
         for entry in range(len(ids)):
             if node_of(store, ids[entry]).known:
                 slot = back = back - 1
             else:
-                slot = start + node.doubts
-                node.doubts += 1
+                slot = start + node.untrusted
+                node.untrusted += 1
             all_ids[slot] = ids[entry]
             if weighted:
                 all_weights[slot] = weights[entry]

@@ -11,7 +11,7 @@ from torch_geometric.transforms import BaseTransform
 
 from ..errors import InputError, NotFittedError
 from ..models.depthlap import DepthLap
-from ..utils import checks as _checks
+from ..utils import checks
 from . import pyg_data
 from .flat_graph import FlatGraph
 
@@ -58,7 +58,7 @@ class EmbedNewNodes(BaseTransform):
         self._out_attr, self._variance_attr = attr if out_attr is None else out_attr, variance_attr
         for argument, name in self._names().items():
             if not (isinstance(name, str) or (name is None and argument != "attr")):
-                raise InputError(f"{argument} must be an attribute's name, but is {_checks.describe(name)}.")
+                raise InputError(f"{argument} must be an attribute's name, but is {checks.describe(name)}.")
         if variance_attr is not None and list(self._names().values()).count(variance_attr) > 1:
             raise InputError(
                 f"variance_attr={variance_attr!r} would overwrite another. Give it its own name."
@@ -83,7 +83,7 @@ class EmbedNewNodes(BaseTransform):
             x, variance = self._embed(flat, len(blocks))
         for block in blocks:
             store = pyg_data.node_store(data, block.key)
-            dtype = _checks.tensor("attr", store[self._inputs.attr]).dtype
+            dtype = checks.tensor("attr", store[self._inputs.attr]).dtype
             own = x[block.rows, block.columns]
             outputs = {self._out_attr: own.to(dtype).contiguous()}
             if self._variance_attr is not None:  # The model averages over the other types' columns too.
@@ -107,7 +107,7 @@ class EmbedNewNodes(BaseTransform):
                 None,
             )  # Its ids are the rows, even on a subgraph.
         else:
-            _checks.finite_old_rows(nodes.x.isfinite().all(1))
+            checks.finite_old_rows(nodes.x.isfinite().all(1))
             return nodes.x.detach().clone(), zeros
         result = model.predict(
             nodes.x,
@@ -133,7 +133,7 @@ class EmbedNewNodes(BaseTransform):
 def checked_model(model: Any) -> DepthLap | None:
     if not isinstance(model, DepthLap | None):
         raise InputError(
-            f"model must be a DepthLap or None, but is {_checks.describe(model)}. "
+            f"model must be a DepthLap or None, but is {checks.describe(model)}. "
             "Read a saved model with DepthLap.load, and take a transform's from its .model."
         )
     return model

@@ -12,7 +12,7 @@ from torch_geometric.data import Batch, Data, HeteroData
 
 from ..data.edges import Edges
 from ..errors import InputError
-from ..utils import checks as _checks
+from ..utils import checks
 from .flat_graph import Block, FlatGraph, FlatNodes
 
 
@@ -30,7 +30,7 @@ def read(data: Any, names: Attributes) -> tuple[FlatGraph, list[Block]]:
     """The graph, and each node type's block. Types follow each other in the order of their names."""
     if not isinstance(data, Data | HeteroData):
         raise InputError(
-            f"data must be a Data, HeteroData or Batch, but is {_checks.describe(data)}. "
+            f"data must be a Data, HeteroData or Batch, but is {checks.describe(data)}. "
             "Wrap the tensors in a Data."
         )
     _check_attributes(data, names)
@@ -93,15 +93,15 @@ def _contents(data: Data | HeteroData) -> str:
 def _nodes(
     store: Any, names: Attributes, device: torch.device | None, batched: bool, typed: bool
 ) -> FlatNodes:
-    x = _checks.table(names.attr, store[names.attr], device=device)
+    x = checks.table(names.attr, store[names.attr], device=device)
     mask = features = n_id = None
     if names.mask_attr is not None and names.mask_attr in store:
-        mask = _checks.mask(names.mask_attr, store[names.mask_attr], x.device)
+        mask = checks.mask(names.mask_attr, store[names.mask_attr], x.device)
     if names.features_attr is not None and names.features_attr in store:
-        features = _checks.tensor(names.features_attr, store[names.features_attr], x.device)
-        features = _checks.table(names.features_attr, features) if typed else features
+        features = checks.tensor(names.features_attr, store[names.features_attr], x.device)
+        features = checks.table(names.features_attr, features) if typed else features
     if "n_id" in store:
-        n_id = _checks.ids("n_id", store.n_id, x.device)
+        n_id = checks.ids("n_id", store.n_id, x.device)
     graph = store.get("batch") if batched else None
     if batched and any(part is None or len(part) != len(x) for part in (graph, x if mask is None else mask)):
         raise InputError(
@@ -115,16 +115,16 @@ def _nodes(
         counts = [store.num_nodes]
     elif mask is None and max(counts) == len(x) and not typed:
         counts.append(_adjacency(store, x.device, ("edge_index", "adj_t")).count_nodes(len(x)))
-    num_nodes = _checks.count("num_nodes", max(counts), len(x), _checks.MAX_NODES)
+    num_nodes = checks.count("num_nodes", max(counts), len(x), checks.MAX_NODES)
 
     ids = torch.arange(num_nodes, device=x.device)
     new_mask = ids >= len(x)
     if mask is not None:
-        _checks.one_per_node(str(names.mask_attr), len(mask), [len(x), num_nodes])
+        checks.one_per_node(str(names.mask_attr), len(mask), [len(x), num_nodes])
         new_mask[: len(mask)] |= mask
     for name, part in ((names.features_attr, features), ("n_id", n_id)):
         if part is not None:
-            _checks.one_per_node(str(name), len(part), [num_nodes])
+            checks.one_per_node(str(name), len(part), [num_nodes])
     if typed and n_id is None:
         n_id = ids if graph is None else ids - store.ptr[graph]
     return FlatNodes(x, new_mask, features, n_id, graph)

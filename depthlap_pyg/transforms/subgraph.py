@@ -12,7 +12,7 @@ from ..data.graph import Graph
 from ..data.region import Region
 from ..errors import InputError
 from ..models.depthlap import DepthLap
-from ..utils import checks as _checks
+from ..utils import checks
 from . import pyg_data
 from .embed_new_nodes import AnyData, checked_model, model_ids
 from .flat_graph import Block, FlatGraph
@@ -58,8 +58,8 @@ def _target_rows(targets: Any, blocks: list[Block], device: torch.device) -> tup
         wanted = (
             "a tensor of rows" if None in rows_of else f"a pair of a type in {list(rows_of)} and its rows"
         )
-        raise InputError(f"targets must be {wanted}, but is {_checks.describe(targets)}.")
-    return rows_of[key], _checks.ids("targets", ids, device, rows_of[key].stop - rows_of[key].start)
+        raise InputError(f"targets must be {wanted}, but is {checks.describe(targets)}.")
+    return rows_of[key], checks.ids("targets", ids, device, rows_of[key].stop - rows_of[key].start)
 
 
 def _unknown(flat: FlatGraph, num_types: int, model: DepthLap | None) -> Tensor:

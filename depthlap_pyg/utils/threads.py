@@ -10,9 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import Any
 
-import numba
 import numpy as np
 import torch
+
+from .compiler import kernel
 
 # Below this many multiply-adds, waking a thread costs more than it saves.
 _WORK_PER_THREAD = 400_000
@@ -28,15 +29,6 @@ def _start_pool() -> None:
 _start_pool()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_start_pool)  # A child inherits the pool but not its threads.
-
-
-def kernel(function: Callable[..., Any]) -> Any:
-    """Compile on first use, and keep the machine code on disk where a cache folder can be written."""
-    options: Any = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
-    try:
-        return numba.njit(function, cache=True, **options)
-    except RuntimeError:
-        return numba.njit(function, **options)
 
 
 def over_rows(

@@ -24,9 +24,9 @@ def test_fills(data):
     assert missing.sum() == 54
     expected = FeaturePropagation(missing[:, None].expand_as(data.x), num_iterations=7)(data).x
     assert_near(missing_features.fill(data, missing, "FeaturePropagation", num_iterations=7), expected, 1e-6)
-    centre = data.x[~missing].mean(0)
-    expected = centre + DepthLapConv(30, eta=10.0)(data.x - centre, data.edge_index, new_mask=missing)
-    assert_near(missing_features.fill(data, missing, "DepthLapConv", centre=True, eta=10.0), expected, 2e-3)
+    center = data.x[~missing].mean(0)
+    expected = center + DepthLapConv(30, eta=10.0)(data.x - center, data.edge_index, new_mask=missing)
+    assert_near(missing_features.fill(data, missing, "DepthLapConv", center=True, eta=10.0), expected, 2e-3)
     stretched = missing_features.fill(data, missing, "DepthLapConv", stretch=1e9, eta=10.0)
     assert_near(stretched[missing].norm(dim=1), data.x[~missing].norm(dim=1).mean().expand(54), 1e-5)
 

@@ -46,7 +46,7 @@ def test_where_hubs_lie_apart_a_node_without_edges_gets_the_mean_of_neighbour_av
     assert_close(model.predict(x, edges, weight, num_nodes=old + 1).x[old], expected)
 
 
-def test_the_centre_stays_where_chance_explains_the_hubs_or_features_set_the_prior():
+def test_the_center_stays_where_chance_explains_the_hubs_or_features_set_the_prior():
     case = stars(hubs=401, apart=0.8)
     assert case.fit(DepthLap()).choices["center_shift"] == 1
     assert replace(case, truth=torch.randn_like(case.truth)).fit(DepthLap()).choices["center_shift"] == 0

@@ -30,14 +30,14 @@ def test_old_rows_and_inputs_are_untouched(kind):
     assert case.accuracy(result.x) > 0.9
 
 
-def test_plain_model_is_the_centred_and_stretched_posterior():
+def test_plain_model_is_the_centered_and_stretched_posterior():
     case = communities()
     model = case.fit(DepthLap(variant="plain", eta=2.0, zeta=0.3, degree_power=0, stretch=1, tol=1e-6))
     old = case.truth[~case.new].double()
-    centre = old.mean(0)
-    z = reference.posterior_mean(case.truth - centre, case.edges, None, case.new, eta=2.0, zeta=0.3)[case.new]
-    length = (old - centre).square().sum(1).mean().sqrt()
-    expected = centre + z * (length / z.norm(dim=1, keepdim=True)).clamp_max(10)
+    center = old.mean(0)
+    z = reference.posterior_mean(case.truth - center, case.edges, None, case.new, eta=2.0, zeta=0.3)[case.new]
+    length = (old - center).square().sum(1).mean().sqrt()
+    expected = center + z * (length / z.norm(dim=1, keepdim=True)).clamp_max(10)
     near(case.predict(model).x[case.new], expected, 1e-4)
 
 

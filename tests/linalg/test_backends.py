@@ -7,7 +7,7 @@ import torch
 import torch_geometric.typing
 
 from depthlap_pyg import DepthLapConv, InputError
-from depthlap_pyg.data.csr import Sparse, pointers
+from depthlap_pyg.data.csr import CsrMatrix, pointers
 from depthlap_pyg.data.graph import Graph
 from depthlap_pyg.linalg import kernels
 from tests.support.problems import DEVICES, assert_near, expected_of, on_every_backend, random_problem
@@ -28,7 +28,7 @@ def random_matrix(device, dtype=torch.float64, weighted=True, rows=ROWS, cols=CO
     pattern[[0, -1]] = pattern[:, -1] = False
     row, col = pattern.nonzero().t().contiguous().to(device)
     weight = torch.rand(len(col), dtype=dtype, device=device) if weighted else None
-    return Sparse(pointers(row, rows), (cols - 2 - col), weight, cols)
+    return CsrMatrix(pointers(row, rows), (cols - 2 - col), weight, cols)
 
 
 def dense(matrix):
