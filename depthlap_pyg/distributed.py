@@ -7,6 +7,7 @@ and the linear maps and g an exchange of the new rows.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,11 @@ from .data.graph import Graph
 from .data.inputs import Inputs
 from .errors import DepthLapError, InputError
 from .inference import grown_table
+from .inference.evidence import Evidence
+from .inference.predictor import PARTS, Predictor
 from .inference.result import Prediction
-from .inference.shard import Shard
-from .models.depthlap import DepthLap
+from .models.depthlap import DepthLap, predictor_of
+from .nn.precision import Proximity
 
 __all__ = ["own_columns", "predict"]
 
@@ -53,17 +56,15 @@ def predict(
     """
     ranks = _Ranks(group)
     with ranks.all_or_none():
-        predictor = model._fitted()
-        ranks.own(predictor.conv.channels)
-        inputs = Inputs.read(
-            x, edge_index, edge_weight, new_mask, features, trusted, node_type, num_nodes, n_id
-        )
-        grown_table.check_against(predictor, inputs, ranks)
+        whole = predictor_of(model)
+        predictor = _RankPredictor(whole, ranks)
+        given = x, edge_index, edge_weight, new_mask, features, trusted, node_type, num_nodes, n_id
+        inputs = grown_table.check_against(predictor, Inputs.read(*given))
         graph = Graph.of(inputs.edges.detached(), inputs.num_nodes, sort=False)
     # Ranks that disagree would wait for each other for ever, or mix the columns of different problems.
     ranks.check_equal(
         {
-            "the model": sum(value.double().nan_to_num().sum() for value in predictor.state_dict().values()),
+            "the model": sum(value.double().nan_to_num().sum() for value in whole.state_dict().values()),
             "the rows of x": len(inputs.x),
             "the dtype of x": inputs.x.element_size(),
             "the number of nodes": inputs.num_nodes,
@@ -74,10 +75,57 @@ def predict(
             "features": inputs.features is not None,
         }
     )
-    return grown_table.extend(predictor, inputs, graph, only_new=only_new, shard=ranks)
+    return grown_table.extend(predictor, inputs, graph, only_new=only_new)
 
 
-class _Ranks(Shard):
+class _RankPredictor(Predictor):
+    """A predictor cut to one rank's columns, which exchanges rows in the few steps that mix columns."""
+
+    def __init__(self, whole: Predictor, ranks: "_Ranks") -> None:
+        self._ranks, self._width, self._channels = ranks, whole.width, whole.conv.channels
+        self._states, self._own = ranks.own(self._channels), ranks.own(self._width)
+        parts = {
+            name: part.columns(self._states if name == "latent" else self._own)
+            for name in PARTS
+            if (part := getattr(whole, name)) is not None
+        }
+        super().__init__(whole.recipe, whole.conv, **parts)
+
+    def proximity(self, evidence: Evidence) -> Proximity:
+        whole, own = super().proximity(evidence), self._states if self.per_column else slice(None)
+        return replace(whole, eta=whole.eta[:, own], zeta=whole.zeta[:, own])
+
+    def mapped(self, evidence: Evidence) -> Tensor:
+        names = ("first", "second", "first_mass", "second_mass")[: 4 if self.per_column else 2]
+        whole: Any = {name: self._whole_states(getattr(evidence, name)) for name in names}
+        return super().mapped(replace(evidence, **whole))[:, self._states]
+
+    def encoded(self, rows: Tensor) -> Tensor:
+        if self._channels == self._width:
+            return rows
+        return super().encoded(self._ranks.whole(rows, self._width))[:, self._states]
+
+    def decoded(self, z: Tensor) -> Tensor:
+        return z if self.network is None else self.network(self._whole_states(z))[:, self._own]
+
+    def lengths(self, rows: Tensor) -> Tensor:
+        return self.total(super().lengths(rows).double().square()).sqrt().to(rows.dtype)
+
+    def column_mean(self, factor: Tensor) -> Tensor:
+        return super().column_mean(self._whole_states(factor)) if self.per_column else factor
+
+    def total(self, partial: Tensor) -> Tensor:
+        return self._ranks.total(partial)
+
+    @property
+    def width(self) -> int:
+        return self._width
+
+    def _whole_states(self, z: Tensor) -> Tensor:
+        return self._ranks.whole(z.expand(-1, self._states.stop - self._states.start), self._channels)
+
+
+class _Ranks:
     def __init__(self, group: dist.ProcessGroup | None) -> None:
         if not dist.is_available() or not dist.is_initialized():
             raise InputError(
@@ -104,9 +152,6 @@ class _Ranks(Shard):
         with self._exchange():
             dist.all_gather(shares, mine, group=self.group)
         return torch.cat([share[:, :count] for share, count in zip(shares, widths, strict=True)], dim=1)
-
-    def lengths(self, rows: Tensor) -> Tensor:
-        return self.total(super().lengths(rows).double().square()).sqrt().to(rows.dtype)
 
     @contextmanager
     def all_or_none(self) -> Iterator[None]:

@@ -2,8 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Callable, Iterator
-from typing import TypeVar
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
@@ -16,8 +15,6 @@ _OLD, _NEW = 1250, 250
 _COMMUNITIES = 6
 _EDGES_PER_NODE = 4
 _SHARE_INSIDE = 0.7
-
-_Result = TypeVar("_Result")
 
 
 def run_demo(seed: int = 0) -> Iterator[str]:
@@ -45,7 +42,8 @@ def run_demo(seed: int = 0) -> Iterator[str]:
         ("DepthLap", infer),
         ("retraining node2vec", lambda: embed_afresh(edge_index, _OLD + _NEW)),
     ):
-        grown, seconds = _timed(run)
+        start = time.perf_counter()
+        grown, seconds = run(), time.perf_counter() - start
         old_rows = "unchanged" if torch.equal(grown[:_OLD], x) else "all replaced"
         yield f"{name:22}{_accuracy(grown, community):>22.1%}{1000 * seconds:>9,.1f} ms  {old_rows}"
     yield "\nAccuracy: how often a new node is closest, by cosine, to the old nodes of its own community."
@@ -66,8 +64,3 @@ def _accuracy(x: Tensor, community: Tensor) -> float:
     centers = torch.zeros(_COMMUNITIES, x.size(1)).index_add_(0, community[:_OLD], x[:_OLD])
     guess = (x[_OLD:] @ torch.nn.functional.normalize(centers).T).argmax(dim=1)
     return float((guess == community[_OLD:]).float().mean())
-
-
-def _timed(run: Callable[[], _Result]) -> tuple[_Result, float]:
-    start = time.perf_counter()
-    return run(), time.perf_counter() - start

@@ -29,9 +29,9 @@ def canonical(row: Tensor, col: Tensor, weight: Tensor | None, num_nodes: int) -
         )
         if all(valid) and sum(map(int, digests)) % 2**64 == 0:
             return (torch.from_numpy(np.maximum.accumulate(rowptr, out=rowptr)), col, weight), all(ordered)
-    rowptr, merged, values, all_ones = _bucket(row.numpy(), col.numpy(), values, num_nodes)
+    rowptr, merged, values = bucket(row.numpy(), col.numpy(), values, np.ones(num_nodes, bool), 0)
     dtype = torch.float32 if weight is None else weight.dtype
-    weight = None if all_ones and weight is None else torch.from_numpy(values).to(dtype)
+    weight = None if weight is None and (values == 1).all() else torch.from_numpy(values).to(dtype)
     return (torch.from_numpy(rowptr), torch.from_numpy(merged), weight), False
 
 
@@ -99,50 +99,39 @@ def _scan(
 
 
 @kernel
-def pair_weight(total: float, directions: int) -> float:
-    """The mean over the directions that a pair was listed in, each of which is a bit."""
-    return total / 2 if directions == 3 else total
+def bucket(
+    row: np.ndarray, col: np.ndarray, weight: np.ndarray, wants_all: np.ndarray, skipped: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A counting sort by row, then a merge within each row. An empty `weight` stands for ones.
 
-
-@kernel
-def _bucket(
-    row: np.ndarray, col: np.ndarray, weight: np.ndarray, num_nodes: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, bool]:
-    """A counting sort by row, then a merge within each row. An empty `weight` stands for ones."""
-    starts = np.zeros(num_nodes + 2, np.int64)
+    A node that `wants_all` does not mark gets no entries for the first `skipped` nodes.
+    """
+    size = len(wants_all)
+    rowptr = np.zeros(size + 2, np.int64)
     for e in range(len(row)):
-        starts[row[e] + 2] += row[e] != col[e]
-        starts[col[e] + 2] += row[e] != col[e]
-    for i in range(num_nodes):
-        starts[i + 2] += starts[i + 1]
-    tagged = np.empty(starts[-1], np.uint32)  # A column, and a last bit that marks the mirrored copy.
-    listed = np.empty(starts[-1] if len(weight) else 0)
+        for i, j in ((row[e], col[e]), (col[e], row[e])):
+            rowptr[i + 2] += j >= skipped or wants_all[i]
+    for i in range(size):
+        rowptr[i + 2] += rowptr[i + 1]
+    tagged = np.empty(rowptr[-1], np.uint32)  # A column, and a last bit that marks the mirrored copy.
+    out_col, out = np.empty(len(tagged), np.int64), np.empty(len(tagged))
     for e in range(len(row)):
-        i, j = row[e], col[e]
-        if i != j:
-            tagged[starts[i + 1]], tagged[starts[j + 1]] = 2 * j, 2 * i + 1
-            if len(weight):
-                listed[starts[i + 1]] = listed[starts[j + 1]] = weight[e]
-            starts[i + 1] += 1
-            starts[j + 1] += 1
-    rowptr, out_col, out = (
-        np.zeros(num_nodes + 1, np.int64),
-        np.empty(len(tagged), np.int64),
-        np.empty(len(tagged)),
-    )
-    total, directions = np.zeros(num_nodes), np.zeros(num_nodes, np.uint8)
-    size, all_ones = 0, True
-    for i in range(num_nodes):
-        for entry in range(starts[i], starts[i + 1]):
+        for i, j, mirrored in ((row[e], col[e], 0), (col[e], row[e], 1)):
+            if j >= skipped or wants_all[i]:
+                tagged[rowptr[i + 1]] = 2 * j + mirrored
+                if len(weight):
+                    out[rowptr[i + 1]] = weight[e]
+                rowptr[i + 1] += 1
+    total, directions, kept, start = np.zeros(size), np.zeros(size, np.uint8), 0, 0
+    for i in range(size):
+        for entry in range(start, rowptr[i + 1]):
+            total[tagged[entry] >> 1] += out[entry] if len(weight) else 1.0
+            directions[tagged[entry] >> 1] |= 1 << (tagged[entry] & 1)
+        for entry in range(start, rowptr[i + 1]):
             j = tagged[entry] >> 1
-            total[j] += listed[entry] if len(weight) else 1.0
-            directions[j] |= 1 << (tagged[entry] & 1)
-        for entry in range(starts[i], starts[i + 1]):
-            j = tagged[entry] >> 1
-            if total[j] > 0:
-                out_col[size], out[size] = j, pair_weight(total[j], directions[j])
-                all_ones &= out[size] == 1
-                size += 1
+            if j != i and total[j] > 0:
+                out_col[kept], out[kept] = j, total[j] / 2 if directions[j] == 3 else total[j]
+                kept += 1
             total[j], directions[j] = 0, 0
-        rowptr[i + 1] = size
-    return rowptr, out_col[:size], out[:size], all_ones
+        start, rowptr[i + 1] = rowptr[i + 1], kept
+    return rowptr[:-1], out_col[:kept], out[:kept]

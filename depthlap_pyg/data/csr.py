@@ -1,6 +1,8 @@
 """A CSR matrix on any device, with the few rearrangements that the package needs."""
 
+import warnings
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -99,10 +101,32 @@ class CsrMatrix:
         total = torch.zeros(self.num_rows, dtype=dtype, device=self.device)
         return total.index_add(0, self.row, self.weight.to(dtype))
 
+    def to_torch(self, dtype: torch.dtype, ordered: bool = True) -> Tensor:
+        """A sparse CSR tensor. torch's own operations want each row's columns `ordered`."""
+
+        def build() -> Tensor:
+            matrix = self.transposed().transposed() if ordered else self
+            parts = matrix.rowptr, matrix.col.contiguous(), matrix.weights(dtype).detach().contiguous()
+            shape = self.num_rows, self.num_cols
+            return torch.sparse_csr_tensor(*parts, shape, device=self.device, check_invariants=False)
+
+        _spend_beta_warnings()
+        return self.derived(("torch", dtype, ordered), build)
+
+    def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+        weight = None if self.weight is None else self.weight.double().numpy(force=True)
+        return self.rowptr.numpy(force=True), self.col.numpy(force=True), weight
+
     def to_scipy(self) -> sp.csr_array:
-        weight = self.weights(torch.float32) if self.weight is None else self.weight.detach()
-        parts = tuple(part.cpu().numpy() for part in (weight, self.col, self.rowptr))
-        return sp.csr_array(parts, shape=(self.num_rows, self.num_cols))
+        weight = self.weights(torch.float32) if self.weight is None else self.weight
+        return sp.csr_array((weight.numpy(force=True), *self.arrays()[1::-1]), (self.num_rows, self.num_cols))
+
+
+@cache
+def _spend_beta_warnings() -> None:
+    """torch gives these once in a process, and our users did not ask for a sparse tensor."""
+    with warnings.catch_warnings(action="ignore"):
+        torch.zeros(1, 1, device="cpu").to_sparse_csr()
 
 
 def pointers(sorted_rows: Tensor, num_rows: int) -> Tensor:

@@ -77,6 +77,5 @@ def _trusted(trusted: Any, x: Tensor, num_nodes: int) -> Tensor | None:
         if trusted != "all":
             raise InputError(f"trusted must be a bool mask, 'all' or None, but is {trusted!r}.")
         return torch.ones(len(x), dtype=torch.bool, device=x.device)
-    return (
-        None if trusted is None else checks.mask("trusted", trusted, x.device, [len(x), num_nodes])[: len(x)]
-    )
+    rows = len(x)
+    return None if trusted is None else checks.mask("trusted", trusted, x.device, [rows, num_nodes])[:rows]

@@ -36,6 +36,10 @@ class Region:
         return cls(nodes, rows, to_relays, to_relays.transposed())
 
     @classmethod
+    def of(cls, graph: CsrMatrix, unknown: Tensor) -> "Region":
+        return cls.around(unknown, graph.take(unknown))
+
+    @classmethod
     def whole(cls, graph: Graph) -> "Region":
         return cls(torch.arange(graph.num_nodes, device=graph.device), graph, graph, graph)
 
@@ -43,6 +47,10 @@ class Region:
     def size(self) -> int:
         """The number of unknown nodes."""
         return self.rows.num_rows
+
+    @property
+    def is_whole(self) -> bool:
+        return isinstance(self.rows, Graph)
 
     @property
     def unknown(self) -> Tensor:

@@ -63,10 +63,8 @@ def _without_labels(cosine: Row, links: Row | None, features: bool) -> Verdict:
 
 
 def _compare(row: Row, measure: str) -> Verdict:
-    lead, rival = (
-        row[LEAD],
-        "the neighbour mean" if row[MEAN].mean >= row[HARMONIC].mean else "harmonic propagation",
-    )
+    lead = row[LEAD]
+    rival = "the neighbour mean" if row[MEAN].mean >= row[HARMONIC].mean else "harmonic propagation"
     size = f"points of {measure} (95 % interval {lead.low:+z.1f} to {lead.high:+z.1f})"
     evidence = f"against {rival}, DepthLap scores {lead.mean:+z.1f} {size}."
     if lead.low > 0 and lead.mean >= _WORTHWHILE:

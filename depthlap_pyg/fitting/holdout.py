@@ -7,8 +7,10 @@ from torch import Tensor
 from ..data.features import Features
 from ..data.graph import Graph
 from ..data.region import Region
-from ..inference.fitted_rows import CheckedTable
-from ..inference.predictor import Evidence, Predictor
+from ..inference.evidence import Evidence
+from ..inference.fitted_rows import OldRows
+from ..inference.predictor import Predictor
+from ..inference.reader import Reader
 
 _MOST, _SHARE = 2000, 0.15
 FEWEST = 8  # Fewer held-out nodes decide nothing.
@@ -28,7 +30,7 @@ class Holdout:
     def __init__(self, graph: Graph, ids: Tensor, also_hidden: Tensor | None = None) -> None:
         self.graph, self.ids = graph, ids
         self.hidden = ids if also_hidden is None else torch.cat([ids, also_hidden])
-        self.region = Region.around(self.hidden, graph.take(self.hidden))
+        self.region = Region.of(graph, self.hidden)
         self.reached = self.region.reached()[: len(ids)]
 
     @classmethod
@@ -40,9 +42,7 @@ class Holdout:
     def deepened(self, rng: np.random.Generator) -> "Holdout":
         """The same nodes with some of their neighbours gone too, as when a graph has grown a lot."""
         neighbours = self.region.nodes[len(self.hidden) :]
-        chosen = sample(
-            torch.ones_like(neighbours, dtype=torch.bool), min(len(neighbours) // 2, 3 * _MOST), rng
-        )
+        chosen = sample(neighbours >= 0, min(len(neighbours) // 2, 3 * _MOST), rng)
         return Holdout(self.graph, self.ids, neighbours[chosen])
 
     @property
@@ -50,13 +50,11 @@ class Holdout:
         """Whether enough held-out nodes have a path to a known one to compare predictors on."""
         return int(self.reached.sum()) >= FEWEST
 
-    def evidence(
-        self, predictor: Predictor, table: CheckedTable, features: Features | None = None
-    ) -> Evidence:
-        return predictor.evidence(self.graph, self.region, table.hiding(self.hidden), features)
+    def evidence(self, predictor: Predictor, table: OldRows, features: Features | None = None) -> Evidence:
+        return Reader(predictor, self.graph, table.hiding(self.hidden), features).evidence(self.region)
 
     def cosines(
-        self, predictor: Predictor, table: CheckedTable, center: Tensor, features: Features | None = None
+        self, predictor: Predictor, table: OldRows, center: Tensor, features: Features | None = None
     ) -> Tensor:
         """For each reached node, the cosine between its predicted and true rows, seen from `center`."""
         rows, _ = predictor.infer(self.evidence(predictor, table, features))

@@ -16,10 +16,11 @@ from ..data.features import Features
 from ..data.graph import Graph
 from ..data.region import Region
 from ..errors import InputError
-from ..inference.fitted_rows import CheckedTable, FittedRows, with_default
-from ..inference.maps import LinearMaps, means_of
+from ..inference.fitted_rows import FittedRows, OldRows, with_default
+from ..inference.maps import LinearMaps
 from ..inference.predictor import Predictor
 from ..inference.prior import FeaturePrior
+from ..inference.reader import Reader
 from ..inference.space import Space
 from . import start
 from .holdout import FEWEST, Holdout, cosine, sample, sure_mean
@@ -93,7 +94,7 @@ class _Search:
     def __init__(
         self,
         nodes: FittedRows,
-        table: CheckedTable,
+        table: OldRows,
         graph: Graph,
         settings: Settings,
         rng: np.random.Generator,
@@ -108,7 +109,7 @@ class _Search:
         if settings.latent_dim not in (None, self.best.space.width):
             self.best = start.with_encoder(self.best, table, settings, self.rng["encoder"])
 
-    def cosines(self, predictor: Predictor, table: CheckedTable, features: Features | None = None) -> Tensor:
+    def cosines(self, predictor: Predictor, table: OldRows, features: Features | None = None) -> Tensor:
         return self.holdout.cosines(predictor, table, self.center, features)
 
     def try_linear(self) -> None:
@@ -119,11 +120,8 @@ class _Search:
             raise InputError("node_type needs the linear map. Drop variant='plain' or linear_share=0.")
         if not (settings.may_map and (forced or self.holdout.decides)):
             return
-        sides = (
-            None
-            if settings.bipartite is False or table.node_type is not None
-            else find_sides(self.graph, table, rng)
-        )
+        seeks_sides = settings.bipartite is not False and table.node_type is None
+        sides = find_sides(self.graph, table, rng) if seeks_sides else None
         if settings.bipartite and sides is None and table.node_type is None:
             raise InputError(
                 "bipartite=True, but the old graph has no edges or an odd cycle. Pass node_type to name "
@@ -133,9 +131,8 @@ class _Search:
         linear = self._with_maps(table, rng)
         share = 1.0 if settings.linear_share is None else settings.linear_share
         if self.holdout.decides:
-            self.center = linear.space.center(
-                table.kind(self.holdout.ids)
-            )  # Or knowing the side would score.
+            # Seen from its own side's centre, or knowing the side would score.
+            self.center = linear.space.center(table.kind(self.holdout.ids))
             score = self.cosines(linear, table)
             likeness, differ = self._compare_neighbours(linear, table)
             if settings.neighbours_alike is None and differ:
@@ -154,18 +151,18 @@ class _Search:
             if sides is not None:
                 self.best.nodes.side, self.best.nodes.side_rule = with_default(sides[0], 0), sides[1]
 
-    def _compare_neighbours(self, linear: Predictor, table: CheckedTable) -> tuple[float, bool]:
+    def _compare_neighbours(self, linear: Predictor, table: OldRows) -> tuple[float, bool]:
         """The cosine of a row to its neighbours' mean, and whether those two steps away are more its kind."""
         ids = self.holdout.ids
         means, present = _means_around(linear, table, self.graph, ids)
-        center = linear.encoded(linear.space.center(table.kind(ids)), slice(None))
-        truth = linear.encoded(table.rows(ids), slice(None)) - center
+        center = linear.encoded(linear.space.center(table.kind(ids)))
+        truth = linear.encoded(table.rows(ids)) - center
         first, second = (cosine(half - center, truth) for half in means.chunk(2, dim=1))
         both = present.all(1)
         differ = table.side is not None or bool(first[both].mean() < second[both].mean() / 2)
         return float(first[present[:, 0]].mean()), differ
 
-    def _with_maps(self, table: CheckedTable, rng: np.random.Generator) -> Predictor:
+    def _with_maps(self, table: OldRows, rng: np.random.Generator) -> Predictor:
         num_types = None if table.node_type is None else int(table.node_type.max()) + 1
         num_kinds = num_types or (0 if table.side is None else 2)
         predictor = self.best
@@ -176,7 +173,7 @@ class _Search:
         table = table.hiding(self.holdout.ids)
         ids = sample(table.known, _REGRESSION_ROWS, rng)
         kind, (means, present) = table.kind(ids), _means_around(predictor, table, self.graph, ids)
-        target = predictor.encoded(table.rows(ids) - predictor.space.center(kind), slice(None))
+        target = predictor.encoded(table.rows(ids) - predictor.space.center(kind))
         maps = LinearMaps.fit(means, present, target, kind, num_kinds)
         return predictor.changed(replace(predictor.recipe, linear_share=1.0, num_types=num_types), maps=maps)
 
@@ -282,18 +279,15 @@ def _with_feature_weight(predictor: Predictor, weight: float) -> Predictor:
     return predictor.changed(replace(predictor.recipe, feature_weight=weight))
 
 
-def _means_around(
-    predictor: Predictor, table: CheckedTable, graph: Graph, ids: Tensor
-) -> tuple[Tensor, Tensor]:
+def _means_around(predictor: Predictor, table: OldRows, graph: Graph, ids: Tensor) -> tuple[Tensor, Tensor]:
     """Known nodes' first- and second-order means, without the node itself, and which of them exist."""
-    region, everything = Region.around(ids, graph.take(ids)), slice(0, predictor.conv.channels)
-    evidence = predictor.evidence(graph, region, CheckedTable(table.x, table.known, table.fit_id))
-    (first, second), (first_mass, second_mass) = evidence.orders(everything), evidence.masses
+    region = Region.of(graph, ids)
+    evidence = Reader(predictor, graph, OldRows(table.x, table.known, table.fit_id)).evidence(region)
     # What comes back to a node over two steps, out to a neighbour and home again.
-    a = first.new_ones(len(region.nodes), 1) if evidence.a is None else evidence.a
+    a = evidence.first.new_ones(len(region.nodes), 1) if evidence.a is None else evidence.a
     squares = region.rows.with_weight(region.rows.weights(table.dtype).square())
     own = predictor.backend.product(squares, a.square()) * a[: len(ids)]
-    has_second = (second_mass > own * 1.001) & (predictor.conv.zeta_start[0] > 0)
-    second = second - own * predictor.states(table, ids, everything)
-    means = means_of(first, second, first_mass, (second_mass - own) * has_second)
-    return means, torch.cat([first_mass > 0, has_second], dim=1)
+    has_second = (evidence.second_mass > own * 1.001) & (predictor.conv.zeta_start[0] > 0)
+    second, second_mass = evidence.second - own * predictor.states(table, ids), evidence.second_mass - own
+    means = replace(evidence, second=second, second_mass=second_mass * has_second).means()
+    return means, torch.cat([evidence.first_mass > 0, has_second], dim=1)

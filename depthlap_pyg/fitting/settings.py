@@ -2,11 +2,15 @@
 
 from dataclasses import dataclass
 
+from torch import Tensor
+
 from .. import linalg
 from ..errors import InputError
+from ..nn.conv import DepthLapConv
 from ..utils import checks
 
 STRETCH = 0.6
+_SHARES = ("center_shift", "linear_share", "stretch")
 VARIANTS = ("auto", "plain", "linear", "full")
 
 
@@ -50,32 +54,24 @@ class Settings:
         checks.choice("variant", self.variant, VARIANTS)
         if isinstance(self.stretch, bool):
             self._set("stretch", STRETCH * self.stretch)
+        checks.number("stretch", self.stretch)
         checks.choice("backend", self.backend, linalg.NAMES)
         for name in ("neighbours_alike", "bipartite", "unit_length", "trust_isolated", "progress"):
             checks.choice(name, getattr(self, name), (True, False, None))
-        for name in (
-            "center",
-            "trust_zero_rows",
-            "learn_latent",
-            "learn_node_weights",
-            "per_column",
-        ):
+        for name in ("center", "trust_zero_rows", "learn_latent", "learn_node_weights", "per_column"):
             checks.choice(name, getattr(self, name), (True, False))
         for name in ("seed", "hidden_units", "max_steps"):
             self._set(name, checks.count(name, getattr(self, name), 0))
         for name in ("episodes_per_step", "max_iter", *self._given("latent_dim", "patience")):
             self._set(name, checks.count(name, getattr(self, name)))
-        for name in (
-            "stretch",
-            *self._given("eta", "zeta", "degree_power", "center_shift", "linear_share", "feature_weight"),
-        ):
+        for name in self._given("eta", "zeta", "degree_power", "feature_weight", *_SHARES):
             self._set(name, checks.number(name, getattr(self, name)))
         for name in ("learning_rate", "tol", *self._given("feature_ridge")):
             self._set(name, checks.number(name, getattr(self, name), positive=True))
         self._check_combinations()
 
     def _check_combinations(self) -> None:
-        for name in ("center_shift", "linear_share", "stretch"):
+        for name in _SHARES:
             if (getattr(self, name) or 0) > 1:
                 raise InputError(f"{name} must be from 0 to 1, but is {getattr(self, name)}.")
         if self.variant != "full" and (self.latent_dim is not None or self.per_column):
@@ -90,6 +86,9 @@ class Settings:
             raise InputError("linear_share=0 turns off the map that variant='linear' asks for. Drop one.")
         if self.bipartite and not self.may_map:
             raise InputError("bipartite=True needs the linear map. Drop variant='plain' or linear_share=0.")
+
+    def layer(self, channels: int, eta: Tensor, zeta: Tensor) -> DepthLapConv:
+        return DepthLapConv(channels, eta, zeta, tol=self.tol, max_iter=self.max_iter, backend=self.backend)
 
     @property
     def may_map(self) -> bool:

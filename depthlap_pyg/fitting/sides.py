@@ -5,12 +5,12 @@ import torch
 from torch import Tensor
 
 from ..data.graph import Graph
-from ..inference.fitted_rows import CheckedTable, project
+from ..inference.fitted_rows import OldRows, project
 from ..utils.compiler import kernel
 from .holdout import sample
 
 
-def find_sides(graph: Graph, table: CheckedTable, rng: np.random.Generator) -> tuple[Tensor, Tensor] | None:
+def find_sides(graph: Graph, table: OldRows, rng: np.random.Generator) -> tuple[Tensor, Tensor] | None:
     """Each known node's side (1 or -1) and a linear rule that guesses it from a row, if bipartite."""
     bipartite, *arrays = _two_colour(graph.rowptr.numpy(force=True), graph.col.numpy(force=True))
     if not bipartite or len(graph.col) == 0:
@@ -25,7 +25,7 @@ def find_sides(graph: Graph, table: CheckedTable, rng: np.random.Generator) -> t
     return side, _linear_rule(table, side, sample(table.known, 20_000, rng))
 
 
-def _linear_rule(table: CheckedTable, side: Tensor, ids: Tensor) -> Tensor:
+def _linear_rule(table: OldRows, side: Tensor, ids: Tensor) -> Tensor:
     """Fisher's discriminant, with its threshold halfway between the two sides."""
     rows, positive = table.rows(ids).double(), side[ids] > 0
     means = [rows[group].mean(0).nan_to_num() for group in (positive, ~positive)]

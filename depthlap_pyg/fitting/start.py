@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..data.graph import Graph
 from ..inference.calibration import Calibration
-from ..inference.fitted_rows import CheckedTable, FittedRows, with_default
+from ..inference.fitted_rows import FittedRows, OldRows, with_default
 from ..inference.latent import Latent, Network
 from ..inference.predictor import Predictor, Recipe
 from ..inference.space import POOLED, Space
@@ -28,7 +28,7 @@ _FAR_RAMP = (0.3, 0.5)  # and falls back to 0 over these shares of a row's typic
 
 
 def plain_predictor(
-    nodes: FittedRows, table: CheckedTable, graph: Graph, settings: Settings, rng: np.random.Generator
+    nodes: FittedRows, table: OldRows, graph: Graph, settings: Settings, rng: np.random.Generator
 ) -> Predictor:
     """The posterior with starting values that follow the graph's degrees and weights."""
     ids = sample(table.known, SAMPLE, rng)
@@ -80,7 +80,7 @@ def _hub_size(graph: Graph) -> Tensor:
 
 
 def center_shift(
-    predictor: Predictor, table: CheckedTable, graph: Graph, settings: Settings
+    predictor: Predictor, table: OldRows, graph: Graph, settings: Settings
 ) -> tuple[float, Tensor]:
     """How far to move the centre, and the whole way: from the mean row to the mean of neighbours' averages.
 
@@ -139,13 +139,11 @@ def with_second_order(predictor: Predictor, graph: Graph, settings: Settings, sh
 
 def layer(settings: Settings, channels: int, eta: float, zeta: float, like: Tensor) -> DepthLapConv:
     start = like.new_tensor([eta, zeta])[:, None].expand(2, channels if settings.per_column else 1)
-    return DepthLapConv(
-        channels, start[0], start[1], tol=settings.tol, max_iter=settings.max_iter, backend=settings.backend
-    )
+    return settings.layer(channels, start[0], start[1])
 
 
 def with_encoder(
-    predictor: Predictor, table: CheckedTable, settings: Settings, rng: np.random.Generator
+    predictor: Predictor, table: OldRows, settings: Settings, rng: np.random.Generator
 ) -> Predictor:
     """Start an h of another width: the leading principal components, or the row and random mixtures of it."""
     space, s = predictor.space, settings.latent_dim

@@ -9,9 +9,11 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ..data.region import Region
-from ..inference.fitted_rows import CheckedTable
+from ..inference.evidence import Evidence
+from ..inference.fitted_rows import OldRows
 from ..inference.latent import Latent, Network
-from ..inference.predictor import Evidence, Predictor
+from ..inference.predictor import Predictor
+from ..inference.reader import Reader
 from .episodes import Sampler
 from .holdout import Holdout
 from .settings import Settings
@@ -24,7 +26,7 @@ _MOST_DAMPING = 0.999  # At a = 0 the gradient vanishes, and the node could neve
 
 def train(
     start: Predictor,
-    table: CheckedTable,
+    table: OldRows,
     holdout: Holdout,
     settings: Settings,
     rng: np.random.Generator,
@@ -64,7 +66,7 @@ def train(
 
 def _squared_errors(predictor: Predictor, evidence: Evidence, truth: Tensor) -> Tensor:
     """Before the stretch, which raises it on purpose, and relative to the rows' own spread."""
-    centered = predictor.decoded(predictor.posterior(evidence)[0])
+    centered = predictor.decoded(predictor.precision(evidence).solve(predictor.right_side(evidence)))
     error = (centered - (truth - predictor.space.center(evidence.kind))) / predictor.space.entry_size
     return error.square().mean(1)
 
@@ -72,7 +74,7 @@ def _squared_errors(predictor: Predictor, evidence: Evidence, truth: Tensor) -> 
 class _Trainer:
     """Adam, with sparse updates of the per-node parameters. A node gets its row when first touched."""
 
-    def __init__(self, predictor: Predictor, table: CheckedTable, rate: float) -> None:
+    def __init__(self, predictor: Predictor, table: OldRows, rate: float) -> None:
         assert predictor.latent is not None
         self.predictor, self.latent, self.table, self.used = predictor, predictor.latent, table, 1
         self.per_node = list(self.latent.parameters())
@@ -96,9 +98,7 @@ class _Trainer:
         slots = self._assign_slots(ids)
         table = self.table.take(ids)
         with torch.enable_grad():
-            evidence = self.predictor.evidence(
-                graph, Region.around(hidden, graph.take(hidden)), table.hiding(hidden)
-            )
+            evidence = Reader(self.predictor, graph, table.hiding(hidden)).evidence(Region.of(graph, hidden))
             _squared_errors(self.predictor, evidence, table.rows(hidden)).mean().backward()
         with torch.device("cpu"):  # Adam counts its steps in a tensor on the default device.
             for optimizer in self.optimizers:
@@ -126,19 +126,15 @@ class _Trainer:
         self.latent.sparse_gradients, self.predictor.conv.tol = False, self.tol
 
 
-def _trainable(
-    start: Predictor, table: CheckedTable, settings: Settings, rng: np.random.Generator
-) -> Predictor:
+def _trainable(start: Predictor, table: OldRows, settings: Settings, rng: np.random.Generator) -> Predictor:
     """`start` with h, a and g added at values that change nothing."""
     like, unit = start.space.centers, start.space.entry_size
     s, d, hidden, rows = start.conv.channels, start.space.width, settings.hidden_units, len(table.x) + 1
-    encoder = None if start.latent is None else start.latent.encoder
+    encoder, scales = None if start.latent is None else start.latent.encoder, s if settings.per_column else 1
     latent = Latent(
         slot=torch.zeros(rows, dtype=torch.long, device=like.device),
         shift=_lazy_zeros(rows, s, like=like) if settings.learn_latent else None,
-        damping=_lazy_zeros(rows, s if settings.per_column else 1, like=like)
-        if settings.learn_node_weights
-        else None,
+        damping=_lazy_zeros(rows, scales, like) if settings.learn_node_weights else None,
         encoder=encoder,
         unit=unit.clone(),
     )

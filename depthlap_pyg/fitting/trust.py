@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from ..data.graph import Graph
-from ..inference.fitted_rows import UNSEEN, CheckedTable, FittedRows, project, with_default, zero_rows
+from ..inference.fitted_rows import UNSEEN, FittedRows, OldRows, project, with_default, zero_rows
 from ..utils import checks
 from .holdout import sample
 from .settings import Settings
@@ -13,7 +13,7 @@ from .settings import Settings
 
 def survey(
     x: Tensor, graph: Graph, old: Tensor, trusted: Tensor | None, settings: Settings, rng: np.random.Generator
-) -> tuple[FittedRows, CheckedTable, bool]:
+) -> tuple[FittedRows, OldRows, bool]:
     """Check the table and decide which rows are evidence. Also returns whether rows without edges are."""
     dtype = torch.promote_types(x.dtype, torch.float32)
     probe = torch.from_numpy(rng.standard_normal(x.size(1)) / x.size(1) ** 0.5).to(x.device, dtype)
@@ -37,7 +37,7 @@ def survey(
         trusted=with_default(known, True),
     )
     fit_id = torch.where(known, torch.arange(len(x), device=x.device), UNSEEN)
-    return nodes, CheckedTable(x, known, fit_id), trust_isolated
+    return nodes, OldRows(x, known, fit_id), trust_isolated
 
 
 def _look_untrained(alone: Tensor, linked: Tensor) -> bool:

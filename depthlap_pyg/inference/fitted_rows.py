@@ -1,6 +1,8 @@
 """Per-node state, and the check that a table's rows are the ones it belongs to."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -9,13 +11,14 @@ from ..errors import InputError
 from ..utils import checks
 from ..utils.pieces import in_pieces, rows_per_piece
 from .part import Part
-from .shard import ALL_COLUMNS, Shard
 
 UNSEEN = -1  # The `fit_id` of a node without stored state. It indexes each vector's last, default entry.
 
+Total = Callable[[Tensor], Tensor]  # See `Predictor.total`.
+
 
 @dataclass(frozen=True)
-class CheckedTable:
+class OldRows:
     """A caller's rows as the model sees them. The vectors cover all nodes; `x` may lack new ones."""
 
     x: Tensor
@@ -29,17 +32,17 @@ class CheckedTable:
         """The dtype to compute in."""
         return torch.promote_types(self.x.dtype, torch.float32)
 
-    def rows(self, ids: Tensor, block: slice = slice(None)) -> Tensor:
-        return self.x[:, block].index_select(0, ids).to(self.dtype)
+    def rows(self, ids: Tensor) -> Tensor:
+        return self.x.index_select(0, ids).to(self.dtype)
 
-    def hiding(self, ids: Tensor) -> "CheckedTable":
+    def hiding(self, ids: Tensor) -> "OldRows":
         side = None if self.side is None else self.side.index_fill(0, ids, 0)
         known, fit_id = self.known.index_fill(0, ids, False), self.fit_id.index_fill(0, ids, UNSEEN)
         return replace(self, known=known, fit_id=fit_id, side=side)
 
-    def take(self, ids: Tensor) -> "CheckedTable":
+    def take(self, ids: Tensor) -> "OldRows":
         side, node_type = (None if part is None else part[ids] for part in (self.side, self.node_type))
-        return CheckedTable(self.x.index_select(0, ids), self.known[ids], self.fit_id[ids], side, node_type)
+        return OldRows(self.x.index_select(0, ids), self.known[ids], self.fit_id[ids], side, node_type)
 
     def kind(self, ids: Tensor) -> Tensor | None:
         """The kind of known nodes."""
@@ -53,19 +56,19 @@ def with_default(values: Tensor, default: float) -> Tensor:
     return torch.cat([values, values.new_full((1,), default)])
 
 
-def project(x: Tensor, direction: Tensor, shard: Shard = ALL_COLUMNS) -> Tensor:
+def project(x: Tensor, direction: Tensor) -> Tensor:
     """`x @ direction`, without converting a half-precision or memory-mapped table all at once."""
     dtype = torch.promote_types(x.dtype, torch.float32)
-    direction = direction[shard.own(len(direction))].to(dtype)
+    direction = direction.to(dtype)
     step = rows_per_piece(x.size(1))
-    return shard.total(in_pieces(lambda rows: x[rows].detach().to(dtype) @ direction, len(x), step))
+    return in_pieces(lambda rows: x[rows].detach().to(dtype) @ direction, len(x), step)
 
 
-def zero_rows(x: Tensor, signature: Tensor, shard: Shard = ALL_COLUMNS) -> Tensor:
+def zero_rows(x: Tensor, signature: Tensor, total: Total = lambda partial: partial) -> Tensor:
     candidates = (signature == 0).nonzero().view(-1)
     step = rows_per_piece(x.size(1))
     filled = in_pieces(lambda part: x[candidates[part]].count_nonzero(1), len(candidates), step)
-    return torch.zeros_like(signature, dtype=torch.bool).index_copy_(0, candidates, shard.total(filled) == 0)
+    return torch.zeros_like(signature, dtype=torch.bool).index_copy_(0, candidates, total(filled) == 0)
 
 
 class FittedRows(Part):
@@ -75,6 +78,8 @@ class FittedRows(Part):
     refreshed node's has, counts as never seen.
     """
 
+    by_column = ("probe",)
+
     probe: Tensor  # [d]
     tolerance: Tensor  # How far a signature may move, as by a trip through half precision or text.
     signature: Tensor  # NaN where `fit` had no row.
@@ -83,6 +88,12 @@ class FittedRows(Part):
     side: Tensor | None
     side_rule: Tensor | None  # [d + 1]: a linear guess at the side of a row that `fit` never saw.
 
+    def columns(self, block: slice) -> Self:
+        cut = super().columns(block)
+        if self.side_rule is not None:
+            cut.side_rule = torch.cat([self.side_rule[block], self.side_rule[-1:]])
+        return cut
+
     def read(
         self,
         x: Tensor,
@@ -90,10 +101,10 @@ class FittedRows(Part):
         n_id: Tensor | None,
         trusted: Tensor | None,
         trust_zero_rows: bool,
-        shard: Shard = ALL_COLUMNS,
-    ) -> CheckedTable:
+        total: Total = lambda partial: partial,
+    ) -> OldRows:
         """Check the old rows and look up their state. `new` covers all nodes, `trusted` those of `x`."""
-        signature, old = project(x, self.probe, shard), ~new[: len(x)]
+        signature, old = total(project(x, self.probe)), ~new[: len(x)]
         checks.finite_old_rows(signature.isfinite() | ~old)
         ids = torch.arange(len(x), device=x.device) if n_id is None else n_id[: len(x)]
         ids = ids.clamp_max(len(self.signature) - 1)
@@ -102,18 +113,18 @@ class FittedRows(Part):
         comparable = old & self.trusted[ids] & ~stored.isnan()
         self._check_same_table(int((comparable & same).sum()), int(comparable.sum()))
         if trusted is None:
-            trusted = old if trust_zero_rows else ~zero_rows(x, signature, shard)
+            trusted = old if trust_zero_rows else ~zero_rows(x, signature, total)
             trusted = torch.where(same, self.trusted[ids], trusted)
         known, side = old & trusted, None
         if self.side is not None and self.side_rule is not None:
-            guess = torch.where(project(x, self.side_rule[:-1], shard) + self.side_rule[-1] > 0, 1, -1)
+            guess = torch.where(total(project(x, self.side_rule[:-1])) + self.side_rule[-1] > 0, 1, -1)
             side = torch.where(same & (self.side[ids] != 0), self.side[ids], guess.to(self.side)) * known
 
         def padded(values: Tensor, fill: int) -> Tensor:
             return torch.nn.functional.pad(values, (0, len(new) - len(x)), value=fill)
 
         fit_id = padded(torch.where(same & known, ids, UNSEEN), UNSEEN)
-        return CheckedTable(x, padded(known, 0), fit_id, None if side is None else padded(side, 0))
+        return OldRows(x, padded(known, 0), fit_id, None if side is None else padded(side, 0))
 
     @staticmethod
     def _check_same_table(same: int, compared: int) -> None:

@@ -12,31 +12,30 @@ from ..data.inputs import Inputs
 from ..data.region import Region
 from ..errors import InputError, UnreachedWarning, warn
 from ..utils import checks
-from . import budget
-from .fitted_rows import CheckedTable
+from .budget import BudgetedReader
+from .fitted_rows import OldRows
 from .predictor import Predictor
+from .reader import Reader
 from .result import Prediction
-from .shard import ALL_COLUMNS, Shard
 from .smoothing import smoothed
 
 
-def check_against(predictor: Predictor, inputs: Inputs, shard: Shard = ALL_COLUMNS) -> None:
+def check_against(predictor: Predictor, inputs: Inputs) -> Inputs:
     """The checks that need neither a pass over the table nor another process."""
     space, recipe, x = predictor.space, predictor.recipe, inputs.x
-    own = shard.own(space.width)
-    checks.table("x", x, own.stop - own.start)
+    checks.table("x", x, space.width)
     checks.tensor("The model", space.centers, x.device)
     if (inputs.node_type is None) != (recipe.num_types is None):
         raise InputError("node_type must be given to both fit and predict, or to neither.")
     if inputs.node_type is not None and recipe.num_types is not None:
         checks.ids("node_type", inputs.node_type, x.device, recipe.num_types)
+    return inputs
 
 
-def read_table(predictor: Predictor, inputs: Inputs, shard: Shard = ALL_COLUMNS) -> CheckedTable:
-    """The request's rows, checked against the fitted model."""
-    check_against(predictor, inputs, shard)
-    trust_zero_rows = predictor.recipe.trust_zero_rows
-    table = predictor.nodes.read(inputs.x, inputs.new, inputs.n_id, inputs.trusted, trust_zero_rows, shard)
+def read_table(predictor: Predictor, inputs: Inputs) -> OldRows:
+    """The rows of inputs that have passed `check_against`, as the fitted model sees them."""
+    given = inputs.x, inputs.new, inputs.n_id, inputs.trusted
+    table = predictor.nodes.read(*given, predictor.recipe.trust_zero_rows, predictor.total)
     if not bool(table.known.any()) and inputs.n_id is None:  # A subgraph may well hold no evidence.
         raise checks.no_evidence()
     return replace(table, node_type=inputs.node_type)
@@ -59,9 +58,7 @@ def usable_features(predictor: Predictor, features: Features | None) -> Features
 
 def warn_unreached(count: int, total: int, with_features: bool) -> None:
     if count:
-        source = (
-            "their features alone, or a mean of the old rows" if with_features else "a mean of the old rows"
-        )
+        source = "their features alone, or " * with_features + "a mean of the old rows"
         warn(
             f"{count:,} of {total:,} new nodes have no path to a trusted row, so they get the prior mean: "
             f"{source}. `reached` is False for them.",
@@ -77,9 +74,8 @@ def extend(
     only_new: bool = False,
     smoothing: float = 0.0,
     memory_budget: int | None = None,
-    shard: Shard = ALL_COLUMNS,
 ) -> Prediction:
-    table, features = read_table(predictor, inputs, shard), usable_features(predictor, inputs.features)
+    table, features = read_table(predictor, inputs), usable_features(predictor, inputs.features)
     x, new, device = inputs.x, inputs.new, inputs.x.device
     new_ids = new.nonzero().view(-1)
     everyone = torch.arange(len(new), device=device)
@@ -91,12 +87,14 @@ def extend(
     # An untrusted old node is solved for like a new one, since it passes evidence on; its row stays as given.
     unknown = (new | (~table.known & (graph.rowptr.diff() > 0))).nonzero().view(-1)
     if len(new_ids) or (smoothing and len(unknown)):
-        whole = Region.around(unknown, graph.take(unknown))
+        whole = Region.of(graph, unknown)
         reached[place[new_ids]] = whole.reached()[new[unknown]]
-        width = max(predictor.conv.channels, x.size(1))
-        for region, pieces in budget.parts(graph, whole, width, table.dtype.itemsize, memory_budget):
-            evidence = predictor.evidence(graph, region, table, features, shard, pieces)
-            rows, uncertainty = predictor.infer(evidence, shard, pieces)
+        reader, regions = Reader(predictor, graph, table, features), iter([whole])
+        if memory_budget is not None:
+            reader = BudgetedReader(predictor, graph, table, features, budget=memory_budget)
+            regions = reader.packs(whole)
+        for region in regions:
+            rows, uncertainty = reader.infer(region)
             wanted = new[region.unknown]
             places = place[region.unknown[wanted]]
             if smoothing:
@@ -104,7 +102,7 @@ def extend(
             else:
                 out.index_copy_(0, places, (rows if len(places) == len(rows) else rows[wanted]).to(x.dtype))
             later.append((places, wanted, uncertainty))
-            del evidence, rows
+            del rows
         warn_unreached(int((~reached).sum()), len(new_ids), features is not None)
     if smoothing:
         out = smoothed(predictor, out.to(table.dtype), graph, features, smoothing).to(x.dtype)

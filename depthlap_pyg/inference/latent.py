@@ -10,7 +10,7 @@ from .part import Part
 class Latent(Part):
     """h and a as departures from their defaults, stored only for the nodes that training touched."""
 
-    learned = ("shift", "damping")
+    learned = by_column = ("shift", "damping")
 
     slot: Tensor  # [fitted rows + 1]: each node's row below. Row 0 is zero and stands for all the others.
     shift: Tensor | None  # [slots, s], in units of `unit`
@@ -20,25 +20,22 @@ class Latent(Part):
 
     sparse_gradients = False
 
-    def encode(self, rows: Tensor, block: slice = slice(None)) -> Tensor:
-        """Columns `block` of the default h of whole rows."""
-        return rows[:, block] if self.encoder is None else rows @ self.encoder[:, block].to(rows)
+    def encode(self, rows: Tensor) -> Tensor:
+        """The default h of rows."""
+        return rows if self.encoder is None else rows @ self.encoder.to(rows)
 
-    def shifted(self, h: Tensor, fit_id: Tensor, block: slice) -> Tensor:
+    def shifted(self, h: Tensor, fit_id: Tensor) -> Tensor:
         if self.shift is None:
             return h
-        return torch.addcmul(h, self._look_up(self.shift, fit_id, block).to(h), self.unit.to(h))
+        return torch.addcmul(h, self._look_up(self.shift, fit_id).to(h), self.unit.to(h))
 
-    def undamped(self, fit_id: Tensor, block: slice) -> Tensor | None:
-        if self.damping is None:
-            return None
-        block = slice(None) if self.damping.size(1) == 1 else block
-        return (1 - self._look_up(self.damping, fit_id, block)).clamp(0, 1)
+    def undamped(self, fit_id: Tensor) -> Tensor | None:
+        return None if self.damping is None else (1 - self._look_up(self.damping, fit_id)).clamp(0, 1)
 
-    def _look_up(self, values: Tensor, fit_id: Tensor, block: slice) -> Tensor:
+    def _look_up(self, values: Tensor, fit_id: Tensor) -> Tensor:
         if not torch.is_grad_enabled():
-            return values[:, block].index_select(0, self.slot[fit_id])
-        return functional.embedding(self.slot[fit_id], values, 0, sparse=self.sparse_gradients)[:, block]
+            return values.index_select(0, self.slot[fit_id])
+        return functional.embedding(self.slot[fit_id], values, 0, sparse=self.sparse_gradients)
 
 
 class Network(Part):

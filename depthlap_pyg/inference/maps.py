@@ -35,20 +35,15 @@ class LinearMaps(Part):
                     weight[k, pattern, columns], bias[k, pattern] = _ridge(means[rows, columns], target[rows])
         return cls(weight=weight, bias=bias)
 
-    def forward(self, means: Tensor, present: Tensor, kind: Tensor | None, block: slice) -> Tensor:
-        pattern = torch.where(present[:, 0], torch.where(present[:, 1], BOTH, FIRST_ONLY), SECOND_ONLY)
+    def forward(self, means: Tensor, has_first: Tensor, has_second: Tensor, kind: Tensor | None) -> Tensor:
+        pattern = torch.where(has_first, torch.where(has_second, BOTH, FIRST_ONLY), SECOND_ONLY)
         which = 3 * ((POOLED if kind is None else kind) % len(self.weight)) + pattern
-        weight, bias = self.weight.flatten(0, 1)[:, :, block], self.bias.flatten(0, 1)[:, block]
+        weight, bias = self.weight.flatten(0, 1), self.bias.flatten(0, 1)
         out = means.new_empty(len(means), bias.size(1))
         for choice in which.unique().tolist():
             rows = (which == choice).nonzero().view(-1)
             out[rows] = torch.addmm(bias[choice].to(means), means[rows], weight[choice].to(means))
         return out
-
-
-def means_of(first: Tensor, second: Tensor, first_mass: Tensor, second_mass: Tensor) -> Tensor:
-    pairs = ((first, first_mass), (second, second_mass))
-    return torch.cat([total / torch.where(mass > 0, mass, torch.inf) for total, mass in pairs], dim=1)
 
 
 def _ridge(inputs: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,5 +1,7 @@
 """The common form of the parts."""
 
+from typing import Self
+
 from torch import Tensor, nn
 
 
@@ -7,6 +9,7 @@ class Part(nn.Module):
     """A module made of the annotated tensors of its class. Those that it is not given are None."""
 
     learned: tuple[str, ...] = ()
+    by_column: tuple[str, ...] = ()  # Those whose last axis, unless it is 1, runs along the table's columns.
 
     def __init__(self, **tensors: Tensor | None) -> None:
         super().__init__()
@@ -18,3 +21,9 @@ class Part(nn.Module):
                 self.register_buffer(name, value)
         if tensors:
             raise TypeError(f"{type(self).__name__} has no tensor named {', '.join(tensors)}")
+
+    def columns(self, block: slice) -> Self:
+        """The part for a table that is cut to these columns."""
+        tensors = dict(self.state_dict())
+        cut = [name for name in self.by_column if name in tensors and tensors[name].size(-1) > 1]
+        return type(self)(**tensors | {name: tensors[name][..., block] for name in cut})

@@ -9,7 +9,7 @@ from torch import Tensor
 from ..data.csr import CsrMatrix
 from ..data.features import Features
 from ..linalg import Backend
-from ..linalg.solver import solve
+from ..linalg.solver import Solver
 from .part import Part
 
 _SPARSE_BELOW = 0.25  # The share of non-zero entries under which features are read as counts of tokens.
@@ -20,6 +20,8 @@ class FeaturePrior(Part):
 
     The values decide which they are, not the storage, so both forms of one matrix give the same result.
     """
+
+    by_column = ("weight", "bias")
 
     column_scale: Tensor  # [features]
     column_mean: Tensor | None  # Dense features only.
@@ -45,12 +47,10 @@ class FeaturePrior(Part):
         prior.weight, prior.bias = _ridge(inputs, target, ridge, backend)
         return prior
 
-    def forward(
-        self, features: Features, ids: Tensor, block: slice, dtype: torch.dtype, backend: Backend
-    ) -> Tensor:
-        """Columns `block` of the regression's guess at the centred rows."""
+    def forward(self, features: Features, ids: Tensor, dtype: torch.dtype, backend: Backend) -> Tensor:
+        """The regression's guess at the centred rows."""
         inputs = self._inputs(features, ids, dtype)
-        return _multiply(inputs, self.weight[:, block].to(dtype), backend) + self.bias[block].to(dtype)
+        return _multiply(inputs, self.weight.to(dtype), backend) + self.bias.to(dtype)
 
     def _inputs(self, features: Features, ids: Tensor, dtype: torch.dtype) -> CsrMatrix | Tensor:
         if self.column_mean is not None:
@@ -98,5 +98,5 @@ def _ridge(
         diagonal = flipped.with_weight(flipped.weights(target.dtype).square()).row_sums(target.dtype)[:, None]
         product = gram
     system = _NormalEquations(backend, product, ridge, diagonal + ridge, (diagonal + ridge).sqrt())
-    weight = solve(system, _multiply(flipped, target - target.mean(0), backend), tol=1e-3, max_iter=2000)
+    weight = Solver(1e-3, 2000).solve(system, _multiply(flipped, target - target.mean(0), backend))
     return weight, target.mean(0) - mean[:, 0] @ weight

@@ -1,9 +1,15 @@
-"""The result of a prediction."""
+"""The result of a prediction, and its variance."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
+import torch
 from torch import Tensor
+
+from ..nn import covariance
+from ..nn.precision import Precision
+from .calibration import signals
 
 
 class Prediction:
@@ -34,3 +40,25 @@ class Prediction:
 
     def __repr__(self) -> str:
         return f"Prediction(x={list(self.x.shape)}, unreached={int((~self.reached).sum())})"
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    """All that the variance needs, as of the prediction. It costs another solve, so it waits until asked."""
+
+    precision: Precision
+    relative_length: Tensor
+    feature_pull: Tensor
+    neighbour: float
+    factors: Tensor
+    scale: Tensor  # The variance of a typical old row's numbers.
+
+    @torch.no_grad()
+    def signals(self) -> Tensor:
+        with torch.autocast(self.scale.device.type, enabled=False):
+            # On a copy, so that the operator's memory is not kept.
+            posterior = covariance.diagonal(replace(self.precision)).variance.to(self.scale)
+        return signals(posterior * self.neighbour, self.relative_length, posterior * self.feature_pull)
+
+    def variance(self) -> Tensor:
+        return (self.signals() * self.factors).sum(1) * self.scale

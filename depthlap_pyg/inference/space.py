@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 
 from .part import Part
-from .shard import Shard
 
 MAX_STRETCH = 10.0  # Far from any old node the mean is nearly zero, and its direction is mostly noise.
 POOLED = -1  # The kind that stands for all nodes together.
@@ -12,6 +11,8 @@ POOLED = -1  # The kind that stands for all nodes together.
 
 class Space(Part):
     """One row per kind of node (a node type, or a side of a bipartite graph), and a last for all together."""
+
+    by_column = ("centers",)
 
     centers: Tensor  # [kinds + 1, d]
     lengths: Tensor  # [kinds + 1]
@@ -42,10 +43,7 @@ class Space(Part):
     def length(self, kind: Tensor | None) -> Tensor:
         return (self.lengths[POOLED:] if kind is None else self.lengths[kind])[:, None]
 
-    def relative_length(self, centered: Tensor, kind: Tensor | None, shard: Shard) -> Tensor:
-        return shard.lengths(centered) / self.length(kind).to(centered)
-
 
 def stretch_factor(relative_length: Tensor, power: float = 1.0) -> Tensor:
     """What takes a centred row to the typical length, or part of the way there for a power below 1."""
-    return relative_length.clamp_min(max(MAX_STRETCH ** (-1 / power), 1e-30)) ** -power
+    return relative_length.clamp_min(max(MAX_STRETCH ** (-1 / power) if power else 0, 1e-30)) ** -power

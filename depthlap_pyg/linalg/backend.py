@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,30 +13,35 @@ from ..data.csr import CsrMatrix
 MESSAGE_BUDGET = 2**26  # Bytes of per-edge rows that may exist at one time.
 
 
+class Epilogue(NamedTuple):
+    """What follows a product. A fused kernel applies it to each row while that is in the cache."""
+
+    scale: Tensor | None = None
+    base: Tensor | None = None  # A short one goes to the top rows.
+    base_scale: Tensor | None = None
+    spare: Tensor | None = None  # An earlier result to overwrite, which saves asking for new pages.
+
+
+PLAIN = Epilogue()
+
+
 class Backend(ABC):
     """Operands are [rows, columns]. A factor is [rows or 1, columns or 1], and None stands for 1."""
 
-    message_budget = MESSAGE_BUDGET
     longest_sum = 2**62  # The most terms of a row that are added up in the operands' own precision.
     factorises = False  # Whether `preconditioner` uses more than the diagonal.
+
+    def __init__(self, send: Callable[..., Tensor], message_budget: int, observed: bool) -> None:
+        """`send` is a layer's way into `propagate`. If that is `observed`, it must see plain products."""
+        self.send, self.message_budget, self.observed = send, message_budget, observed
 
     @abstractmethod
     def multiply(self, matrix: CsrMatrix, v: Tensor) -> Tensor:
         """`matrix @ v`, without gradients."""
 
-    def product(
-        self,
-        matrix: CsrMatrix,
-        v: Tensor,
-        scale: Tensor | None = None,
-        base: Tensor | None = None,
-        base_scale: Tensor | None = None,
-        spare: Tensor | None = None,
-    ) -> Tensor:
-        """`scale * (matrix @ v) + base_scale * base`, with gradients. A short `base` goes to the top rows.
-
-        `spare` is an earlier result that may be overwritten, which saves asking the system for new pages.
-        """
+    def product(self, matrix: CsrMatrix, v: Tensor, epilogue: Epilogue = PLAIN) -> Tensor:
+        """`scale * (matrix @ v) + base_scale * base`, with gradients."""
+        scale, base, base_scale, _ = epilogue
         out = times(scale, _Product.apply(v, matrix.weight, matrix, self))
         if base is None:
             return out

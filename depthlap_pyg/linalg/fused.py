@@ -10,7 +10,7 @@ from torch import Tensor
 from ..data.csr import CsrMatrix
 from ..utils.threads import over_rows
 from . import cholesky, kernels
-from .backend import Backend, needs_gradient
+from .backend import PLAIN, Backend, Epilogue, needs_gradient
 
 _NUMPY = {torch.float32: np.float32, torch.float64: np.float64}
 _ONE = {dtype: np.ones((1, 1), twin) for dtype, twin in _NUMPY.items()}
@@ -21,47 +21,13 @@ class FusedBackend(Backend):
     longest_sum = kernels.LONGEST_SUM
 
     def multiply(self, matrix: CsrMatrix, v: Tensor) -> Tensor:
-        return self._product(matrix, v, None, None, None, None)
+        return self.send(matrix.to_torch(v.dtype, ordered=self.observed), v)
 
-    def product(
-        self,
-        matrix: CsrMatrix,
-        v: Tensor,
-        scale: Tensor | None = None,
-        base: Tensor | None = None,
-        base_scale: Tensor | None = None,
-        spare: Tensor | None = None,
-    ) -> Tensor:
-        factors = (scale, base, base_scale)
-        widens = any(factor is not None and factor.size(1) > v.size(1) for factor in factors)
-        if widens or needs_gradient(matrix.weight, v, *factors):
-            return super().product(matrix, v, *factors)
-        return self._product(matrix, v, *factors, spare)
-
-    def _product(
-        self,
-        matrix: CsrMatrix,
-        v: Tensor,
-        scale: Tensor | None,
-        base: Tensor | None,
-        base_scale: Tensor | None,
-        spare: Tensor | None,
-    ) -> Tensor:
-        shape = matrix.num_rows, v.size(1)
-        # NumPy asks the system for huge pages, which makes a large new array much cheaper to fill.
-        out = (
-            spare.numpy() if spare is not None and spare.shape == shape else np.empty(shape, _NUMPY[v.dtype])
-        )
-        rowptr, col, weight = matrix.derived(("fused", v.dtype), lambda: _arrays(matrix, v.dtype))
-        one = _ONE[v.dtype]
-        over_rows(
-            kernels.product, rowptr, col, weight, _array(v),
-            one if scale is None else _array(scale),
-            out[:0] if base is None else _array(base),
-            one if base_scale is None else _array(base_scale),
-            out, rows=len(out), work=(len(col) + len(out)) * max(out.shape[1], 4), rowptr=rowptr,
-        )  # fmt: skip
-        return torch.from_numpy(out)
+    def product(self, matrix: CsrMatrix, v: Tensor, epilogue: Epilogue = PLAIN) -> Tensor:
+        widens = any(factor is not None and factor.size(1) > v.size(1) for factor in epilogue[:3])
+        if self.observed or widens or needs_gradient(matrix.weight, v, *epilogue):
+            return super().product(matrix, v, epilogue)
+        return self.send(matrix.to_torch(v.dtype, ordered=False), v, epilogue=epilogue)
 
     def entry_dots(self, matrix: CsrMatrix, left: Tensor, right: Tensor) -> Tensor:
         out = left.new_empty(len(matrix.col))
@@ -71,10 +37,8 @@ class FusedBackend(Backend):
         return out
 
     def column_dots(self, left: Tensor, right: Tensor) -> Tensor:
-        shares = over_rows(
-            kernels.column_dots, _array(left), _array(right), rows=len(left), work=left.numel()
-        )
-        return torch.from_numpy(sum(shares[1:], shares[0])).to(left.dtype)
+        parts = over_rows(kernels.column_dots, _array(left), _array(right), rows=len(left), work=left.numel())
+        return torch.from_numpy(reduce(np.add, parts)).to(left.dtype)
 
     def column_peaks(self, r: Tensor, scale: Tensor) -> Tensor:
         shares = over_rows(kernels.column_peaks, _array(r), _array(scale), rows=len(r), work=r.numel())
@@ -90,7 +54,7 @@ class FusedBackend(Backend):
     ) -> Callable[[Tensor], Tensor]:
         if coupling is None or len(coupling.col) == 0:
             return super().preconditioner(diagonal)
-        rowptr, col, values = _arrays(coupling, torch.float64)
+        rowptr, col, values = map(_array, (coupling.rowptr, coupling.col, coupling.weights(torch.float64)))
         order = cholesky.peeling_order(rowptr, col)
         starts, later, *numbers = cholesky.factor(rowptr, col, values, _array(diagonal[:, 0].double()), order)
         factor = order, starts, later, *(part.astype(_NUMPY[diagonal.dtype]) for part in numbers)
@@ -104,9 +68,20 @@ class FusedBackend(Backend):
         return solve
 
 
-def _arrays(matrix: CsrMatrix, dtype: torch.dtype) -> tuple[np.ndarray, ...]:
-    weight = np.empty(0, _NUMPY[dtype]) if matrix.weight is None else _array(matrix.weight.to(dtype))
-    return _array(matrix.rowptr), _array(matrix.col), weight
+def product(adj_t: Tensor, v: Tensor, epilogue: Epilogue) -> Tensor:
+    scale, base, base_scale, spare = epilogue
+    shape, one = (adj_t.size(0), v.size(1)), _ONE[v.dtype]
+    # NumPy asks the system for huge pages, which makes a large new array much cheaper to fill.
+    out = spare.numpy() if spare is not None and spare.shape == shape else np.empty(shape, one.dtype)
+    rowptr, col, weight = map(_array, (adj_t.crow_indices(), adj_t.col_indices(), adj_t.values()))
+    over_rows(
+        kernels.product, rowptr, col, weight, _array(v),
+        one if scale is None else _array(scale),
+        out[:0] if base is None else _array(base),
+        one if base_scale is None else _array(base_scale),
+        out, rows=len(out), work=(len(col) + len(out)) * max(out.shape[1], 4), rowptr=rowptr,
+    )  # fmt: skip
+    return torch.from_numpy(out)
 
 
 def _array(tensor: Tensor) -> np.ndarray:

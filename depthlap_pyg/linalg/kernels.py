@@ -1,4 +1,4 @@
-"""Numba kernels of the fused backend; `base.Backend` says what each computes.
+"""Numba kernels of the fused backend; `Backend` says what each computes.
 
 Each works on rows `first` to `last`. The innermost loops run along a row, so that they vectorise.
 """
@@ -62,8 +62,7 @@ def product(
     rowptr: ndarray, col: ndarray, weight: ndarray, v: ndarray, scale: ndarray, base: ndarray,
     base_scale: ndarray, out: ndarray, first: int, last: int,
 ) -> None:  # fmt: skip
-    """An empty `weight` stands for ones."""
-    width, weighted, one = v.shape[1], len(weight) > 0, out.dtype.type(1)
+    width, one = v.shape[1], out.dtype.type(1)
     line = 64 // v.itemsize
     asked, final = rowptr[first], rowptr[last]
     carried = np.zeros(width)  # A hub's partial sums, in float64.
@@ -73,7 +72,7 @@ def product(
         if width == 1:
             exact = 0.0
             for e in range(entry, end):
-                exact += weight[e] * v[col[e], 0] if weighted else v[col[e], 0]
+                exact += weight[e] * v[col[e], 0]
             out[i, 0] = scale[row, 0] * exact + (base_scale[base_row, 0] * base[i, 0] if i < len(base) else 0)
             continue
         # Factors that the columns share cost no pass of their own: they go into the start and the weights.
@@ -97,20 +96,20 @@ def product(
                 for k in range(0, min(width, 2 * line), line):
                     prefetch(v, col[asked] * width + k)  # type: ignore[call-arg]
                 asked += 1
-            j0, w0 = col[entry], factor * weight[entry] if weighted else factor
+            j0, w0 = col[entry], factor * weight[entry]
             if entry + 1 == end:
                 for k in range(width):
                     out[i, k] += w0 * v[j0, k]
                 break
-            j1, w1 = col[entry + 1], factor * weight[entry + 1] if weighted else factor
+            j1, w1 = col[entry + 1], factor * weight[entry + 1]
             if entry + 4 > end:
                 for k in range(width):
                     out[i, k] += w0 * v[j0, k] + w1 * v[j1, k]
                 entry += 2
                 continue
             # Four rows at once keep more loads in flight and store the sum less often.
-            j2, w2 = col[entry + 2], factor * weight[entry + 2] if weighted else factor
-            j3, w3 = col[entry + 3], factor * weight[entry + 3] if weighted else factor
+            j2, w2 = col[entry + 2], factor * weight[entry + 2]
+            j3, w3 = col[entry + 3], factor * weight[entry + 3]
             for k in range(width):
                 out[i, k] += (w0 * v[j0, k] + w1 * v[j1, k]) + (w2 * v[j2, k] + w3 * v[j3, k])
             entry += 4

@@ -1,13 +1,15 @@
 """Preconditioned conjugate gradients for many columns at once, and its implicit gradient."""
 
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from ..errors import ConvergenceWarning, warn
-from . import Backend
+from ..errors import ConvergenceWarning, InputError, warn
+from ..utils import checks
+from .backend import Backend
 
 
 class System(Protocol):
@@ -24,67 +26,78 @@ class System(Protocol):
         """A rough solution, as a new tensor."""
 
 
-def solve(system: System, rhs: Tensor, tol: float, max_iter: int) -> Tensor:
-    """`inverse(system) @ rhs`, with gradients to `rhs` and to whatever the system was made from."""
-    with torch.no_grad():
-        z = _conjugate_gradients(system, rhs, tol, max_iter, "solve")
-    if not torch.is_grad_enabled():
-        return z
-    # At the solution dz = inverse(M) d(rhs - M z) with z held fixed, so no solver step is recorded.
-    return _Implicit.apply(rhs - system(z), z, system, tol, max_iter)
+@dataclass(frozen=True)
+class Solver:
+    """Stops a column when max |residual / anchor| is within `tol` of where it started."""
+
+    tol: float
+    max_iter: int
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "tol", checks.number("tol", self.tol, positive=True))
+        object.__setattr__(self, "max_iter", checks.count("max_iter", self.max_iter))
+        if self.tol >= 1:
+            raise InputError(f"tol must be below 1, since it is a relative residual, but is {self.tol!r}.")
+
+    def solve(self, system: System, rhs: Tensor) -> Tensor:
+        """`inverse(system) @ rhs`, with gradients to `rhs` and to whatever the system was made from."""
+        z = self.iterate(system, rhs)
+        # At the solution dz = inverse(M) d(rhs - M z) with z held fixed, so no solver step is recorded.
+        return _Implicit.apply(rhs - system(z), z, system, self) if torch.is_grad_enabled() else z
+
+    @torch.no_grad()
+    def iterate(self, system: System, rhs: Tensor, name: str = "solve") -> Tensor:
+        """`solve` without gradients."""
+        tol, max_iter = self.tol, self.max_iter
+        backend, by_anchor = system.backend, system.anchor.reciprocal()
+        # Columns are solved at size 1, so that tiny gradients do not underflow when squared.
+        size = backend.column_peaks(rhs, by_anchor)
+        active = size >= torch.finfo(size.dtype).tiny
+        r = (rhs / torch.where(active, size, 1)).contiguous()
+        z, residual, steps = torch.zeros_like(r), torch.ones_like(size), 0
+        active &= size < torch.inf  # Such a column ends as NaN, which a gradient scaler must see.
+        p, energy, solution, columns = r, residual, z, None
+        while (unfinished := int(active.sum())) and steps < max_iter:
+            if columns is None and system.diagonal.size(1) == 1 and 2 * unfinished <= len(active):
+                # The last steps are often for a few columns. The others need not be read again.
+                columns = active.argsort(descending=True, stable=True)[:unfinished]
+                state = (z, p, r, energy, active)
+                z, p, r, energy, active = (part.index_select(-1, columns) for part in state)
+            rough = system.precondition(r)
+            previous, energy = energy, backend.column_dots(r, rough)
+            p = rough.addcmul_(p, torch.where(active, energy / previous, 0)) if steps else rough
+            image = system(p)
+            curvature = backend.column_dots(p, image)
+            step = torch.where(active & (curvature > 0), energy / curvature, 0)
+            residual = backend.descend(z, p, r, image, step, by_anchor)
+            del image
+            active, steps = active & (residual > tol), steps + 1
+        if unfinished:
+            warn(
+                f"The {name} did not converge in max_iter={max_iter} steps: the relative residual is "
+                f"{float(residual.max()):.2g}, above tol={tol:g}. Raise max_iter, lower eta and zeta, or "
+                "narrow the range of the edge weights (with log1p, say).",
+                ConvergenceWarning,
+            )
+        elif system.rounding > max(tol, 1e-6):
+            warn(
+                f"Rounding may leave the {name} with a relative residual of {system.rounding:.2g}, above "
+                f"tol={tol:g}. Narrow the range of the edge weights (with log1p, say), or lower eta and "
+                "zeta.",
+                ConvergenceWarning,
+            )
+        if columns is not None:
+            solution.index_copy_(1, columns, z)
+        return solution.mul_(size)
 
 
 class _Implicit(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, residual: Tensor, z: Tensor, system: System, tol: float, max_iter: int) -> Tensor:
-        ctx.system, ctx.limits = system, (tol, max_iter)
+    def forward(ctx: Any, residual: Tensor, z: Tensor, system: System, solver: Solver) -> Tensor:
+        ctx.system, ctx.solver = system, solver
         return z.clone()
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        tol, max_iter = ctx.limits
-        return _conjugate_gradients(ctx.system, grad, tol, max_iter, "backward solve"), None, None, None, None
-
-
-def _conjugate_gradients(system: System, rhs: Tensor, tol: float, max_iter: int, name: str) -> Tensor:
-    """Stops a column when max |residual / anchor| is within `tol` of where it started."""
-    backend, by_anchor = system.backend, system.anchor.reciprocal()
-    # Columns are solved at size 1, so that tiny gradients do not underflow when squared.
-    size = backend.column_peaks(rhs, by_anchor)
-    active = size >= torch.finfo(size.dtype).tiny
-    r = (rhs / torch.where(active, size, 1)).contiguous()
-    z, residual, steps = torch.zeros_like(r), torch.ones_like(size), 0
-    active &= size < torch.inf  # Such a column ends as NaN, which a gradient scaler must see.
-    p, energy, solution, columns = r, residual, z, None
-    while (unfinished := int(active.sum())) and steps < max_iter:
-        if columns is None and system.diagonal.size(1) == 1 and 2 * unfinished <= len(active):
-            # The last steps are often for a few columns. The others need not pass through memory again.
-            columns = active.argsort(descending=True, stable=True)[:unfinished]
-            state = (z, p, r, energy, active)
-            z, p, r, energy, active = (part.index_select(-1, columns) for part in state)
-        rough = system.precondition(r)
-        previous, energy = energy, backend.column_dots(r, rough)
-        p = rough.addcmul_(p, torch.where(active, energy / previous, 0)) if steps else rough
-        image = system(p)
-        curvature = backend.column_dots(p, image)
-        step = torch.where(active & (curvature > 0), energy / curvature, 0)
-        residual = backend.descend(z, p, r, image, step, by_anchor)
-        del image
-        active, steps = active & (residual > tol), steps + 1
-    if unfinished:
-        warn(
-            f"The {name} did not converge in max_iter={max_iter} steps: the relative residual is "
-            f"{float(residual.max()):.2g}, above tol={tol:g}. Raise max_iter, lower eta and zeta, or narrow "
-            "the range of the edge weights (with log1p, say).",
-            ConvergenceWarning,
-        )
-    elif system.rounding > max(tol, 1e-6):
-        warn(
-            f"Rounding may leave the {name} with a relative residual of {system.rounding:.2g}, above "
-            f"tol={tol:g}. Narrow the range of the edge weights (with log1p, say), or lower eta and zeta.",
-            ConvergenceWarning,
-        )
-    if columns is not None:
-        solution.index_copy_(1, columns, z)
-    return solution.mul_(size)
+        return ctx.solver.iterate(ctx.system, grad, "backward solve"), None, None, None

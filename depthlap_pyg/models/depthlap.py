@@ -19,8 +19,8 @@ from ..inference import grown_table
 from ..inference.predictor import PARTS, Predictor, Recipe
 from ..inference.result import Prediction
 from ..inference.smoothing import smoothing_strength
-from ..nn.conv import DepthLapConv
 from ..utils import checks
+from ..utils.eager import eager
 from . import storage
 
 Rows = Tensor | np.ndarray
@@ -190,21 +190,21 @@ class DepthLap(nn.Module):
             smooth_old: Also smooth the old rows, which **changes them**: for classifiers that are refitted
                 afterwards. A number sets the strength; True is 6.
         """
-        predictor = self._fitted()
+        predictor = predictor_of(self)
         smoothing = smoothing_strength(predictor, smooth_old)
         if memory_budget is not None:
             memory_budget = checks.count("memory_budget", memory_budget)
         if smoothing and (only_new or memory_budget):
             raise InputError("smooth_old rewrites the whole table, so drop only_new and memory_budget.")
-        inputs = Inputs.read(
-            x, edge_index, edge_weight, new_mask, features, trusted, node_type, num_nodes, n_id
-        )
+        given = x, edge_index, edge_weight, new_mask, features, trusted, node_type, num_nodes, n_id
+        inputs = grown_table.check_against(predictor, Inputs.read(*given))
         graph = Graph.of(inputs.edges.detached(), inputs.num_nodes, sort=False)
         with torch.autocast(inputs.x.device.type, enabled=False):
             return grown_table.extend(
                 predictor, inputs, graph, only_new=only_new, smoothing=smoothing, memory_budget=memory_budget
             )
 
+    @eager
     def forward(
         self,
         x: Rows,
@@ -219,14 +219,10 @@ class DepthLap(nn.Module):
         node_type: Tensor | None = None,
     ) -> Tensor:
         """The rows of `predict`, with gradients to `x`, `edge_weight` and the model's parameters."""
-        run = torch.compiler.disable(self._forward) if torch.compiler.is_compiling() else self._forward
-        return run(x, edge_index, edge_weight, new_mask, features, trusted, node_type, num_nodes, n_id)
-
-    def _forward(self, *arguments: Any) -> Tensor:
-        predictor, inputs = self._fitted(), Inputs.read(*arguments)
-        graph = predictor.conv._graph(
-            inputs.edges, inputs.num_nodes
-        )  # The layer applies an explainer's mask.
+        predictor = predictor_of(self)
+        given = x, edge_index, edge_weight, new_mask, features, trusted, node_type, num_nodes, n_id
+        inputs = grown_table.check_against(predictor, Inputs.read(*given))
+        graph = predictor.conv.graph(inputs.edges, inputs.num_nodes)
         with torch.autocast(inputs.x.device.type, enabled=False):
             return grown_table.extend(predictor, inputs, graph).x
 
@@ -235,14 +231,15 @@ class DepthLap(nn.Module):
 
         An old row is not if it is all zero, or if it had no edge in `fit` and such rows looked untrained.
         """
-        predictor, x = self._fitted(), checks.table("x", x)
+        predictor, x = predictor_of(self), checks.table("x", x)
         inputs = Inputs.read(x, x.new_zeros(2, 0, dtype=torch.long), None, new_mask, n_id=n_id)
         checks.table("x", x, predictor.space.width, predictor.space.centers.device)
-        return predictor.nodes.read(x, inputs.new, inputs.n_id, None, predictor.recipe.trust_zero_rows).known
+        zeros = predictor.recipe.trust_zero_rows
+        return predictor.nodes.read(x, inputs.new, inputs.n_id, None, zeros).known
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one safetensors file, atomically."""
-        predictor = self._fitted()
+        predictor = predictor_of(self)
         tensors = dict(predictor.state_dict())
         if self.names is not None:
             text = bytearray(json.dumps(self.names).encode())
@@ -266,15 +263,8 @@ class DepthLap(nn.Module):
             part, name = key.split(".")
             stored.setdefault(part, {})[name] = value
         model = cls(**description["settings"])
-        settings, layer = model._settings, stored["conv"]
-        conv = DepthLapConv(
-            description["channels"],
-            layer["eta_start"],
-            layer["zeta_start"],
-            tol=settings.tol,
-            max_iter=settings.max_iter,
-            backend=settings.backend,
-        )
+        layer = stored["conv"]
+        conv = model._settings.layer(description["channels"], layer["eta_start"], layer["zeta_start"])
         conv.load_state_dict(layer)
         parts = {name: part(**stored[name]) for name, part in PARTS.items() if name in stored}
         model.predictor = Predictor(Recipe(**description["recipe"]), conv, **parts)
@@ -284,16 +274,15 @@ class DepthLap(nn.Module):
             model.names = json.loads(stored["names"]["json"].numpy().tobytes())
         return model
 
-    def _fitted(self) -> Predictor:
-        if self.predictor is None:
-            raise NotFittedError(
-                "This DepthLap is not fitted. Call fit(x, edge_index) first, or DepthLap.load."
-            )
-        return self.predictor
-
     def __repr__(self) -> str:
         given, defaults = asdict(self._settings), asdict(Settings())
         shown = [
             f"{name}={value!r}" for name, value in given.items() if value != defaults[name] or name == "seed"
         ]
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def predictor_of(model: DepthLap) -> Predictor:
+    if model.predictor is None:
+        raise NotFittedError("This DepthLap is not fitted. Call fit(x, edge_index) first, or DepthLap.load.")
+    return model.predictor

@@ -51,15 +51,7 @@ def node2vec(
         A float32 [num_nodes, dim] tensor on the CPU. A node without edges gets a zero row, which
         `DepthLap` does not take as evidence.
     """
-    counts = {
-        "dim": dim,
-        "walks_per_node": walks_per_node,
-        "window": window,
-        "epochs": epochs,
-        "workers": workers,
-    }
-    for name, value in counts.items():
-        checks.count(name, value)
+    checks.counts(dim=dim, walks_per_node=walks_per_node, window=window, epochs=epochs, workers=workers)
     checks.count("walk_length", walk_length, 2, _LONGEST_WALK)
     checks.count("seed", seed, 0, 2**32 - 1)
     word2vec = require("gensim.models", "node2vec").Word2Vec
@@ -89,8 +81,7 @@ class _Corpus:
     seed: int
 
     def blocks(self) -> Iterator[np.ndarray]:
-        rowptr, col = self.graph.rowptr.cpu().numpy(), self.graph.col.cpu().numpy()
-        weight = None if self.graph.weight is None else self.graph.weight.detach().cpu().double().numpy()
+        rowptr, col, weight = self.graph.arrays()
         rng = np.random.default_rng(self.seed)
         connected = np.flatnonzero(np.diff(rowptr))
         size = max(_STEPS_PER_BLOCK // self.walk_length, 1)

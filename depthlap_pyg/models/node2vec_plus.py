@@ -16,7 +16,7 @@ from ..inference.latent import Latent, Network
 from ..inference.result import Prediction
 from ..nn.conv import DepthLapConv
 from ..utils import checks
-from .depthlap import DepthLap
+from .depthlap import DepthLap, predictor_of
 from .walks import random_walks
 
 _HIDDEN_UNITS, _HIDDEN_SHARE = 64, 0.2
@@ -61,9 +61,8 @@ class Node2VecPlusPlus:
         progress: bool | None = None,
     ) -> None:
         checks.choice("progress", progress, (True, False, None))
-        self._dim, self._steps = checks.count("dim", dim), checks.count("steps", steps)
+        self._dim, self._steps, self._window = checks.counts(dim=dim, steps=steps, window=window)
         self._walk_length = checks.count("walk_length", walk_length, 2)
-        self._window = checks.count("window", window)
         self._p, self._q = checks.number("p", p, positive=True), checks.number("q", q, positive=True)
         self._rate = checks.number("learning_rate", learning_rate, positive=True)
         if self._rate > 1:
@@ -121,11 +120,6 @@ class Node2VecPlusPlus:
         ]
         optimizer = torch.optim.Adam(groups, self._rate, fused=True)
         schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, self._steps)
-        csr = (
-            graph.rowptr.numpy(),
-            graph.col.numpy(),
-            None if graph.weight is None else graph.weight.double().numpy(),
-        )
         noise = graph.row_sums(torch.float64).numpy() ** 0.75
         connected = np.flatnonzero(noise)
         num_walks = max(len(connected) // self._walk_length, _FEWEST_WALKS)
@@ -133,7 +127,7 @@ class Node2VecPlusPlus:
         for _ in trange(self._steps, desc="node2vec++", unit="step", leave=False, disable=hide_bar):
             starts, seed = rng.choice(connected, num_walks), int(rng.integers(2**63))
             walks = torch.from_numpy(
-                random_walks(*csr, starts, self._walk_length, p=self._p, q=self._q, seed=seed)
+                random_walks(*graph.arrays(), starts, self._walk_length, p=self._p, q=self._q, seed=seed)
             )
             negatives = torch.from_numpy(
                 rng.choice(len(noise), (num_walks, _NEGATIVES_PER_WALK), p=noise / noise.sum())
@@ -213,6 +207,6 @@ class _Encoder(nn.Module):
             damping=pad(1 - self.a_logit.sigmoid()[:, None], (0, 0, 1, 0)),
             unit=x.new_ones(()),
         )
-        model.predictor = model._fitted().changed(latent=latent, network=self.g)
+        model.predictor = predictor_of(model).changed(latent=latent, network=self.g)
         model.choices["variant"] = "full"
         return x, model

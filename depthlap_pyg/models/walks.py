@@ -62,15 +62,9 @@ def _bias(
 
 @kernel
 def _walk(
-    rowptr: np.ndarray,
-    col: np.ndarray,
-    cumulative: np.ndarray,
-    starts: np.ndarray,
-    back: float,
-    away: float,
-    rng: np.random.Generator,
-    walks: np.ndarray,
-) -> None:
+    rowptr: np.ndarray, col: np.ndarray, cumulative: np.ndarray, starts: np.ndarray, back: float, away: float,
+    rng: np.random.Generator, walks: np.ndarray,
+) -> None:  # fmt: skip
     weighted, biased = len(cumulative) > 0, back != 1.0 or away != 1.0
     ceiling = max(back, 1.0, away)
     for walk in range(len(starts)):

@@ -1,12 +1,6 @@
 """Nodes that have names."""
 
-from typing import Any
+import lazy_loader
 
-
-def __getattr__(name: str) -> Any:
-    """Release 0.1.0 defined `embed` here. It needs torch, which the file readers must not wait for."""
-    if name != "embed":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from .embedding import embed
-
-    return embed
+# Release 0.1.0 defined `embed` here. It needs torch, which the file readers must not wait for.
+__getattr__, _, _ = lazy_loader.attach(__name__, submod_attrs={"embedding": ["embed"]})

@@ -10,6 +10,7 @@ That makes the solver's stopping rule a bound, however uneven the degrees are.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -18,8 +19,8 @@ from ..data.csr import CsrMatrix
 from ..data.region import Region
 from ..errors import InputError
 from ..linalg import Backend
-from ..linalg.backend import times
-from ..linalg.solver import solve
+from ..linalg.backend import Epilogue, times
+from ..linalg.solver import Solver
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,6 @@ class Proximity:
     eta: Tensor
     zeta: Tensor
     a: Tensor | None = None
-    weighs_unknown: bool = False  # Whether `a` may differ from 1 on unknown nodes, as in the smoother.
 
     def orders(self, sums: Tensor) -> tuple[Tensor, Tensor]:
         """B_UO h and (B B)_UO h, from each region node's sum of a h over its known neighbours."""
@@ -42,21 +42,46 @@ class Proximity:
         """W_UO h, from its two `orders`."""
         return torch.addcmul(self.eta * first, self.zeta, second)
 
-    def columns(self, block: slice) -> "Proximity":
-        a = None if self.a is None else select_columns(self.a, block)
-        return replace(self, eta=select_columns(self.eta, block), zeta=select_columns(self.zeta, block), a=a)
-
-    def to(self, dtype: torch.dtype) -> "Proximity":
-        a = None if self.a is None else self.a.to(dtype)
-        return replace(self, eta=self.eta.to(dtype), zeta=self.zeta.to(dtype), a=a)
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Proximity":
+        a = None if self.a is None else change(self.a)
+        return replace(self, eta=change(self.eta), zeta=change(self.zeta), a=a)
 
 
-def select_columns(factor: Tensor, block: slice) -> Tensor:
-    return factor if factor.size(1) == 1 else factor[:, block]
-
-
+@dataclass(frozen=True)
 class Precision:
-    """M_UU. Build it with `accurate_to`."""
+    """M_UU, from `DepthLapConv.precision`. It costs nothing until it is solved with."""
+
+    proximity: Proximity
+    anchor: Tensor
+    solver: Solver
+
+    def solve(self, rhs: Tensor) -> Tensor:
+        operator = self.operator
+        return self.solver.solve(operator, rhs.to(operator.anchor.dtype)).to(rhs.dtype)
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Precision":
+        """The same with `change` made to eta, zeta, a and the anchor, each of 1 or of all columns."""
+        return Precision(self.proximity.map(change), change(self.anchor), self.solver)
+
+    def columns(self, block: slice) -> "Precision":
+        return self.map(lambda factor: factor if factor.size(1) == 1 else factor[:, block])
+
+    @cached_property
+    def operator(self) -> "Operator":
+        """In the anchor's dtype, or in float64 where the other would miss `tol` without showing it."""
+        operator = Operator(self.proximity, self.anchor)
+        if not operator.rounding <= self.solver.tol and self.anchor.dtype != torch.float64:
+            operator = Operator(self.proximity.map(Tensor.double), self.anchor.double())
+        if not operator.rounding < torch.inf:
+            raise InputError(
+                "The precision matrix is not finite: edge_weight, eta or zeta is too large or NaN. "
+                "Scale the weights down, or lower the learning rate if training led here."
+            )
+        return operator
+
+
+class Operator:
+    """The product with M_UU, and what the solver needs beside it."""
 
     def __init__(self, proximity: Proximity, anchor: Tensor) -> None:
         self.backend, self.region, self.anchor = proximity.backend, proximity.region, anchor
@@ -64,11 +89,12 @@ class Precision:
         self._eta = proximity.eta
         self._spare: Tensor | None = None
         self._preconditioner: Callable[[Tensor], Tensor] | None = None
-        self._own = a[: self.region.size] if a is not None and proximity.weighs_unknown else None
+        # A new node counts 1. Only the smoother weighs the nodes that it solves for.
+        self._own = a[: self.region.size] if a is not None and self.region.is_whole else None
         self._relay = proximity.zeta if a is None else proximity.zeta * a[: edges.num_cols].square()
         self._minus_own = times(self._own, anchor.new_full((1, 1), -1))
         relayed = self._relayed(torch.ones_like(anchor[:, :1]))
-        self._degree = anchor + self.backend.product(edges, relayed, self._own)
+        self._degree = anchor + self.backend.product(edges, relayed, Epilogue(self._own))
         with torch.no_grad():
             # A walk of two steps back to its start is in both the degree and W, and cancels.
             squares = edges if edges.weight is None else edges.with_weight(edges.weight.to(anchor).square())
@@ -79,34 +105,25 @@ class Precision:
             # A row of the product is a difference of terms the size of its degree, and long sums err more.
             terms = self.region.from_unknown.rowptr.diff().clamp_max(self.backend.longest_sum)
             growth = 1 + terms[:, None].to(anchor) / 64
-            error = self.backend.product(edges, growth * relayed, self._own)
+            error = self.backend.product(edges, growth * relayed, Epilogue(self._own))
             error = (error + growth[: len(anchor)] * self._degree) / anchor
             self.rounding = float(error.max()) * torch.finfo(anchor.dtype).eps
-
-    @classmethod
-    def accurate_to(cls, tol: float, proximity: Proximity, anchor: Tensor) -> "Precision":
-        """M_UU in the anchor's dtype, or in float64 where the other would miss `tol` without showing it."""
-        precision = cls(proximity, anchor)
-        if not precision.rounding <= tol and anchor.dtype != torch.float64:
-            precision = cls(proximity.to(torch.float64), anchor.double())
-        if not precision.rounding < torch.inf:
-            raise InputError(
-                "The precision matrix is not finite: edge_weight, eta or zeta is too large or NaN. "
-                "Scale the weights down, or lower the learning rate if training led here."
-            )
-        return precision
 
     def __call__(self, v: Tensor) -> Tensor:
         if torch.is_grad_enabled():
             relayed, self._spare = self._relayed(v), None
         else:
             relayed = self._spare = self._relayed(v, self._spare)
-        return self.backend.product(self.region.to_relays, relayed, self._minus_own, v, self._degree)
+        return self.backend.product(
+            self.region.to_relays, relayed, Epilogue(self._minus_own, v, self._degree)
+        )
 
     def _relayed(self, v: Tensor, spare: Tensor | None = None) -> Tensor:
         """What the relays hand back, so that W_UU v is one more product. B B is never formed."""
         sent = times(self._own, v)
-        return self.backend.product(self.region.from_unknown, sent, self._relay, sent, self._eta, spare)
+        return self.backend.product(
+            self.region.from_unknown, sent, Epilogue(self._relay, sent, self._eta, spare)
+        )
 
     def precondition(self, r: Tensor) -> Tensor:
         if self._preconditioner is None:
@@ -125,6 +142,3 @@ class Precision:
         # This diagonal is exact on rows that move together. Where second order dominates, it must count too.
         first = self.anchor + edges.row_sums(values.dtype)[:, None]
         return torch.maximum(first, self.diagonal - first), edges
-
-    def solve(self, rhs: Tensor, tol: float, max_iter: int) -> Tensor:
-        return solve(self, rhs.to(self.anchor.dtype), tol, max_iter).to(rhs.dtype)

@@ -11,7 +11,7 @@ from torch import Tensor
 from ..data.features import Features
 from ..errors import InputError, warn
 from ..inference import grown_table
-from ..inference.predictor import Evidence
+from ..inference.evidence import Evidence
 from ..nn import covariance
 from . import bulk, direct, twins
 from .arrivals import CPU, NO_IDS, NO_WEIGHTS, Arrivals

@@ -8,7 +8,8 @@ from numpy import ndarray
 
 from ..data.csr import CsrMatrix
 from ..data.region import Region
-from ..inference.predictor import Evidence
+from ..inference.evidence import Evidence
+from ..inference.reader import opposite_sides
 from ..utils.compiler import kernel
 from ..utils.threads import over_rows
 from .state import State
@@ -28,15 +29,9 @@ def survey(
 
 @kernel
 def _sum_known(
-    store: Store,
-    found: Surroundings,
-    afresh: bool,
-    unsummed: Any,
-    unknown: ndarray,
-    out: Orders,
-    first: int,
+    store: Store, found: Surroundings, afresh: bool, unsummed: Any, unknown: ndarray, out: Orders, first: int,
     last: int,
-) -> None:
+) -> None:  # fmt: skip
     shape = (2, store.channels + store.scales)
     partial, total = np.empty(shape, out.first.dtype), np.empty(shape, np.float64)
     add_known(store, found, afresh, unsummed, unknown, out, partial, total, first, last)
@@ -77,10 +72,8 @@ def evidence(
     over_rows(
         _sum_known, state.store, found, afresh, unsummed, unknown, out, rows=size, work=work, rowptr=lengths
     )
-    a, side = (
-        np.empty((len(found.ids), layout.scales), number),
-        np.empty(0 if predictor.nodes.side is None else len(found.ids)),
-    )
+    a = np.empty((len(found.ids), layout.scales), number)
+    side = np.empty(0 if predictor.nodes.side is None else len(found.ids))
     guesses = np.zeros((size if with_features else 0, layout.width), number)
     has_guess = np.empty(len(guesses), bool)
     _complete(state.store, found, unknown, out, a, side, given, guesses, has_guess)
@@ -89,10 +82,12 @@ def evidence(
     answer = Evidence(
         region,
         torch.from_numpy(a[nodes[: region.to_relays.num_cols]]),
-        (first_mass, second_mass),
-        lambda block: (first[:, block], second[:, block]),
-        predictor.kinds(region, torch.from_numpy(side[nodes])) if len(side) else None,
-        torch.from_numpy(guesses).__getitem__ if with_features else None,
+        first,
+        second,
+        first_mass,
+        second_mass,
+        opposite_sides(predictor.backend, region, torch.from_numpy(side[nodes])) if len(side) else None,
+        torch.from_numpy(guesses) if with_features else None,
         torch.from_numpy(has_guess) if with_features else None,
     )
     places = np.empty_like(order)

@@ -65,7 +65,7 @@ class Constants(NamedTuple):
             array(conv.eta.expand(conv.channels)),
             array(conv.zeta.expand(conv.channels)),
             array(space.centers),
-            array(predictor.encoded(space.centers.to(dtype), slice(None))),
+            array(predictor.encoded(space.centers.to(dtype))),
             array(space.lengths),
             array(predictor.calibration.factors),
             array(None if maps is None else maps.weight, 4),
@@ -104,7 +104,7 @@ def _add_product(out: ndarray, values: ndarray, matrix: ndarray, scale: float) -
 def _spread(
     rowptr: ndarray, col: ndarray, weight: ndarray, unknown: ndarray, label: ndarray, votes: ndarray
 ) -> None:
-    """`Predictor.kinds`: in rounds, each unknown node labelled 0 takes the opposite of its neighbours."""
+    """`opposite_sides`: in rounds, each unknown node labelled 0 takes the opposite of its neighbours."""
     changed = True
     while changed:
         for i, place in enumerate(unknown):
@@ -167,13 +167,7 @@ def _add_prior(model: Constants, kind: int, guess: ndarray, rhs: ndarray, anchor
 
 @helper
 def _solve(
-    found: Surroundings,
-    unknown: ndarray,
-    a: ndarray,
-    eta: float,
-    zeta: float,
-    anchor: ndarray,
-    z: ndarray,
+    found: Surroundings, unknown: ndarray, a: ndarray, eta: float, zeta: float, anchor: ndarray, z: ndarray
 ) -> None:
     """Turn right-hand sides `z` into inverse(M_UU) z.
 
@@ -277,10 +271,8 @@ def infer(
         return TOO_MANY, 0
     unknown = unknown[:size]
     sums, mass, total = np.empty((2 * size, s)), np.empty((2 * size, c)), np.empty((2, s + c))
-    orders, partial = (
-        Orders(sums[:size], mass[:size], sums[size:], mass[size:]),
-        np.empty((2, s + c), rows.dtype),
-    )
+    orders = Orders(sums[:size], mass[:size], sums[size:], mass[size:])
+    partial = np.empty((2, s + c), rows.dtype)
     add_known(
         store, found, len(chosen) > 0, corrections(store, found), unknown, orders, partial, total, 0, size
     )
@@ -340,14 +332,9 @@ def infer(
 
 @kernel
 def guess(
-    features: ndarray,
-    scale: ndarray,
-    mean: ndarray,
-    weight: ndarray,
-    bias: ndarray,
-    out: ndarray,
+    features: ndarray, scale: ndarray, mean: ndarray, weight: ndarray, bias: ndarray, out: ndarray,
     has: ndarray,
-) -> bool:
+) -> bool:  # fmt: skip
     """`FeaturePrior.forward` on dense rows; `mean` is empty for counts. Returns whether all are finite."""
     total = np.empty(len(bias))
     for i in range(len(features)):

@@ -15,7 +15,7 @@ import torch
 from numpy import ndarray
 
 from ..errors import StorageError
-from ..models.depthlap import DepthLap
+from ..models.depthlap import DepthLap, predictor_of
 from ..utils.atomic import scratch_beside, sync
 from ..utils.pieces import rows_per_piece
 from . import log, updates
@@ -112,7 +112,7 @@ def read(folder: Path) -> tuple[DepthLap, State, list[str] | None, int, int]:
             if _sha256(folder / name) != digest:
                 raise damaged(folder / name, "it does not match its checksum")
         model = DepthLap.load(folder / MODEL).requires_grad_(False)
-        state = State(model._fitted(), getattr(torch, about["dtype"]))
+        state = State(predictor_of(model), getattr(torch, about["dtype"]))
         state.adopt(*(_mapped(folder / name, *form) for name, form in _arrays(state, about).items()))
         state.totals["error"], state.totals["with_features"] = about["error"], about["with_features"]
         names = json.loads((folder / NAMES).read_bytes()) if NAMES in about["sha256"] else None

@@ -16,7 +16,7 @@ from torch import Tensor
 from ..data.inputs import Inputs
 from ..errors import InputError, StorageError
 from ..inference.result import Prediction
-from ..models.depthlap import DepthLap
+from ..models.depthlap import DepthLap, predictor_of
 from ..utils import checks
 from . import folder as files
 from .answers import Answer, Inference
@@ -80,7 +80,7 @@ class NodeStream:
             raise InputError(
                 f"model must be a DepthLap, but is {checks.describe(model)}. Open a file with DepthLap.load."
             )
-        if model._fitted().recipe.num_types is not None:
+        if predictor_of(model).recipe.num_types is not None:
             raise InputError(
                 "A stream cannot tell the type of an arriving node, and this model was fitted with "
                 "node_type. Fit without it (two sides are found unaided), or use predict."
@@ -97,7 +97,7 @@ class NodeStream:
                     "nodes. Start the stream with the nodes of x, and add the others."
                 )
             model = copy.deepcopy(model).cpu().requires_grad_(False)
-            state = State(model._fitted(), inputs.x.dtype)
+            state = State(predictor_of(model), inputs.x.dtype)
             state.build(inputs)
             self._start(model, state, names, state.num_nodes, None)
 

@@ -11,7 +11,7 @@ from ..data.features import Features
 from ..data.graph import Graph
 from ..data.inputs import Inputs
 from ..inference import grown_table
-from ..inference.fitted_rows import UNSEEN, CheckedTable, FittedRows
+from ..inference.fitted_rows import UNSEEN, FittedRows, OldRows
 from ..inference.predictor import Predictor
 from ..utils.pieces import rows_per_piece
 from ..utils.threads import over_rows
@@ -63,9 +63,8 @@ class State:
         self.dtype = torch.promote_types(dtype, torch.float32)
         self.number = np.dtype("<f8" if self.dtype == torch.float64 else "<f4")
         self.layout = Layout.of(predictor)
-        self._encoder = (
-            self.array(predictor.latent.encoder) if predictor.latent and predictor.encodes else None
-        )
+        encoder = None if predictor.latent is None else predictor.latent.encoder
+        self._encoder = None if encoder is None else self.array(encoder)
         self._side_rule = None if predictor.nodes.side is None else self.array(predictor.nodes.side_rule)
 
     def array(self, values: Tensor | None) -> ndarray:
@@ -89,10 +88,8 @@ class State:
     def build(self, inputs: Inputs) -> None:
         """Copy the request's table and graph, and sum over the edges."""
         predictor, size = self.predictor, inputs.num_nodes
-        table, graph = (
-            grown_table.read_table(predictor, inputs),
-            Graph.of(inputs.edges.detached(), size, sort=False),
-        )
+        table = grown_table.read_table(predictor, grown_table.check_against(predictor, inputs))
+        graph = Graph.of(inputs.edges.detached(), size, sort=False)
         features = grown_table.usable_features(predictor, inputs.features)
         nodes, numbers = np.zeros(size, NODE), np.empty((size, self.layout.total), self.number)
         step = rows_per_piece(self.layout.total)
@@ -118,14 +115,14 @@ class State:
     def guesses(self, features: Features, ids: Tensor) -> tuple[ndarray, ndarray]:
         return self.array(self.predictor.guess(features, ids, self.dtype)), features.present(ids).numpy()
 
-    def _describe(self, table: CheckedTable, ids: Tensor, nodes: ndarray, own: ndarray) -> None:
+    def _describe(self, table: OldRows, ids: Tensor, nodes: ndarray, own: ndarray) -> None:
         """Fill in what the model makes of a table's rows."""
         layout, predictor = self.layout, self.predictor
         nodes["known"] = table.known[ids].numpy()
         nodes["side"] = 0 if table.side is None else table.side[ids].numpy()
         a = predictor.node_weights(table.fit_id[ids], self.dtype)
         own[:, : layout.scales] = 1 if a is None else self.array(a)
-        self._h(own)[:] = self.array(predictor.states(table, ids, slice(0, layout.channels)))
+        self._h(own)[:] = self.array(predictor.states(table, ids))
         if layout.row_start > layout.own_start + layout.scales:
             self._row(own)[:] = self.array(table.rows(ids))
 

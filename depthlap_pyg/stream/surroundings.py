@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from ..data.canonical import pair_weight
+from ..data.canonical import bucket
 from ..utils.compiler import helper, leaf
 from .store import Store, copy, count_edges, list_edges, node_of
 
@@ -62,55 +62,18 @@ def _role(store: Store, v: int) -> int:
     )
 
 
-@helper
-def _canonical(ends: ndarray, weight: ndarray, roles: ndarray, seeds: int) -> tuple[ndarray, ...]:
-    """The rows that `Graph` would make of these edges, unsorted, without a known node's entries for seeds."""
-    size = len(roles)
-    rowptr = np.zeros(size + 2, np.int64)
-    for edge in range(ends.shape[1]):
-        for end in range(2):
-            rowptr[ends[end, edge] + 2] += ends[1 - end, edge] >= seeds or roles[ends[end, edge]] == UNKNOWN
-    for i in range(size):
-        rowptr[i + 2] += rowptr[i + 1]
-    col, source = np.empty(rowptr[-1], np.int32), np.empty(rowptr[-1], np.int64)
-    for edge in range(ends.shape[1]):
-        for end in range(2):
-            i, j = ends[end, edge], ends[1 - end, edge]
-            if j >= seeds or roles[i] == UNKNOWN:
-                col[rowptr[i + 1]], source[rowptr[i + 1]] = j, 2 * edge + end
-                rowptr[i + 1] += 1
-    total, directions = np.zeros(size, np.float64), np.zeros(size, np.uint8)
-    merged, kept, start = np.empty(len(col), np.float64), 0, 0
-    for i in range(size):
-        for entry in range(start, rowptr[i + 1]):
-            total[col[entry]] += weight[source[entry] >> 1] if len(weight) else 1.0
-            directions[col[entry]] |= 1 + (source[entry] & 1)
-        for entry in range(start, rowptr[i + 1]):
-            j = col[entry]
-            if j != i and total[j] > 0:
-                col[kept], merged[kept] = j, pair_weight(total[j], directions[j])
-                kept += 1
-            total[j], directions[j] = 0, 0
-        start, rowptr[i + 1] = rowptr[i + 1], kept
-    return rowptr, col, merged
-
-
 @leaf
 def _walk(
-    store: Store,
-    batch: tuple[ndarray, ...],
-    seeds: int,
-    afresh: bool,
-    work: tuple[ndarray, ...],
+    store: Store, batch: tuple[ndarray, ...], seeds: int, afresh: bool, work: tuple[ndarray, ...],
     found: Surroundings,
-) -> int:
+) -> int:  # fmt: skip
     """Search outwards from the seeds. Returns the number of nodes found, or -1 if there was too little room.
 
     `work` goes by the order in which nodes were numbered, and starts with the batch's.
     """
     batch_ptr, batch_col, batch_weight = batch
     ids, roles, slots, place, latest, queue, stored, stored_weight = work
-    num_nodes, in_batch, room = store.totals[0].nodes, len(batch_ptr) - 2, len(stored)
+    num_nodes, in_batch, room = store.totals[0].nodes, len(batch_ptr) - 1, len(stored)
     numbered, size, at, entries, unsummed = in_batch, seeds, 0, 0, 0
     for i in range(in_batch):
         place[i], latest[i], queue[i] = i if i < seeds else -1, -1, i
@@ -175,7 +138,8 @@ def explore(
             if v < first_id and i == numbered:
                 ids[i], roles[i] = v, _role(store, v)
                 numbered += 1
-    batch = batch_ptr, batch_col, batch_weight = _canonical(ends, weight, roles[:numbered], seeds)
+    is_unknown = roles[:numbered] == UNKNOWN
+    batch = batch_ptr, batch_col, batch_weight = bucket(ends[0], ends[1], weight, is_unknown, seeds)
 
     num_pairs = 0
     for i in range(numbered if len(pairs) else 0):

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from ..inference.predictor import Evidence
+from ..inference.evidence import Evidence
 
 
 def merged(evidence: Evidence) -> Evidence:

@@ -102,10 +102,8 @@ class EmbedNewNodes(BaseTransform):
         if model is not None:
             n_id = model_ids(model, flat, num_types)
         elif nodes.new_mask.any():
-            model, n_id = (
-                _fitted(DepthLap(progress=False), flat),
-                None,
-            )  # Its ids are the rows, even on a subgraph.
+            # Its ids are the rows, even on a subgraph.
+            model, n_id = _fitted(DepthLap(progress=False), flat), None
         else:
             checks.finite_old_rows(nodes.x.isfinite().all(1))
             return nodes.x.detach().clone(), zeros

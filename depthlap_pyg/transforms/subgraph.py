@@ -72,7 +72,7 @@ def _unknown(flat: FlatGraph, num_types: int, model: DepthLap | None) -> Tensor:
 def _needed(graph: Graph, unknown: Tensor, targets: Tensor) -> Tensor:
     ids = unknown.nonzero().view(-1)
     kept = torch.zeros_like(unknown).index_fill_(0, targets, True)
-    group = Region.around(ids, graph.take(ids)).groups()
+    group = Region.of(graph, ids).groups()
     reach = torch.zeros_like(unknown).index_fill_(0, ids[torch.isin(group, group[kept[ids]])], True)
     for _ in range(2):
         reach.index_fill_(0, graph.take(reach.nonzero().view(-1)).col, True)

@@ -143,6 +143,10 @@ def count(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
     return int(value)
 
 
+def counts(**values: Any) -> list[int]:
+    return [count(name, value) for name, value in values.items()]
+
+
 def number(name: str, value: Any, *, positive: bool = False) -> float:
     valid = isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) < math.inf
     if not valid or (positive and value == 0):

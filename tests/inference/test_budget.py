@@ -5,7 +5,8 @@ from torch.testing import assert_close
 
 from depthlap_pyg.data.graph import Graph
 from depthlap_pyg.data.region import Region
-from depthlap_pyg.inference import budget
+from depthlap_pyg.inference.budget import BudgetedReader
+from depthlap_pyg.inference.fitted_rows import OldRows
 from tests.support.model_cases import MODELS, allow_unreached, communities, fitted, on_every_model
 
 
@@ -25,11 +26,14 @@ def test_many_groups_are_packed_and_a_giant_one_is_cut_by_columns():
     case = communities(nodes=2000, degree=1, new_share=0.3)
     graph, unknown = Graph.from_edges(case.edges), case.new.nonzero()[:, 0]
     region = Region.around(unknown, graph.take(unknown))
-    parts = list(budget.parts(graph, region, 11, 4, 8000))
-    assert len(parts) > 10 and min(pieces.columns for _, pieces in parts) < 11
-    assert torch.equal(torch.cat([part.unknown for part, _ in parts]).sort().values, unknown)
-    model = case.fit(MODELS["plain"]())
-    whole, cut = case.predict(model), case.predict(model, memory_budget=8000)
+    model, shapes = case.fit(MODELS["plain"]()), []
+    table = OldRows(case.x, ~case.new, torch.arange(2000))
+    packs = list(BudgetedReader(model.predictor, graph, table, budget=8000).packs(region))
+    assert len(packs) > 10 and torch.equal(torch.cat([pack.unknown for pack in packs]).sort().values, unknown)
+    whole = case.predict(model)
+    model.predictor.conv.register_propagate_forward_hook(lambda *call: shapes.append(call[-1].shape))
+    cut = case.predict(model, memory_budget=8000)
+    assert any(1 < columns < 11 for _, columns in shapes)
     assert_close(cut.x, whole.x, atol=1e-2, rtol=0)
     assert_close(cut.variance, whole.variance, atol=0, rtol=2e-2)
     assert torch.equal(cut.reached, whole.reached) and not cut.reached.all()

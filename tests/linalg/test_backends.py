@@ -10,6 +10,7 @@ from depthlap_pyg import DepthLapConv, InputError
 from depthlap_pyg.data.csr import CsrMatrix, pointers
 from depthlap_pyg.data.graph import Graph
 from depthlap_pyg.linalg import kernels
+from depthlap_pyg.linalg.backend import Epilogue
 from tests.support.problems import DEVICES, assert_near, expected_of, on_every_backend, random_problem
 
 ROWS, COLS = 13, 9
@@ -18,7 +19,7 @@ in_both_dtypes = pytest.mark.parametrize("dtype", TOLERANCE)
 
 
 def make(backend, device, **options):
-    return DepthLapConv(1, backend=backend, **options)._backend(torch.device(device))
+    return DepthLapConv(1, backend=backend, **options).backend_on(torch.device(device))
 
 
 def random_matrix(device, dtype=torch.float64, weighted=True, rows=ROWS, cols=COLS, density=0.6):
@@ -86,10 +87,10 @@ def test_product_with_every_shape_of_factor(backend, device, width, base_rows):
     base, product = randn(base_rows, width, device=device), make(backend, device).product
     for scale in factors(ROWS):
         scaled = (1 if scale is None else scale) * (dense(matrix) @ v)
-        assert_near(product(matrix, v, scale), scaled)
+        assert_near(product(matrix, v, Epilogue(scale)), scaled)
         for base_scale in factors(base_rows):
             top = torch.eye(ROWS, base_rows).to(v) @ ((1 if base_scale is None else base_scale) * base)
-            assert_near(product(matrix, v, scale, base, base_scale), scaled + top)
+            assert_near(product(matrix, v, Epilogue(scale, base, base_scale)), scaled + top)
 
 
 @on_every_backend
@@ -106,7 +107,7 @@ def test_product_has_gradients_to_every_operand(backend, device):
     shapes = [(COLS, 3), (ROWS, 1), (4, 3), (1, 3)]
     operands = [matrix.weight, *(randn(*shape, device=device) for shape in shapes)]
     assert torch.autograd.gradcheck(
-        lambda weight, *rest: product(matrix.with_weight(weight), *rest),
+        lambda weight, v, *rest: product(matrix.with_weight(weight), v, Epilogue(*rest)),
         [operand.requires_grad_() for operand in operands],
         fast_mode=True,
         nondet_tol=1e-12,

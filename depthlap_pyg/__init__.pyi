@@ -1,0 +1,20 @@
+from .errors import ConvergenceWarning as ConvergenceWarning
+from .errors import DepthLapError as DepthLapError
+from .errors import DepthLapWarning as DepthLapWarning
+from .errors import InputError as InputError
+from .errors import NotFittedError as NotFittedError
+from .errors import StorageError as StorageError
+from .errors import UnreachedWarning as UnreachedWarning
+from .evaluation import Report as Report
+from .evaluation import evaluate as evaluate
+from .inference.result import Prediction as Prediction
+from .models.depthlap import DepthLap as DepthLap
+from .models.node2vec import node2vec as node2vec
+from .models.node2vec_plus import Node2VecPlusPlus as Node2VecPlusPlus
+from .named.embedding import embed as embed
+from .nn.conv import DepthLapConv as DepthLapConv
+from .stream import NodeStream as NodeStream
+from .transforms.embed_new_nodes import EmbedNewNodes as EmbedNewNodes
+from .transforms.subgraph import exact_subgraph as exact_subgraph
+
+__version__: str
