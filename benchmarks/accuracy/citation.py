@@ -11,11 +11,13 @@ if not __package__:  # Run as a file: make the checkout importable, in place of 
 
 from tqdm import tqdm
 
-from benchmarks.accuracy import output, scores
+from benchmarks.accuracy import scores
 from benchmarks.accuracy.cases import GRAPHS, PERCENTS, SEEDS, draw_case
 from benchmarks.accuracy.methods import METHODS
 from benchmarks.accuracy.tables import Results, tables
+from benchmarks.common import output
 
+RESULTS, PAGE = output.RESULTS / "citation.json", "accuracy.md"
 SPLITS = {f"{graph} {percent} %": (graph, percent) for graph in GRAPHS for percent in PERCENTS}
 HEADINGS = {
     "frozen": "Accuracy on new nodes, classifier frozen on the old rows",
@@ -50,7 +52,7 @@ def main() -> None:
     parser.add_argument("--only", choices=["accuracy", "times"], help="take the rest from benchmarks/results")
     parser.add_argument("--write", action="store_true", help="update benchmarks/results and docs/accuracy.md")
     arguments = parser.parse_args()
-    results = output.load("citation") if arguments.only else {}
+    results = output.load(RESULTS) if arguments.only else {}
     if arguments.only != "times":
         add_accuracy(results, arguments.data_dir, arguments.seeds)
     if arguments.only != "accuracy":
@@ -58,7 +60,8 @@ def main() -> None:
     texts = tables(results)
     print("\n\n".join(f"{HEADINGS[key]}\n\n{text}" for key, text in texts.items()))
     if arguments.write:
-        output.publish("citation", results, texts)
+        output.save(results, RESULTS)
+        output.update_page(PAGE, texts)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from sklearn.manifold import TSNE
 
-from . import output
+from ..common import output
 from .cases import draw_case
 from .methods import prediction
 
@@ -21,10 +21,13 @@ TOPICS = {  # In the order of Planetoid's class numbers.
 
 def main() -> None:
     case = draw_case("Cora", 10, 0, output.argument_parser(__doc__).parse_args().data_dir)
-    shown = case.known | case.new_mask
+    shown = case.known | case.split.new_mask
     rows = prediction(case, features=False).x[shown] - case.x[case.known].mean(0)
     points = TSNE(metric="cosine", perplexity=40, random_state=0).fit_transform(rows.numpy())
-    is_new, colours = case.new_mask[shown].numpy(), np.array(list(TOPICS.values()))[case.data.y[shown]]
+    is_new, colours = (
+        case.split.new_mask[shown].numpy(),
+        np.array(list(TOPICS.values()))[case.split.labels.argmax(1)[shown]],
+    )
 
     figure = Figure(figsize=(9, 4.8), layout="constrained")
     axes = figure.subplots()

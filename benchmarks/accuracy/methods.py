@@ -18,8 +18,8 @@ from depthlap_pyg.data.graph import Graph
 from depthlap_pyg.evaluation import baselines
 from depthlap_pyg.models.node2vec import node2vec
 
+from ..common.cases import Case
 from . import sage
-from .cases import Case, embedding
 
 Predict = Callable[[], Tensor]
 
@@ -34,12 +34,12 @@ class Method:
 
 
 def simple(method: Callable[..., Tensor], case: Case) -> Predict:
-    return lambda: method(case.x, case.data.edge_index, None, case.known)
+    return lambda: method(case.x, case.split.grown_edges, None, case.known)
 
 
 def feature_propagation(case: Case, rounds: int) -> Predict:
     transform = FeaturePropagation(~case.known[:, None].expand_as(case.x), rounds)
-    return lambda: transform(Data(x=case.x, edge_index=case.data.edge_index)).x
+    return lambda: transform(Data(x=case.x, edge_index=case.split.grown_edges)).x
 
 
 def in2v(x: Tensor, edge_index: Tensor, known: Tensor, keep: float, delay: int) -> Tensor:
@@ -61,39 +61,44 @@ def in2v(x: Tensor, edge_index: Tensor, known: Tensor, keep: float, delay: int) 
 
 
 def post_hoc(case: Case, keep: float, delay: int) -> Predict:
-    return lambda: in2v(case.x, case.data.edge_index, case.known, keep, delay)
+    return lambda: in2v(case.x, case.split.grown_edges, case.known, keep, delay)
 
 
 def graph_sage(case: Case, root: bool, rate: float, epochs: int, stretch: float) -> Predict:
     net, old = sage.train(case, root, rate, epochs), case.x[case.known]
     center = old.mean(0)
     length = stretch * (old - center).norm(dim=1).mean()
-    return lambda: center + length * F.normalize(net(*net.inputs(case.data.x, case.data.edge_index)))
+    return lambda: (
+        center + length * F.normalize(net(*net.inputs(case.split.features, case.split.grown_edges)))
+    )
 
 
 def retraining(case: Case) -> Predict:
-    return lambda: embedding(case.data.edge_index, case.data.num_nodes, case.seed)
+    return lambda: case.embed(case.split.grown_edges)[0]
 
 
 def retraining_uncached(case: Case) -> Predict:
     threads = torch.get_num_threads()
-    return lambda: node2vec(case.data.edge_index, num_nodes=case.data.num_nodes, workers=threads)
+    return lambda: node2vec(case.split.grown_edges, num_nodes=case.split.num_nodes, workers=threads)
 
 
 @lru_cache(maxsize=2)
 def fitted_model(case: Case, features: bool) -> "depthlap_pyg.DepthLap":
     model = depthlap_pyg.DepthLap(seed=0, progress=False)
     return model.fit(
-        case.x, case.old_edges, new_mask=case.new_mask, features=case.data.x if features else None
+        case.x,
+        case.split.old_edges,
+        new_mask=case.split.new_mask,
+        features=case.split.features if features else None,
     )
 
 
 def prediction(case: Case, features: bool, **options: Any) -> "depthlap_pyg.Prediction":
     """The default model's result. Like every other method, it fills the old rows that were never trained."""
-    model, given = fitted_model(case, features), case.data.x if features else None
+    model, given = fitted_model(case, features), case.split.features if features else None
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", depthlap_pyg.UnreachedWarning)
-        return model.predict(case.x, case.data.edge_index, new_mask=~case.known, features=given, **options)
+        return model.predict(case.x, case.split.grown_edges, new_mask=~case.known, features=given, **options)
 
 
 def depthlap(case: Case, features: bool, **options: Any) -> Predict:

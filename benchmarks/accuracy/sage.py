@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch_geometric.nn import SAGEConv
 from torch_geometric.utils import add_self_loops, to_torch_csr_tensor
 
-from .cases import Case
+from ..common.cases import Case
 
 HIDDEN, DROPOUT, WEIGHT_DECAY = 128, 0.5, 3e-5
 
@@ -41,10 +41,10 @@ class Regressor(nn.Module):
 @lru_cache(maxsize=1)  # Settings that differ only in what is done with the output share one training.
 def train(case: Case, root: bool, rate: float, epochs: int) -> Regressor:
     """Fit on the old graph. The loss is the cosine to the centred row."""
-    torch.manual_seed(case.seed)
+    torch.manual_seed(case.split.seed)
     target = case.x[case.known] - case.x[case.known].mean(0)
-    net = Regressor(case.data.x.size(1), target.size(1), root)
-    inputs = net.inputs(case.data.x[case.known], (case.known.cumsum(0) - 1)[case.old_edges])
+    net = Regressor(case.split.features.size(1), target.size(1), root)
+    inputs = net.inputs(case.split.features[case.known], (case.known.cumsum(0) - 1)[case.split.old_edges])
     optimiser = torch.optim.Adam(net.parameters(), rate, weight_decay=WEIGHT_DECAY, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rate, total_steps=epochs, pct_start=0.1)
     for _ in range(epochs):

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from ..common.tables import duration, markdown, mean_and_spread
 from .methods import BASELINES, METHODS, OURS
-from .output import markdown
 
 Results = dict[str, dict[str, dict[str, Any]]]  # By split, then method, then protocol or "seconds".
 
@@ -36,10 +36,6 @@ def _titles(name: str) -> list[str]:
     return [METHODS[name].title, "yes" if METHODS[name].features else "no"]
 
 
-def _spread(values: np.ndarray, sign: str = "") -> str:
-    return f"{values.mean():{sign}z.1f}" + (f" ± {values.std(ddof=1):.1f}" if len(values) > 1 else "")
-
-
 def _accuracy(results: Results, protocol: str) -> str:
     rows = {name: _titles(name) for name in _names() if protocol in METHODS[name].protocols}
     for split in results.values():
@@ -47,7 +43,7 @@ def _accuracy(results: Results, protocol: str) -> str:
         for name, row in rows.items():
             peers = [other for other in rows if METHODS[other].features == METHODS[name].features]
             best = round(by_seed[name].mean(), 1) == max(round(by_seed[other].mean(), 1) for other in peers)
-            row.append(f"**{_spread(by_seed[name])}**" if best else _spread(by_seed[name]))
+            row.append(f"**{mean_and_spread(by_seed[name])}**" if best else mean_and_spread(by_seed[name]))
     return markdown(["Method", "Features", *results], rows.values())
 
 
@@ -74,7 +70,7 @@ def _lead(split: dict[str, dict[str, Any]], protocol: str, ours: str, rivals: li
     }
     rival = max(rivals, key=lambda name: sum(by_seed[name]))
     lead = np.subtract(by_seed[ours], by_seed[rival])
-    text = _spread(lead, "+") + (f" ({rival})" if len(rivals) > 1 else "")
+    text = mean_and_spread(lead, "+") + (f" ({rival})" if len(rivals) > 1 else "")
     return f"**behind** {text}" if round(lead.mean(), 1) < 0 else text
 
 
@@ -87,5 +83,4 @@ def _times(results: Results) -> str:
 
 
 def _time(fit: float, predict: float) -> str:
-    text = f"{predict:.1f} s" if predict >= 1 else f"{1000 * predict:.1f} ms"
-    return text + (f" (fit {fit:.2f} s)" if fit >= 0.005 else "")
+    return duration(predict) + (f" (fit {fit:.2f} s)" if fit >= 0.005 else "")

@@ -11,9 +11,12 @@ import numpy as np
 from matplotlib.figure import Figure
 from scipy.linalg import orthogonal_procrustes
 from sklearn.metrics import roc_auc_score
+from torch import Tensor
 
-from . import output
-from .cases import GRAPHS, SEEDS, Case, draw_case, embedding
+from ..common import output
+from ..common.cases import Case
+from ..common.tables import markdown
+from .cases import GRAPHS, SEEDS, correct, draw_case
 from .methods import prediction
 
 PERCENT, BINS = 50, 8
@@ -24,9 +27,13 @@ PANELS = {"hidden": "hidden old nodes", "new": "new nodes, against retraining"}
 
 def measure(case: Case, features: bool) -> dict[str, np.ndarray]:
     """Errors are in units of the old rows' variance, so the mean row would score about 1."""
-    retrained = embedding(case.data.edge_index, case.data.num_nodes, case.seed)
-    hidden = replace(case, x=retrained * ~case.new_mask[:, None])
-    new, has_row = case.new_mask.numpy(), retrained.any(1).numpy()
+    retrained = case.embed(case.split.grown_edges)[0]
+
+    def with_rows_hidden(*_: Any, **__: Any) -> Tensor:
+        return retrained * ~case.split.new_mask[:, None]
+
+    hidden = replace(case, embedder=with_rows_hidden)
+    new, has_row = case.split.new_mask.numpy(), retrained.any(1).numpy()
     found = {}
     for name, given in (("hidden", hidden), ("new", case)):
         result, x, known = prediction(given, features), given.x.numpy(), given.known.numpy()
@@ -34,15 +41,15 @@ def measure(case: Case, features: bool) -> dict[str, np.ndarray]:
         pairs = np.stack([result.variance.numpy(), np.square(result.x.numpy() - true).mean(1)])
         found[name] = pairs[:, new & has_row] / x[known].var(0).mean()
     found["floor"] = np.square(x - true)[known].mean() / x[known].var(0).mean()
-    correct, degree = case.correct(result.x), np.bincount(case.data.edge_index[0], minlength=len(new))
+    right, degree = correct(case, result.x), np.bincount(case.split.grown_edges[0], minlength=len(new))
     doubts = {"variance": result.variance.numpy(), "degree": np.where(result.reached, -degree, 1)}
     for name, doubt in doubts.items():
-        shuffled = np.random.default_rng(0).permutation(len(correct))  # Ids must not break ties.
-        ranked = correct[shuffled[doubt[new][shuffled].argsort(kind="stable")]]
+        shuffled = np.random.default_rng(0).permutation(len(right))  # Ids must not break ties.
+        ranked = right[shuffled[doubt[new][shuffled].argsort(kind="stable")]]
         found[f"kept by {name}"] = np.array(
             [100 * ranked[: len(ranked) * kept // 100].mean() for kept in KEPT]
         )
-        found[f"auroc of {name}"] = 100 * roc_auc_score(~correct, doubt[new])
+        found[f"auroc of {name}"] = 100 * roc_auc_score(~right, doubt[new])
     return found
 
 
@@ -81,7 +88,7 @@ def table(results: dict[str, Any]) -> str:
         for graph, by_input in results.items()
         for given, found in by_input.items()
     ]
-    return output.markdown([*header, "AUROC, variance", "AUROC, degree"], rows)
+    return markdown([*header, "AUROC, variance", "AUROC, degree"], rows)
 
 
 def draw(results: dict[str, Any]) -> Figure:
@@ -114,7 +121,8 @@ def main() -> None:
         ]
         results.setdefault(graph, {})[given] = pooled(runs)
     print(table(results))
-    output.publish("uncertainty", results, {"uncertainty": table(results)})
+    output.save(results, output.RESULTS / "uncertainty.json")
+    output.update_page("accuracy.md", {"uncertainty": table(results)})
     output.FIGURES.mkdir(exist_ok=True)
     draw(results).savefig(output.FIGURES / "uncertainty.png", dpi=100)
 

@@ -1,1 +1,1 @@
-"""What the benchmarks share: data, a clock, a cache and tables."""
+"""What the benchmarks share: data, cases, a clock, a cache and tables."""

@@ -3,11 +3,13 @@
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+import depthlap_pyg
 from depthlap_pyg.utils.atomic import atomic_path
 
 FORMAT_VERSION = 1
@@ -35,3 +37,10 @@ class Cache:
                 np.savez(file, **arrays)
         with np.load(path) as stored:
             return dict(stored)
+
+
+@cache
+def source_digest() -> str:
+    """Part of the key of DepthLap's results, so that a change to the package recomputes those alone."""
+    files = sorted(Path(depthlap_pyg.__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

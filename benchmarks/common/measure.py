@@ -1,4 +1,4 @@
-"""Clocks, memory and Markdown rows for the speed benchmarks."""
+"""Time and memory."""
 
 import ctypes
 import time
@@ -9,13 +9,19 @@ from typing import Any
 import numpy as np
 
 
+def timed(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> tuple[Any, float]:
+    """A call's result and its CPU seconds, which other work on the machine changes little."""
+    return _clocked(time.process_time, lambda: function(*arguments, **keywords))
+
+
 def seconds(call: Callable[[], object], repeats: int = 1) -> np.ndarray:
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return np.array(times)
+    """The wall-clock time of each of several calls."""
+    return np.array([_clocked(time.perf_counter, call)[1] for _ in range(repeats)])
+
+
+def _clocked(clock: Callable[[], float], call: Callable[[], Any]) -> tuple[Any, float]:
+    start = clock()
+    return call(), clock() - start
 
 
 def status_bytes(field: str) -> int:
@@ -30,13 +36,3 @@ def extra_peak_bytes(call: Callable[[], object]) -> int:
     before = status_bytes("VmRSS")
     call()
     return status_bytes("VmHWM") - before
-
-
-def row(*cells: Any) -> None:
-    print(f"| {' | '.join(map(str, cells))} |", flush=True)
-
-
-def header(*names: str) -> None:
-    print()
-    row(*names)
-    row(*["---"] * len(names))

@@ -10,7 +10,9 @@ from torch_geometric.data import Data
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.utils import to_torch_coo_tensor, to_torch_csr_tensor
 
+from benchmarks.common import output
 from benchmarks.common.datasets import planetoid
+from benchmarks.common.tables import markdown, mean_and_spread
 from benchmarks.pyg import tuning
 from depthlap_pyg import DepthLapConv
 
@@ -130,10 +132,10 @@ def main() -> None:
                 )
                 for method, grid in GRIDS.items()
             }
-            rows.append(
-                [name, f"{per_cent} %", *(tuning.mean_and_spread(one["test"]) for one in found.values())]
-            )
-    tuning.report(["Graph", "Missing", *GRIDS], rows, results, args.output)
+            rows.append([name, f"{per_cent} %", *(mean_and_spread(one["test"]) for one in found.values())])
+    print(markdown(["Graph", "Missing", *GRIDS], rows))
+    if args.output:
+        output.save(results, args.output)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """An MLP followed by DepthLapConv, beside GCN and APPNP, on the public splits of Cora and CiteSeer."""
 
 import statistics
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -13,7 +12,10 @@ from torch_geometric.data import Data
 from torch_geometric.nn import APPNP, GCNConv
 from torch_geometric.transforms import NormalizeFeatures
 
+from benchmarks.common import output
 from benchmarks.common.datasets import planetoid
+from benchmarks.common.measure import seconds
+from benchmarks.common.tables import markdown, mean_and_spread
 from benchmarks.pyg import tuning
 from depthlap_pyg import DepthLapConv
 
@@ -115,9 +117,7 @@ def milliseconds_per_epoch(data: Data, settings: dict[str, dict[str, float]]) ->
     times: dict[str, list[float]] = {method: [] for method in steps}
     for _ in range(EPOCHS):
         for method, step in steps.items():
-            start = time.perf_counter()
-            step()
-            times[method].append(1000 * (time.perf_counter() - start))
+            times[method].extend(1000 * seconds(step))
     return {method: round(statistics.median(values), 2) for method, values in times.items()}
 
 
@@ -137,8 +137,10 @@ def main() -> None:
         times = {} if args.no_timing else milliseconds_per_epoch(data, settings)
         for method, one in found.items():
             one |= {"ms_per_epoch": times.get(method), "threads": torch.get_num_threads()}
-            rows.append([name, method, tuning.mean_and_spread(one["test"]), str(times.get(method, ""))])
-    tuning.report(["Graph", "Method", "Accuracy", "ms per epoch"], rows, results, args.output)
+            rows.append([name, method, mean_and_spread(one["test"]), str(times.get(method, ""))])
+    print(markdown(["Graph", "Method", "Accuracy", "ms per epoch"], rows))
+    if args.output:
+        output.save(results, args.output)
 
 
 if __name__ == "__main__":

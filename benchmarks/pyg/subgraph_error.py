@@ -1,7 +1,5 @@
 """How far a new node's vector is off when it is predicted on a fixed number of hops around it."""
 
-import argparse
-import os
 import warnings
 
 import torch
@@ -9,6 +7,8 @@ from torch_geometric.data import Data
 from torch_geometric.utils import k_hop_subgraph, subgraph
 
 from benchmarks.common.datasets import planetoid
+from benchmarks.common.output import argument_parser
+from benchmarks.common.tables import header, row
 from depthlap_pyg import EmbedNewNodes, UnreachedWarning, exact_subgraph, node2vec
 
 HOPS = (1, 2, 4)
@@ -22,24 +22,23 @@ def measure(data: Data, targets: torch.Tensor) -> dict[str, list[tuple[int, floa
     for target in targets.split(1):
         cuts = {}
         for hops in HOPS:
-            nodes, _, row, _ = k_hop_subgraph(target, hops, data.edge_index, num_nodes=data.num_nodes)
-            cuts[f"{hops} hops"] = data.subgraph(nodes), row
+            nodes, _, place, _ = k_hop_subgraph(target, hops, data.edge_index, num_nodes=data.num_nodes)
+            cuts[f"{hops} hops"] = data.subgraph(nodes), place
         cuts["exact_subgraph"] = exact_subgraph(data, target, transform.model)
-        for name, (part, row) in cuts.items():
+        for name, (part, place) in cuts.items():
             if not part.new_mask.all():  # A subgraph without old nodes is refused.
-                error = (transform(part).x[row] - whole[target]).norm() / (whole[target] - center).norm()
+                error = (transform(part).x[place] - whole[target]).norm() / (whole[target] - center).norm()
                 found.setdefault(name, []).append((part.num_nodes, error.item()))
     return found
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data-dir", default=os.environ.get("DEPTHLAP_DATA"))
+    parser = argument_parser(__doc__)
     parser.add_argument("--targets", type=int, default=50)
     args = parser.parse_args()
     warnings.simplefilter("ignore", UnreachedWarning)
     cora = planetoid("Cora", args.data_dir)
-    print("| New | Subgraph | Targets | Median nodes | Median error | Largest error |\n" + "| --- " * 6 + "|")
+    header("New", "Subgraph", "Targets", "Median nodes", "Median error", "Largest error")
     for per_cent in (10, 50):
         order = torch.randperm(cora.num_nodes, generator=torch.Generator().manual_seed(0))
         new = order < cora.num_nodes * per_cent // 100
@@ -50,8 +49,8 @@ def main() -> None:
         found = measure(data, ids[(new & reached)[ids]][: args.targets])
         for name in [*(f"{hops} hops" for hops in HOPS), "exact_subgraph"]:
             sizes, errors = torch.tensor(found[name]).t()
-            cells = f"{len(sizes)} | {sizes.median():.0f} | {errors.median():.2%} | {errors.max():.2%}"
-            print(f"| {per_cent} % | {name} | {cells} |")
+            cells = f"{sizes.median():.0f}", f"{errors.median():.2%}", f"{errors.max():.2%}"
+            row(f"{per_cent} %", name, len(sizes), *cells)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,6 @@
 """Train node classifiers, choose their settings on validation nodes, and report their test accuracy."""
 
 import argparse
-import json
-import os
-import statistics
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,6 +10,7 @@ from torch import Tensor
 
 from benchmarks.common.cache import Cache
 from benchmarks.common.datasets import cache_dir
+from benchmarks.common.output import argument_parser
 
 DATASETS = ("Cora", "CiteSeer")
 TUNING_SEEDS = 3
@@ -71,22 +69,9 @@ def tuned(name: str, run: Callable[..., Scores], grid: dict[str, list[Any]], see
     return result | {"grid": grid, "test": scores(best, "test", seeds)}
 
 
-def mean_and_spread(values: list[float]) -> str:
-    return f"{statistics.mean(values):.1f} ± {statistics.pstdev(values):.1f}"
-
-
 def parser(description: str | None) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--data-dir", default=os.environ.get("DEPTHLAP_DATA"))
+    parser = argument_parser(description)
     parser.add_argument("--datasets", nargs="+", choices=DATASETS, default=DATASETS)
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--output", type=Path, help="write every seed's scores to this JSON file")
     return parser
-
-
-def report(header: list[str], rows: list[list[str]], results: Any, output: Path | None) -> None:
-    for row in [header, ["---"] * len(header), *rows]:
-        print("|", " | ".join(row), "|")
-    if output is not None:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        output.write_text(json.dumps({"version": 1, "results": results}) + "\n")

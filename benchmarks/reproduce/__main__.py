@@ -2,6 +2,7 @@
 
 import warnings
 from contextlib import ExitStack
+from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -10,8 +11,8 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from depthlap_pyg.errors import DepthLapError, UnreachedWarning
-from depthlap_pyg.utils.atomic import atomic_path
 
+from ..common import output
 from ..common.cache import Cache
 from ..common.datasets import cache_dir
 from . import figures, plan, results, tables
@@ -19,8 +20,7 @@ from .methods import METHODS
 from .run import measure
 from .splits import load_graph
 
-ROOT = Path(__file__).resolve().parents[2]
-RESULTS, PAGE = Path("benchmarks/results/reproduction.json"), Path("docs/reproduction.md")
+RESULTS, PAGE = "reproduction.json", "reproduction.md"
 
 
 @click.command()
@@ -52,8 +52,8 @@ def main(data_dir: str | None, quick: bool, cached_only: bool, redo: tuple[str, 
     torch.set_num_threads(1)  # One thread makes CPU seconds comparable.
     with ExitStack() as stack:
         stack.enter_context(threadpool_limits(1))
-        out = Path(stack.enter_context(TemporaryDirectory())) if quick else ROOT
-        cache = Cache(out if quick else cache_dir() / "reproduce")
+        scratch = Path(stack.enter_context(TemporaryDirectory())) if quick else None
+        cache = Cache(scratch or cache_dir() / "reproduce")
         rows = plan.QUICK if quick else plan.FULL
         try:
             for row in rows:  # A missing file should not come to light an hour in.
@@ -63,17 +63,11 @@ def main(data_dir: str | None, quick: bool, cached_only: bool, redo: tuple[str, 
             raise click.ClickException(str(error)) from error
         if not any(result.seeds for result in measured):
             raise click.ClickException("The cache holds no results yet. Run without --cached-only.")
-        results.save(measured, out / RESULTS)
-        _report(results.load(out / RESULTS), out)
+        output.save([asdict(result) for result in measured], (scratch or output.RESULTS) / RESULTS)
+        figures.draw(measured, scratch or output.FIGURES)
+        output.update_page(PAGE, tables.tables(measured), scratch or output.DOCS)
     for name in results.MEASURES:
         click.echo(f"\n{results.MEASURES[name]}\n{tables.TABLES[name](measured)}")
-
-
-def _report(measured: list[results.Result], out: Path) -> None:
-    figures.draw(measured, out / PAGE.parent / "figures")
-    page = tables.fill((ROOT / PAGE).read_text(encoding="utf-8"), measured)
-    with atomic_path(out / PAGE) as scratch:
-        scratch.write_text(page, encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from .results import MEASURES, Result, mean, spread
+from ..common.tables import spread
+from .results import MEASURES, Result, mean
 from .tables import COMPARED
 
 

@@ -9,7 +9,7 @@ from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 from torch import Tensor
 
-from .splits import adjacency, transition
+from ..common.splits import adjacency, transition
 
 
 def grarep(

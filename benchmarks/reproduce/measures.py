@@ -4,10 +4,20 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score, roc_auc_score
 from sklearn.preprocessing import normalize
+from torch import Tensor
 
-from .splits import Split
+from ..common.cases import Case
+from ..common.splits import Split
 
 _ROUNDING = 1e-4  # Of the rows' typical length.
+
+
+def classifier_for(case: Case[Split], x: Tensor) -> np.ndarray:
+    return case.cache.get(
+        f"classifiers/{case.name}",
+        [x, case.split.new_mask, case.split.labels],
+        lambda: {"weights": fit_classifier(x.numpy(), case.split)},
+    )["weights"]
 
 
 def fit_classifier(x: np.ndarray, split: Split) -> np.ndarray:

@@ -1,6 +1,5 @@
 """The methods that are compared. Each takes a case and returns its scores and CPU seconds."""
 
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,19 +11,15 @@ from depthlap_pyg.evaluation.baselines import harmonic, neighbour_mean
 from depthlap_pyg.models.depthlap import DepthLap
 from depthlap_pyg.models.node2vec_plus import Node2VecPlusPlus
 
-from .cases import Case
-from .measures import classification, link_prediction
+from ..common.cases import Case
+from ..common.measure import timed
+from ..common.splits import adjacency, transition
+from .measures import classification, classifier_for, link_prediction
 from .mrg import mrg
-from .splits import adjacency, transition
 
 Scores = dict[str, float]
 Method = Callable[[Case], Scores]
 Infer = Callable[[Tensor], Tensor]  # From a grown graph's edges to a table with the new nodes' rows.
-
-
-def timed(function: Callable[..., Any], *args: Any, **keywords: Any) -> tuple[Any, float]:
-    start = time.process_time()
-    return function(*args, **keywords), time.process_time() - start
 
 
 def score(case: Case, infer: Infer, x: Tensor | None = None) -> Scores:
@@ -33,7 +28,7 @@ def score(case: Case, infer: Infer, x: Tensor | None = None) -> Scores:
     x = case.x if x is None else x
     grown, seconds = timed(infer, split.grown_edges)
     return {
-        **classification(torch.where(new, grown, x).numpy(), case.classifier_for(x.numpy()), split),
+        **classification(torch.where(new, grown, x).numpy(), classifier_for(case, x), split),
         **link_prediction(torch.where(new, infer(split.visible_edges), x).numpy(), split),
         "seconds": seconds,
     }
@@ -62,12 +57,12 @@ def rerun(case: Case) -> Scores:
     """Embed the grown graph afresh and refit the classifier."""
     split = case.split
     x, seconds = case.embed(split.grown_edges)
-    return classification(x, case.classifier_for(x), split) | {"seconds": seconds}
+    return classification(x.numpy(), classifier_for(case, x), split) | {"seconds": seconds}
 
 
 def rerun_links(case: Case) -> Scores:
     """Apart from `rerun`, since each seed's hidden edges cost one more embedding."""
-    return link_prediction(case.embed(case.split.visible_edges)[0], case.split)
+    return link_prediction(case.embed(case.split.visible_edges)[0].numpy(), case.split)
 
 
 def zero_filled_mean(x: Tensor, edges: Tensor, *_: Any) -> Tensor:

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .splits import adjacency, transition
+from ..common.splits import adjacency, transition
 
 _BATCH, _HIDDEN = 512, 64
 

@@ -8,14 +8,19 @@ from typing import Any
 import numpy as np
 
 from depthlap_pyg.errors import DepthLapError
+from depthlap_pyg.models.node2vec import node2vec
 
 from ..common.cache import Cache
+from ..common.cases import Case
 from ..common.datasets import Folder
-from .cases import Case
+from .grarep import grarep
+from .line import line
 from .methods import METHODS
 from .plan import Row
 from .results import Result
 from .splits import draw_split, load_graph
+
+EMBEDDERS = {"LINE": line, "GraRep": grarep, "node2vec": node2vec}
 
 
 def measure(
@@ -24,7 +29,9 @@ def measure(
     """With `cached_only`, each method has the seeds that are in the cache, and nothing else is computed."""
     data = load_graph(row.graph, data_dir)
     splits = [draw_split(row.graph, data, seed) for seed in range(row.seeds)]
-    cases = [Case(split, row.embedder, row.settings, cache, row.model_settings) for split in splits]
+    cases = [
+        Case(split, EMBEDDERS[row.embedder], row.settings, cache, row.model_settings) for split in splits
+    ]
     methods = {}
     for method, seeds in ({"rerun": row.seeds} | row.methods).items():
         chosen = cases[:seeds]

@@ -1,39 +1,28 @@
 """Markdown tables of the results."""
 
-import re
 from collections.abc import Callable, Iterable
 from functools import partial
 
 import numpy as np
 
-from .results import BASELINES, MEASURES, Result, shortfalls, spread
+from ..common.tables import markdown, mean_and_spread
+from .results import BASELINES, MEASURES, Result, shortfalls
 
 COMPARED = (*BASELINES, "hLGP", "DepthLGP", "default", "rerun")
 
 
-def fill(page: str, results: list[Result]) -> str:
-    """Rewrite what stands between each `<!-- table NAME -->` of the page and the next `<!-- end -->`."""
-    return re.sub(
-        r"(<!-- table (\w+) -->\n).*?(<!-- end -->)",
-        lambda found: f"{found[1]}\n{TABLES[found[2]](results)}\n\n{found[3]}",
-        page,
-        flags=re.DOTALL,
-    )
-
-
-def _markdown(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
-    header = list(header)
-    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+def tables(results: list[Result]) -> dict[str, str]:
+    return {name: table(results) for name, table in TABLES.items()}
 
 
 def _by_row(results: Iterable[Result], columns: Iterable[str], cells: Callable[[Result], list[str]]) -> str:
-    return _markdown(["Graph", "Embedder", *columns], ([r.graph, r.embedder, *cells(r)] for r in results))
+    return markdown(["Graph", "Embedder", *columns], ([r.graph, r.embedder, *cells(r)] for r in results))
 
 
 def _cell(result: Result, values: np.ndarray, published: float | None = None, sign: str = "") -> str:
     text = "not run"
     if len(values):
-        text = f"{values.mean():{sign}z.1f}" + (f" ± {spread(values):.1f}" if np.ptp(values) else "")
+        text = mean_and_spread(values, sign)
         text += f"<sup>{len(values)}</sup>" if len(values) < result.seeds else ""
     return text if published is None else f"{text} ({published:{sign}z.1f})"
 
@@ -106,7 +95,7 @@ def _shortfalls(results: list[Result]) -> str:
         for r, measure in shortfalls(results)
     ]
     header = ["Graph", "Embedder", "Measure", "Best baseline", "Margin"]
-    return _markdown(header, rows) if rows else "There is none."
+    return markdown(header, rows) if rows else "There is none."
 
 
 def _end_to_end(results: list[Result]) -> str:
@@ -115,7 +104,7 @@ def _end_to_end(results: list[Result]) -> str:
         for r in results
         if "node2vec++" in r.methods or r.published("node2vec++", "auc")
     ]
-    return _markdown(["Graph", *MEASURES.values(), "CPU seconds to train"], rows)
+    return markdown(["Graph", *MEASURES.values(), "CPU seconds to train"], rows)
 
 
 def _ablation(model: str, more: dict[str, str], results: list[Result]) -> str:
@@ -131,7 +120,7 @@ def _ablation(model: str, more: dict[str, str], results: list[Result]) -> str:
         return " / ".join(changes) if method in r.methods else ""
 
     rows = ([change, *(cell(r, method) for r in results)] for change, method in variants.items())
-    return _markdown([f"Change to {model}", *(f"{r.graph}, {r.embedder}" for r in results)], rows)
+    return markdown([f"Change to {model}", *(f"{r.graph}, {r.embedder}" for r in results)], rows)
 
 
 TABLES = {

@@ -17,8 +17,9 @@ from torch_geometric.transforms import FeaturePropagation
 from torch_geometric.utils import to_torch_coo_tensor, to_torch_csr_tensor
 
 from benchmarks.common import datasets
-from benchmarks.common.measure import extra_peak_bytes, header, row, seconds, status_bytes
+from benchmarks.common.measure import extra_peak_bytes, seconds, status_bytes
 from benchmarks.common.synthetic import power_law_graph
+from benchmarks.common.tables import header, row
 from depthlap_pyg import DepthLap, NodeStream, distributed, node2vec
 from depthlap_pyg.data.graph import Graph
 from depthlap_pyg.evaluation import baselines

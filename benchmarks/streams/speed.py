@@ -11,8 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from benchmarks.common.measure import header, row, status_bytes
+from benchmarks.common.measure import status_bytes
 from benchmarks.common.synthetic import power_law_graph
+from benchmarks.common.tables import header, row
 from depthlap_pyg import DepthLap, NodeStream, UnreachedWarning
 
 EDGES = 8  # Of an arriving node.

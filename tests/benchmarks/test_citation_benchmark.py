@@ -7,15 +7,19 @@ import torch
 from torch_geometric.data import Data
 from torch_geometric.utils import to_undirected
 
-from benchmarks.accuracy import output
-from benchmarks.accuracy.cases import Case
+from benchmarks.accuracy import citation
+from benchmarks.accuracy.cases import correct
 from benchmarks.accuracy.methods import METHODS, in2v
 from benchmarks.accuracy.scores import cross_validated
 from benchmarks.accuracy.tables import tables
+from benchmarks.common import output
+from benchmarks.common.cache import Cache
+from benchmarks.common.cases import Case
+from benchmarks.common.splits import split_at
 
 
 @pytest.fixture(scope="module")
-def case():
+def case(tmp_path_factory):
     """Three classes, each with its own edges, words and direction."""
     generator, y = torch.Generator().manual_seed(0), torch.arange(150) % 3
     pairs = torch.randint(150, (2, 1500), generator=generator)
@@ -25,7 +29,8 @@ def case():
     ).float()
     new = torch.arange(150) >= 120
     x = (torch.eye(8)[y] + 0.2 * torch.randn(150, 8, generator=generator)) * ~new[:, None]
-    return Case("planted", 20, 0, Data(words, edges, y=y), new, edges[:, ~new[edges].any(0)], x)
+    split = split_at("planted", Data(words, edges, y=y), 0, new, np.random.default_rng(0))
+    return Case(split, lambda *_, **__: x, {}, Cache(tmp_path_factory.mktemp("cache")))
 
 
 @pytest.mark.parametrize("name", sorted(set(METHODS) - {"retraining"}))
@@ -33,7 +38,7 @@ def test_every_method_solves_an_easy_case(name, case):
     method = METHODS[name]
     x = method.fit(case, **method.settings[-1])()
     for protocol in method.protocols:
-        assert case.correct(x, refit=protocol == "refitted").mean() > 0.9
+        assert correct(case, x, refit=protocol == "refitted").mean() > 0.9
 
 
 def test_in2v_rounds_by_hand():
@@ -50,8 +55,8 @@ def test_no_node_is_scored_with_a_setting_that_it_chose():
 
 
 def test_the_page_shows_the_stored_results():
-    page = output.PAGE.read_text(encoding="utf-8")
-    shown = {key: text in page for key, text in tables(output.load("citation")).items()}
+    page = (output.DOCS / citation.PAGE).read_text(encoding="utf-8")
+    shown = {key: text in page for key, text in tables(output.load(citation.RESULTS)).items()}
     assert shown == dict.fromkeys(["frozen", "refitted", "lead", "time"], True)
 
 

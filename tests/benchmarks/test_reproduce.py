@@ -8,7 +8,10 @@ from click.testing import CliRunner
 from torch_geometric.data import Data
 from torch_geometric.utils import to_undirected
 
+from benchmarks.common import output
 from benchmarks.common.cache import Cache
+from benchmarks.common.splits import adjacency, transition
+from benchmarks.common.tables import fill
 from benchmarks.reproduce import __main__ as command
 from benchmarks.reproduce import measures, plan, results, run, splits, tables
 from benchmarks.reproduce.grarep import grarep, log_ratios
@@ -84,7 +87,7 @@ def test_embedders_find_communities(split, embed, settings):
 
 @pytest.mark.parametrize("floor", [0, 1e-12])
 def test_grarep_factorises_the_published_matrices(split, floor):
-    walk = splits.transition(splits.adjacency(split.grown_edges, 299))
+    walk = transition(adjacency(split.grown_edges, 299))
     for step, matrix in enumerate(log_ratios(walk, 3, floor), start=1):
         power = np.linalg.matrix_power(walk.toarray().astype(float), step)
         expected = np.log(np.maximum(power / power.sum(0) * 299, 1))
@@ -128,13 +131,12 @@ def test_no_margin_is_claimed_before_every_baseline_has_run():
 
 
 def test_the_page_shows_the_committed_results():
-    page = (command.ROOT / command.PAGE).read_text(encoding="utf-8")
-    measured = results.load(command.ROOT / command.RESULTS)
+    page = (output.DOCS / command.PAGE).read_text(encoding="utf-8")
+    measured = [results.Result(**result) for result in output.load(output.RESULTS / command.RESULTS)]
     assert [(r.graph, r.embedder, r.settings) for r in measured] == [
         (row.graph, row.embedder, row.settings) for row in plan.FULL
     ]
-    assert all(f"<!-- table {name} -->" in page for name in tables.TABLES)
-    assert tables.fill(page, measured) == page
+    assert fill(page, tables.tables(measured)) == page
 
 
 def test_the_command_names_an_unknown_method():

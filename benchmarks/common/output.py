@@ -1,0 +1,59 @@
+"""The benchmarks' shared flag, and the files that they write."""
+
+import argparse
+import json
+import os
+import platform
+import re
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from depthlap_pyg.errors import InputError
+from depthlap_pyg.utils.atomic import atomic_path
+
+from .tables import fill
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+RESULTS, DOCS = CHECKOUT / "benchmarks" / "results", CHECKOUT / "docs"
+FIGURES = DOCS / "figures"
+FORMAT_VERSION = 1
+_PACKAGES = ("depthlap_pyg", "torch", "torch_geometric", "gensim", "scikit-learn", "numpy", "scipy", "numba")
+
+
+def argument_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument(
+        "--data-dir",
+        default=os.environ.get("DEPTHLAP_DATA"),
+        help="the folder that `make data` fills (default: $DEPTHLAP_DATA)",
+    )
+    return parser
+
+
+def save(results: Any, path: Path) -> None:
+    content = {
+        "format_version": FORMAT_VERSION,
+        "machine": f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores",
+        "versions": {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES},
+        "results": results,
+    }
+    text = json.dumps(content, indent=1)
+    _write(re.sub(r"\[[-\d\s.,e]+\]", lambda seeds: json.dumps(json.loads(seeds[0])), text) + "\n", path)
+
+
+def load(path: Path) -> Any:
+    content = json.loads(path.read_text(encoding="utf-8"))
+    if content.get("format_version") != FORMAT_VERSION:
+        raise InputError(f"{path} is not in format {FORMAT_VERSION}. Write it again with this checkout.")
+    return content["results"]
+
+
+def update_page(page: str, tables: dict[str, str], folder: Path = DOCS) -> None:
+    _write(fill((DOCS / page).read_text(encoding="utf-8"), tables), folder / page)
+
+
+def _write(text: str, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic_path(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
