@@ -9,7 +9,6 @@ import numpy as np
 from ..errors import InputError, require
 from ..io.labels import read_labels
 from ..io.outputs import check_outputs, write_outputs
-from ..io.read import read_edges, read_vectors
 from ..io.write import (
     REPORT_SUFFIXES,
     VECTOR_SUFFIXES,
@@ -18,10 +17,8 @@ from ..io.write import (
     write_report,
     write_vectors,
 )
-from ..named.matching import Matched, match
-from ..named.records import EdgeOptions, NamedEdges, VectorOptions, Vectors, counted
-
-Say = Callable[[str], None]
+from ..named.records import counted
+from .inputs import InputFiles, Say
 
 _FIGURE_SUFFIXES = (".png", ".svg", ".pdf")
 
@@ -37,11 +34,12 @@ def embed(
     seed: int,
     **inputs: Any,
 ) -> None:
-    check_outputs([out, report], [model, *_paths(inputs)])
+    files = InputFiles(say, **inputs)
+    check_outputs([out, report], [model, *files.paths])
     check_suffix(out, VECTOR_SUFFIXES)
     if report:
         check_suffix(report, REPORT_SUFFIXES)
-    matched = _read(say, **inputs)
+    matched = files.matched()
     num_old = len(matched.x)
     skipped = num_old if only_new else 0
     ids = [str(name) for name in matched.ids[skipped:]]
@@ -74,8 +72,9 @@ def embed(
 
 
 def fit(say: Say, *, out: Path, device: str, seed: int, **inputs: Any) -> None:
-    check_outputs([out], _paths(inputs))
-    matched = _read(say, **inputs)
+    files = InputFiles(say, **inputs)
+    check_outputs([out], files.paths)
+    matched = files.matched()
 
     from ..models.depthlap import DepthLap
     from ..named.model_calls import checked_device, fit_by_name
@@ -98,14 +97,15 @@ def evaluate(
     **inputs: Any,
 ) -> str:
     """Return the table."""
-    check_outputs([json_path, figure], [labels, *_paths(inputs)])
+    files = InputFiles(say, **inputs)
+    check_outputs([json_path, figure], [labels, *files.paths])
     if figure:
         check_suffix(figure, _FIGURE_SUFFIXES)
         require("matplotlib", "report")
-    matched = _read(say, **inputs)
+    matched = files.matched()
     classes = None
     if labels:
-        classes, summary = read_labels(labels, matched.ids[: len(matched.x)], inputs["encoding"])
+        classes, summary = read_labels(labels, matched.ids[: len(matched.x)], files.encoding)
         say(f"read {labels}: {summary}")
 
     from .. import evaluation
@@ -123,58 +123,3 @@ def evaluate(
     for path in writers:
         say(f"wrote {path}")
     return str(report)
-
-
-def _paths(inputs: dict[str, Any]) -> list[Path]:
-    return [value for value in inputs.values() if isinstance(value, Path)]
-
-
-def _read(
-    say: Say,
-    *,
-    vectors: Path,
-    edges: Path,
-    features: Path | None,
-    old_edges: Path | None = None,
-    first_id: int | None,
-    encoding: str | None,
-    **flags: Any,
-) -> Matched:
-    def table_from(path: Path, options: VectorOptions) -> Vectors:
-        table = read_vectors(path, options)
-        _summarise(say, table, f"{counted(len(table.x), 'row')} of {counted(table.x.shape[1], 'number')}")
-        return table
-
-    def graph_from(path: Path) -> NamedEdges:
-        graph = read_edges(path, known, edge_options)
-        _summarise(say, graph, f"{counted(graph.index.shape[1], 'edge')}, {counted(len(graph.ids), 'node')}")
-        return graph
-
-    repeated = flags["repeated_ids"]
-    table = table_from(vectors, VectorOptions(flags["id_column"], flags["vector_header"], repeated, encoding))
-    known = set(map(str, range(len(table.x) + (first_id or 0)) if table.ids is None else table.ids))
-    edge_options = EdgeOptions(
-        layout=flags["edge_layout"],
-        endpoints=flags["endpoints"],
-        weights=flags["weights"],
-        negative=flags["negative_weights"],
-        header=flags["edge_header"],
-        encoding=encoding,
-    )
-    feature_options = VectorOptions(flags["feature_id_column"], None, repeated, encoding, features=True)
-    matched = match(
-        table,
-        graph_from(edges),
-        graph_from(old_edges) if old_edges else None,
-        table_from(features, feature_options) if features else None,
-        first_id,
-    )
-    for note in matched.notes:
-        say(f"note: {note}")
-    return matched
-
-
-def _summarise(say: Say, read: Vectors | NamedEdges, size: str) -> None:
-    say(f"read {read.origin}: {size} ({read.layout})")
-    for note in read.notes:
-        say(f"  note: {note}")

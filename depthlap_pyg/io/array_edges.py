@@ -3,80 +3,71 @@
 from dataclasses import replace
 
 import numpy as np
+import scipy.sparse
 
 from ..errors import InputError
 from ..named.graphs import from_ends, from_matrix
-from ..named.headers import named_ends
+from ..named.headers import like_weight, named_ends
 from ..named.records import EdgeOptions, NamedEdges, checked_edges, shown
 from . import limits
-from .arrays import Arrays, as_sparse, describe, first_present, ids_as_text, load_arrays
+from .array_vectors import ID_KEYS
+from .arrays import Arrays, describe, first_present, ids_as_text
+from .edge_columns import choose_weight, weights_in
 from .source import Source
 
 _EDGE_KEYS = ("edge_index", "edges", "edge_list", "edgelist")
-_WEIGHT_KEYS = ("edge_weight", "edge_weights", "weight", "weights")
+_MATRIX_KEYS = ("matrix", "adjacency", "adj", "data")
 
 
-def read_array_edges(source: Source, options: EdgeOptions) -> NamedEdges:
-    arrays = load_arrays(source)
-    if (matrix := as_sparse(arrays, source.name)) is not None:
-        edges = replace(from_matrix(matrix, source.name), layout="SciPy sparse matrix")
+def read_array_edges(arrays: Arrays, source: Source, options: EdgeOptions) -> NamedEdges:
+    key = next(iter(arrays)) if len(arrays) == 1 else first_present(_EDGE_KEYS + _MATRIX_KEYS, arrays)
+    array = arrays[key] if key else np.empty(0)
+    is_matrix = scipy.sparse.issparse(array) or options.layout == "matrix" or min(array.shape, default=0) > 2
+    if is_matrix and array.ndim == 2:
+        edges = replace(from_matrix(array, source.name), layout="matrix")
+        edges.weight = None if options.unweighted else edges.weight
     else:
-        ends, keys = _find_ends(arrays, source, options)
-        weight_key = _weight_key(arrays, source, options)
-        edges = from_ends(ends, arrays[weight_key] if weight_key else None, source.name)
-        edges = _with_all_nodes(edges, arrays, ends.dtype.kind in "iu")
-        edges.layout = f"ends in {keys}, " + (
-            f"weights in {shown(weight_key)}" if weight_key else "no weights"
-        )
-    if options.unweighted:
-        edges.weight = None
+        edges = _from_arrays_of_ends(arrays, key, source, options)
+    edges = _with_all_nodes(edges, arrays)
     edges = replace(edges, ids=ids_as_text(edges.ids, source.name), notes=source.notes)
     return checked_edges(edges, negative=options.negative)
 
 
-def _find_ends(arrays: Arrays, source: Source, options: EdgeOptions) -> tuple[np.ndarray, str]:
+def _from_arrays_of_ends(arrays: Arrays, key: str | None, source: Source, options: EdgeOptions) -> NamedEdges:
     keys = list(arrays)
-    named = named_ends(keys)
-    pair = options.endpoints or (named and (keys[named[0]], keys[named[1]]))
-    if pair and all(key in arrays and arrays[key].shape == (arrays[pair[0]].size,) for key in pair):
-        return np.stack([arrays[key] for key in pair]), " and ".join(map(shown, pair))
-    key = keys[0] if len(keys) == 1 else first_present(_EDGE_KEYS, arrays)
-    if key and not pair and arrays[key].ndim == 2 and 2 in arrays[key].shape:
-        by_rows = arrays[key].shape[1] == 2 and (key != "edge_index" or len(arrays[key]) != 2)
-        return arrays[key].T if by_rows else arrays[key], shown(key)
-    raise InputError(
-        f"{source.name}: found no edges among {describe(arrays)}. Save them as 'edge_index' [2, E], as "
-        "'edges' [E, 2], as two arrays that --endpoints names, or with scipy.sparse.save_npz."
-    )
-
-
-def _weight_key(arrays: Arrays, source: Source, options: EdgeOptions) -> str | None:
-    if options.unweighted:
-        return None
-    if options.weights is not None and options.weights not in arrays:
-        raise InputError(
-            f"{source.name}: --weights asks for {shown(options.weights)}, but it has {describe(arrays)}."
+    pair = options.endpoints or [keys[column] for column in named_ends(keys) or ()]
+    if pair and all(end in arrays and arrays[end].shape == (arrays[pair[0]].size,) for end in pair):
+        ends = np.stack([arrays[end] for end in pair])
+    elif key and not pair and arrays[key].ndim == 2 and 2 in arrays[key].shape:
+        by_rows = arrays[key].shape[1] == 2 and (key not in ("edge_index", "tensor") or len(arrays[key]) != 2)
+        ends, pair = arrays[key].T if by_rows else arrays[key], [key]
+    else:
+        raise source.fault(
+            f"found no edges among {describe(arrays)}. Save them as 'edge_index' [2, E], as 'edges' [E, 2], "
+            "as two arrays that --endpoints names, or as an adjacency matrix."
         )
-    key = options.weights or first_present(_WEIGHT_KEYS, arrays)
-    if key is None and "edge_attr" in arrays:
-        source.notes.append("ignored the array 'edge_attr' (see --weights)")
-    return key
+    # A node's attribute may have one entry for each edge by chance.
+    fitting = [k for k in keys if arrays[k].size == ends.shape[1] and (k.startswith("edge") or pair[1:])]
+    rest = {k for k in keys if k in fitting or like_weight(k) or k == options.weights} - {*pair, *ID_KEYS}
+    sample = {c: list(map(str, arrays[k].ravel()[:1000].tolist())) for c, k in enumerate(keys) if k in rest}
+    column = choose_weight(keys, sample, source, options)
+    edges = from_ends(ends, None if column is None else arrays[keys[column]].ravel(), source.name)
+    return replace(edges, layout=f"ends in {' and '.join(map(shown, pair))}, {weights_in(column, keys)}")
 
 
-def _with_all_nodes(edges: NamedEdges, arrays: Arrays, numbered: bool) -> NamedEdges:
+def _with_all_nodes(edges: NamedEdges, arrays: Arrays) -> NamedEdges:
     """Apply `ids`, which names the nodes that the edges number, or `num_nodes`."""
-    id_key = first_present(("ids", "node_ids", "names"), arrays)
+    id_key = first_present(ID_KEYS[:4], arrays)
     declared = arrays.get("num_nodes", np.empty(0))
-    if not numbered or not (id_key or (declared.size == 1 and declared.dtype.kind in "iu")):
+    numbers = np.array(edges.ids if len(edges.ids) else range(0), None if len(edges.ids) else np.int64)
+    if numbers.dtype.kind not in "iu" or not (id_key or (declared.size == 1 and declared.dtype.kind in "iu")):
         return edges
     count = arrays[id_key].size if id_key else int(declared.item())
     limits.check_nodes(count, edges.index.shape[1], edges.origin)
-    numbers = np.array(edges.ids, np.int64)
     if len(numbers) and (numbers[0] < 0 or numbers[-1] >= count):
         raise InputError(
             f"{edges.origin}: the edges number their nodes from {numbers[0]} to {numbers[-1]}, "
             f"but {id_key or 'num_nodes'!r} allows 0 to {count - 1}."
         )
-    return replace(
-        edges, ids=arrays[id_key].ravel().tolist() if id_key else range(count), index=numbers[edges.index]
-    )
+    ids = arrays[id_key].ravel().tolist() if id_key else range(count)
+    return replace(edges, ids=ids, index=numbers[edges.index])

@@ -1,27 +1,31 @@
-"""Files of named arrays: .npy, .npz and safetensors. Nothing is ever unpickled."""
+"""Files of named arrays: .npy, .npz, safetensors and torch's. No code in a file is ever run."""
 
 import json
 import math
-import os
+import warnings
 import zipfile
-from collections.abc import Iterable, Sequence
-from typing import IO
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from pickle import UnpicklingError
+from typing import IO, Any
 
 import numpy as np
 import scipy.sparse
 from safetensors import safe_open
 
 from ..errors import InputError
+from ..named.containers import as_array
 from ..named.records import shown
 from . import limits
 from .source import Source, parsed_as
 
 VERSION_KEY = "depthlap_vectors"
 VERSION = 1
-"""Of the layout in which tables are written to .npz, safetensors and Parquet."""
+"""Of the layout in which tables are written to .npz, .pt, safetensors and Parquet."""
 JSON_IDS_KEY = "ids_json"
 
-Arrays = dict[str, np.ndarray]
+Arrays = dict[str, Any]
+"""NumPy arrays, or SciPy's sparse ones."""
 
 
 def check_version(version: object, name: str) -> None:
@@ -33,27 +37,16 @@ def check_version(version: object, name: str) -> None:
 
 
 def load_arrays(source: Source) -> Arrays:
-    name, size = source.name, os.path.getsize(source.name)
-    if source.container == "safetensors":
-        with parsed_as("safetensors", name):
-            return _load_safetensors(name)
-    if source.container == "npy":
-        with parsed_as("a .npy file", name), open(name, "rb") as stream:
+    name, path = source.name, source.parts[0]
+    with parsed_as(f"a .{source.container} file", name), open(path, "rb") as stream:
+        size = path.stat().st_size
+        if source.container == "npy":
             return {"array": _load_npy(stream, size, name)}
-    with parsed_as("a .npz file", name), zipfile.ZipFile(name) as archive:
-        members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
-        if not members:
-            raise InputError(
-                f"{name}: is a zip archive without NumPy arrays. Unpack an archive; save a spreadsheet as "
-                "CSV, and a torch tensor as safetensors or .npy."
-            )
-        unpacked = sum(member.file_size for member in members)
-        limits.check_unpacked(unpacked, size, name)
-        limits.check_memory(unpacked, name)
-        arrays = {}
-        for member in members:
-            with archive.open(member) as part:
-                arrays[member.filename.removesuffix(".npy")] = _load_npy(part, member.file_size, name)
+        if source.head.startswith(b"PK"):
+            members = zipfile.ZipFile(stream).infolist()
+            limits.check_loaded(sum(member.file_size for member in members), size, name)
+        load = {"npz": _load_npz, "pt": _load_torch, "safetensors": _load_safetensors}[str(source.container)]
+        arrays = load(path, name)
     check_version(arrays.pop(VERSION_KEY, None), name)
     return arrays
 
@@ -63,30 +56,62 @@ def _load_npy(stream: IO[bytes], size: int, name: str) -> np.ndarray:
     read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
     shape, _, dtype = read_header(stream)
     if dtype.hasobject:
-        raise InputError(
-            f"{name}: holds Python objects, which can run code when they are loaded. "
-            "Save the ids as np.array(ids, dtype=str)."
-        )
+        raise ValueError("it holds Python objects, which can run code. Save ids as np.array(ids, dtype=str).")
     if math.prod(shape) * max(dtype.itemsize, 1) > size - stream.tell():
-        raise InputError(
-            f"{name}: the header promises an array of shape {list(shape)}, but the file is cut short."
-        )
+        raise ValueError(f"the header promises an array of shape {list(shape)}, but the file is cut short.")
     stream.seek(0)
-    return npy.read_array(stream, allow_pickle=False)
+    return np.load(stream, allow_pickle=False)
 
 
-def _load_safetensors(name: str) -> Arrays:
-    with safe_open(name, framework="numpy") as file:
+def _load_npz(path: Path, name: str) -> Arrays:
+    with zipfile.ZipFile(path) as archive:
+        members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
+        arrays: Arrays = {m.filename[:-4]: _load_npy(archive.open(m), m.file_size, name) for m in members}
+    if not arrays:
+        raise ValueError("it is a zip archive without arrays. Unpack an archive; save a spreadsheet as CSV.")
+    if {"format", "shape", "data"} <= arrays.keys():
+        limits.check_nodes(int(arrays["shape"].max()), arrays["data"].size, name)
+        arrays = {"matrix": scipy.sparse.load_npz(path)}
+    elif {"IDs", "indptr", "indices"} <= arrays.keys():  # PecanPy's.
+        parts = arrays.get("data", np.ones(len(arrays["indices"]))), arrays["indices"], arrays["indptr"]
+        arrays = {"matrix": scipy.sparse.csr_array(parts, (len(arrays["IDs"]),) * 2), "IDs": arrays["IDs"]}
+    if hasattr(arrays.get("matrix"), "check_format"):
+        arrays["matrix"].check_format(full_check=True)
+    return arrays
+
+
+def _load_torch(path: Path, name: str) -> Arrays:
+    """A tensor, or a dict of tensors and lists, such as a state_dict."""
+    import torch
+
+    try:
+        with warnings.catch_warnings(action="ignore"), torch.sparse.check_sparse_tensor_invariants():
+            loaded = torch.load(path, map_location="cpu", weights_only=True)
+    except UnpicklingError:
+        raise ValueError("it holds more than tensors, and could run code. Save the plain tensor.") from None
+    arrays = {}
+    for key, value in (loaded if isinstance(loaded, Mapping) else {"tensor": loaded}).items():
+        if isinstance(value, torch.Tensor) and value.layout == torch.strided:
+            limits.check_loaded(value.nbytes, path.stat().st_size, name)  # A view can repeat one number.
+        elif isinstance(value, torch.Tensor):
+            limits.check_nodes(max(value.shape), value.to_sparse_coo().coalesce().values().numel(), name)
+        if isinstance(value, torch.Tensor | list | int):
+            arrays[str(key)] = np.array(value, object) if isinstance(value, list) else as_array(value)
+    if not arrays:
+        raise ValueError("it holds neither a tensor nor a dict of tensors. Save one of those.")
+    return arrays
+
+
+def _load_safetensors(path: Path, name: str) -> Arrays:
+    with safe_open(path, framework="numpy") as file:
         metadata, keys = file.metadata() or {}, file.keys()
         check_version(metadata.get(VERSION_KEY), name)
         arrays = {key: file.get_tensor(key) for key in keys if file.get_slice(key).get_dtype() != "BF16"}
     if len(arrays) < len(keys):  # NumPy has no bfloat16.
-        with safe_open(name, framework="pt") as file:
-            arrays |= {key: file.get_tensor(key).float().numpy() for key in keys if key not in arrays}
+        with safe_open(path, framework="pt") as file:
+            arrays |= {key: as_array(file.get_tensor(key)) for key in keys if key not in arrays}
     ids = arrays.pop(JSON_IDS_KEY).tobytes() if JSON_IDS_KEY in arrays else metadata.get("ids")
-    if ids is not None:
-        arrays["ids"] = np.array(json.loads(ids), dtype=object)
-    return arrays
+    return arrays if ids is None else arrays | {"ids": np.array(json.loads(ids), dtype=object)}
 
 
 def first_present(keys: Iterable[str], arrays: Arrays) -> str | None:
@@ -97,22 +122,16 @@ def describe(arrays: Arrays) -> str:
     return ", ".join(f"{shown(key)} {list(array.shape)}" for key, array in list(arrays.items())[:8])
 
 
+def named_array(key: str, arrays: Arrays, flag: str, source: Source) -> str:
+    if key not in arrays:
+        raise source.fault(f"{flag} asks for {shown(key)}, but it has {describe(arrays)}.")
+    return key
+
+
 def ids_as_text(ids: Sequence[object] | np.ndarray, name: str) -> list[str]:
     values = ids.ravel().tolist() if isinstance(ids, np.ndarray) else ids
-    for row, value in enumerate(values):
-        if value is None or value != value or value in ("", b""):
-            raise InputError(f"{name}: id {row} (counting from 0) is missing. Correct or remove its row.")
     with parsed_as("UTF-8 ids", name):
+        for row, value in enumerate(values):
+            if value is None or value != value or value in ("", b""):
+                raise InputError(f"{name}: id {row} (counting from 0) is missing. Correct or remove its row.")
         return [value.decode() if isinstance(value, bytes) else str(value) for value in values]
-
-
-def as_sparse(arrays: Arrays, name: str) -> scipy.sparse.coo_array | None:
-    """The matrix in a file of scipy.sparse.save_npz, if it is one."""
-    if not {"format", "shape", "data"} <= arrays.keys():
-        return None
-    with parsed_as("a SciPy sparse matrix", name):
-        limits.check_nodes(int(arrays["shape"].max()), arrays["data"].size, name)
-        matrix = scipy.sparse.load_npz(name)
-        if hasattr(matrix, "check_format"):
-            matrix.check_format(full_check=True)
-        return scipy.sparse.coo_array(matrix)

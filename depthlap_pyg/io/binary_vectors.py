@@ -7,7 +7,7 @@ import numpy as np
 from ..errors import InputError
 from ..named.records import VectorOptions, Vectors, by_row, checked_vectors, shown, without_repeats
 from . import limits
-from .source import Source, check_promise
+from .source import Source
 
 _HEADER = re.compile(rb"([0-9]{1,18}) +([0-9]{1,18}) *\r?\n")
 _LONGEST_ID = 100_000
@@ -16,7 +16,7 @@ _LONGEST_ID = 100_000
 def is_word2vec_binary(source: Source) -> bool:
     """Whether a header of two counts is followed by something other than a line of text with numbers."""
     header = _HEADER.match(source.head)
-    if not header:
+    if source.container or not header:
         return False
     rest = source.head[header.end() :]
     vector = rest.partition(b" ")[2][: 4 * int(header[2])]
@@ -46,9 +46,9 @@ def read_word2vec_binary(source: Source, options: VectorOptions) -> Vectors:
             values += data[space + 1 : at]
         if len(data) - at > _LONGEST_ID + 4 * dim:
             break
-    check_promise(source, 1, promised, len(ids))
+    source.check_promise(promised, len(ids))
     if data[at:].strip():
-        raise InputError(f"{source.name}: the bytes after {len(ids):,} rows are not a row of {dim} numbers.")
+        raise source.fault(f"the bytes after {len(ids):,} rows are not a row of {dim} numbers.")
     x = np.frombuffer(values, "<f4").reshape(len(ids), dim)
     table = Vectors(ids, x, source.name, "word2vec binary", source.notes)
     return without_repeats(checked_vectors(table), keep=options.repeated)

@@ -1,109 +1,109 @@
-"""Which columns of a table hold an edge's ends and its weight."""
+"""A table of columns as edges: which columns hold the ends, and which the weight."""
 
 import re
-from collections.abc import Set
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence, Set
 
-from ..errors import InputError
-from ..named.headers import WEIGHT, named_ends, named_weight, plain
-from ..named.records import EdgeOptions
-from .columns import find_column, is_counter, is_index_name, listed
-from .numbers import is_integer, is_number, mostly_numbers, to_number
+import pyarrow as pa
+
+from ..named.headers import WEIGHT, is_time_name, like_weight, named_ends, names_a_kind, plain
+from ..named.records import EdgeOptions, NamedEdges
+from .cells import is_counter, is_integer, is_number, mostly_numbers, to_number
+from .columns import checked_ids, encode_ends, find_column, is_index_name, listed
 from .source import Source
+from .tables import Table
 
-_ROW_NUMBER = re.compile(r"(edge|link|row)?(id|no|nr|number)?")
-
-
-class EdgeColumns(NamedTuple):
-    source: int
-    target: int
-    weight: int | None
-
-    def describe(self, names: list[str]) -> str:
-        weights = "no weights" if self.weight is None else f"weights in column {listed([self.weight], names)}"
-        return f"ends in columns {listed([self.source, self.target], names)}, {weights}"
+_ROW_NUMBER = re.compile(r"(edge|link|row)?(id|no|nr|number|key)?")
+_SINCE_1970 = [(1e8 * unit, 4e9 * unit) for unit in (1, 1e3, 1e6, 1e9)]
+_TIMES = [(1800, 2100), (18e6, 21e6), (18e12, 21e12), *_SINCE_1970]
+"""Years, dates such as 20240131, and seconds or their fractions since 1970."""
 
 
-def choose_edge_columns(
-    names: list[str], sample: list[list[str]], known: Set[str], source: Source, options: EdgeOptions
-) -> EdgeColumns:
-    """`sample` has some cells of each column, and `known` the ids that have a vector."""
+def edges_from(table: Table, known: Set[str], options: EdgeOptions) -> NamedEdges:
+    """`known` has the ids with a vector. The weights are yet to be checked."""
+    names, source = table.names, table.source
+    ends = _choose_ends(table, known, options)
+    rest = {c: cells for c, cells in enumerate(table.sample) if c not in ends}
+    weight = choose_weight(names, rest, source, options)
+    blocks = list(table.blocks(list(ends), [] if weight is None else [weight]))
+    if not blocks:
+        raise source.fault("holds no edges.")
+    sources, targets, *weights = zip(*blocks, strict=True)
+    ids, index = encode_ends(checked_ids(sources, table), checked_ids(targets, table))
+    values = pa.chunked_array(weights[0]).to_numpy().astype(float) if weights else None
+    layout = f"{table.layout}, ends in columns {listed(ends, names)}, {weights_in(weight, names)}"
+    return NamedEdges(ids, index, values, source.name, layout, source.notes)
+
+
+def weights_in(column: int | None, names: Sequence[str]) -> str:
+    return "no weights" if column is None else f"weights in {listed([column], names)}"
+
+
+def choose_weight(
+    names: Sequence[str], rest: Mapping[int, Sequence[str]], source: Source, options: EdgeOptions
+) -> int | None:
+    """`rest` has a sample of each column or attribute but the ends. Numbers are never dropped on a guess."""
+    if options.unweighted:
+        return None
+    if options.weights is not None:
+        weight = find_column(options.weights, names, "--weights", source.name)
+        if weight not in rest:
+            raise source.fault(f"--weights names column {weight + 1}, which holds an edge's end.")
+        return weight
+    headed = any(names)
+    indices = [c for c in rest if (is_index_name(names[c]) if headed else c < 2)]
+    used = [c for c in rest if any(rest[c]) and not (c in indices and all(map(is_integer, rest[c])))]
+    numbers = [c for c in used if mostly_numbers(rest[c]) and not _is_no_weight(names[c], rest[c])]
+    named = [c for c in rest if WEIGHT.fullmatch(plain(names[c]))][:1]
+    likely = named or [c for c in used if like_weight(names[c]) and mostly_numbers(rest[c])]
+    if len(likely or numbers) > 1 or (headed and numbers and not likely):
+        cause = f"cannot tell whether column {listed(likely or numbers, names)} holds the weights"
+        raise source.fault(f"{cause}. Name their column with --weights, or pass --weights none.")
+    found = next(iter(likely or numbers), None)
+    if found is not None and not named:
+        source.notes.append(f"took column {listed([found], names)} for weights; pass --weights none if not")
+    if ignored := [c for c in used if c != found]:
+        source.notes.append(f"ignored column {listed(ignored, names)}" + " (see --weights)" * (found is None))
+    return found
+
+
+def _is_no_weight(name: str, cells: Sequence[str]) -> bool:
+    """Times and ids."""
+    if is_time_name(name) or (name and _ROW_NUMBER.fullmatch(plain(name))) or names_a_kind(name):
+        return True
+    numbers = [to_number(cell) for cell in cells if is_number(cell)] or [0.0]
+    whole = all(number.is_integer() or number > 1e8 for number in numbers)
+    return whole and any(low <= min(numbers) and max(numbers) <= high for low, high in _TIMES)
+
+
+def _choose_ends(table: Table, known: Set[str], options: EdgeOptions) -> tuple[int, int]:
+    names, sample, source, headed = table.names, table.sample, table.source, any(table.names)
     if len(names) < 2:
-        raise InputError(
-            f"{source.name}: has one column, and an edge needs two. Separate its ends with a comma, "
-            "a semicolon, a tab or spaces."
-        )
+        raise source.fault("has one column. Separate an edge's ends with a comma, a tab or spaces.")
     if options.endpoints:
         first, second = (find_column(end, names, "--endpoints", source.name) for end in options.endpoints)
         if first == second:
-            raise InputError(f"{source.name}: --endpoints names one column twice.")
-    else:
-        first, second = named_ends(names) or _guess_ends(names, sample, known, source, options)
-    rest = [c for c in range(len(names)) if c not in (first, second) and any(sample[c])]
-    rest = [c for c in rest if not (c < first and is_index_name(names[c]))]
-
-    if options.unweighted:
-        return EdgeColumns(first, second, None)
-    if options.weights is not None:
-        weight = find_column(options.weights, names, "--weights", source.name)
-        if weight in (first, second):
-            raise InputError(
-                f"{source.name}: --weights names column {weight + 1}, which holds an edge's end."
-            )
-        return EdgeColumns(first, second, weight)
-
-    if any(names):
-        found = named_weight(["" if c in (first, second) else name for c, name in enumerate(names)])
-        if found is not None and not WEIGHT.fullmatch(plain(names[found])):
-            found = found if mostly_numbers(sample[found]) else None
-            if found is not None:
-                source.notes.append(f"took column {listed([found], names)} for weights (see --weights)")
-    else:
-        found = _guess_weight(rest[0], sample, source) if rest else None
-    if ignored := [c for c in rest if c != found]:
-        hint = " (see --weights)" if found is None else ""
-        source.notes.append(f"ignored column {listed(ignored, names)}{hint}")
-    return EdgeColumns(first, second, found)
-
-
-def _guess_ends(
-    names: list[str], sample: list[list[str]], known: Set[str], source: Source, options: EdgeOptions
-) -> tuple[int, int]:
-    if other := _other_shape(names, sample, known, options):
-        raise InputError(
-            f"{source.name}: looks like {other}. If a row is one edge, name its ends with --endpoints."
-        )
-    if any(names):
-        weight = named_weight(names)
-        free = [c for c, name in enumerate(names) if c != weight and not is_index_name(name)]
-        if len(free) > 2 and (
-            (_ROW_NUMBER.fullmatch(plain(names[free[0]])) and is_counter(sample[free[0]]))
-            or _starts_with_index([sample[c] for c in free], known)
-        ):
-            free.pop(0)
-        lone_end = any(plain(name) in ("source", "target") for name in names) and len(names) > 2
-        if len(free) < 2 or (lone_end and known.isdisjoint(sample[free[1]])):
-            raise InputError(
-                f"{source.name}: cannot find the two ends of an edge among the columns "
-                f"{listed(range(len(names)), names)}. Name them with --endpoints."
-            )
-    else:
-        free = list(range(len(names)))[len(names) > 2 and _starts_with_index(sample, known) :]
-    if len(names) == 2:
-        return 0, 1
-
-    def has_known(column: int) -> bool:
-        return not known.isdisjoint(sample[column])
-
+            raise source.fault("--endpoints names one column twice.")
+        return first, second
+    if ends := named_ends(names) or (len(names) == 2 and not any(map(like_weight, names)) and (0, 1)):
+        return ends
+    if other := not headed and not options.layout and _other_shape(sample, known):
+        raise source.fault(f"looks like {other}. If a row is one edge, pass --edge-layout list.")
+    free = [c for c, name in enumerate(names) if not (like_weight(name) or (headed and is_index_name(name)))]
+    if len(free) > 2:
+        row_numbers = headed and _ROW_NUMBER.fullmatch(plain(names[free[0]])) and is_counter(sample[free[0]])
+        free = free[1:] if row_numbers or _starts_with_index([sample[c] for c in free], known) else free
+    has_known = [not known.isdisjoint(cells) for cells in sample]
+    if len(free) < 2 or ({"source", "target"} & set(map(plain, names)) and not has_known[free[1]]):
+        columns = listed(range(len(names)), names)
+        raise source.fault(f"cannot find the two ends of an edge among {columns}. Pass --endpoints.")
     first, second, *others = free
-    named_others = [c for c in others if has_known(c) and not mostly_numbers(sample[c])]
-    if named_others and not (has_known(first) and has_known(second) and (any(names) or options.layout)):
-        raise InputError(
-            f"{source.name}: column {listed(named_others[:1], names)} holds ids of nodes too. Name the two "
-            "ends of an edge with --endpoints, or pass --edge-layout adjacency if a row is a node and its "
-            "neighbours."
+    named_others = [c for c in others if has_known[c] and not mostly_numbers(sample[c])]
+    if named_others and not (has_known[first] and has_known[second] and (headed or options.layout)):
+        raise source.fault(
+            f"column {listed(named_others[:1], names)} holds ids of nodes too. Name the two ends of an edge "
+            "with --endpoints, or pass --edge-layout adjacency if a row is a node and its neighbours."
         )
-    if first or any(names):
+    if first or headed:
         source.notes.append(f"took columns {listed([first, second], names)} for the ends (see --endpoints)")
     elif len(set(sample[0])) == len(sample[0]) and all(map(is_integer, sample[2])) and not options.layout:
         source.notes.append(
@@ -113,25 +113,13 @@ def _guess_ends(
     return first, second
 
 
-def _other_shape(
-    names: list[str], sample: list[list[str]], known: Set[str], options: EdgeOptions
-) -> str | None:
+def _other_shape(sample: list[list[str]], known: Set[str]) -> str | None:
     """Recognise tables in which a row is not an edge."""
-    rows = [list(row) for row in zip(*sample, strict=True)]
-    labelled = len(rows) > 2 and names[1 : len(rows) + 1] == sample[0]
-    symmetric = (
-        len(rows) > 2 and rows == sample and all(row[at] in ("0", "0.0") for at, row in enumerate(rows))
-    )
-    if labelled or symmetric:
-        return "an adjacency matrix. Save it as a list of edges, or with scipy.sparse.save_npz"
-    if any(names) or len(names) < 4 or options.layout:
-        return None
-    nodes = {*sample[0], *known}
-    distinct = all(len(set(row)) == len(row) for row in [*rows, sample[0]])
-    if distinct and all(nodes.issuperset(column) for column in sample):
-        return "an adjacency list. If it is one, pass --edge-layout adjacency"
-    if len(names) > 5 and all(map(mostly_numbers, sample)):
-        return f"a matrix of {len(names):,} columns. Give each edge a row, or pass --edge-layout adjacency"
+    distinct = all(len(set(row)) == len(row) for row in [*zip(*sample, strict=True), sample[0]])
+    if len(sample) > 3 and distinct and all(map({*sample[0], *known}.issuperset, sample)):
+        return "an adjacency list, which --edge-layout adjacency reads"
+    if len(sample) > 5 and all(map(mostly_numbers, sample)):
+        return f"a matrix of {len(sample):,} columns, which --edge-layout matrix reads"
     return None
 
 
@@ -145,20 +133,3 @@ def _starts_with_index(sample: list[list[str]], known: Set[str]) -> bool:
     ends = {*second, *third}
     alike = all(map(is_integer, ends)) and 2 * len(set(third)) >= len(set(second))
     return alike and len(counter) > len(ends) and known.isdisjoint(set(counter) - ends)
-
-
-def _guess_weight(column: int, sample: list[list[str]], source: Source) -> int | None:
-    if not mostly_numbers(sample[column]):
-        return None
-    numbers = [to_number(cell) for cell in sample[column] if is_number(cell)]
-    years = all(number.is_integer() and 1800 <= number <= 2100 for number in numbers)
-    # From 1e7 up: dates written as 20240131, and seconds since 1970.
-    if numbers and (years or min(numbers) >= 1e7):
-        source.notes.append(
-            f"took column {column + 1} for times; pass --weights {column + 1} if it holds weights"
-        )
-        return None
-    source.notes.append(
-        f"took column {column + 1} for weights; pass --weights none if it holds something else"
-    )
-    return column

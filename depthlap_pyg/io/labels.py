@@ -9,9 +9,9 @@ from ..errors import InputError
 from ..named.headers import is_id_name, plain
 from ..named.matching import as_text, find_rows
 from ..named.records import counted, shown
-from .cells import TextFile
 from .columns import is_index_name
 from .source import open_source
+from .text import TextFile
 
 _LABEL_NAMES = ("label", "labels", "class", "target", "y", "group", "category", "community")
 _MISSING = ("", "nan", "NaN", "-1")
@@ -25,10 +25,10 @@ def read_labels(
     The result has a class number for each of `ids`, -1 for none; or, if some node has several classes,
     a row of 0 and 1 for each.
     """
-    with open_source(path) as source:
-        text = TextFile(source, encoding)
-        text.is_data = lambda line: line[1:2].isalnum()  # An unknown id is left out, as a comment would be.
-        rows = [cells for block in text.rows(text.delimiters()[0], 0) for cells in block.cells.to_pylist()]
+    with open_source(path, encoding) as source:
+        text = TextFile(source, lambda line: line[1:2].isalnum())  # An unknown id is left out in any case.
+        text.delimiter = text.delimiters()[0]
+        rows = [row.cells for row in text.rows()]
     if rows and len(rows[0]) > 1 and find_rows(rows[0][:1], ids)[0] < 0:
         rows = _under_header(rows, source.name)
     found = find_rows((cells[0] for cells in rows), ids)
@@ -41,8 +41,8 @@ def read_labels(
     number = {label: at for at, label in enumerate(sorted({label for _, label in pairs}))}
     labelled = len({row for row, _ in pairs})
     if not 2 <= len(number) <= max(labelled // 2, 2):
-        raise InputError(
-            f"{source.name}: gives {len(number):,} classes to {counted(labelled, 'node')} with a vector. "
+        raise source.fault(
+            f"gives {len(number):,} classes to {counted(labelled, 'node')} with a vector. "
             f"Each row needs an id, such as {shown(ids[0])}, and then a class that other nodes share."
         )
     nodes, classes = zip(*((row, number[label]) for row, label in pairs), strict=True)

@@ -33,10 +33,14 @@ def check_nodes(count: int, entries: int, name: str) -> None:
         )
 
 
+def check_loaded(unpacked: int, packed: int, name: str) -> None:
+    """For data that a library loads at once."""
+    check_unpacked(unpacked, packed, name)
+    check_memory(unpacked, name)
+
+
 def check_memory(size: int, name: str) -> None:
-    if not hasattr(os, "sysconf"):
-        return
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else size
     if size > memory:
         raise InputError(
             f"{name}: would unpack to {size / 2**30:,.0f} GiB, and this machine has {memory / 2**30:,.0f}."

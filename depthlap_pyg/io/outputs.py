@@ -15,7 +15,7 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None])
     for path in filter(None, outputs):
         folder = Path(os.path.realpath(path)).parent
         for other, role in taken:
-            if _same_file(path, other):
+            if _same_file(path, other) or (other.is_dir() and _same_file(folder, other)):
                 raise InputError(f"{path}: is also {role}. Choose another name for the output.")
         if path.exists() and not path.is_file():
             raise InputError(f"{path}: is a folder or a device. Give the name of a file.")

@@ -2,31 +2,45 @@
 
 import os
 import re
-from collections.abc import Set
+from collections.abc import Callable, Set
 
-from ..named.records import EdgeOptions, NamedEdges, VectorOptions, Vectors
+from ..named.records import EdgeOptions, NamedEdges, VectorOptions, Vectors, checked_edges
 from .array_edges import read_array_edges
 from .array_vectors import read_array_vectors
+from .arrays import load_arrays
 from .binary_vectors import is_word2vec_binary, read_word2vec_binary
-from .graph_formats import read_gml, read_graphml
-from .lines import declared_encoding
-from .matrix_market import read_matrix_market
-from .parquet import read_parquet_edges, read_parquet_vectors
-from .source import open_source
+from .edge_columns import edges_from
+from .graph_formats import read_graph
+from .matrices import load_matrix_market, read_matrix_market
+from .source import Source, open_source
+from .tables import ParquetTable, Table, json_lines_table
 from .text_edges import read_text_edges
 from .text_vectors import read_text_vectors
+from .vector_columns import unique_vectors_from
+
+_TABLES: dict[str, Callable[[Source], Table]] = {"parquet": ParquetTable, "JSON Lines": json_lines_table}
+_SYNTAX = {
+    "Matrix Market": r"(?i)\A%+ *MatrixMarket",
+    "JSON Lines": r'\A(\{\s*("|$)|\[\s*("|[\[{]|$|\d+,\s*[\d\[].*\]$))',
+    "GraphML": r"\A<(?s:.*)<graphml|\A<graphml",
+    "GEXF": r"\A<(?s:.*)<gexf|\A<gexf",
+    "XML": r"\A<\?xml",
+    "Pajek": r"(?i)\A(%.*\n\s*)*\*(vertices|network)\b",
+    "GML": r"^\s*graph\s*\[",
+}
 
 
 def read_vectors(path: str | os.PathLike[str], options: VectorOptions | None = None) -> Vectors:
     """Read a table of vectors or of features. Its ids are text."""
     options = options or VectorOptions()
-    with open_source(path) as source:
-        if source.container == "parquet":
-            return read_parquet_vectors(source, options)
-        if source.container:
-            return read_array_vectors(source, options)
+    with open_source(path, options.encoding) as source:
         if is_word2vec_binary(source):
             return read_word2vec_binary(source, options)
+        if (kind := _kind_of(source)) in _TABLES:
+            return unique_vectors_from(_TABLES[kind](source), options)
+        if source.container or kind == "Matrix Market":
+            arrays = load_arrays(source) if source.container else {"matrix": load_matrix_market(source)[0]}
+            return read_array_vectors(arrays, source, options)
         return read_text_vectors(source, options)
 
 
@@ -35,20 +49,22 @@ def read_edges(
 ) -> NamedEdges:
     """Read a graph, with ids as text. `known`, the ids with a vector, helps to tell a header from an edge."""
     options = options or EdgeOptions()
-    with open_source(path) as source:
-        if source.container == "parquet":
-            return read_parquet_edges(source, known, options)
+    with open_source(path, options.encoding) as source:
+        if (kind := _kind_of(source)) in _TABLES:
+            table = _TABLES[kind](source)
+            return checked_edges(edges_from(table, known, options), table.locate, options.negative)
         if source.container:
-            return read_array_edges(source, options)
-        head = source.head[:20_000].decode(declared_encoding(source.head) or "utf-8", "replace").lstrip()
-        if re.match(r"%+ *MatrixMarket", head, re.IGNORECASE):
+            return read_array_edges(load_arrays(source), source, options)
+        if kind == "Matrix Market":
             return read_matrix_market(source, options)
-        if head.startswith("<") and "<graphml" in head:
-            return read_graphml(source, known, options)
-        if re.search(r"(^|[\r\n])\s*graph\s*\[", head):
-            return read_gml(source, known, options)
-        if source.suffix in (".mtx", ".gml", ".graphml"):
-            raise source.error(
-                1, f"does not begin as a {source.suffix} file does. Rename it if it is a list of edges."
-            )
-        return read_text_edges(source, known, options)
+        if kind == "XML" or (not kind and source.suffix in (".mtx", ".gml", ".graphml", ".gexf")):
+            raise source.fault("is not GML, GraphML, GEXF or Matrix Market. Rename it if it lists edges.")
+        return read_graph(kind, source, known, options) if kind else read_text_edges(source, known, options)
+
+
+def _kind_of(source: Source) -> str:
+    """Empty for delimited text."""
+    if source.container:
+        return source.container
+    head = source.head[:20_000].decode(source.encoding, "replace").replace("\r", "\n").lstrip("\ufeff \t\n")
+    return next((name for name, mark in _SYNTAX.items() if re.search(mark, head, re.MULTILINE)), "")

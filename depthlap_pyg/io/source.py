@@ -1,129 +1,188 @@
-"""An input file as a stream of bytes: unpacked, recognised by its first bytes, and read once."""
+"""An input file, or a folder of parts, as bytes or as numbered lines. It can be read more than once."""
 
+import codecs
+import io
 import os
-import zlib
+import re
+import shutil
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import chain
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO
 
+import chardet
 from tqdm import tqdm
+from xopen import xopen
 
 from ..errors import DepthLapError, InputError
 from ..named.records import counted
 from . import limits
 
-CHUNK_BYTES = 2**20
+CHUNK_SIZE = 2**16
+PACKED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst")
 
-_KINDS = {b"\x93NUMPY": "npy", b"PK\x03\x04": "zip", b"PAR1": "parquet"}
-_FOREIGN = {
-    (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): (
-        "a pickle, which can run code when it is opened. Export it first: gensim has save_word2vec_format"
-    ),
-    (b"BZh91AY", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf"): "packed, and not by gzip. Unpack it first",
-    (b"\xd0\xcf\x11\xe0",): "an Excel workbook. Save the sheet as CSV",
-    (b"\x89HDF", b"MATLAB "): "an HDF5 or MATLAB file. Save its arrays as .npz",
-    (b"version https://git-lfs",): "a Git LFS pointer. Fetch the real file with git lfs pull",
-    (b"<!DOCTYPE html", b"<!doctype html", b"<html"): "a web page. Download the raw file",
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_CONTAINERS = {
+    "npy": rb"\x93NUMPY",
+    "pt": rb"\x80\x02\x8a\x0a|PK\x03\x04.{26}[^\0]*?/data\.pkl",
+    "npz": rb"PK\x03\x04",
+    "parquet": rb"PAR1\x15",  # PAR1 alone is also a gene, and may be the first id of a text file.
+    "safetensors": rb".{4}\0{4}\{",
 }
+_FOREIGN = {
+    rb"\x80[\x02-\x05]": "a pickle, which can run code. Export it first: gensim has save_word2vec_format",
+    rb"7z\xbc\xaf|.{257}ustar[ \0]": "an archive. Unpack it first",
+    rb"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV",
+    rb"\x89HDF|MATLAB \d": "an HDF5 or MATLAB file. Save its arrays as .npz",
+    rb"version https://git-lfs": "a Git LFS pointer. Fetch the real file with git lfs pull",
+    rb"\s*<(?i:!doctype html|html)": "a web page. Download the raw file",
+}
+
+# Bytes that do not decode become a zero, which is then reported with its line.
+codecs.register_error(__name__, lambda error: ("\0", error.end))  # type: ignore[attr-defined]
 
 
 def suffix_of(path: str | os.PathLike[str]) -> str:
-    """The extension that tells the format: in lower case, and without .gz."""
-    return Path(Path(path).name.lower().removesuffix(".gz")).suffix
+    """The extension that tells the format: in lower case, and without that of packing."""
+    name = Path(os.fspath(path).lower())
+    return (name.with_suffix("") if name.suffix in PACKED_SUFFIXES else name).suffix
 
 
 class Source:
-    """An open file or pipe."""
+    """`encoding` is that of text that is not Unicode. Lines count on from one part to the next."""
 
-    def __init__(self, name: str, stream: BinaryIO, progress: tqdm) -> None:
-        self.name = name
-        self.suffix = suffix_of(name)
+    def __init__(self, name: str, parts: list[Path], encoding: str | None) -> None:
+        self.name, self.parts, self.suffix = name, parts, suffix_of(parts[0])
         self.notes: list[str] = []
-        self._stream, self._progress = stream, progress
-        packed = self._read()
-        first = next(packed, b"")
-        self._gzip = first.startswith(b"\x1f\x8b")
-        self._rest = self._unpack(chain([first], packed)) if self._gzip else packed
-        self.head = next(self._rest, b"") if self._gzip else first
+        self._given_encoding = encoding
+        self._first_lines: dict[Path, int] = {}
+        self.head = next(self.chunks(), b"")
         if not self.head:
-            raise InputError(f"{name}: the file is empty.")
+            raise self.fault("the file is empty.")
+        self.container = next((kind for kind, magic in _CONTAINERS.items() if self._begins(magic)), None)
         for magic, what in _FOREIGN.items():
-            if self.head.lstrip().startswith(magic):
-                raise InputError(f"{name}: this is {what}.")
-
-    @property
-    def container(self) -> str | None:
-        """The binary format that the file is in, if it is one that a library opens by its path."""
-        kind = next((kind for magic, kind in _KINDS.items() if self.head.startswith(magic)), None)
-        if kind == "parquet" and self.head[4:5] != b"\x15" and self.suffix != ".parquet":
-            return None  # PAR1 is also a gene, and may be the first id of a text file.
-        if self.head[4:9] == b"\0\0\0\0{":
-            kind = "safetensors"
-        if kind and (self._gzip or not self._stream.seekable()):
-            raise InputError(f"{self.name}: {kind} data cannot be read through gzip or a pipe. Unpack it.")
-        if not kind and self.suffix in (".npy", ".npz", ".parquet", ".safetensors"):
-            raise InputError(f"{self.name}: is damaged, or not the {self.suffix} file that its name says.")
-        return kind
+            if not self.container and self._begins(magic):
+                raise self.fault(f"this is {what}.")
+        if not self.container and self.suffix[1:] in _CONTAINERS:
+            raise self.fault(f"is damaged, or not the {self.suffix} file that its name says.")
+        if self.container and self.container != "parquet" and len(parts) > 1:
+            raise self.fault("a folder must hold parts in Parquet or text. Name one file.")
+        with open(parts[0], "rb") as file:
+            if self.container and file.read(4) != self.head[:4]:
+                raise self.fault(f"holds packed {self.container} data. Unpack it first.")
 
     def chunks(self) -> Iterator[bytes]:
-        return chain([self.head], self._rest)
+        for part in self.parts:
+            with self._unpacked(part) as (stream, file):
+                size = 0
+                while chunk := stream.read(CHUNK_SIZE):
+                    size += len(chunk)
+                    limits.check_unpacked(size, file.tell(), self.name)
+                    yield chunk
 
-    def error(self, line: int, cause: str) -> InputError:
-        return InputError(f"{self.name}, line {line}: {cause}")
+    @cached_property
+    def encoding(self) -> str:
+        """Goes through all the bytes, so that damaged or oversized data fails before any is parsed."""
+        detector = chardet.UniversalDetector(include_encodings=_UNICODE, no_match_encoding=None)
+        for at, chunk in enumerate(self.chunks()):
+            if not at or not chunk.isascii():
+                detector.feed(chunk)
+        found = detector.close()["encoding"] or self._given_encoding
+        if not found:
+            self.notes.append("is not UTF-8, so read as Windows-1252 (see --encoding)")
+        return found or "cp1252"
 
-    def _read(self) -> Iterator[bytes]:
-        while chunk := self._stream.read(CHUNK_BYTES):
-            self._progress.update(len(chunk))
-            yield chunk
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """The lines that are not blank, without outer spaces, and their numbers."""
+        number, encoding = 1, self.encoding
+        for part in self.parts:
+            self._first_lines[part] = number
+            with (
+                self._unpacked(part) as (stream, file),
+                io.TextIOWrapper(stream, encoding, errors=__name__) as text,
+                progress(f"reading {part.name}", part.stat().st_size, "B") as bar,
+            ):
+                while block := text.read(CHUNK_SIZE) + text.readline(limits.LINE_LENGTH):
+                    lines = block.removesuffix("\n").split("\n")
+                    self._check_text(block, lines, number)
+                    if not block.isspace():
+                        for at, line in enumerate(lines, number):
+                            if line := line.strip(" \ufeff"):  # Files joined by cat keep each one's mark.
+                                yield at, line
+                    number += len(lines)
+                    bar.update(file.tell() - bar.n)
 
-    def _unpack(self, packed: Iterator[bytes]) -> Iterator[bytes]:
-        # zlib, because the gzip module does not tell how much of its input it has used.
-        unpacker, taken, given = zlib.decompressobj(wbits=31), 0, 0
-        held: list[bytes] = []
-        try:
-            for data in packed:
-                taken += len(data)
-                while data:
-                    if unpacker.eof:
-                        unpacker = zlib.decompressobj(wbits=31)
-                    chunk = unpacker.decompress(data, CHUNK_BYTES)
-                    data = unpacker.unused_data if unpacker.eof else unpacker.unconsumed_tail
-                    given += len(chunk)
-                    limits.check_unpacked(given, taken - len(data), self.name)
-                    # Data that is heading for the limit waits, so that no time goes into parsing it.
-                    held.append(chunk)
-                    if given <= limits.UNPACKED_RATIO * (taken - len(data)):
-                        yield from filter(None, held)
-                        held.clear()
-        except zlib.error as error:
-            raise InputError(f"{self.name}: the gzip data is damaged ({error}). Fetch it again.") from error
-        if not unpacker.eof:
-            raise InputError(f"{self.name}: the gzip data is cut short. Fetch it again.")
-        yield from filter(None, held)
+    def place(self, line: int) -> str:
+        part, first = next(start for start in reversed(self._first_lines.items()) if start[1] <= line)
+        return f"line {line - first + 1}" + (f" of {part.name}" if len(self.parts) > 1 else "")
+
+    def fault(self, cause: str, line: int = 0) -> InputError:
+        return InputError(f"{self.name}, {self.place(line)}: {cause}" if line else f"{self.name}: {cause}")
+
+    def check_promise(self, promised: int, found: int, line: int = 0) -> None:
+        claim = f"the header promises {counted(promised, 'row')}, but there are {found:,}"
+        if found < promised:
+            raise self.fault(f"{claim}. The file is cut short; if not, correct the header.", line)
+        if found > promised:
+            self.notes.append(f"{claim}; read them all")
+
+    def _begins(self, magic: bytes) -> bool:
+        return re.match(magic, self.head[:1000], re.DOTALL) is not None
+
+    def _check_text(self, block: str, lines: list[str], number: int) -> None:
+        if len(lines[-1]) >= limits.LINE_LENGTH:
+            cause = f"is longer than the limit of {limits.LINE_LENGTH:,} characters."
+            raise self.fault(cause, number + len(lines) - 1)
+        # Files joined from UTF-8 and Windows-1252 pass for the latter, and their accents would be garbled.
+        mixed = self.encoding == "cp1252" and not self._given_encoding and re.search("[ÂÃ][\xa0-\xbf]", block)
+        if (at := mixed.start() if mixed else block.find("\0")) >= 0:
+            cause = f"has a zero byte, or is not {self.encoding} like the rest. Save the file again as UTF-8"
+            raise self.fault(f"{cause}, or pass --encoding.", number + block.count("\n", 0, at))
+
+    @contextmanager
+    def _unpacked(self, part: Path) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+        # A file without a name, so that xopen goes by its content.
+        with (
+            parsed_as("a complete file", self.name),
+            open(os.open(part, os.O_RDONLY | getattr(os, "O_BINARY", 0)), "rb") as file,
+            xopen(file, "rb", threads=0) as stream,
+        ):
+            yield stream, file
 
 
 @contextmanager
-def open_source(path: str | os.PathLike[str]) -> Iterator[Source]:
-    """Open a file. A bar shows on a terminal once reading has taken a second."""
-    name = os.fspath(path)
-    try:
-        with (
-            open(name, "rb") as stream,
-            tqdm(
-                desc=f"reading {Path(name).name}",
-                total=os.fstat(stream.fileno()).st_size or None,
-                unit="B",
-                unit_scale=True,
-                disable=None,
-                leave=False,
-                delay=1,
-            ) as progress,
-        ):
-            yield Source(name, stream, progress)
-    except OSError as error:
-        raise InputError(f"{name}: cannot be read: {error.strerror or error}.") from error
+def open_source(path: str | os.PathLike[str], encoding: str | None = None) -> Iterator[Source]:
+    name, place = os.fspath(path), Path(path)
+    with ExitStack() as stack:
+        try:
+            parts = _parts_of(place) if place.is_dir() else [place]
+            if place.is_fifo():
+                parts = [Path(stack.enter_context(tempfile.TemporaryDirectory()), place.name)]
+                with open(place, "rb") as pipe, open(parts[0], "wb") as copy:
+                    shutil.copyfileobj(pipe, copy)
+        except OSError as error:
+            raise InputError(f"{name}: cannot be read: {error.strerror or error}.") from error
+        yield Source(name, parts, encoding)
+
+
+def _parts_of(folder: Path) -> list[Path]:
+    """Spark's own files begin with _ or a dot, and its own folders mean that some parts do not count."""
+    entries = [entry for entry in folder.iterdir() if not entry.name.startswith(".")]
+    parts = [entry for entry in entries if entry.is_dir() or not entry.name.startswith("_")]
+    kinds = {(re.split(r"\d", part.name)[0], suffix_of(part)) for part in parts}
+    if len(kinds) != 1 or any(part.is_dir() for part in parts):
+        raise InputError(
+            f"{folder}: a folder must hold the numbered parts of one table and no other folder, but this has "
+            f"{sorted(entry.name for entry in entries)[:4]}. Name one file, or write the parts side by side."
+        )
+    return sorted(parts, key=lambda part: re.sub(r"\d+", lambda number: number[0].zfill(20), part.name))
+
+
+def progress(task: str, total: int, unit: str) -> tqdm:
+    """A bar that shows on a terminal, once the work has taken a second."""
+    return tqdm(desc=task, total=total, unit=unit, unit_scale=True, disable=None, leave=False, delay=1)
 
 
 @contextmanager
@@ -136,11 +195,3 @@ def parsed_as(kind: str, name: str) -> Iterator[None]:
     except Exception as error:
         cause = " ".join(str(error).split())[:300] or type(error).__name__
         raise InputError(f"{name}: cannot be read as {kind}: {cause}") from error
-
-
-def check_promise(source: Source, line: int, promised: int, found: int) -> None:
-    claim = f"the header promises {counted(promised, 'row')}, but there are {found:,}"
-    if found < promised:
-        raise source.error(line, f"{claim}. The file is cut short; if rows were removed, correct the header.")
-    if found > promised:
-        source.notes.append(f"{claim}; read them all")

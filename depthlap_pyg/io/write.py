@@ -1,44 +1,42 @@
 """Writers of vectors and of the per-node report. The extension chooses the format."""
 
-import gzip
 import json
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import safetensors.numpy
-from tqdm import tqdm
+from xopen import xopen
 
 from ..errors import InputError
 from ..named.records import shown
 from .arrays import JSON_IDS_KEY, VERSION, VERSION_KEY
-from .numbers import is_number
-from .source import suffix_of
+from .cells import is_number
+from .source import PACKED_SUFFIXES, progress, suffix_of
 
 _WORD2VEC = (".emb", ".embeddings", ".emd", ".txt", ".vec", ".w2v")
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _PACKABLE = (*_WORD2VEC, ".bin", *_DELIMITERS)
-VECTOR_SUFFIXES = (*_PACKABLE, ".npy", ".npz", ".parquet", ".safetensors")
+VECTOR_SUFFIXES = (*_PACKABLE, ".npy", ".npz", ".parquet", ".pt", ".pth", ".safetensors")
 REPORT_SUFFIXES = (*_DELIMITERS, ".parquet")
 
-_UNFIT_IN_WORD2VEC = r"[\x00\s\v]|^\x{feff}"
-_UNFIT_IN_CSV = r"[\x00\r\n]|^[\s\v]|[\s\v]$"
+_UNFIT_IN_WORD2VEC = r"[\x00\x1f\s\v]|^\x{feff}"
+_UNFIT_IN_CSV = r"[\x00\x1f\v\r\n]|^[\s\v]|[\s\v]$"
 _UNFIT_IN_NPZ = r"\x00$"
 _BLOCK_VALUES = 2**19
 
 
 def check_suffix(path: str | os.PathLike[str], allowed: Sequence[str]) -> None:
     suffix = suffix_of(path)
-    if suffix not in allowed or (_is_gzip(path) and suffix not in _PACKABLE):
-        packed = " Text may have .gz after it." if set(allowed) & set(_PACKABLE) else ""
+    if suffix not in allowed or (_packing(path) and suffix not in _PACKABLE):
+        packed = " Text may have .gz, .bz2, .xz or .zst after it." if set(allowed) & set(_PACKABLE) else ""
         raise InputError(
             f"{os.fspath(path)}: the extension sets the format, "
             f"and must be one of {', '.join(allowed)}.{packed}"
@@ -56,7 +54,7 @@ def check_ids_fit(path: str | os.PathLike[str], ids: Sequence[str], first_id: in
                     "Write .npz, .parquet or .csv, which keep the ids."
                 )
         return
-    if suffix in (".parquet", ".safetensors"):
+    if suffix in (".parquet", ".pt", ".pth", ".safetensors"):
         return
     pattern = (
         _UNFIT_IN_CSV if suffix in _DELIMITERS else _UNFIT_IN_NPZ if suffix == ".npz" else _UNFIT_IN_WORD2VEC
@@ -82,6 +80,8 @@ def write_vectors(path: Path, ids: Sequence[str], x: np.ndarray, first_id: int =
             np.save(stream, x)
         elif suffix == ".npz":
             np.savez(stream, ids=np.array(ids, dtype=str), vectors=x, **{VERSION_KEY: VERSION})  # type: ignore[arg-type]
+        elif suffix in (".pt", ".pth"):
+            _save_tensor(stream, ids, x, first_id)
         elif suffix == ".safetensors":
             # A tensor, because safetensors caps its metadata at 100 MB.
             arrays = {"vectors": x, JSON_IDS_KEY: np.frombuffer(json.dumps(list(ids)).encode(), np.uint8)}
@@ -117,19 +117,20 @@ def write_report(path: Path, ids: Sequence[str], columns: dict[str, np.ndarray])
             stream.write(_line([_quoted(f"'{node}" if formula else node), *row], delimiter))
 
 
-def _is_gzip(path: str | os.PathLike[str]) -> bool:
-    return os.fspath(path).lower().endswith(".gz")
+def _opened(path: Path) -> IO[bytes]:
+    return xopen(path, "wb", compresslevel=1, threads=0, format=_packing(path))
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[IO[bytes]]:
-    with open(path, "wb") as stream:
-        if not _is_gzip(path):
-            yield stream
-            return
-        # No name and no time, so that equal tables give equal files.
-        with gzip.GzipFile("", "wb", compresslevel=1, fileobj=stream, mtime=0) as packed:
-            yield cast(IO[bytes], packed)
+def _packing(path: str | os.PathLike[str]) -> Any:
+    suffix = Path(path).suffix.lower()
+    return suffix[1:] if suffix in PACKED_SUFFIXES else None
+
+
+def _save_tensor(stream: IO[bytes], ids: Sequence[str], x: np.ndarray, first_id: int) -> None:
+    import torch
+
+    table, numbered = torch.tensor(x), list(ids) == list(map(str, range(first_id, first_id + len(x))))
+    torch.save(table if numbered else {"vectors": table, "ids": list(ids), VERSION_KEY: VERSION}, stream)
 
 
 def _line(cells: Sequence[str], delimiter: str) -> bytes:
@@ -148,11 +149,11 @@ def _write_blocks(
     stream: IO[bytes], ids: Sequence[str], x: np.ndarray, rows: Callable[[Sequence[str], np.ndarray], bytes]
 ) -> None:
     step = max(_BLOCK_VALUES // x.shape[1], 1)
-    with tqdm(desc="writing", total=len(x), unit=" rows", disable=None, leave=False, delay=1) as progress:
+    with progress("writing", len(x), " rows") as bar:
         for start in range(0, len(x), step):
             block = x[start : start + step]
             stream.write(rows(ids[start : start + step], block))
-            progress.update(len(block))
+            bar.update(len(block))
 
 
 def _text_rows(ids: Sequence[str], x: np.ndarray, delimiter: str = " ") -> bytes:

@@ -23,10 +23,16 @@ def _is_keyed(value: Any) -> bool:
     return _is(value, "gensim.models.keyedvectors", "KeyedVectors")
 
 
-def _as_array(value: Any) -> np.ndarray:
+def as_array(value: Any) -> Any:
+    """A NumPy array, or a SciPy one for a sparse tensor."""
     if _is(value, "torch", "Tensor"):
         value = value.detach().cpu()
         value = value.float() if str(value.dtype) == "torch.bfloat16" else value
+        if str(value.layout) != "torch.strided":
+            entries = value.to_sparse_coo().coalesce()
+            return scipy.sparse.coo_array(
+                (entries.values().numpy(), tuple(entries.indices().numpy())), value.shape
+            )
     return np.asarray(value)
 
 
@@ -40,9 +46,10 @@ def to_vectors(table: Any, argument: str) -> Vectors:
     elif isinstance(table, Mapping):
         ids, x = list(table), _stacked(table, argument)
     elif isinstance(table, np.ndarray) or _is(table, "torch", "Tensor"):
-        x = _as_array(table)
+        x = as_array(table)
+        x = x.toarray() if scipy.sparse.issparse(x) and argument != "features" else x
     elif scipy.sparse.issparse(table) and argument == "features":
-        x = table.toarray()
+        x = table
     else:
         hint = " Pass its .wv." if hasattr(table, "wv") else ""
         raise InputError(
@@ -52,7 +59,7 @@ def to_vectors(table: Any, argument: str) -> Vectors:
     return without_repeats(checked_vectors(Vectors(ids, x, argument)))
 
 
-def _frame_values(frame: Any, argument: str) -> np.ndarray:
+def _frame_values(frame: Any, argument: str) -> Any:
     for name, dtype in frame.dtypes.items():
         is_id = argument == "vectors" and dtype.kind in "iu" and is_id_name(str(name))
         if dtype.kind not in "fiub" or is_id:
@@ -60,6 +67,8 @@ def _frame_values(frame: Any, argument: str) -> np.ndarray:
                 f"{argument} must have the ids as its index and the vector in its columns, but column "
                 f"{shown(name)} is {dtype}. Drop it, or call set_index({shown(name)})."
             )
+    if argument == "features" and all(getattr(dtype, "fill_value", None) == 0 for dtype in frame.dtypes):
+        return frame.sparse.to_coo()
     x = frame.to_numpy()
     return frame.to_numpy(np.float64, na_value=np.nan) if x.dtype == object else x
 
@@ -68,7 +77,7 @@ def _stacked(table: Mapping, argument: str) -> np.ndarray:
     rows = []
     for name, value in table.items():
         try:
-            row = _as_array(value)
+            row = as_array(value)
         except ValueError:
             row = np.array(None)
         rows.append(row)
@@ -88,7 +97,7 @@ def to_edges(graph: Any, weight: str | None, argument: str) -> NamedEdges:
     elif _is(graph, "torch", "Tensor"):
         if graph.ndim != 2 or len(graph) != 2 or graph.is_floating_point():
             raise InputError(f"{argument}, as a tensor, must be an edge_index: integers of shape [2, E].")
-        edges = from_ends(_as_array(graph), None, argument)
+        edges = from_ends(as_array(graph), None, argument)
     elif _is(graph, "pandas", "DataFrame"):
         edges = from_triples(_triples(_frame_rows(graph, weight, argument), weight, argument), argument)
     elif isinstance(graph, np.ndarray):

@@ -1,5 +1,6 @@
 """Graphs held by NetworkX, SciPy or NumPy, as `NamedEdges`."""
 
+from array import array
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
@@ -36,19 +37,34 @@ def from_networkx(graph: Any, weight: str | None, origin: str) -> NamedEdges:
     return from_triples(triples, origin, graph.nodes)
 
 
-def from_matrix(matrix: Any, origin: str, ids: Sequence[Hashable] | None = None) -> NamedEdges:
-    """Edges from an adjacency matrix, whose row i is node `ids[i]`, or node i."""
+def from_neighbours(rows: Iterable[Sequence[Hashable]], origin: str) -> NamedEdges:
+    """Edges from rows of a node and its neighbours."""
+    position: dict[Hashable, int] = {}
+    sources, targets = array("q"), array("q")
+    for row in rows:
+        node, *neighbours = (position.setdefault(name, len(position)) for name in row)
+        sources.extend([node] * len(neighbours))
+        targets.extend(neighbours)
+    return NamedEdges(list(position), np.array([sources, targets], np.int64), None, origin)
+
+
+def from_matrix(
+    matrix: Any, origin: str, ids: Sequence | None = None, columns: Sequence | None = None
+) -> NamedEdges:
+    """Edges from an adjacency matrix, whose row i is node `ids[i]`, or node i. `columns` may reorder them."""
     if len(matrix.shape) != 2 or matrix.shape[0] != matrix.shape[1] or matrix.dtype.kind not in "fiub":
         raise InputError(
             f"{origin}: an adjacency matrix is square and real, but this one is {matrix.dtype} of shape "
             f"{list(matrix.shape)}. If rows and columns are different nodes, pass a list of edges."
         )
-    entries = scipy.sparse.coo_array(matrix)
+    entries = scipy.sparse.coo_array(matrix.astype(float))
     stored = entries.data != 0
     index = np.stack([entries.row[stored], entries.col[stored]], dtype=np.int64)
-    return NamedEdges(
-        range(matrix.shape[0]) if ids is None else ids, index, entries.data[stored].astype(float), origin
-    )
+    ids = range(matrix.shape[0]) if ids is None else ids
+    if columns is not None:
+        position = {name: at for at, name in enumerate(dict.fromkeys([*ids, *columns]))}
+        ids, index[1] = list(position), np.array([position[name] for name in columns])[index[1]]
+    return NamedEdges(ids, index, entries.data[stored], origin)
 
 
 def from_ends(ends: np.ndarray, weight: np.ndarray | None, origin: str) -> NamedEdges:

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -33,7 +34,8 @@ class Matched:
     edges: NumberedEdges
     old_edges: NumberedEdges
     """The graph to fit on."""
-    features: np.ndarray | None
+    features: Any
+    """A row for each node, dense or sparse, or None."""
     first_id: int
     notes: list[str] = field(default_factory=list)
 
@@ -169,9 +171,9 @@ def _joined(old: NumberedEdges, arrivals: NumberedEdges) -> NumberedEdges:
     return NumberedEdges(np.concatenate([part.index for part in parts], axis=1), np.concatenate(weights))
 
 
-def _features_by_row(features: Vectors, matched: Matched, table: Vectors) -> np.ndarray:
+def _features_by_row(features: Vectors, matched: Matched, table: Vectors) -> Any:
     if features.ids is None:
-        ids: Sequence[Hashable] = range(matched.first_id, matched.first_id + len(features.x))
+        ids: Sequence[Hashable] = range(matched.first_id, matched.first_id + features.x.shape[0])
         if table.ids is not None:
             matched.notes.append(f"{features.origin} has no ids, so its first row is node {matched.first_id}")
     else:
@@ -189,6 +191,14 @@ def _features_by_row(features: Vectors, matched: Matched, table: Vectors) -> np.
         if features.ids is None or (rows[: len(matched.x)] < 0).all():
             raise InputError(f"{message} Give each row the id of its node, spelled as in the graph.")
         warn(f"{message} Their features count as zeros.")
-    values = features.x[rows].astype(np.float32, copy=False)
-    values[rows < 0] = 0
-    return values
+    return take_rows(features.x, rows).astype(np.float32, copy=False)
+
+
+def take_rows(table: Any, rows: np.ndarray) -> Any:
+    """Rows of a dense or sparse table, with zeros for row -1."""
+    taken = table[rows]
+    if isinstance(taken, np.ndarray):
+        taken[rows < 0] = 0
+    else:
+        taken.data[np.repeat(rows < 0, np.diff(taken.indptr))] = 0
+    return taken

@@ -2,15 +2,14 @@
 
 import warnings
 from collections.abc import Hashable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from ..errors import InputError, UnreachedWarning, warn
 from ..models.depthlap import DepthLap
-from .matching import Matched, places_in_fit
+from .matching import Matched, places_in_fit, take_rows
 from .records import counted, shown
 
 _UNCERTAIN_SHARE = 0.5
@@ -35,11 +34,12 @@ def checked_device(name: str | torch.device) -> torch.device:
     return device
 
 
-def as_tensor(values: np.ndarray | None, device: torch.device) -> Tensor | None:
+def as_tensor(values: Any, device: torch.device) -> Any:
+    """None and sparse features, which the model takes as they are, pass through."""
+    if not isinstance(values, np.ndarray):
+        return values
     # torch warns about an array that is read-only, though nothing is written.
-    return (
-        None if values is None else torch.from_numpy(np.require(values, requirements=["C", "W"])).to(device)
-    )
+    return torch.from_numpy(np.require(values, requirements=["C", "W"])).to(device)
 
 
 def old_graph(matched: Matched, device: torch.device) -> tuple[tuple, dict]:
@@ -84,12 +84,12 @@ def predict_by_name(model: DepthLap, matched: Matched, device: torch.device) -> 
     return NewRows(ids, new_x, {"variance": variance, "reached": reached, "uncertain": uncertain})
 
 
-def _moved(table: np.ndarray | None, place: np.ndarray, size: int) -> np.ndarray | None:
+def _moved(table: Any, place: np.ndarray, size: int) -> Any:
     if table is None or (size == len(place) and (place == np.arange(size)).all()):
         return table
-    moved = np.zeros((size, table.shape[1]), table.dtype)
-    moved[place[: len(table)]] = table
-    return moved
+    rows = np.full(size, -1)
+    rows[place[: table.shape[0]]] = np.arange(table.shape[0])
+    return take_rows(table, rows)
 
 
 def _error_of_the_mean(x: np.ndarray) -> float:

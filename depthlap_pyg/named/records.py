@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from ..errors import InputError
 
@@ -18,7 +19,8 @@ class Vectors:
 
     ids: Sequence[Hashable] | None
     """None when the table has no ids, and a row's position is its id."""
-    x: np.ndarray
+    x: Any
+    """A NumPy array. Features may be a SciPy CSR array."""
     origin: str
     """The file or the argument that it came from, for messages."""
     layout: str = ""
@@ -50,6 +52,7 @@ class VectorOptions:
     repeated: str | None = None
     encoding: str | None = None
     features: bool = False
+    columns: str | None = None
 
     @property
     def without_ids(self) -> bool:
@@ -58,6 +61,10 @@ class VectorOptions:
     @property
     def id_flag(self) -> str:
         return "--feature-id-column" if self.features else "--id-column"
+
+    @property
+    def columns_flag(self) -> str:
+        return "--feature-columns" if self.features else "--vector-columns"
 
 
 @dataclass(frozen=True)
@@ -98,14 +105,19 @@ def checked_vectors(table: Vectors, locate: Locate = by_row) -> Vectors:
             f"{table.origin}: expected a table of numbers with a row for each node, "
             f"but found {x.dtype} of shape {list(x.shape)}."
         )
-    if not x.size:
+    if 0 in x.shape:
         raise InputError(f"{table.origin}: holds no vectors.")
-    if table.ids is not None and len(table.ids) != len(x):
-        raise InputError(f"{table.origin}: has {len(table.ids):,} ids for {len(x):,} rows.")
-    dtype = np.dtype(f"f{min(x.itemsize, 8)}") if x.dtype.kind == "f" else np.dtype(np.float32)
-    x = np.ascontiguousarray(x, dtype)
+    if table.ids is not None and len(table.ids) != x.shape[0]:
+        raise InputError(f"{table.origin}: has {len(table.ids):,} ids for {x.shape[0]:,} rows.")
+    dtype = np.dtype(f"f{min(x.dtype.itemsize, 8)}") if x.dtype.kind == "f" else np.dtype(np.float32)
+    x = (
+        scipy.sparse.csr_array(x, dtype=np.float32)
+        if scipy.sparse.issparse(x)
+        else np.ascontiguousarray(x, dtype)
+    )
     # NaN and infinity both reach a row's extremes, which need no second table in memory.
-    bad = ~(np.isfinite(x.min(axis=1)) & np.isfinite(x.max(axis=1)))
+    extremes = [x.sum(axis=1, dtype=float)] if scipy.sparse.issparse(x) else [x.min(axis=1), x.max(axis=1)]
+    bad = ~np.isfinite(extremes).all(axis=0)
     if bad.any():
         row = int(bad.argmax())
         name = "" if table.ids is None else f" of {shown(table.ids[row])}"
@@ -125,7 +137,7 @@ def without_repeats(table: Vectors, locate: Locate = by_row, keep: str | None = 
         earlier = row_of.setdefault(name, row)
         if keep == "last":
             row_of[name] = row
-        elif keep is None and earlier != row and not np.array_equal(table.x[earlier], table.x[row]):
+        elif keep is None and earlier != row and (table.x[[earlier]] != table.x[[row]]).sum():
             raise InputError(
                 f"{table.origin}, {locate(row)}: the id {shown(name)} is repeated with another vector than "
                 f"on {locate(earlier)}. Remove one (on the command line: --repeated-ids first or last)."

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.sparse
+import torch
 from click.testing import CliRunner
 from gensim.models import KeyedVectors
 
@@ -102,6 +104,15 @@ def test_features_are_used():
     assert [by_id("all.emb")[name].argmax() for name in ("red", "blue")] == [2, 1]
 
 
+def test_wide_sparse_features_are_used():
+    np.save("old.npy", X[:OLD])
+    write_lines("grown.txt", [*((u[1:], v[1:]) for u, v in PAIRS), (ALL, ALL)])
+    words = scipy.sparse.coo_array((np.ones(ALL + 1), (range(ALL + 1), 99_999 * np.r_[GROUP, 2])))
+    scipy.sparse.save_npz("words.npz", words)
+    run("embed --vectors old.npy --edges grown.txt --features words.npz --out all.npy")
+    assert np.load("all.npy")[ALL].argmax() == 2
+
+
 def test_an_array_goes_with_matrix_market_whose_ids_start_at_one():
     np.save("old.npy", X[:OLD])
     entries = [(NAMES.index(u) + 1, NAMES.index(v) + 1) for u, v in PAIRS]
@@ -114,6 +125,22 @@ def test_an_array_goes_with_matrix_market_whose_ids_start_at_one():
     assert "off by one" in run("embed --vectors old.npy --edges grown.txt --out b.npy").stderr
     run("embed --vectors old.npy --edges grown.txt --first-id 1 --out b.npy")
     assert np.allclose(np.load("b.npy"), np.load("all.npy"), atol=1e-3)
+
+
+def test_a_tensor_with_its_names_in_a_second_file_and_edges_by_name_or_by_row():
+    run(HEADLINE)
+    torch.save(torch.tensor(X[:OLD]), "old.pt")
+    write_lines("metadata.tsv", zip(NAMES[:OLD]))
+    write_lines("entity2id.txt", [[ALL], *zip(NAMES, range(ALL), strict=True)])
+    torch.save(torch.tensor([[NAMES.index(end) for end in pair] for pair in PAIRS]).T, "edge_index.pt")
+    for ids, edges in (("metadata.tsv", "grown.edgelist"), ("entity2id.txt", "edge_index.pt")):
+        run(f"embed --vectors old.pt --ids {ids} --edges {edges} --out all.pt")
+        first, named = by_id("all.emb"), by_id("all.pt")
+        assert all(np.allclose(first[name], named[name], atol=1e-2) for name in NAMES)
+    command = "embed --vectors old.pt --edges edge_index.pt --out all.pt"
+    assert "metadata.tsv names only 0 to 99" in run(f"{command} --ids metadata.tsv", 2).stderr
+    run(command)
+    assert np.array_equal(torch.load("all.pt", weights_only=True)[:OLD], X[:OLD])
 
 
 def test_evaluate_prints_a_table_and_writes_json_and_a_figure():

@@ -1,6 +1,6 @@
 import pytest
 
-from depthlap_pyg.io import source
+from depthlap_pyg.io import source, tables
 
 
 @pytest.fixture
@@ -18,4 +18,5 @@ def save(tmp_path):
 @pytest.fixture(params=[2**20, 61], ids=["one-chunk", "many-chunks"])
 def chunk_size(request, monkeypatch):
     """Small chunks put a boundary inside lines, characters, line ends and quotes."""
-    monkeypatch.setattr(source, "CHUNK_BYTES", request.param)
+    monkeypatch.setattr(source, "CHUNK_SIZE", request.param)
+    monkeypatch.setattr(tables, "BLOCK_SIZE", request.param)

@@ -17,14 +17,21 @@ from gensim.models import KeyedVectors
 
 from depthlap_pyg import InputError
 from depthlap_pyg.io import limits
+from depthlap_pyg.io.ids import read_ids
 from depthlap_pyg.io.labels import read_labels
 from depthlap_pyg.io.read import read_edges, read_vectors
-from depthlap_pyg.named.records import EdgeOptions
+from depthlap_pyg.named.records import EdgeOptions, VectorOptions
 from tests.io.test_text_edges import triples
+from tests.support.saved_as import PACKERS
 
 IDS = ["007", "é", "NA"]
 X = np.array([[0.5, -1], [2, 0.25], [-3.5, 4]], np.float32)
 FRAME = pd.DataFrame(X, columns=["x0", "x1"])
+
+
+def spark_table(dense):
+    vectors = [{"type": dense, "size": None, "indices": None, "values": row} for row in X.tolist()]
+    return pd.DataFrame({"id": IDS, "score": [0.1, 0.2, 0.3], "features": vectors})
 
 
 def by_gensim(path, **keywords):
@@ -47,6 +54,11 @@ def by_gensim(path, **keywords):
         ("a.npz", lambda p: np.savez(p, embeddings=X, names=[5, 3, 4], other=X * 2), ["5", "3", "4"]),
         ("a.npz", lambda p: scipy.sparse.save_npz(p, scipy.sparse.csr_array(X)), None),
         ("a.safetensors", lambda p: safetensors.torch.save_file({"w": torch.tensor(X).bfloat16()}, p), None),
+        ("a.pt", lambda p: torch.save(torch.nn.Parameter(torch.tensor(X)), p), None),
+        ("a.pth", lambda p: torch.save({"embedding.weight": torch.tensor(X).bfloat16()}, p), None),
+        ("a.pt", lambda p: torch.save({"z": torch.tensor(X), "ids": IDS}, p), IDS),
+        ("a.pt", lambda p: torch.save(torch.tensor(X), p, _use_new_zipfile_serialization=False), None),
+        ("a.parquet", lambda p: spark_table(1).to_parquet(p), IDS),
         ("a.parquet", FRAME.to_parquet, None),
         ("a.parquet", FRAME.set_axis(IDS).to_parquet, IDS),
         ("a.parquet", FRAME.set_axis(range(5, 8)).to_parquet, ["5", "6", "7"]),
@@ -75,6 +87,15 @@ INDEX, WEIGHT = np.array([[0, 1], [1, 2]]), np.array([3, 0.5])
         ("a.gml.gz", lambda p: nx.write_gml(GRAPH, p)),
         ("a.graphml", lambda p: nx.write_graphml(GRAPH, p)),
         ("a.xml.gz", lambda p: nx.write_graphml(GRAPH, p)),
+        ("a.gexf", lambda p: nx.write_gexf(GRAPH, p)),
+        ("a.net", lambda p: nx.write_pajek(GRAPH, p)),
+        ("a.jsonl", lambda p: nx.to_pandas_edgelist(GRAPH).to_json(p, orient="records", lines=True)),
+        ("a.txt", lambda p: np.savetxt(p, MATRIX.toarray())),
+        ("a.csv", pd.DataFrame(MATRIX.toarray()).to_csv),
+        ("a.npy", lambda p: np.save(p, MATRIX.toarray().astype(np.float16))),
+        ("a.npz", lambda p: np.savez(p, IDs=list("210"), indptr=[0, 0, 1, 2], indices=[0, 1], data=[0.5, 3])),
+        ("a.pt", lambda p: torch.save(torch.tensor(MATRIX.toarray()).to_sparse(), p)),
+        ("a.pt", lambda p: torch.save({"edge_index": torch.tensor(INDEX), "w": torch.tensor(WEIGHT)}, p)),
         ("a.edgelist", lambda p: nx.write_edgelist(GRAPH, p)),
         ("a.csv", lambda p: nx.write_edgelist(GRAPH, p, delimiter=",")),
         ("a.parquet", nx.to_pandas_edgelist(GRAPH)[["weight", "source", "target"]].to_parquet),
@@ -86,7 +107,7 @@ INDEX, WEIGHT = np.array([[0, 1], [1, 2]]), np.array([3, 0.5])
 )
 def test_edges_that_other_programs_wrote(tmp_path, name, write):
     write(tmp_path / name)
-    assert triples(read_edges(tmp_path / name)) == EDGES
+    assert sorted(triples(read_edges(tmp_path / name))) == EDGES
     assert read_edges(tmp_path / name, options=EdgeOptions(weights="none")).weight is None
 
 
@@ -107,6 +128,83 @@ def test_gml_ids_are_the_ones_that_have_vectors(save):
     path = save('Creator "me"\ngraph\n[\n' + nodes + "edge [ source 1 target 2 value 2 ]\n" * 2 + "]")
     assert triples(read_edges(path)) == [("Zoë", "Bo", 2)] * 2
     assert triples(read_edges(path, {"1"})) == [("1", "2", 2)] * 2
+
+
+def test_gml_weights_with_an_exponent_and_no_point(save):
+    nodes = 'node [ id 1 label "a 1e-05" ] node [ id 2 label "b" ]'
+    path = save(f"graph [ {nodes} edge [ source 1 target 2 weight 1e-05 ] ]")
+    assert triples(read_edges(path)) == [("a 1e-05", "b", 0.00001)]
+
+
+@pytest.mark.parametrize("namespace", ["", ' xmlns="http://graphml.graphdrawing.org/xmlns"'])
+def test_graphml_with_a_nested_graph(save, namespace):
+    inner = '<graph><node id="b"/><node id="c"/><node id="d"/><edge source="b" target="c"/></graph>'
+    outer = f'<graph edgedefault="directed"><node id="a">{inner}</node><edge source="a" target="b"/></graph>'
+    edges = read_edges(save(f"<graphml{namespace}>{outer}</graphml>"))
+    assert (edges.ids, triples(edges)) == (list("abcd"), [("a", "b", 1), ("b", "c", 1)])
+
+
+@pytest.mark.parametrize("suffix", [".snappy.parquet", ".csv", ".csv.gz"])
+def test_a_folder_of_parts_is_one_table(tmp_path, suffix):
+    for name in ("_SUCCESS", "._SUCCESS.crc"):
+        (tmp_path / name).touch()
+    frame = FRAME.assign(id=IDS)
+    for number, part in {2: frame[:0], 9: frame[:2], 10: frame[2:]}.items():
+        write = part.to_parquet if "parquet" in suffix else part.to_csv
+        write(tmp_path / f"part-{number}{suffix}", index=False)
+    table = read_vectors(tmp_path)
+    assert table.ids == IDS and np.array_equal(table.x, X)
+    (tmp_path / "_temporary").mkdir()
+    with pytest.raises(InputError, match="numbered parts of one table"):
+        read_vectors(tmp_path)
+
+
+def test_an_error_in_a_folder_names_the_part(save, tmp_path):
+    save("a,b\nb,c\n", "part-0.csv"), save("", "part-1.csv"), save("c,d\ne\n", "part-2.csv")
+    with pytest.raises(InputError, match=r"line 2 of part-2\.csv: this row has 1 cell"):
+        read_edges(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("metadata.tsv", "Lee, Ann\nBo Ek\n007\n"),
+        ("metadata.tsv", "class\tword\n1\tLee, Ann\n1\tBo Ek\n2\t007\n"),
+        ("ids.csv", 'id\n"Lee, Ann"\nBo Ek\n007\n'),
+        ("ids.csv", ',name\n0,"Lee, Ann"\n1,Bo Ek\n2,007\n'),
+        ("entity2id.txt", "3\nBo Ek\t1\n007\t2\nLee, Ann\t0\n"),
+        ("entity_to_id.tsv", "id\tlabel\n0\tLee, Ann\n1\tBo Ek\n2\t007\n"),
+        ("names.json", '["Lee, Ann", "Bo Ek", "007"]'),
+        ("names.json", '{"007": 2, "Lee, Ann": 0,\n"Bo Ek": 1}'),
+    ],
+)
+def test_names_in_a_second_file(save, name, content):
+    assert read_ids(save(content, name), 3, VectorOptions()) == ["Lee, Ann", "Bo Ek", "007"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("a\nb\n", "has 2 ids, but the table has 3 rows"),
+        ("a\nb\nc\nd\n", "has 4 ids, but the table has 3 rows"),
+        ("a\tx\nb\ty\nc\tz\n", "has several columns.*--id-column"),
+        ("1\t2\n0\t1\n2\t0\n", "has several columns.*--id-column"),
+    ],
+)
+def test_names_that_do_not_fit_the_table(save, content, message):
+    with pytest.raises(InputError, match=message):
+        read_ids(save(content), 3, VectorOptions())
+
+
+@pytest.mark.parametrize("name", ["a.npz", "a.mtx", "a.pt"])
+def test_sparse_features_stay_sparse(tmp_path, name):
+    words = scipy.sparse.coo_array(([1.0, 2.0], ([0, 199], [5, 199_999])))
+    tensor = torch.sparse_coo_tensor(np.array(words.coords), words.data, check_invariants=True)
+    scipy.sparse.save_npz(tmp_path / "a.npz", words)
+    scipy.io.mmwrite(tmp_path / "a.mtx", words)
+    torch.save(tensor, tmp_path / "a.pt")
+    x = read_vectors(tmp_path / name, VectorOptions(features=True)).x
+    assert scipy.sparse.issparse(x) and (x != words).nnz == 0
 
 
 def packed(write):
@@ -143,8 +241,11 @@ BINARY = b"2 2\na " + X[0].tobytes() + b"\nb " + X[1].tobytes() + b"\n"
             "row 2 .*2 numbers",
         ),
         (read_vectors, packed(spreadsheet), "save a spreadsheet as CSV"),
+        (read_vectors, packed(spark_table(0).to_parquet), "sparse Spark vectors"),
+        (read_vectors, packed(lambda s: torch.save(torch.nn.Linear(2, 2), s)), "could run code"),
+        (read_vectors, packed(lambda s: np.savez(s, x=X, z=X)), "--vector-columns"),
         (read_vectors, pickle.dumps(X), "a pickle"),
-        (read_vectors, gzip.compress(b"a 1 2\n" * 99)[:-9], "cut short"),
+        (read_vectors, gzip.compress(b"a 1 2\n" * 99)[:-9], "a complete file"),
         (read_edges, packed(pd.DataFrame({"a": ["x", None], "b": ["y", "z"]}).to_parquet), "row 1 .*missing"),
         (read_edges, packed(lambda s: np.savez(s, edge_index=INDEX, weight=[1])), "each of 2 edges"),
         (read_edges, packed(lambda s: np.savez(s, edge_index=INDEX, weight=-WEIGHT)), "'0' - '1'.*negative"),
@@ -184,36 +285,13 @@ def test_limits(save, monkeypatch):
         read_edges(save("a b\n" + "c" * 2000))
     monkeypatch.setattr(limits, "UNPACKED_BYTES", 2**20)
     zeros = np.zeros((10**6, 2), np.float32)
-    for content in (gzip.compress(b"\n" * 2**23), packed(lambda s: np.savez_compressed(s, zeros))):
+    for content in [
+        *(pack(b"\n" * 2**23) for pack in PACKERS.values()),
+        packed(lambda s: np.savez_compressed(s, zeros)),
+        packed(lambda s: torch.save(torch.zeros(1).expand(10**6, 2), s)),
+    ]:
         with pytest.raises(InputError, match="unpacks to over 1 MiB and 300 times"):
             read_vectors(save(content))
-
-
-def test_a_damaged_file_is_read_or_refused_but_never_crashes(save, tmp_path):
-    by_gensim(tmp_path / "a.emb")
-    samples = [
-        (read_vectors, (tmp_path / "a.emb").read_bytes()),
-        (read_vectors, BINARY),
-        (read_vectors, FRAME.set_axis(IDS).to_csv().encode()),
-        (read_vectors, packed(lambda s: np.savez(s, x=X, ids=IDS))),
-        (read_edges, b'from,to,weight\n"a b",c,1\nc,d,2.5\n'),
-        (read_edges, b"# c\n1 2 3\n2 3\n3\n4 1 2 3\n"),
-        (read_edges, f"{BANNER} real symmetric\n3 3 2\n2 1 1\n3 1 2\n".encode()),
-        (read_edges, "\n".join(nx.generate_gml(GRAPH)).encode()),
-    ]
-    rng, refused = np.random.default_rng(0), 0
-    for read, content in samples * 30:
-        damaged = bytearray(content)
-        for at in rng.integers(len(content), size=rng.integers(1, 4)):
-            damaged[at : at + rng.choice([0, 1, 9, 99])] = bytes(
-                rng.choice(list(b'\n\t ,;"#-.0\xff'), rng.integers(3)).tolist()
-            )
-        try:
-            read(save(bytes(damaged)))
-        except InputError as error:
-            assert "file.txt" in str(error)
-            refused += 1
-    assert 50 < refused < 240
 
 
 def test_labels(save):

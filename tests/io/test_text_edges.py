@@ -56,6 +56,17 @@ WEIGHTED = [("1", "2", 3), ("2", "3", 0.5), ("3", "1", 1)]
         ("Karate club 1977\n1 2 3\n2 3 .5\n3 1 1\n", WEIGHTED),
         ("3\t1,2\n2\t1\n", [("3", "1", 1), ("3", "2", 1), ("2", "1", 1)]),
         ("1,2 # first\n2,Room # 5\n", [("1", "2", 1), ("2", "Room # 5", 1)]),
+        ("1::2::3::978300760\n2::3::.5::978302109\n3::1::1::978301968\n", WEIGHTED),
+        ("source:token\ttarget:token\trating:float\n1\t2\t3\n2\t3\t.5\n3\t1\t1\n", WEIGHTED),
+        (":END_ID(N),weight:float,:START_ID(N)\n2,3,1\n3,.5,2\n1,1,3\n", WEIGHTED),
+        ("1  2  3\n2\t3\t.5\n3\t1\t1\n", WEIGHTED),
+        ("source,target\n1,2\nsource,target\n2,3\n3,1\n", PATH),
+        ('{"to": 2, "from": 1, "weight": 3}\n{"from": 2, "to": "3", "weight": 0.5}\n', WEIGHTED[:2]),
+        ("[1, 2]\n[2, 3]\n[3, 1]\n", PATH),
+        ("0,3,0\n0,0,.5\n1,0,0\n", [("0", "1", 3), ("1", "2", 0.5), ("2", "0", 1)]),
+        (",1,2,3\n1,0,3,0\n2,0,0,.5\n3,1,0,0\n", WEIGHTED),
+        ("c a b\na 0 0 3\nb .5 0 0\nc 0 1 0\n", [("a", "b", 3), ("b", "c", 0.5), ("c", "a", 1)]),
+        ("*Vertices 3\n*Arcs\n1 2 3 c Blue\n*Edges\n2 3 .5\n*Arcslist\n3 1\n", WEIGHTED),
         ("1|2\n2|3\n3|1\n", PATH),
         ("Node 1\tNode 2\nNode 2\tNode 3\n", [("Node 1", "Node 2", 1), ("Node 2", "Node 3", 1)]),
         ("node1 node2\nnode3 node4\n", [("node1", "node2", 1), ("node3", "node4", 1)]),
@@ -74,7 +85,7 @@ def test_ids_with_vectors_settle_what_the_text_leaves_open(save):
     assert triples(read_edges(save("Source\tTarget\na\tb\n"), {"Source", "a"})) == [("a", "b", 1)]
     assert len(triples(read_edges(save("author,coauthor\na,b\nb,c\n"), {"a"}))) == 2
     assert len(triples(read_edges(save("author,coauthor\na,b\nb,c\n"), {"author"}))) == 3
-    assert len(triples(read_edges(save("AUTHOR,COAUTHOR\na,b\nb,c\n"), {"author"}))) == 3
+    assert len(triples(read_edges(save("ANN,BO\na,b\nb,c\n"), {"ann"}))) == 3
 
 
 @pytest.mark.parametrize("name", ["karate.adjlist", "karate.txt"])
@@ -92,13 +103,13 @@ def test_adjacency_lists(tmp_path, name):
     ("text", "note"),
     [
         ("1 2 5\n1 3 6\n", "took column 3 for weights; pass --weights none"),
-        ("1 2 1407470400\n", "took column 3 for times; pass --weights 3"),
+        ("1 2 1407470400\n", "ignored column 3 (see --weights)"),
         ("1 2 3\n2 1 3\n3 1 2\n", "--edge-layout adjacency"),
-        ("from,to,distance\n1,2,5\n", "ignored column 'distance' (see --weights)"),
+        ("from,to,remark\n1,2,far\n", "ignored column 'remark'"),
         ("from,to,rating\n1,2,5\n", "took column 'rating' for weights"),
         ("4 3\n1 2\n2 3\n3 4\n", "pass --edge-header"),
         ("Small world\na b\nb c\n", "pass --edge-header"),
-        ("1 2\n#2 3\n3 1\n", "1 comment shaped like an edge (first: line 2)"),
+        ("1 2\n#2 3\n3 1\n", "a comment shaped like an edge (line 2)"),
     ],
 )
 def test_assumptions_are_stated_with_their_flag(save, text, note):
@@ -117,6 +128,7 @@ def test_assumptions_are_stated_with_their_flag(save, text, note):
         ("3 3\n1 2\n2 3\n3 1\n", {"header": True}, PATH),
         ("3 3\n1 2 3\n2 3 .5\n3 1 1\n", {"header": True}, WEIGHTED),
         ("from to\n1 2\n", {"header": False}, [("from", "to", 1), PATH[0]]),
+        ("1 2\n0 3\n", {"layout": "matrix"}, [("0", "0", 1), ("0", "1", 2), ("1", "1", 3)]),
         ("1: 2 3\n2: 3\n", {"layout": "adjacency"}, [PATH[0], ("1", "3", 1), PATH[1]]),
     ],
 )
@@ -139,10 +151,15 @@ def test_flags_overrule_the_guesses(save, text, options, expected):
         ('1,2,"1,200"\n2,3,5\n', "line 1: the comma in '1,200' could mark decimals or thousands"),
         ("a likes b\nb likes c\n", "column 3 holds ids of nodes too.*--endpoints"),
         ("a b c\nb a c\nc a b\n", "--edge-layout adjacency"),
-        ("source,target\na,b\nsource,target\nb,c\n", "line 1: .*repeated header"),
+        ("source,target\na,b\ntarget,source\nb,c\n", "line 1: .*is also a node further down"),
+        ("from,to,distance\n1,2,5\n", "whether column 'distance' holds the weights.*--weights"),
+        ("1 2 5 7\n2 3 6 8\n1 3 1 1\n", "whether column 3, 4 holds the weights.*--weights"),
+        ("Ann Lee,Bo\nb,c\nc,a\n", "line 1: .*may name columns or nodes.*--edge-header"),
+        ("a c\na,b\nb,c\nc,a\n", "line 1: "),
+        ("x y 2\na,b,1\nb,c,1\nc,a,1\n", "line 1: this may be a title or an edge"),
+        ("1,2\n#2,1\n#N/A,1\n2,3\n", "line 3: this may be a comment or an edge"),
+        ("a,b\n#x,a\nb,c\n", "line 2: this may be a comment or an edge"),
         ("source,target,weight\na,b,1,5\na,c,2,5\n", "line 2: the rows have 4 cells, but the header"),
-        ("0,1,1\n1,0,0\n1,0,0\n", "looks like an adjacency matrix"),
-        (",a,b,c\na,0,1,1\nb,1,0,0\nc,1,0,0\n", "looks like an adjacency matrix"),
         ("0 1 2 3\n1 0 2 3\n2 0 1 3\n3 0 1 2\n", "looks like an adjacency list"),
         ("0,1,2,3,4,5\n1,2,3,4,5,0\n", "looks like a matrix of 6 columns"),
         ("Ann Lee b\nb c\nc d\n", "line 1: this row has 3 cells"),
@@ -150,8 +167,8 @@ def test_flags_overrule_the_guesses(save, text, options, expected):
         ("% bip unweighted\n1 1\n1 2\n", "marked bipartite"),
         ("source,target\n", "a header and no edges"),
         ("a\nb\n", "has one column"),
-        ('{"nodes": [], "links": []}', "looks like JSON"),
-        ("*Vertices 2\n1 a\n", "Pajek"),
+        ('{"nodes": [], "links": []}', "line 1: an id is a list"),
+        ("*Vertices 2\n*Arcs\n1 3\n", "line 3: expected the numbers of vertices"),
     ],
 )
 def test_bad_input_names_the_file_the_line_and_the_cause(save, text, message):

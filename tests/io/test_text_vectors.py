@@ -45,6 +45,15 @@ ROWS = [[0.5, -1.0], [2.0, 0.25], [-3.5, 4.0]]
         ("id,x0,x1,label\na,0.5,-1,0\nb,2,.25,1\nc,-3.5,4,1\n", "abc"),
         ("id,x0,x1\n,-,-\na,0.5,-1\nb,2,.25\nc,-3.5,4\n", "abc"),
         ("gene,left,right\na,0.5,-1\nb,2,.25\nc,-3.5,4\n", "abc"),
+        ('name,degree,embedding\na,2,"[0.5, -1.0]"\nb,1,"[2.0, 0.25]"\nc,2,"[-3.5, 4.0]"\n', "abc"),
+        ('nodeId,embedding\n7,"[0.5,-1]"\n5,"[2,0.25]"\n6,"[-3.5,4]"\n', "756"),
+        (',v\na,"[ 0.5\n -1. ]"\nb,[2.   0.25]\nc,[-3.5e+00  4.0e+00]\n', "abc"),
+        ("a,[0.5, -1]\nb,[2, 0.25]\nc,[-3.5, 4]\n", "abc"),
+        (":ID,v:float[]\na,0.5;-1\nb,2;0.25\nc,-3.5;4\n", "abc"),
+        ("id\tv\na\t[np.float32(0.5), np.float32(-1)]\nb\ttensor([2, .25])\nc\t{-3.5,4}\n", "abc"),
+        ('{"id": "a", "v": [0.5, -1]}\n{"v": [2, 0.25], "id": "b"}\n{"id": 7, "v": [-3.5, 4]}', "ab7"),
+        ("[0.5, -1]\n[2, 0.25]\n[-3.5, 4]\n", None),
+        ("a 0.5,-1\nb 2.0,.25\nc -3.5,4\n", "abc"),
         ("PAR1,0.5,-1\nb,2,.25\nc,-3.5,4\n", ["PAR1", "b", "c"]),
         ("a,0.5,-1\nb,2,.25\na,0.5,-1\nc,-3.5,4\n", "abc"),
     ],
@@ -65,7 +74,6 @@ def test_a_first_vector_that_counts_is_no_header(save):
         ("1,0.5\n2,0.7\n", "took column 1 for the ids"),
         ("0.1,0.5\n0.2,0.7\n", "found no column of ids"),
         ("id,x0,x1,label\na,.1,.2,1\n", "ignored column 'label'"),
-        ("a 7 0.1 0.2\nb 1 0.3 0.4\n", "column 2 for part of the vector, though it holds whole numbers"),
         ("0,17,.1,.2\n1,4,.3,.4\n2,9,.5,.6\n", "took column 2 for the ids"),
         ("1 2\na 1 2\nb 3 4\n", "promises 1 row, but there are 2"),
         ("My vectors\nid,a,b\nx,1,2\n", "skipped 1 title line"),
@@ -83,6 +91,9 @@ def test_flags_overrule_the_guesses(save):
     assert read_vectors(path, VectorOptions(id_column="none")).x.shape == (2, 3)
     assert read_vectors(path, VectorOptions(id_column="3")).ids == ["3", "6"]
     assert read_vectors(path, VectorOptions(header=True, id_column="1")).ids == ["4"]
+    assert read_vectors(path, VectorOptions(columns="3")).x.tolist() == [[3], [6]]
+    named = save("id,degree,p,q,r\na,7,1,2,3\n", "named.csv")
+    assert read_vectors(named, VectorOptions(columns="r, p..q")).x.tolist() == [[3, 1, 2]]
     assert read_vectors(save("2 1\n3 5\n"), VectorOptions(header=False)).ids == ["2", "3"]
     assert read_vectors(save("Юля,1,2\n".encode("cp1251")), VectorOptions(encoding="cp1251")).ids == ["Юля"]
 
@@ -119,12 +130,21 @@ def test_cleora_lists_a_name_once_for_each_of_its_columns(save):
         ("a,1,2\nb,,2\n", "line 2: a number is missing"),
         ("a,1,2\n,1,2\n", "line 2: an id is missing"),
         ("a,1,2\nb,#DIV/0!,2\n", "line 2: '#DIV/0!' is not a number"),
-        ("a;1,5;2\nb;1.5;2\n", "line 2: '1.5' has another decimal mark than '1,5' on line 1"),
+        ("a;1,5;2\nb;1.5;2\n", "line 2: '1.5' has another decimal mark than the numbers before it"),
         ("999999999999 2\na 1 2\n", "line 1: the header promises 999,999,999,999 rows, but there are 1"),
         ("5 2\n", "line 1: the header promises 5 rows, but there are 0"),
         ("a,1,2\nb,3,4\nTotal,4,6\n", "line 3: this row holds the totals"),
         ('a,1,2\n"b,1,2\nc,1,2\n', "line 2: a quote opens here"),
-        ("é,1,2\n".encode() + b"\xe9a,1,2\n", "line 2: is not valid utf-8"),
+        ("é,1,2\n".encode() + b"\xe9a,1,2\n", "line 1: .*not cp1252 like the rest"),
+        ("a 7 0.1 0.2\nb 1 0.3 0.4\n", "column 2 may be a count or a label.*--vector-columns"),
+        ("name,score,left,right\na,.7,.1,.2\n", "column 'score' may be a count or a label"),
+        ('id,title,body\na,"[1, 2]","[3, 4]"\n', "any of the columns 'title', 'body' may be the vector"),
+        ("id,u0,u1,v0,v1\na,.1,.2,.3,.4\n", "several sets of numbered columns: u, v"),
+        ('id,score,v\na,.5,"{""0"": 1, ""1"": 2}"\n', "column 'v' may hold the vector"),
+        ("id,v\na,[1. 2. ... 5.]\n", "line 2: the list was shortened"),
+        ('id,v\na,"[1, 2]"\nb,"[1]"\nc,"[1, 2]"\n', "line 3: the vector has 1 numbers where 2"),
+        ('{"id": 1, "v": [1, 2]}\n{"id": 2, "v": [1, 2\n', "line 2: cannot be read as JSON Lines"),
+        ("x 1 2\na,1,2\nb,1,2\nc,1,2\n", "line 1: this may be a title or a vector"),
         ("a,1,2\nb\0,1,2\n", "line 2: has a zero byte"),
         ("ann,bo\nbo,cy\n", "no row of numbers"),
         ("id,x_0,x_1\n", "no row of numbers"),

@@ -19,6 +19,10 @@ SUFFIXES = [
     ".csv",
     ".CSV.GZ",
     ".tsv",
+    ".tsv.bz2",
+    ".emb.xz",
+    ".csv.zst",
+    ".pt",
     ".npz",
     ".safetensors",
     ".parquet",
@@ -91,7 +95,7 @@ def test_gensim_opens_what_is_written(tmp_path, suffix):
     assert np.array_equal(vectors.vectors, x)
 
 
-@pytest.mark.parametrize("suffix", [".npz", ".safetensors", ".parquet"])
+@pytest.mark.parametrize("suffix", [".npz", ".safetensors", ".parquet", ".pt"])
 def test_files_in_layout_1_stay_readable(suffix):
     table = read_vectors(Path(__file__).parent / "layout_1" / f"vectors{suffix}")
     assert (table.ids, table.x.tolist()) == (["007", "Zoë Lee"], [[0.5, -1], [2, 0.25]])

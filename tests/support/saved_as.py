@@ -1,8 +1,19 @@
 """One table, saved in the ways that people and their programs save it."""
 
+import bz2
 import csv
 import gzip
 import io
+import lzma
+
+import pyarrow as pa
+
+PACKERS = {
+    "gzip": gzip.compress,
+    "bzip2": bz2.compress,
+    "xz": lzma.compress,
+    "zstd": lambda data: pa.compress(data, "zstd", asbytes=True),
+}
 
 
 def delimited(rows, delimiter=",", end="\n", **keywords):
@@ -72,7 +83,7 @@ WAYS = {
     "UTF-16": lambda rows: delimited(rows, "\t", "\r\n").encode("utf-16"),
     "UTF-16 without a mark": lambda rows: delimited(rows).encode("utf-16-be"),
     "Windows-1252": lambda rows: delimited(rows).encode("cp1252"),
-    "gzip": lambda rows: gzip.compress(delimited(rows).encode()),
+    **{name: lambda rows, pack=pack: pack(delimited(rows).encode()) for name, pack in PACKERS.items()},
     "gzip in two parts": lambda rows: b"".join(
         gzip.compress(delimited(r).encode()) for r in (rows[:3], rows[3:])
     ),

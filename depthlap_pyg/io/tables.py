@@ -1,0 +1,271 @@
+"""Text, JSON Lines and Parquet behind one interface: named columns, a sample, and blocks of Arrow columns."""
+
+import json
+import re
+from array import array
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pyarrow import csv
+
+from ..errors import InputError
+from ..named.records import by_row, counted, shown
+from . import limits
+from .arrays import VERSION_KEY, check_version, ids_as_text
+from .cells import filled_length, is_number, padded
+from .source import Source, parsed_as
+from .text import BLANKS, DELIMITERS, SPACES, Row, TextFile
+
+BLOCK_SIZE = 2**22
+SEPARATOR = "\x1f"
+"""Between the cells of a tidied row, whatever the file's own delimiter and quotes."""
+BREAK = "\v"
+"""A line break inside a cell. JSON's lists and objects get one too, so that none passes for an id."""
+
+_SAMPLE_ROWS = 200
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+
+
+class Table:
+    source: Source
+    layout: str
+    names: list[str]
+    """Empty where a column has none."""
+    sample: list[list[str]]
+    """The first cells of each column."""
+
+    def blocks(self, texts: list[int], numbers: list[int]) -> Iterator[list[pa.Array]]:
+        """Some columns as text or lists, and then some as floats."""
+        raise NotImplementedError
+
+    def locate(self, row: int) -> str:
+        return by_row(row)
+
+    def error(self, row: int, cause: str) -> InputError:
+        return InputError(f"{self.source.name}, {self.locate(row)}: {cause}")
+
+
+class TextTable(Table):
+    """Arrow parses the tidied `rows`, each a line's number and its cells with SEPARATOR between them."""
+
+    def __init__(
+        self, source: Source, layout: str, names: list[str], body: list[Row], rows: Iterable[tuple[int, str]]
+    ) -> None:
+        self.source, self.layout, self.names = source, layout, names
+        cells = zip(*(padded(row.cells, len(names)) for row in body), strict=True)
+        self.sample = [list(column) for column in cells]
+        self._rows, self._lines, self._decimal_mark = rows, array("q"), ""
+
+    def locate(self, row: int) -> str:
+        return self.source.place(self._lines[row])
+
+    def blocks(self, texts: list[int], numbers: list[int]) -> Iterator[list[pa.Array]]:
+        block, size = [], 0
+        for number, row in self._rows:
+            self._lines.append(number)
+            block.append(row)
+            if (size := size + len(row)) > BLOCK_SIZE:
+                yield self._parsed(block, texts, numbers)
+                block, size = [], 0
+        if block:
+            yield self._parsed(block, texts, numbers)
+
+    def _parsed(self, rows: list[str], texts: list[int], numbers: list[int]) -> list[pa.Array]:
+        first, data = len(self._lines) - len(rows), "\n".join([*rows, ""]).encode()
+        if not self._decimal_mark:
+            self._find_decimal_mark(rows, numbers, first)
+        types = {str(c): pa.string() for c in texts} | {str(c): pa.float64() for c in numbers}
+        names = list(map(str, range(len(self.names))))
+        wanted = {"column_types": types, "include_columns": list(types)}
+        try:
+            table = csv.read_csv(
+                pa.BufferReader(data),
+                csv.ReadOptions(use_threads=False, block_size=len(data), column_names=names),
+                csv.ParseOptions(delimiter=SEPARATOR, quote_char=False, ignore_empty_lines=False),
+                csv.ConvertOptions(**wanted, null_values=[], decimal_point=self._decimal_mark or "."),
+            )
+        except pa.ArrowInvalid as error:
+            fault = re.search(r"Row #(\d+): (?:.*?invalid value '(.*)'$)?", str(error), re.DOTALL)
+            row, cell = (int(fault[1]) - 1, fault[2]) if fault else (0, None)
+            raise self.error(first + row, f"{_fault_of(cell)}. Correct or remove the row.") from error
+        columns = [column.combine_chunks() for column in table.columns]
+        return [*map(pc.ascii_trim_whitespace, columns[: len(texts)]), *columns[len(texts) :]]
+
+    def _find_decimal_mark(self, rows: list[str], numbers: list[int], first: int) -> None:
+        """The first number that has a mark sets it, unless all such numbers could be thousands."""
+        marked = ((at, r.split(SEPARATOR)) for at, r in enumerate(rows, first) if "." in r or "," in r)
+        cells = ((at, row[c].strip()) for at, row in marked for c in numbers if c < len(row))
+        found = list(islice(((at, c) for at, c in cells if ("." in c or "," in c) and is_number(c)), 1000))
+        if not found:
+            return
+        row, cell = found[0]
+        self._decimal_mark = "," if "," in cell else "."
+        if all(_THOUSANDS.fullmatch(cell) for _, cell in found):
+            if self.layout.startswith(DELIMITERS[";"]):
+                self.source.notes.append(f"read {shown(cell)} as a decimal, not as thousands")
+            elif "," in cell:
+                cause = f"the comma in {shown(cell)} could mark decimals or thousands"
+                raise self.error(row, f"{cause}. Save the numbers with a decimal point and no other mark.")
+
+
+def _fault_of(cell: str | None) -> str:
+    if cell is None:
+        return "a cell holds a control character"
+    if is_number(cell):
+        return f"{shown(cell)} has another decimal mark than the numbers before it"
+    return f"{shown(cell)} is not a number" if cell else "a number is missing"
+
+
+def delimited_table(
+    text: TextFile,
+    header: Row | None,
+    body: list[Row],
+    names: list[str] | None = None,
+    mend: Callable[[list[str]], list[str]] | None = None,
+    remedy: str = "",
+) -> TextTable:
+    """The rows from `body` on. `mend` may give a row of another length the right one."""
+    names = names or column_names(header, body, text.source)
+    width, delimiter = len(names), text.delimiter
+
+    def tidied() -> Iterator[tuple[int, str]]:
+        lines = text.lines(body[0].line)
+        # Each part of a folder has the header, and so has each of several files that were joined.
+        repeats = header and (len(text.source.parts) > 1 or not all(map(is_number, header.cells)))
+        repeated = header and repeats and next(text.lines(header.line))[1]
+        for number, line in lines:
+            row = line.removesuffix(delimiter).replace(delimiter, SEPARATOR)
+            odd = '"' in row or "\t" in row or row[:1] in SEPARATOR or (delimiter == SPACES and "  " in line)
+            if odd or row.count(SEPARATOR) != width - 1:
+                cells = text.split(number, line, lines)
+                if not any(cells):
+                    continue
+                cells = mend(cells) if mend and len(cells) != width else cells
+                if line != repeated and (len(cells) < width or any(cells[width:])):
+                    count = f"{counted(len(cells), 'cell')} where {width:,} are expected"
+                    raise text.source.fault(f"this row has {count}. Correct or remove it{remedy}.", number)
+                row = SEPARATOR.join(cells[:width]).replace("\n", BREAK)
+            if line != repeated:
+                yield number, row
+
+    layout = f"{DELIMITERS[delimiter]}, " + (f"header on line {header.line}" if header else "no header")
+    return TextTable(text.source, layout, names, body, tidied())
+
+
+def usual_width(rows: list[Row], source: Source) -> int:
+    """The number of cells in most rows, without trailing columns that are always empty."""
+    usual = Counter(len(row.cells) for row in rows).most_common(1)[0][0]
+    width = max(filled_length(row.cells) for row in rows if len(row.cells) == usual)
+    limits.check_columns(width, f"{source.name}, {source.place(rows[0].line)}")
+    return width
+
+
+def column_names(header: Row | None, body: list[Row], source: Source) -> list[str]:
+    width = usual_width(body, source)
+    if header is None:
+        return [""] * width
+    names = header.cells[: filled_length(header.cells)]
+    # R names every column but that of the row labels.
+    if len(header.cells) == width - 1 and names[0] and len({row.cells[0] for row in body}) == len(body):
+        return ["", *padded(names, width - 1)]
+    if len(header.cells) < width or len(names) > max(len(row.cells) for row in body):
+        cause = f"the rows have {counted(width, 'cell')}, but the header on line {header.line} has"
+        raise source.fault(f"{cause} {len(names)}. Quote any cell that holds the delimiter.", body[0].line)
+    return padded(names, max(width, len(names)))
+
+
+def json_lines_table(source: Source) -> TextTable:
+    """Numbers stay as they are spelled until a column is known to hold numbers, so no id is rounded."""
+
+    def records() -> Iterator[tuple[int, dict]]:
+        for number, line in source.lines():
+            with parsed_as("JSON Lines, one object on each line", f"{source.name}, {source.place(number)}"):
+                record = json.loads(line, parse_float=str, parse_int=str, parse_constant=str)
+                record = dict(enumerate(record)) if isinstance(record, list) else {**record}
+            yield number, record
+
+    def cells_of(number: int, record: dict) -> list[str]:
+        if late := record.keys() - keys:
+            raise source.fault(f"has the key {shown(late.pop())}, which the first lines lack.", number)
+        return [_as_cell(record.get(key)) for key in keys]
+
+    first = list(islice(records(), _SAMPLE_ROWS))
+    keys = dict.fromkeys(key for _, record in first for key in record)
+    limits.check_columns(len(keys), source.name)
+    body = [Row(number, cells_of(number, record)) for number, record in first]
+    rows = ((number, SEPARATOR.join(cells_of(number, record))) for number, record in records())
+    return TextTable(source, "JSON Lines", [key if isinstance(key, str) else "" for key in keys], body, rows)
+
+
+def _as_cell(value: object) -> str:
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        value = f"[\n{','.join(value)}]"
+    elif isinstance(value, list | dict):
+        value = json.dumps(value, indent=0)
+    text = "" if value is None else str(value).strip(BLANKS)
+    return text.replace("\n", BREAK).replace("\r", BREAK).encode(errors="backslashreplace").decode()
+
+
+class ParquetTable(Table):
+    def __init__(self, source: Source) -> None:
+        self.source, self.layout = source, "Parquet"
+        with parsed_as("Parquet", source.name):
+            table = pa.concat_tables(map(self._load, source.parts), promote_options="permissive")
+            if not len(table):
+                raise source.fault("has no rows.")
+            for index in (table.schema.pandas_metadata or {}).get("index_columns", []):
+                if isinstance(index, str):
+                    table = table.drop_columns(index).add_column(0, index, table[index])
+                elif len(source.parts) == 1 and (index["start"], index["step"]) != (0, 1):
+                    labels = range(index["start"], index["stop"], index["step"])  # Kept as metadata.
+                    table = table.add_column(0, "index", pa.array(labels))
+            self._columns = [_spark_vectors_as_lists(column, source) for column in table.columns]
+            self.names = table.column_names
+            self.sample = [[_spelled(v) for v in c[:_SAMPLE_ROWS].to_pylist()] for c in self._columns]
+
+    def _load(self, part: Path) -> pa.Table:
+        with open(part, "rb") as stream:
+            file, name = pq.ParquetFile(stream), self.source.name
+            limits.check_columns(file.metadata.num_columns, name)
+            groups = [file.metadata.row_group(group) for group in range(file.num_row_groups)]
+            chunks = [group.column(column) for group in groups for column in range(group.num_columns)]
+            unpacked = sum(max(4 * chunk.num_values, chunk.total_uncompressed_size) for chunk in chunks)
+            limits.check_loaded(unpacked, stream.seek(0, 2), name)
+            version = (file.schema_arrow.metadata or {}).get(VERSION_KEY.encode())
+            check_version(version and version.decode(), name)
+            return file.read()
+
+    def blocks(self, texts: list[int], numbers: list[int]) -> Iterator[list[pa.Array]]:
+        with parsed_as("ids and numbers", self.source.name):
+            floats = [as_floats(self._columns[c].combine_chunks()) for c in numbers]
+            block = [*(self._as_text(self._columns[c].combine_chunks()) for c in texts), *floats]
+        yield block
+
+    def _as_text(self, column: pa.Array) -> pa.Array:
+        if pa.types.is_nested(column.type):
+            return column
+        if pa.types.is_integer(column.type) or "string" in str(column.type):
+            return column.cast(pa.large_string()).fill_null("")
+        return pa.array(ids_as_text(column.to_pylist(), self.source.name))  # Arrow would spell 1.0 as 1.
+
+
+def as_floats(column: pa.Array) -> pa.Array:
+    return column if pa.types.is_floating(column.type) else column.cast(pa.float64(), safe=False)
+
+
+def _spelled(value: object) -> str:
+    return "" if value is None else str(int(value) if isinstance(value, bool) else value)
+
+
+def _spark_vectors_as_lists(column: pa.ChunkedArray, source: Source) -> pa.ChunkedArray:
+    """Spark ML keeps a vector as a struct, whose `type` is 1 if it is dense."""
+    if not pa.types.is_struct(column.type) or not {"type", "values"} <= {f.name for f in column.type}:
+        return column
+    if not pc.all(pc.equal(pc.struct_field(column, "type"), 1)).as_py():
+        raise source.fault("holds sparse Spark vectors. Convert them with vector_to_array.")
+    return pc.struct_field(column, "values")

@@ -1,0 +1,156 @@
+"""Delimited text as rows of cells: its comments, its delimiter and its quotes."""
+
+import csv
+import re
+from collections.abc import Callable, Iterator
+from itertools import chain, islice
+from typing import NamedTuple
+
+from ..named.records import counted, shown
+from . import limits
+from .cells import is_number
+from .source import Source
+
+SPACES = " "
+"""As a delimiter: any run of spaces and tabs."""
+DELIMITERS = {"\t": "tabs", ";": "semicolons", ",": "commas", "::": "colons", SPACES: "spaces", "|": "bars"}
+COMMENT_MARKS = ("#", "%")
+BLANKS = " \t\v\f\r\n"
+
+_SAMPLE_LINES = (20, 1000)
+_SAMPLE_CHARACTERS = 200_000
+_KEPT_COMMENTS = 10_000
+_ID_AND_LIST = re.compile(r"[^;]*?(?<!,)([ ,])[+-]?(?:\d*\.\d+|\d+(?=e))(?:e[+-]?\d+)?(?!\1)[;,][-+.\d]")
+"""Such as a,0.5;0.2 or a 0.5,0.2: the commoner mark is not the delimiter."""
+
+csv.field_size_limit(limits.LINE_LENGTH)
+
+Lines = Iterator[tuple[int, str]]
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+class TextFile:
+    """A reader settles the attributes from a sample, and then goes through all the rows."""
+
+    def __init__(self, source: Source, is_data: Callable[[str], bool] = lambda line: False) -> None:
+        self.source = source
+        self.is_data = is_data
+        """Whether the # or % that begins a line is part of an id."""
+        self.rewrite: Callable[[str], str] | None = None
+        self.quotes = True
+        self.delimiter = ","
+        self.comments: dict[int, str] = {}
+        number, first = next(source.lines(), (0, ""))
+        hint = re.fullmatch(r'"?sep=([\t;,|])"?[\t;,|]*', first)  # Excel reads such a line.
+        self._declared, self._start = (str(hint[1]), number + 1) if hint else ("", 0)
+
+    def lines(self, start: int = 0) -> Lines:
+        start = max(start, self._start)
+        for number, line in self.source.lines():
+            if line[0] in COMMENT_MARKS and not self.is_data(line):
+                if len(self.comments) < _KEPT_COMMENTS:
+                    self.comments[number] = line[:1000]
+            elif number >= start:
+                yield number, self.rewrite(line) if self.rewrite else line
+
+    def rows(self, start: int = 0) -> Iterator[Row]:
+        lines = self.lines(start)
+        return (Row(number, cells) for number, line in lines if any(cells := self.split(number, line, lines)))
+
+    def sample_lines(self) -> list[str]:
+        """The beginnings of the first lines."""
+        return [line[:_SAMPLE_CHARACTERS] for line in _sampled((line for _, line in self.lines()), len)]
+
+    def sample(self, delimiter: str) -> list[Row]:
+        """The first rows under this delimiter, which then holds."""
+        self.delimiter = delimiter
+        return _sampled(self.rows(), lambda row: sum(map(len, row.cells)) + len(row.cells))
+
+    def delimiters(self) -> list[str]:
+        """Those to try, the likeliest first."""
+        if not (lines := self.sample_lines()):
+            raise self.source.fault("has no rows.")
+        return [self._declared] if self._declared else _by_likelihood(lines)
+
+    def note_titles(self, titles: list[Row]) -> None:
+        if titles:
+            example = shown(" ".join(filter(None, titles[0].cells)))
+            self.source.notes.append(f"skipped {counted(len(titles), 'title line')} ({example})")
+
+    def split(self, number: int, line: str, rest: Lines) -> list[str]:
+        """The cells of a row, which takes more lines from `rest` if a quote is open."""
+        delimiter = self.delimiter
+        if not self.quotes or '"' not in line or len(delimiter) > 1:
+            return split_line(line, delimiter)
+        if delimiter == SPACES:
+            whole = line.replace("\t", " ").strip()
+        else:  # The csv module skips spaces before a quoted cell, but not after it.
+            whole = re.sub(rf'("(?:[^"]++|"")*+")(?: +(?=[{delimiter}]))?', r"\1", line)
+        more = () if delimiter == SPACES else (f"\n{text}" for _, text in rest)
+        try:
+            reader = csv.reader(chain([whole], more), delimiter=delimiter, skipinitialspace=True, strict=True)
+            return [cell.strip(BLANKS) for cell in next(reader)]
+        except csv.Error as error:
+            if delimiter == SPACES or (delimiter == "\t" and reader.line_num == 1):
+                return split_line(line, delimiter)  # Such files are often written with no quoting at all.
+            cause = 'a quote opens here and is not closed where its cell ends. Write one in a name as "".'
+            raise self.source.fault(cause, number) from error
+
+
+def split_line(line: str, delimiter: str) -> list[str]:
+    """Split one line, taking quotes for ordinary characters."""
+    if delimiter == SPACES:
+        return re.split(r"[ \t\v\f]+", line.strip(BLANKS))
+    return [cell.strip(BLANKS) for cell in line.split(delimiter)]
+
+
+def words_of(line: str) -> list[str]:
+    """The cells of a line under any delimiter."""
+    return re.findall(r'[^\s,;|"]+', line.replace("::", " "))
+
+
+def _sampled(items: Iterator, size_of: Callable) -> list:
+    sample, size = [], 0
+    for item in islice(items, _SAMPLE_LINES[1]):
+        sample.append(item)
+        size += size_of(item)
+        if size > _SAMPLE_CHARACTERS * (1 if len(sample) >= _SAMPLE_LINES[0] else 10):
+            break
+    return sample
+
+
+def _by_likelihood(lines: list[str]) -> list[str]:
+    # A quote may span lines, and titles are on top.
+    unquoted = re.sub(r'(?<![^\s,;|])"[^"]*("|$)', "q", "\n".join(lines)).split("\n")
+    bare = [_without_decimal_commas(line) for line in unquoted[len(unquoted) // 4 :]]
+    share = {mark: sum(mark in line for line in bare) / len(bare) for mark in DELIMITERS}
+    best = max(["\t", ";", ",", "::"], key=share.__getitem__)
+    if share[best] < 0.5 or (best == "::" and all(len(line.split()) > 1 for line in bare)):
+        best = "|" if share["|"] > max(share[SPACES], 0.5) or all(" | " in line for line in bare) else SPACES
+    elif best == "\t" and _tabs_are_padding(bare):
+        best = SPACES
+    elif best in ";," and all(lists := [_ID_AND_LIST.match(line) for line in bare]):
+        best = next(found[1] for found in lists if found)
+    return [best, *(mark for mark in DELIMITERS if mark != best and share[mark])]
+
+
+def _without_decimal_commas(line: str) -> str:
+    words = re.split(r"[;\t| ]+|::", line)
+    enough = len(words) > (1 if ";" in line or "\t" in line else 2)
+    if enough and "," not in words[0] and all(is_number(w) and w[-1] != "," for w in words if "," in w):
+        return line.replace(",", ".")
+    return line
+
+
+def _tabs_are_padding(lines: list[str]) -> bool:
+    """Whether tabs are mixed with spaces, or repeated to line columns up."""
+    tabbed = [split_line(line, "\t") for line in lines if "\t" in line]
+    spaced = [cell.split() for cells in tabbed for cell in cells if " " in cell]
+    if spaced:
+        return all(is_number(word) for words in spaced for word in words)
+    ragged = len({line.count("\t") for line in lines}) > 1
+    return ragged and len({len(line.split()) for line in lines}) == 1
