@@ -14,6 +14,7 @@ from ..errors import ConvergenceWarning, InputError, warn
 from ..utils import checks
 
 _RESIDUAL_TOL, _ERROR_TOL, _MAX_STEPS = 1e-4, 1e-3, 10_000
+_BLOCK_ENTRIES = 1 << 21
 
 
 def neighbour_mean(x: Tensor, edge_index: Any, edge_weight: Tensor | None, known: Tensor) -> Tensor:
@@ -21,7 +22,7 @@ def neighbour_mean(x: Tensor, edge_index: Any, edge_weight: Tensor | None, known
 
     The input of those rows is ignored, even NaN. One with no known neighbour gets the mean known row.
     """
-    return _fill(x, edge_index, edge_weight, known, _mean)
+    return _fill(x, edge_index, edge_weight, known, Averages.mean)
 
 
 def harmonic(x: Tensor, edge_index: Any, edge_weight: Tensor | None, known: Tensor) -> Tensor:
@@ -30,7 +31,7 @@ def harmonic(x: Tensor, edge_index: Any, edge_weight: Tensor | None, known: Tens
     This is the harmonic function of Zhu, Ghahramani and Lafferty (2003), the limit of label propagation. The
     input of those rows is ignored, even NaN. One with no path to a known row gets the mean known row.
     """
-    return _fill(x, edge_index, edge_weight, known, _harmonic)
+    return _fill(x, edge_index, edge_weight, known, Averages.harmonic)
 
 
 def _fill(x: Any, edge_index: Any, edge_weight: Any, known: Any, method: Callable[..., np.ndarray]) -> Tensor:
@@ -44,26 +45,39 @@ def _fill(x: Any, edge_index: Any, edge_weight: Any, known: Any, method: Callabl
     center = out.index_fill_(0, unknown, 0).sum(0) / known.sum()
     if not bool(center.isfinite().all()):
         checks.finite_rows("x", out.isfinite().all(1), "Mend those rows, or leave them out of known.")
-    rows = graph.to_scipy()[unknown.numpy()]
-    known_weight = rows @ known.double().numpy()
-    # Centred, so that a row which gets no answer is 0 and the tolerance does not depend on an offset.
-    sums = rows @ out.numpy() - known_weight[:, None] * center.numpy()
-    out[unknown] = (torch.from_numpy(method(sums, known_weight, rows, unknown.numpy())) + center).to(out)
+    averages = Averages(out.numpy(), graph.to_scipy(), known.numpy(), center.numpy())
+    out[unknown] = torch.from_numpy(method(averages))
     return out.to(x)
 
 
-def _mean(sums: np.ndarray, known_weight: np.ndarray, *_: Any) -> np.ndarray:
-    return sums / np.where(known_weight > 0, known_weight, 1)[:, None]
+class Averages:
+    """Both methods' rows for `ids`, the nodes that are not known. Their rows in `x` are not read."""
 
+    def __init__(self, x: np.ndarray, adjacency: sp.csr_array, known: np.ndarray, center: np.ndarray) -> None:
+        self.ids, self.center = np.flatnonzero(~known), center
+        rows = adjacency[self.ids]
+        self.inner = rows[:, self.ids].astype(np.float64)
+        rows.data *= known[rows.indices]
+        rows.eliminate_zeros()
+        self.known_weight = rows.sum(1, dtype=np.float64)
+        # Centred, so that a row which gets no answer is 0 and the tolerance does not depend on an offset.
+        self.sums = rows.astype(x.dtype) @ x - self.known_weight.astype(x.dtype)[:, None] * center
 
-def _harmonic(sums: np.ndarray, known_weight: np.ndarray, rows: sp.csr_array, ids: np.ndarray) -> np.ndarray:
-    result, inner = _mean(sums, known_weight), rows[:, ids].astype(np.float64)
-    group = connected_components(inner, directed=False)[1]
-    # A node with only known neighbours has its answer already, and an unreached group has none.
-    coupled = np.flatnonzero((np.bincount(group, known_weight) > 0)[group] & (np.diff(inner.indptr) > 0))
-    if len(coupled):
-        result[coupled] = _solve(inner[coupled][:, coupled], known_weight[coupled], sums[coupled])
-    return result
+    def mean(self) -> np.ndarray:
+        divisor = np.where(self.known_weight > 0, self.known_weight, 1).astype(self.sums.dtype)
+        return self.sums / divisor[:, None] + self.center
+
+    def harmonic(self) -> np.ndarray:
+        result, group = self.mean(), connected_components(self.inner, directed=False)[1]
+        # A node with only known neighbours has its answer already, and an unreached group has none.
+        reached = (np.bincount(group, self.known_weight) > 0)[group]
+        if len(coupled := np.flatnonzero(reached & (np.diff(self.inner.indptr) > 0))):
+            system = self.inner[coupled][:, coupled], self.known_weight[coupled]
+            step = max(_BLOCK_ENTRIES // len(coupled), 16)
+            for start in range(0, len(self.center), step):
+                block = slice(start, start + step)
+                result[coupled, block] = _solve(*system, self.sums[coupled, block]) + self.center[block]
+        return result
 
 
 def _solve(inner: sp.csr_array, known_weight: np.ndarray, sums: np.ndarray) -> np.ndarray:

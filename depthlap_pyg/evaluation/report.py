@@ -40,20 +40,21 @@ class Report:
         head = (
             f"Hid {setup['hidden']:,} of {setup['nodes']:,} nodes, {setup['hidden'] // setup['rounds']:,} at "
             f"a time. DepthLap had {'the' if setup['features'] else 'no'} node features.\n"
-            "Scores in percent, with 95 % intervals. The lead is DepthLap's over the better baseline."
+            "Scores in percent, with 95 % intervals. The lead is DepthLap's over the best rival."
         )
         return "\n\n".join([head, *map(self._block, self.scores), _LEAK, self.verdict])
 
     def _block(self, measure: str) -> str:
-        lines = [_line(MEASURES[measure], "nodes", [*METHODS.values(), LEAD])]
+        overall = self.scores[measure][ALL]
+        methods = {method: title for method, title in METHODS.items() if method in overall}
+        lines = [_line(MEASURES[measure], "nodes", [*methods.values(), LEAD])]
         for group, row in self.scores[measure].items():
-            cells = [*(_cell(row[method]) for method in METHODS), _cell(row[LEAD], "+")]
+            cells = [*(_cell(row[method]) for method in methods), _cell(row[LEAD], "+")]
             lines.append(
                 _line("  all" if group == ALL else f"  degree {group}", f"{row[LEAD].nodes:,}", cells)
             )
-        overall = self.scores[measure][ALL]
         beside = [f"{title} {overall[key].mean:.1f}" for key, title in REFERENCES.items() if key in overall]
-        if TRUE_ROWS in overall and overall[TRUE_ROWS].low <= overall[CHANCE].high:
+        if {TRUE_ROWS, CHANCE} <= overall.keys() and overall[TRUE_ROWS].low <= overall[CHANCE].high:
             beside.append("so even the true rows fail this test")
         return "\n".join([*lines, f"  ({', '.join(beside)})"])
 

@@ -7,23 +7,27 @@ import numpy as np
 
 from .estimate import Estimate, estimate
 from .report import Report
-from .terms import ALL, HARMONIC, LEAD, MEAN, MEASURES, METHODS, OURS, REFERENCES
-from .trial import Scores
+from .scoring import Scored
+from .terms import ALL, LEAD, MEASURES, OURS, RIVALS
 from .verdict import verdict
 
 _GROUPS, _FEWEST_IN_GROUP = 4, 20
 
 
-def summarise(scores: Scores, degree: np.ndarray, setup: dict[str, Any]) -> Report:
-    groups = {ALL: np.ones(len(degree), bool)} | degree_groups(degree)
+def summarise(rounds: list[dict[str, Scored]], degree: np.ndarray, setup: dict[str, Any]) -> Report:
     table: dict[str, dict[str, dict[str, Estimate]]] = {}
     for measure in MEASURES:
-        columns = {name: scores[measure, name] for name in METHODS | REFERENCES if (measure, name) in scores}
-        for group, members in groups.items():
-            if not columns or estimate(columns[OURS][members]) is None:
+        if not (parts := [found[measure] for found in rounds if measure in found]):
+            continue
+        nodes = np.concatenate([part.nodes for part in parts])
+        columns = {
+            name: np.concatenate([part.by_method[name] for part in parts]) for name in parts[0].by_method
+        }
+        for group, members in ({ALL: np.ones(len(nodes), bool)} | degree_groups(degree[nodes])).items():
+            if estimate(columns[OURS][members]) is None:
                 continue
-            rival = max(MEAN, HARMONIC, key=lambda name: np.nanmean(columns[name][members]))
-            paired = columns | {LEAD: columns[OURS] - columns[rival]}
+            means = {name: np.nanmean(columns[name][members]) for name in RIVALS if name in columns}
+            paired = columns | {LEAD: columns[OURS] - columns[max(means, key=means.__getitem__)]}
             table.setdefault(measure, {})[group] = {
                 name: found for name, values in paired.items() if (found := estimate(values[members]))
             }

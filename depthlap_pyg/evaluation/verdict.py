@@ -1,17 +1,25 @@
 """The report's last sentence.
 
 The neighbours' rows may have been trained with a hidden node present, which helps averaging most. So cosine
-alone would call useful features harmful. Labels decide where there are enough, and else the stand-in table.
+alone would call useful features harmful. Labels decide where there are enough, then NDCG where the graph
+has two sides, and else the stand-in table.
 """
 
 from .estimate import Estimate
-from .terms import CHANCE, HARMONIC, LEAD, MEAN, METHODS, TRUE_ROWS
+from .terms import CHANCE, FOLD_IN, LEAD, METHODS, RIVALS, TRUE_ROWS
 
 _FEWEST_NODES, _NODES_TO_RULE_OUT = 20, 100
 # In points. A smaller difference is not worth having, even where it is certain.
 _WORTHWHILE, _LARGE = 1.0, 5.0
 _USELESS_COSINE, _BEYOND_THE_LEAK = 10.0, 20.0
 _WEAK_AUC = 80.0  # Citation graphs score 85 and more, and the actor graph 75.
+# What users of a table see directly. DepthLap is not called better while it trails in one of these.
+_VETOES = {
+    "length": "length",
+    "frozen_link_auc": "frozen link AUC",
+    "ndcg": "NDCG",
+    "catalogue_ndcg": "NDCG over the whole catalogue",
+}
 
 Row = dict[str, Estimate]
 Verdict = tuple[str, str]  # The outcome's key, and the sentence.
@@ -20,10 +28,36 @@ Verdict = tuple[str, str]  # The outcome's key, and the sentence.
 def verdict(overall: dict[str, Row], features: bool) -> Verdict:
     enough = {measure: row for measure, row in overall.items() if row[LEAD].nodes >= _FEWEST_NODES}
     if "accuracy" in enough:
-        return _with_labels(enough["accuracy"])
-    if "cosine" in enough:
-        return _without_labels(enough["cosine"], enough.get("stand_in_auc"), features)
-    return "inconclusive", "Too few nodes could be scored to tell the methods apart."
+        outcome, sentence = _with_labels(enough["accuracy"])
+    elif "ndcg" in enough:
+        outcome, sentence = _with_two_sides(enough["ndcg"])
+    elif "cosine" in enough:
+        outcome, sentence = _without_labels(enough["cosine"], enough.get("stand_in_auc"), features)
+    else:
+        return "inconclusive", "Too few nodes could be scored to tell the methods apart."
+    losses = [measure for measure in _VETOES if measure in overall and _trails(overall[measure][LEAD])]
+    if outcome == "better" and losses:
+        row = overall[worst := min(losses, key=lambda measure: overall[measure][LEAD].mean)]
+        gain = sentence[sentence.index("leads") : -1]
+        return "mixed", (
+            f"It depends on the use: DepthLap {gain}, but trails "
+            f"{RIVALS[_rival(row)]} by {-row[LEAD].mean:.1f} points of {_VETOES[worst]}."
+        )
+    return outcome, sentence
+
+
+def _with_two_sides(row: Row) -> Verdict:
+    best, popular = _best(row), row[CHANCE]
+    if (
+        best.nodes >= _NODES_TO_RULE_OUT
+        and best.low <= popular.mean
+        and best.mean < popular.mean + _WORTHWHILE
+    ):
+        return "nothing_works", (
+            f"Nothing works here: the best method has an NDCG of {best.mean:.1f} by inner product, where "
+            f"ranking by popularity has {popular.mean:.1f}."
+        )
+    return _compare(row, "NDCG")
 
 
 def _with_labels(row: Row) -> Verdict:
@@ -63,21 +97,26 @@ def _without_labels(cosine: Row, links: Row | None, features: bool) -> Verdict:
 
 
 def _compare(row: Row, measure: str) -> Verdict:
-    lead = row[LEAD]
-    rival = "the neighbour mean" if row[MEAN].mean >= row[HARMONIC].mean else "harmonic propagation"
+    lead, rival = row[LEAD], RIVALS[_rival(row)]
+    others = "fold-in" if _rival(row) == FOLD_IN else "averaging"
     size = f"points of {measure} (95 % interval {lead.low:+z.1f} to {lead.high:+z.1f})"
     evidence = f"against {rival}, DepthLap scores {lead.mean:+z.1f} {size}."
     if lead.low > 0 and lead.mean >= _WORTHWHILE:
-        return (
-            "better",
-            f"DepthLap is better than averaging here: it leads {rival} by {lead.mean:.1f} {size}.",
-        )
-    if lead.high < 0 and lead.mean <= -_WORTHWHILE:
-        return "worse", f"Averaging is better here: {evidence}"
+        return "better", f"DepthLap is better than {others} here: it leads {rival} by {lead.mean:.1f} {size}."
+    if _trails(lead):
+        return "worse", f"{others.capitalize()} is better here: {evidence}"
     if lead.high > _LARGE:
         return "inconclusive", f"Too few nodes could be scored to tell: {evidence}"
-    return "as_good", f"Averaging is as good here: {evidence}"
+    return "as_good", f"{others.capitalize()} is as good here: {evidence}"
+
+
+def _trails(lead: Estimate) -> bool:
+    return lead.high < 0 and lead.mean <= -_WORTHWHILE
+
+
+def _rival(row: Row) -> str:
+    return max((method for method in RIVALS if method in row), key=lambda method: row[method].mean)
 
 
 def _best(row: Row) -> Estimate:
-    return max(row[method] for method in METHODS)
+    return max(row[method] for method in METHODS if method in row)

@@ -8,7 +8,7 @@ from torch_geometric.utils import to_undirected
 
 from benchmarks.common.datasets import citation_graph
 from depthlap_pyg import DepthLap, InputError, StorageError, node2vec
-from depthlap_pyg.evaluation import evaluate
+from depthlap_pyg.evaluation import evaluate, scoring
 
 N, CLASSES = 300, 6
 
@@ -44,7 +44,7 @@ def test_averaging_is_as_good_where_it_is_right_already(report, planted):
 
 
 def test_degree_groups_add_up(report):
-    assert report.setup["hidden"] == N and len(report.scores) == 5
+    assert report.setup["hidden"] == N and len(report.scores) == 7
     for by_group in report.scores.values():
         total, *parts = (row["harmonic"] for row in by_group.values())
         assert len(parts) > 1 and sum(part.nodes for part in parts) == total.nodes
@@ -116,6 +116,36 @@ def test_depthlap_is_better_where_neighbours_differ(planted):
     for labels in (None, y.where(torch.arange(N) < N // 2, -1)):
         found = evaluate(x, torch.stack([first, second]), labels=labels, share=0.51)
         assert found.outcome == "better" and "even the true rows" in str(found)
+
+
+def test_a_row_of_the_wrong_length_shows_although_its_cosine_is_right():
+    ids = torch.arange(400).view(20, 20)
+    edge_index = torch.cat(
+        [torch.stack([grid[1:].flatten(), grid[:-1].flatten()]) for grid in (ids, ids.T)], 1
+    )
+    x = 1.0 + torch.stack([ids.flatten() // 20, ids.flatten() % 20], 1)
+    found = quick(x, edge_index, model=DepthLap(variant="plain", stretch=1.0), share=0.51)
+    assert mean(found, "cosine") > 98 and mean(found, "length") < 80 < 90 < mean(found, "length", "harmonic")
+
+
+def test_the_frozen_link_predictor_finds_links_that_cosine_cannot(planted):
+    x, edge_index, _ = planted
+    across = edge_index[:, (edge_index[0] < N // 2) & (edge_index[1] >= N // 2)]
+    found = quick(torch.cat([x[: N // 2] - 3, 3 - x[N // 2 :]]), across, share=0.51)
+    assert mean(found, "link_auc", "true_rows") < 20 and mean(found, "frozen_link_auc", "true_rows") > 85
+
+
+def test_progress_is_shown_on_request(planted, capsys):
+    quick(*planted[:2])
+    assert not capsys.readouterr().err
+    quick(*planted[:2], progress=True)
+    assert "evaluate" in capsys.readouterr().err
+
+
+def test_a_large_round_is_inferred_once(planted, monkeypatch):
+    monkeypatch.setattr(scoring, "SEARCHED_NODES", 15)
+    found = quick(*planted[:2], labels=planted[2], share=0.51)
+    assert found.scores["cosine"]["all"]["depthlap"].nodes == 153 - 15 and mean(found, "accuracy") > 85
 
 
 def test_several_labels_and_unlabelled_nodes(planted):

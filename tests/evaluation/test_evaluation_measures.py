@@ -6,6 +6,7 @@ from sklearn.metrics import roc_auc_score
 
 from depthlap_pyg.evaluation import measures
 from depthlap_pyg.evaluation.estimate import Estimate, estimate
+from depthlap_pyg.evaluation.links import LinkTask
 from depthlap_pyg.evaluation.summary import degree_groups
 from depthlap_pyg.evaluation.verdict import verdict
 
@@ -15,7 +16,7 @@ def links():
     rng = np.random.default_rng(0)
     upper = np.triu(rng.uniform(1, 2, (60, 60)) * (rng.random((60, 60)) < 0.15), 1)
     adjacency = sp.csr_array(upper + upper.T)
-    return adjacency, measures.LinkTask.draw(adjacency, np.arange(10)[::-1], np.arange(60) >= 10, rng)
+    return adjacency, LinkTask.draw(adjacency, np.arange(10)[::-1], np.arange(60) >= 10, rng)
 
 
 def test_half_of_the_visible_edges_are_withheld_both_ways(links):
@@ -30,12 +31,12 @@ def test_link_auc_matches_scikit_learn(links):
     adjacency, task = links
     table = np.random.default_rng(1).normal(size=(60, 3))
     table[::2] = table[0]
-    for i, found in enumerate(task.auc(table[task.nodes], table)):
+    for i, found in enumerate(task.auc({"true": table[task.nodes]}, table.__getitem__)["true"]):
         node, near = task.nodes[i], task.withheld[[i]].indices
         far = [other for other in task.strangers if not adjacency[node, other]]
         cosines = [table[node] @ table[other] / np.linalg.norm(table[other]) for other in [*near, *far]]
         assert found == pytest.approx(100 * roc_auc_score([1] * len(near) + [0] * len(far), cosines))
-    assert (task.auc(np.zeros((10, 3)), table) == 50).all()
+    assert (task.auc({"zero": np.zeros((10, 3))}, table.__getitem__)["zero"] == 50).all()
 
 
 def test_retrieval_on_a_circle():
@@ -81,6 +82,12 @@ def row(ours, rival, half=0.5, nodes=1000):
         ({"cosine": row(65, 95), "stand_in_auc": row(93, 90)}, False, "worse"),
         ({"cosine": row(95, 95), "stand_in_auc": row(70, 70)}, False, "doubtful"),
         ({"cosine": row(95, 95)}, False, "inconclusive"),
+        ({"accuracy": row(83, 80), "length": row(70, 95)}, False, "mixed"),
+        ({"accuracy": row(83, 80), "frozen_link_auc": row(90, 92)}, False, "mixed"),
+        ({"accuracy": row(83, 80), "frozen_link_auc": row(91.5, 92, half=0.1)}, False, "better"),
+        ({"ndcg": row(33, 30), "catalogue_ndcg": row(30, 35)}, False, "mixed"),
+        ({"ndcg": row(30, 33), "cosine": row(95, 60)}, False, "worse"),
+        ({"ndcg": row(20, 21), "cosine": row(95, 60)}, False, "nothing_works"),
     ],
 )
 def test_verdict(rows, features, outcome):

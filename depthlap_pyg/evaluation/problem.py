@@ -1,0 +1,161 @@
+"""The arguments of `evaluate`, checked, with the graph in a form that edges can be taken from."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..data.graph import Graph
+from ..data.inputs import Inputs
+from ..errors import InputError
+from ..models.depthlap import DepthLap
+from ..utils import checks
+from .labels import label_matrix
+
+_FEWEST_NODES = 10
+
+
+class Links(NamedTuple):
+    """Edges as seen from one end. The kind tells relations, directions and types of node apart."""
+
+    own: np.ndarray
+    other: np.ndarray
+    kind: np.ndarray
+
+    def take(self, chosen: np.ndarray) -> "Links":
+        return Links(*(part[chosen] for part in self))
+
+
+@dataclass(frozen=True)
+class Problem:
+    x: Tensor  # A row for every node, zero for a new one.
+    adjacency: sp.csr_array  # The edges that take part, undirected and with all relations merged.
+    new: np.ndarray
+    trusted: np.ndarray
+    hideable: np.ndarray
+    side: np.ndarray | None  # For a graph with two sides, true on the second.
+    facts: Links | None  # With relations: heads, tails and relations as they were listed.
+    fact_weight: Tensor | None
+    features: Any
+    labels: np.ndarray | None
+    node_type: Tensor | None
+    model: DepthLap
+
+    @classmethod
+    def of(cls, inputs: Inputs, edge_type: Any, features: Any, labels: Any, model: DepthLap) -> "Problem":
+        x, new = _table(inputs), inputs.new.cpu().numpy()
+        adjacency = Graph.of(inputs.edges.detached(), inputs.num_nodes).to_scipy()
+        side = None if edge_type is not None else _sides(adjacency, inputs.node_type)
+        has_row = x.any(1).cpu().numpy()
+        rowless = [] if side is None else [members for members in (side, ~side) if not has_row[members].any()]
+        if rowless:
+            new = new | rowless[0]
+        else:
+            adjacency = without(adjacency, new)
+        if inputs.trusted is not None:
+            trusted = F.pad(inputs.trusted, (0, len(x) - len(inputs.x))).cpu().numpy() & ~new
+        elif not rowless and (has_row & (degrees(adjacency) == 0)).any():
+            # Whether rows without an edge were trained must be judged before hiding makes more of them.
+            judge = model.unfitted().to(x.device).fit(x, *_edge_list(adjacency, x.device), inputs.new)
+            trusted = judge.trusted_rows(x).cpu().numpy() & ~new
+        else:
+            trusted = has_row
+        hideable = rowless[0] & (degrees(adjacency) > 0) if rowless else trusted
+        if (count := min(trusted.sum(), hideable.sum())) < _FEWEST_NODES:
+            raise InputError(
+                f"evaluate needs at least {_FEWEST_NODES} nodes with a trusted row"
+                f"{' and as many on the side without rows' if rowless else ''}, but has {count}. "
+                "Pass the whole embedding, and the graph that it was made from."
+            )
+        if rowless and labels is not None:
+            raise InputError(
+                "labels cannot be scored where one side has no rows. Pass both tables, or no labels."
+            )
+        matrix = None if labels is None else label_matrix(labels, len(inputs.x), trusted)
+        facts = _facts(inputs, edge_type), inputs.edges.detached().weight
+        return cls(
+            x, adjacency, new, trusted, hideable, side, *facts, features, matrix, inputs.node_type, model
+        )
+
+    @property
+    def has_true_rows(self) -> bool:
+        """False where only one side has a table, since the other side's nodes are then the ones hidden."""
+        return bool(self.trusted[self.hideable].all())
+
+    def edge_arguments(self, adjacency: sp.csr_array) -> tuple[Tensor, Tensor | None, dict[str, Any]]:
+        """What `fit` and `predict` take for the pairs of nodes that `adjacency` still joins."""
+        device = self.x.device
+        if self.facts is None:
+            return *_edge_list(adjacency, device), {}
+        kept = has_edge(adjacency, self.facts.own, self.facts.other)
+        head, tail, relation = (torch.from_numpy(part).to(device) for part in self.facts.take(kept))
+        weight = None if self.fact_weight is None else self.fact_weight[torch.from_numpy(kept).to(device)]
+        return torch.stack([head, tail]), weight, {"edge_type": relation}
+
+    def links(self, nodes: np.ndarray, edges: sp.csr_array) -> Links:
+        """The entries of `edges`, whose rows are `nodes`. `own` counts within `nodes`."""
+        if self.facts is None:
+            own, other = edges.nonzero()
+            types = np.zeros(len(self.x), int) if self.node_type is None else self.node_type.cpu().numpy()
+            return Links(own, other, types[nodes[own]] * (types.max() + 1) + types[other])
+        place = np.full(len(self.x), -1)
+        place[nodes] = np.arange(len(nodes))
+        head, tail, relation = self.facts
+        both = Links(place[np.r_[head, tail]], np.r_[tail, head], np.r_[2 * relation, 2 * relation + 1])
+        both = both.take(both.own >= 0)
+        return both.take(has_edge(edges, both.own, both.other))
+
+
+def _table(inputs: Inputs) -> Tensor:
+    x = inputs.x.detach().to(torch.promote_types(inputs.x.dtype, torch.float32))
+    if bool(inputs.new.any()):
+        x = F.pad(x, (0, 0, 0, inputs.num_nodes - len(x))).masked_fill(inputs.new[:, None], 0)
+    checks.finite_old_rows(x.isfinite().all(1))
+    return x
+
+
+def _sides(adjacency: sp.csr_array, node_type: Tensor | None) -> np.ndarray | None:
+    if node_type is None or len(types := node_type.unique()) != 2 or not adjacency.nnz:
+        return None
+    side = (node_type == types[1]).cpu().numpy()
+    return side if (np.repeat(side, degrees(adjacency)) != side[adjacency.indices]).all() else None
+
+
+def _facts(inputs: Inputs, edge_type: Any) -> Links | None:
+    if edge_type is None:
+        return None
+    relation, index = checks.ids("edge_type", edge_type, inputs.x.device, 2**31), inputs.edges.index
+    if len(relation) != index.size(1):
+        raise InputError(
+            f"edge_type must hold one relation for each of the {index.size(1):,} edges, but has "
+            f"{len(relation):,}. Give one per column of edge_index."
+        )
+    return Links(*(part.cpu().numpy() for part in (index[0], index[1], relation)))
+
+
+def degrees(adjacency: sp.csr_array) -> np.ndarray:
+    return np.diff(adjacency.indptr)
+
+
+def has_edge(adjacency: sp.csr_array, row: np.ndarray, col: np.ndarray) -> np.ndarray:
+    return adjacency[row, col] > 0 if len(row) else np.zeros(0, bool)
+
+
+def without(adjacency: sp.csr_array, nodes: np.ndarray) -> sp.csr_array:
+    if not nodes.any():
+        return adjacency
+    kept = adjacency.copy()
+    kept.data[np.repeat(nodes, degrees(adjacency)) | nodes[adjacency.indices]] = 0
+    kept.eliminate_zeros()
+    return kept
+
+
+def _edge_list(adjacency: sp.csr_array, device: torch.device) -> tuple[Tensor, Tensor | None]:
+    adjacency.sort_indices()
+    index = np.stack([np.repeat(np.arange(adjacency.shape[0]), degrees(adjacency)), adjacency.indices])
+    weight = None if (adjacency.data == 1).all() else torch.from_numpy(adjacency.data).to(device)
+    return torch.from_numpy(index).to(device), weight

@@ -1,0 +1,157 @@
+"""One round: hide some nodes, let every method infer them, and score each node by every measure."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+
+from . import link_predictor, measures, ranking
+from .labels import FrozenClassifier
+from .links import MOST_CANDIDATES, LinkTask
+from .problem import Problem, degrees
+from .terms import CHANCE, OURS, TRUE_ROWS
+from .trial import ByMethod, Trial
+
+SEARCHED_NODES = 2000  # Retrieval and links cost too much to score for every hidden node of a large graph.
+STEPS = 4
+_TRAINING_NODES = 20_000
+
+
+class Scored(NamedTuple):
+    nodes: np.ndarray
+    by_method: ByMethod  # A score for each of the nodes, or NaN.
+
+
+def score_round(
+    problem: Problem, hidden: np.ndarray, rng: np.random.Generator, done: Callable[[], object]
+) -> dict[str, Scored]:
+    """`hidden` holds ids in random order. `done` is called `STEPS` times along the way."""
+    trial = Trial(problem, hidden)
+    done()
+    task = LinkTask.draw(problem.adjacency, hidden[:SEARCHED_NODES], trial.visible, rng, problem.side)
+    inferred = trial.infer(task.remaining(problem.adjacency))
+    done()
+    found = _link_measures(
+        trial, task, {name: rows[: len(task.nodes)] for name, rows in inferred.items()}, rng
+    )
+    if problem.has_true_rows and len(hidden) >= 10 * SEARCHED_NODES:
+        # So few have lost edges that the others can be scored without inferring them again.
+        rest = {name: rows[SEARCHED_NODES:] for name, rows in inferred.items()}
+        found |= _row_measures(trial, hidden[SEARCHED_NODES:], rest, rng)
+    elif problem.has_true_rows:
+        found |= _row_measures(trial, hidden, trial.infer(problem.adjacency), rng)
+    done()
+    old_adjacency = trial.old_adjacency
+    del trial, inferred
+    if problem.has_true_rows and old_adjacency.nnz and (table := measures.stand_in(old_adjacency, rng)).any():
+        found["stand_in_auc"] = _without_leak(problem, hidden, table, rng)
+    done()
+    return found
+
+
+def _row_measures(
+    trial: Trial, nodes: np.ndarray, inferred: ByMethod, rng: np.random.Generator
+) -> dict[str, Scored]:
+    rows, true = {name: trial.centered(x) for name, x in inferred.items()}, trial.centered(trial.table[nodes])
+
+    def against_true(measure: Callable[..., np.ndarray]) -> Scored:
+        return Scored(
+            nodes, {name: measure(x, true) for name, x in rows.items()} | {CHANCE: np.zeros(len(nodes))}
+        )
+
+    found = {"cosine": against_true(measures.cosine)}
+    found["retrieval"] = Scored(nodes[:SEARCHED_NODES], _retrieval(trial, rows, true, rng))
+    if trial.problem.side is None:
+        found["length"] = against_true(measures.length)
+    labels = trial.problem.labels
+    if labels is not None and labels[trial.visible].any():
+        training = rng.permutation(np.flatnonzero(trial.visible & labels.any(1)))[:_TRAINING_NODES]
+        classifier = FrozenClassifier(trial.centered(trial.table[training]), labels[training])
+        scores = {
+            name: classifier.accuracy(x, labels[nodes]) for name, x in (rows | {TRUE_ROWS: true}).items()
+        }
+        found["accuracy"] = Scored(nodes, scores | {CHANCE: classifier.chance(labels[nodes])})
+    return found
+
+
+def _retrieval(trial: Trial, rows: ByMethod, true: np.ndarray, rng: np.random.Generator) -> ByMethod:
+    ids = np.sort(rng.permutation(np.flatnonzero(trial.visible))[:MOST_CANDIDATES])
+    candidates = measures.unit(trial.centered(trial.table[ids]))
+    wanted = measures.nearest(true[:SEARCHED_NODES], candidates)
+    return {
+        name: measures.overlap(measures.nearest(x[:SEARCHED_NODES], candidates), wanted)
+        for name, x in rows.items()
+    } | {CHANCE: np.full(len(wanted), 100 * wanted.shape[1] / len(candidates))}
+
+
+def _link_measures(
+    trial: Trial, task: LinkTask, rows: ByMethod, rng: np.random.Generator
+) -> dict[str, Scored]:
+    found = {}
+    if trial.problem.has_true_rows:
+        rows = rows | {TRUE_ROWS: trial.table[task.nodes]}
+        found["link_auc"] = _cosine_auc(trial, task, rows)
+        found["frozen_link_auc"] = _as_auc(task, link_predictor.frozen_auc(trial, task, rows, rng))
+    if (side := trial.problem.side) is not None:
+        found["ndcg"] = _ndcg(trial, task, side, rows, rng)
+        if trial.problem.has_true_rows:
+            found["catalogue_ndcg"] = _catalogue_ndcg(trial, task, side, rows, rng)
+    return found
+
+
+def _cosine_auc(trial: Trial, task: LinkTask, rows: ByMethod) -> Scored:
+    centered = {name: trial.centered(x) for name, x in rows.items()}
+    return _as_auc(task, task.auc(centered, lambda ids: trial.centered(trial.table[ids])))
+
+
+def _as_auc(task: LinkTask, scores: ByMethod) -> Scored:
+    return Scored(task.nodes, scores | {CHANCE: np.where(np.isnan(scores[OURS]), np.nan, 50)})
+
+
+def _ndcg(trial: Trial, task: LinkTask, side: np.ndarray, rows: ByMethod, rng: np.random.Generator) -> Scored:
+    """Each hidden node ranks the other side. Chance is the ranking by popularity."""
+    popularity = np.ones((len(task.nodes), 1)), degrees(trial.old_adjacency)[:, None].astype(float)
+    rankings = {name: (x, trial.table) for name, x in rows.items()} | {CHANCE: popularity}
+    scores = {name: np.full(len(task.nodes), np.nan) for name in rankings}
+    for own in (False, True):
+        targets = task.candidates(trial.facing(own), rng)
+        for name, (queries, table) in rankings.items():
+            # A node has no withheld edge on its own side, so it gets a score in one of the two passes.
+            scores[name] = np.fmax(scores[name], task.ndcg(queries, table, targets))
+    return Scored(task.nodes, scores)
+
+
+def _catalogue_ndcg(
+    trial: Trial, task: LinkTask, side: np.ndarray, rows: ByMethod, rng: np.random.Generator
+) -> Scored:
+    """Visible users rank visible and hidden items together, so a row that is too long or too short shows."""
+    users = rng.permutation(trial.facing(True))[:SEARCHED_NODES]
+    known = LinkTask.draw(trial.old_adjacency, users, trial.visible, rng)
+    items, hidden = known.candidates(trial.facing(False), rng), side[task.nodes] & (degrees(task.shown) > 0)
+    shown, withheld = (
+        sp.hstack([old[:, items], new[hidden][:, users].T], format="csr")
+        for old, new in ((known.shown, task.shown), (known.withheld, task.withheld))
+    )
+    return Scored(
+        users,
+        {
+            name: ranking.ndcg(
+                trial.table[users], np.vstack([trial.table[items], x[hidden]]), shown, withheld
+            )
+            for name, x in rows.items()
+        },
+    )
+
+
+def _without_leak(
+    problem: Problem, hidden: np.ndarray, table: np.ndarray, rng: np.random.Generator
+) -> Scored:
+    """The user's rows may have been trained with the hidden nodes present. Those of `table` were not."""
+    x = torch.from_numpy(table).to(problem.x.device)
+    trial = Trial(replace(problem, x=x, trusted=x.any(1).cpu().numpy(), side=None), hidden)
+    task = LinkTask.draw(problem.adjacency, hidden[:SEARCHED_NODES], trial.visible, rng, problem.side)
+    inferred = trial.infer(task.remaining(problem.adjacency))
+    return _cosine_auc(trial, task, {name: rows[: len(task.nodes)] for name, rows in inferred.items()})
