@@ -1,6 +1,7 @@
 """From a batch, or ids to refresh, to rows. Nothing here changes the stream."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,10 +14,11 @@ from ..errors import InputError, warn
 from ..inference import grown_table
 from ..inference.evidence import Evidence
 from ..nn import covariance
-from . import bulk, direct, twins
+from . import bulk, direct, local, twins
 from .arrivals import CPU, NO_IDS, NO_WEIGHTS, Arrivals
 from .lock import SharedLock
 from .state import State
+from .surroundings import NAMES_REMOVED
 
 Guesses = tuple[ndarray, ndarray]  # What nodes' features suggest, and which nodes have any. Or both empty.
 
@@ -28,13 +30,24 @@ class Answer(NamedTuple):
     x: Tensor
     reached: ndarray
     spread: Callable[[], ndarray]  # [2, nodes]: variances, and the same relative to a typical row's.
-    pairs: tuple[ndarray, ndarray]  # The batch's canonical edges and weights, if it is to be committed.
+    pairs: tuple[ndarray, ...] = _NO_PAIRS  # The batch's edges as a `Change` has them, if it is committed.
+
+    def settled(self) -> "Answer":
+        """With the variance computed, once."""
+        spread = self.spread()
+        return Answer(self.x, self.reached, lambda: spread, self.pairs)
+
+    def take(self, places: ndarray) -> "Answer":
+        return Answer(
+            self.x[torch.from_numpy(places)], self.reached[places], lambda: self.spread()[:, places]
+        )
 
 
 class Inference:
     def __init__(self, state: State, lock: SharedLock) -> None:
         self.state, self.lock, predictor = state, lock, state.predictor
-        self._constants = direct.Constants.of(predictor, state.dtype)
+        self.uses_sums = direct.applies(predictor) and not state.typed
+        self._constants = direct.Constants.of(predictor, state.dtype) if self.uses_sums else None
         # Up to `PROBES` the iterative path's variance is exact too, so the two paths agree.
         self.direct_limit = _DIRECT_PER_COLUMN if predictor.per_column else covariance.PROBES
         self.no_guesses = np.empty((0, state.layout.width), state.number), np.empty(0, bool)
@@ -67,22 +80,33 @@ class Inference:
     def run(self, batch: Arrivals, guesses: Guesses, commits: bool, chosen: ndarray = NO_IDS) -> Answer:
         """Infer a batch's nodes, or with an empty batch the `chosen` ones."""
         state, count = self.state, batch.num_new + len(chosen)
-        edges = batch.edges.shape[1]
-        pairs = (np.empty((edges, 2), np.int64), np.empty(edges)) if commits else _NO_PAIRS
+        pairs = _NO_PAIRS
+        if commits or not self.uses_sums:
+            pairs = np.empty((batch.edges.shape[1], 2), np.int64), np.empty(batch.edges.shape[1])
         task = (chosen, batch.num_new, batch.edges, batch.weight, batch.first_id, *pairs)
         with self.lock:
             with_features, unreached = len(guesses[0]) > 0 or state.with_features, direct.TOO_MANY
-            if count <= self.direct_limit:
+            if count <= self.direct_limit and self.uses_sums:
                 rows, reached = np.empty((count, state.layout.width), state.number), np.empty(count, bool)
                 spread: Any = np.empty((2, count), state.number)
                 unreached, num_pairs = direct.infer(
-                    state.store, self._constants, self.direct_limit, *task, *guesses, rows, spread, reached
-                )
-            if iterates := unreached == direct.TOO_MANY:
+                    state.store, self._constants, self.direct_limit, *task, batch.types, *guesses,
+                    rows, spread, reached,
+                )  # fmt: skip
+            if in_torch := unreached == direct.TOO_MANY:
                 found, num_pairs, unsummed = bulk.survey(state.store, *task)
-                evidence = bulk.evidence(state, found, unsummed, len(chosen) > 0, guesses, with_features)
-        if iterates:
-            x, reached, spread = self._iterate(*evidence, count)
+            if num_pairs == NAMES_REMOVED:
+                state.check_present(np.unique(batch.edges[batch.edges < batch.first_id]), "edge_index")
+            if pairs is not _NO_PAIRS:
+                pairs = pairs[0][:num_pairs], pairs[1][:num_pairs]
+            if in_torch and self.uses_sums:
+                given: Any = len(chosen) > 0, batch.types, guesses, with_features
+                solve = partial(self._iterate, *bulk.evidence(state, found, unsummed, *given), count)
+            elif in_torch:
+                given = pairs, batch.types, guesses if with_features else None
+                solve = partial(local.predict, state, local.inputs(state, found.ids, count, *given))
+        if in_torch:
+            x, reached, spread = solve()
             unreached = int((~reached).sum()) if _is_finite(x) else direct.NOT_FINITE
         else:
             x = torch.from_numpy(rows)
@@ -94,10 +118,9 @@ class Inference:
                 f"The new rows are not finite in {x.dtype}: edge_weight or the table's numbers are too "
                 "large. Scale them down."
             )
-        if unreached:
+        if unreached and self.uses_sums:  # `predict` warns by itself.
             grown_table.warn_unreached(unreached, count, with_features)
-        pairs = (pairs[0][:num_pairs], pairs[1][:num_pairs]) if commits else pairs
-        return Answer(x, reached, spread if iterates else lambda: spread, pairs)
+        return Answer(x, reached, spread if in_torch else lambda: spread, pairs)
 
     def _iterate(
         self, evidence: Evidence, places: ndarray, count: int

@@ -23,6 +23,23 @@ class Arrivals(NamedTuple):
     first_id: int
     num_new: int
     features: Any
+    types: ndarray = NO_IDS  # Of the new nodes, if the model has any.
+    relations: ndarray = NO_IDS  # Of the edges, likewise.
+
+    @property
+    def ids(self) -> ndarray:
+        return np.arange(self.first_id, self.first_id + self.num_new)
+
+    def with_types(self, node_type: Any, num_types: int) -> "Arrivals":
+        if not num_types:
+            raise InputError("node_type was given, but the model was fitted without. Leave it out.")
+        if node_type is None:
+            if self.num_new:
+                raise InputError("The model was fitted with node_type. Pass the type of each new node too.")
+            return self
+        types = _codes("node_type", node_type, num_types)
+        checks.one_per_node("node_type, which is for the new nodes alone,", len(types), [self.num_new])
+        return self._replace(types=types)
 
     @classmethod
     def read(
@@ -58,6 +75,12 @@ class Arrivals(NamedTuple):
                 f"{first_id:,}."
             )
         return cls(index, weight, first_id, num_new, features)
+
+
+def _codes(argument: str, values: Any, limit: int) -> ndarray:
+    if isinstance(values, list | tuple):
+        values = np.array(values) if values else NO_IDS
+    return np.array(checks.ids(argument, values, CPU, limit).numpy())
 
 
 def _plain(edge_index: Any, edge_weight: Any) -> tuple[ndarray, ndarray, int]:

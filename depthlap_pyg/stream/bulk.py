@@ -54,6 +54,7 @@ def evidence(
     found: Surroundings,
     unsummed: Any,
     afresh: bool,
+    types: ndarray,
     given: tuple[ndarray, ndarray],
     with_features: bool,
 ) -> tuple[Evidence, ndarray]:
@@ -79,6 +80,11 @@ def evidence(
     _complete(state.store, found, unknown, out, a, side, given, guesses, has_guess)
 
     nodes, (first, first_mass, second, second_mass) = region.nodes.numpy(), map(torch.from_numpy, out)
+    kind = None
+    if state.num_types:
+        kind = torch.from_numpy(state.types(found.ids[unknown], types))
+    elif len(side):
+        kind = opposite_sides(predictor.backend, region, torch.from_numpy(side[nodes]))
     answer = Evidence(
         region,
         torch.from_numpy(a[nodes[: region.to_relays.num_cols]]),
@@ -86,7 +92,7 @@ def evidence(
         second,
         first_mass,
         second_mass,
-        opposite_sides(predictor.backend, region, torch.from_numpy(side[nodes])) if len(side) else None,
+        kind,
         torch.from_numpy(guesses) if with_features else None,
         torch.from_numpy(has_guess) if with_features else None,
     )

@@ -17,10 +17,16 @@ from ..inference.predictor import Predictor
 from ..inference.space import MAX_STRETCH, POOLED
 from ..utils.compiler import helper, kernel, leaf
 from .store import Store, add_scaled, copy, fill
-from .sums import Orders, add_known, add_unknown, corrections, read_guess, read_traits
+from .sums import Orders, add_known, add_unknown, corrections, read_guess, read_traits, read_type
 from .surroundings import Surroundings, explore
 
 NOT_FINITE, TOO_MANY = -1, -2
+_KNOWN_PARTS = {"conv", "space", "nodes", "calibration", "maps", "latent", "network", "prior"}
+
+
+def applies(predictor: Predictor) -> bool:
+    """Whether the stored sums, and so this kernel and `bulk`, suit a model. `local` takes any."""
+    return {name for name, _ in predictor.named_children()} <= _KNOWN_PARTS
 
 
 class Constants(NamedTuple):
@@ -42,6 +48,7 @@ class Constants(NamedTuple):
     linear_share: float
     feature_pull: float
     per_column: bool
+    has_types: bool
     has_sides: bool
     neighbours_alike: bool
     stretch: float
@@ -78,6 +85,7 @@ class Constants(NamedTuple):
             float(recipe.linear_share),
             float(recipe.feature_weight * recipe.neighbour),
             predictor.per_column,
+            recipe.num_types is not None,
             predictor.nodes.side is not None,
             bool(recipe.neighbours_alike),
             float(recipe.stretch),
@@ -254,7 +262,7 @@ def _mean(values: ndarray) -> float:
 def infer(
     store: Store, model: Constants, limit: int,
     chosen: ndarray, num_new: int, index: ndarray, weight: ndarray, first_id: int,
-    pairs: ndarray, pair_weights: ndarray,
+    pairs: ndarray, pair_weights: ndarray, types: ndarray,
     guesses: ndarray, has_guess: ndarray, rows: ndarray, spread: ndarray, reached: ndarray,
 ) -> tuple[int, int]:  # fmt: skip
     """`explore`, and fill in the last three. `spread` takes the variances, and the same in relative terms.
@@ -290,6 +298,8 @@ def infer(
     for i in range(size):
         place = unknown[i]
         kinds[i], z[i, s + i] = np.int64(side[place] > 0) if len(side) and side[place] else POOLED, 1
+        if model.has_types:
+            kinds[i] = read_type(store, ids[place], types)
         _right_side(model, kinds[i], orders, i, partial[0, :s], z[i, :s], anchor[i])
         if with_features and read_guess(store, ids[place], guesses, has_guess, row):
             _add_prior(model, kinds[i], row, z[i, :s], anchor[i])

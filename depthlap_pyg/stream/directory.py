@@ -1,8 +1,9 @@
 """Names in place of ids. A name is known by its text, so 7 and "7" are one node, as they are in a file."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from itertools import count
 from numbers import Number
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,7 +15,7 @@ from ..inference.result import Prediction
 from ..named.containers import to_edges, to_vectors
 from ..named.matching import as_text, find_rows, places_in_fit
 from ..named.records import counted, shown
-from .arrivals import Arrivals
+from .arrivals import NO_IDS, Arrivals
 
 
 class NamedPrediction(Prediction):
@@ -29,18 +30,42 @@ def has_names(table: Any) -> bool:
 
 
 class Names:
-    def __init__(self, texts: list[str]) -> None:
-        self.texts, self._ids = texts, {text: i for i, text in enumerate(texts)}
+    """A removed node's name is free at once, but is known until it is erased. It is then None."""
 
-    def set_from(self, first_id: int, texts: list[str]) -> None:
+    def __init__(self, nodes: list[str | None]) -> None:
+        self.texts, self._removed = nodes, list[int]()
+        self._ids: dict[Any, int] = {text: i for i, text in enumerate(nodes) if text is not None}
+
+    def stored(self) -> dict[str, Any]:
+        """The arguments that make it again."""
+        return {"nodes": self.texts}
+
+    def set_from(self, first_id: int, texts: Sequence[str]) -> None:
         """Name the nodes from `first_id` on. Names left there by an `add` that failed are dropped."""
         for text in self.texts[first_id:]:
             self._ids.pop(text, None)
         self.texts[first_id:] = texts
         self._ids.update(zip(texts, range(first_id, first_id + len(texts)), strict=True))
 
+    def remove(self, ids: list[int]) -> None:
+        self._removed += ids
+        for text in self.of(ids):
+            del self._ids[text]
+
+    def removed(self) -> set[str]:
+        return set(self.of(self._removed))
+
+    def present(self, num_nodes: int) -> list[str | None]:
+        texts = self.texts[:num_nodes]
+        for i in self._removed:
+            texts[i] = None
+        return texts
+
+    def of(self, ids: Iterable[int]) -> list[Any]:
+        return [self.texts[i] for i in ids]
+
     def find(self, name: Any, num_nodes: int) -> int | None:
-        found = self._ids.get(_text(name))
+        found = self._ids.get(text_of(name))
         return None if found is None or found >= num_nodes else found
 
     @staticmethod
@@ -58,31 +83,52 @@ class Names:
             )
         return np.array(ids, np.int64)
 
-    def batch(
-        self, graph: Any, edge_weight: Any, features: Any, first_id: int
-    ) -> tuple[Arrivals, list[Hashable], list[str]]:
-        """The batch in ids, and the names and texts of its new nodes, in the order of their first mention."""
-        edges = to_edges(graph, "weight", "edge_index")
-        new: dict[str, tuple[int, Hashable]] = {}
-        ids = [
-            new.setdefault(_text(name), (first_id + len(new), name))[0] if found is None else found
-            for name, found in ((name, self.find(name, first_id)) for name in edges.ids)
-        ]
-        index, names = np.array(ids, np.int64)[edges.index], [name for _, name in new.values()]
-        rows = None if features is None or not names else _feature_rows(features, names)
-        weight = _weight(edges.weight, edge_weight)
-        return Arrivals.read(torch.from_numpy(index), weight, rows, len(names), first_id), names, list(new)
+
+class Mentions(NamedTuple):
+    """A graph by name, whose nodes are numbered in the order of their first mention."""
+
+    names: list[Hashable]  # As the caller spelled them.
+    texts: list[str]
+    ends: ndarray
+    weight: Any
+
+    @classmethod
+    def read(cls, graph: Any, edge_weight: Any) -> "Mentions":
+        edges, first = to_edges(graph, "weight", "edge_index"), dict[str, tuple[int, Hashable]]()
+        places = [first.setdefault(text_of(name), (len(first), name))[0] for name in edges.ids]
+        index, names = np.array(places, np.int64)[edges.index], [name for _, name in first.values()]
+        return cls(names, list(first), index, _weight(edges.weight, edge_weight))
+
+    def arrivals(self, ids: list[int | None], first_id: int, features: Any) -> Arrivals:
+        """The batch in ids. The nodes that have none are new."""
+        new, counter = [name for name, i in zip(self.names, ids, strict=True) if i is None], count(first_id)
+        index = np.array([next(counter) if i is None else i for i in ids], np.int64)[self.ends]
+        rows = None if features is None or not new else _feature_rows(features, new)
+        return Arrivals.read(torch.from_numpy(index), self.weight, rows, len(new), first_id)
+
+    def sorted(self) -> "Mentions":
+        """The same in an order that depends on nothing but the names."""
+        order = sorted(range(len(self.texts)), key=self.texts.__getitem__)
+        names, texts = [self.names[i] for i in order], [self.texts[i] for i in order]
+        return Mentions(names, texts, np.argsort(order)[self.ends], self.weight)
 
 
 def read_table(
-    vectors: Any, graph: Any, edge_weight: Any, features: Any, trusted: Any, fitted: list[str] | None
+    vectors: Any,
+    graph: Any,
+    edge_weight: Any,
+    features: Any,
+    trusted: Any,
+    node_type: Any,
+    new_mask: Any,
+    fitted: list[str] | None,
 ) -> tuple[Inputs, Names]:
     """A stream's first nodes. `fitted` names the model's rows, if it was fitted by name."""
     table, edges = to_vectors(vectors, "x"), to_edges(graph, "weight", "edge_index")
     assert table.ids is not None
-    names, size = Names([_text(name) for name in table.ids]), len(table.x)
-    if len(names._ids) < size:
-        twice = next(text for i, text in enumerate(names.texts) if names._ids[text] != i)
+    names, size = Names([text_of(name) for name in table.ids]), len(table.x)
+    if len(set(names.texts)) < size:
+        twice = next(text for i, text in enumerate(names.texts) if names.find(text, size) != i)
         raise InputError(
             f"x has two names that both read {shown(twice)}. Rename one: names are matched as text."
         )
@@ -91,10 +137,32 @@ def read_table(
     n_id = None if fitted is None else places_in_fit(table.ids, size, fitted)
     rows = None if features is None else _feature_rows(features, table.ids)
     weight = _weight(edges.weight, edge_weight)
-    return Inputs.read(table.x, index, weight, None, rows, trusted, None, size, n_id), names
+    return Inputs.read(
+        table.x, index, weight, new_mask, rows, trusted, types_of(node_type, table.ids), size, n_id
+    ), names
 
 
-def _text(name: Any) -> str:
+def types_of(node_type: Any, names: Sequence[Hashable]) -> ndarray | None:
+    if node_type is None:
+        return None
+    if not hasattr(node_type, "keys"):
+        raise InputError(
+            f"node_type must have names, like the stream's nodes, but is a {type(node_type).__name__}. "
+            "Pass a dict from name to type."
+        )
+    if not all(name in node_type for name in names):
+        node_type, names = (
+            {text_of(name): kind for name, kind in node_type.items()},
+            list(map(text_of, names)),
+        )
+    if lacking := [name for name in names if name not in node_type]:
+        raise InputError(
+            f"node_type lacks {counted(len(lacking), 'node')}, such as {shown(lacking[0])}. Add them."
+        )
+    return np.array([node_type[name] for name in names]) if names else NO_IDS
+
+
+def text_of(name: Any) -> str:
     return as_text(name if type(name) is str else _plain(name))
 
 
@@ -130,5 +198,5 @@ def _feature_rows(features: Any, names: Sequence[Hashable]) -> ndarray | None:
     if not len(features):
         return None
     table = to_vectors(features, "features")
-    rows = find_rows(map(_text, names), [_text(name) for name in table.ids or ()])
+    rows = find_rows(map(text_of, names), [text_of(name) for name in table.ids or ()])
     return None if (rows < 0).all() else np.where(rows[:, None] < 0, 0, table.x[rows])

@@ -1,156 +1,143 @@
-"""The changes since a folder was saved, in SQLite.
+"""The changes since a table was written, and the receipts of batches, in SQLite."""
 
-It keeps a rollback journal, not a write-ahead log. All that is committed then lies in one file, where damage
-shows; SQLite would take a damaged write-ahead log for a shorter one.
-"""
-
-import json
 import os
 import sqlite3
-import zlib
+import weakref
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+from numpy import ndarray
 
 from ..errors import StorageError
-from .state import Change, State
-from .store import NODE
+from . import receipts
+from .change import Change
+from .database import ROWS_PER_READ, connect, continued, damaged, explaining, out_of_step
+from .receipts import Receipt
 
-LOG, LOCK = "log.sqlite", "writer.lock"
+LOG = "log.sqlite"
 _SCHEMA = """
-CREATE TABLE changes (number INTEGER PRIMARY KEY, ids, nodes, numbers, pairs, weights, names, checksum);
+CREATE TABLE changes (number INTEGER PRIMARY KEY, new_version, piece, checksum);
 CREATE TABLE head (count, checksum);
+CREATE TABLE receipts (
+    version INTEGER PRIMARY KEY, number UNIQUE, key UNIQUE, content, ids, first_id, places, answer, checksum
+);
 """
-_ROWS_PER_READ = 256  # A writer waits while a reader reads.
-_WAIT = 30  # Seconds
-
-
-def damaged(path: Path, cause: object) -> StorageError:
-    return StorageError(
-        f"{path} is damaged: {cause}. Restore the folder from a copy, or build the stream again."
-    )
-
-
-def create(folder: Path, checksum: int) -> None:
-    """An empty log. Each checksum continues the one before, from that of the folder's description on."""
-    with closing(sqlite3.connect(folder / LOG)) as database:
-        database.executescript(f"BEGIN; {_SCHEMA} INSERT INTO head VALUES (0, {checksum}); COMMIT;")
+_ADD_RECEIPT = "INSERT INTO receipts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
+_PIECE = 2**26  # Bytes of a change in a row, as SQLite takes at most 1 GB. Its last has `new_version`.
 
 
 class Log:
-    def __init__(self, folder: Path, checksum: int, writes: bool) -> None:
-        self._path, self._checksum, self._process = folder / LOG, checksum, os.getpid()
-        if not self._path.is_file():
-            raise damaged(folder, f"{LOG} is missing")
-        self._open = [_lock(folder)] if writes else []
-        try:
-            uri = f"{self._path.as_uri()}?mode=rw"  # Even a reader may have to undo half a transaction.
-            self._database = sqlite3.connect(uri, _WAIT, uri=True, check_same_thread=False)
-            self._open.insert(0, self._database)
-            if writes:
-                self._database.executescript(
-                    "PRAGMA journal_mode = PERSIST; PRAGMA journal_size_limit = 1048576;"
-                    "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
-                )
-        except sqlite3.Error as error:
-            self.close()
-            raise self._explained(error) from error
+    """Each row's checksum continues the one before, from that of the folder's description on.
 
-    def changes(self, state: State) -> Iterator[tuple[Change, list[str]]]:
-        """Every committed change, with the names that it added."""
-        number, own = 0, state.layout.total - state.layout.own_start
-        try:
+    Without a path it keeps only receipts, in memory.
+    """
+
+    def __init__(self, path: Path | None = None, checksum: int = 0, writes: bool = False) -> None:
+        self.path, self._count, self._checksum, self._process = path, 0, checksum, os.getpid()
+        self._next_version = 0
+        if path is None:
+            self._database = sqlite3.connect(":memory:", check_same_thread=False)
+            self._database.executescript(_SCHEMA)
+        else:
+            self._database = connect(path, writes)
+        weakref.finalize(self, self._database.close)  # `save` needs the receipts even of a closed stream.
+
+    @property
+    def size(self) -> int:
+        """The bytes of the changes that `compact` would fold into the table."""
+        query = "SELECT total(length(piece)) FROM changes WHERE number < ?"
+        with explaining(self.path):
+            return int(self._database.execute(query, (self._count,)).fetchall()[0][0])
+
+    def rows(self) -> Iterator[list[Any]]:
+        """The parts of each committed row, from where the last complete reading ended."""
+        number, checksum = self._count, self._checksum
+        with explaining(self.path):
             [(count, last)] = self._database.execute("SELECT count, checksum FROM head").fetchall()
             while number < count:
                 query = "SELECT * FROM changes WHERE number >= ? AND number < ? ORDER BY number LIMIT ?"
-                rows = self._database.execute(query, (number, count, _ROWS_PER_READ)).fetchall()
-                for _, *parts, checksum in rows:
-                    if checksum != _continued(self._checksum, parts):
-                        raise damaged(self._path, f"change {number:,} does not match its checksum")
-                    self._checksum, number = checksum, number + 1
-                    dtypes: Any = (np.int64, NODE, state.number, np.int64, np.float64)
-                    ids, nodes, numbers, pairs, weights = map(np.frombuffer, map(bytearray, parts), dtypes)
-                    change = Change(ids, nodes, numbers.reshape(-1, own), pairs.reshape(-1, 2), weights)
-                    yield change, json.loads(parts[-1]) if parts[-1] else []
+                rows = self._database.execute(query, (number, count, ROWS_PER_READ)).fetchall()
+                for _, *parts, expected in rows:
+                    if (checksum := continued(checksum, parts)) != expected:
+                        raise damaged(self.path, f"change {number:,} does not match its checksum")
+                    number += 1
+                    yield parts
                 if not rows:
-                    raise damaged(self._path, f"it has {number:,} of its {count:,} changes")
-        except sqlite3.Error as error:
-            raise self._explained(error) from error
-        except (TypeError, ValueError) as error:
-            raise damaged(self._path, "it holds values of the wrong kind") from error
-        if last != self._checksum:
-            raise damaged(self._path, "it does not belong to the folder's other files")
+                    raise damaged(self.path, f"it has {number:,} of its {count:,} changes")
+        if last != checksum:
+            raise damaged(self.path, "it does not belong to the folder's other files")
+        self._count, self._checksum = number, checksum
 
-    def append(self, number: int, change: Change, names: list[str]) -> None:
-        """Returns once the change is on the disk."""
-        if os.getpid() != self._process:
+    def changes(self, version: int) -> Iterator[bytes]:
+        """The committed changes that a stream of this version lacks."""
+        pieces = []
+        for end, piece in self.rows():
+            pieces.append(piece)
+            if end:
+                if int.from_bytes(end, "little") > version:
+                    yield b"".join(pieces)
+                pieces = []
+
+    def append(self, version: int, change: Change, receipt: Receipt | None) -> None:
+        """Record a change to a stream of this version. Returns once it is on the disk."""
+        database, count, checksum = self._database, self._count, self._checksum
+        if self.path is None and receipt is None:
+            return
+        with explaining(self.path), database:
+            data = b"" if self.path is None else change.to_bytes()
+            for start in range(0, len(data), _PIECE):
+                end = (version + 1).to_bytes(8, "little") if start + _PIECE >= len(data) else b""
+                parts = end, data[start : start + _PIECE]
+                checksum = continued(checksum, parts)
+                database.execute("INSERT INTO changes VALUES (?, ?, ?, ?)", (count, *parts, checksum))
+                count += 1
+            database.execute("UPDATE head SET count = ?, checksum = ?", (count, checksum))
+            if receipt is not None:
+                [(number,)] = database.execute("SELECT coalesce(max(number), 0) + 1 FROM receipts")
+                database.execute(_ADD_RECEIPT, _receipt_row(version, number, receipt))
+                database.execute("DELETE FROM receipts WHERE number <= ?", (number - receipts.REMEMBERED,))
+        self._count, self._checksum, self._next_version = count, checksum, version + 1
+
+    def check_writable(self, version: int) -> None:
+        if self.path is not None and os.getpid() != self._process:
             raise StorageError(
-                f"{self._path.parent} was opened by another process, from which this one was forked. Only "
+                f"{self.path.parents[1]} was opened by another process, from which this one was forked. Only "
                 "that one may write; queries work here."
             )
-        parts = [*(array.tobytes() for array in change), json.dumps(names).encode() if names else b""]
-        checksum, database = _continued(self._checksum, parts), self._database
-        try:
+        if version < self._next_version:  # A call was interrupted between this record and its change.
+            if self.path is not None:
+                raise out_of_step(self.path)
+            with self._database:
+                self._database.execute("DELETE FROM receipts WHERE version >= ?", (version,))
+
+    def receipt(self, key: bytes) -> Receipt | None:
+        with explaining(self.path):
+            rows = self._database.execute("SELECT * FROM receipts WHERE key = ?", (key,)).fetchall()
+            return self._checked(rows[0]) if rows else None
+
+    def pass_on(self, path: Path, checksum: int, version: int, removed: ndarray) -> None:
+        """Start the log of a table of this version: no changes, and the receipts without what was removed."""
+        with closing(sqlite3.connect(path)) as database:
+            database.executescript(f"PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; {_SCHEMA}")
             with database:
-                database.execute(
-                    "INSERT INTO changes VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (number, *parts, checksum)
-                )
-                database.execute("UPDATE head SET count = ?, checksum = ?", (number + 1, checksum))
-        except (sqlite3.Error, OverflowError) as error:
-            raise self._explained(error) from error
-        self._checksum = checksum
+                database.execute("INSERT INTO head VALUES (0, ?)", (checksum,))
+                database.executemany(_ADD_RECEIPT, self._erased_receipts(version, removed))
 
-    def close(self) -> None:
-        while self._open:
-            self._open.pop(0).close()
+    def _erased_receipts(self, version: int, removed: ndarray) -> Iterator[tuple[Any, ...]]:
+        query, last = "SELECT * FROM receipts WHERE version > ? AND version < ? ORDER BY version LIMIT ?", -1
+        with explaining(self.path):
+            while rows := self._database.execute(query, (last, version, ROWS_PER_READ)).fetchall():
+                yield from (_receipt_row(row[0], row[1], self._checked(row).erased(removed)) for row in rows)
+                last = rows[-1][0]
 
-    def _explained(self, error: Exception) -> StorageError:
-        code, path = getattr(error, "sqlite_errorcode", 0) & 0xFF, self._path
-        if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
-            return StorageError(
-                f"Could not write {path}: the disk is full or failing ({error}). The stream is as it was "
-                "before this call. Make room, and call again."
-            )
-        if code == sqlite3.SQLITE_CONSTRAINT:
-            return StorageError(
-                f"{path} has a change that this stream has not, from an interrupted call or another writer. "
-                "Close the stream and open it again."
-            )
-        if code == sqlite3.SQLITE_TOOBIG or isinstance(error, OverflowError):
-            return StorageError(f"This batch exceeds the 1 GB that {path} takes at once. Split it.")
-        if code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_BUSY):
-            return StorageError(
-                f"Could not use {path}: {error}. Check that the folder is still there and writable, and that "
-                "no other program holds the file."
-            )
-        return damaged(path, error)
+    def _checked(self, row: tuple[Any, ...]) -> Receipt:
+        if continued(0, row[2:-1]) != row[-1]:
+            raise damaged(self.path, "the record of a batch_id does not match its checksum")
+        return Receipt.from_parts(row[2:-1])
 
 
-def _continued(checksum: int, parts: list[bytes]) -> int:
-    for part in parts:
-        checksum = zlib.crc32(part, zlib.crc32(len(part).to_bytes(8, "little"), checksum))
-    return checksum
-
-
-def _lock(folder: Path) -> sqlite3.Connection:
-    """SQLite's own lock on an empty file: it works on every system, and ends with the process."""
-    lock = None
-    try:
-        lock = sqlite3.connect(folder / LOCK, timeout=0, check_same_thread=False)
-        lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE;")
-    except sqlite3.Error as error:
-        if lock is not None:
-            lock.close()
-        if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
-            raise StorageError(
-                f"{folder} already has a writer, in this process or another. Close that stream, or open this "
-                "one with read_only=True."
-            ) from error
-        raise StorageError(
-            f"Could not lock {folder / LOCK}: {error}. Make the folder writable and delete that file, or "
-            "open the stream with read_only=True."
-        ) from error
-    return lock
+def _receipt_row(version: int, number: int, receipt: Receipt) -> tuple[Any, ...]:
+    parts = receipt.to_parts()
+    return version, number, *parts, continued(0, parts)

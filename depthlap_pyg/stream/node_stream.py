@@ -4,7 +4,8 @@ import copy
 import functools
 import os
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Self, TypeVar, cast
 
@@ -18,14 +19,19 @@ from ..errors import InputError, StorageError
 from ..inference.result import Prediction
 from ..models.depthlap import DepthLap, predictor_of
 from ..utils import checks
+from . import calls, description, edits, receipts, views, writer_lock
 from . import folder as files
-from .answers import Answer, Inference
-from .arrivals import CPU, NO_EDGES, NO_IDS, NO_WEIGHTS, Arrivals
-from .directory import NamedPrediction, Names, has_names, read_table
-from .lock import SharedLock
-from .log import Log, damaged
-from .state import Change, State
+from .answers import Answer
+from .arrivals import CPU
+from .change import Action, Change
+from .contents import Contents
+from .database import damaged
+from .directory import NamedPrediction, has_names, read_table
+from .log import Log
+from .receipts import Receipt
+from .state import State
 from .store import DamageError
+from .views import Export
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
@@ -44,7 +50,7 @@ def _explaining_damage(method: _Method) -> _Method:
 
 
 class NodeStream:
-    """A table that gains nodes, each at the cost of its own edges. It runs on the CPU.
+    """A table that gains and loses nodes, each at the cost of its own edges. It runs on the CPU.
 
     Any number of threads may call it. It works on copies of the model, the table and the graph, and lives in
     memory; for one that outlasts the process, `save` it and `open` the folder.
@@ -57,6 +63,8 @@ class NodeStream:
         edge_weight: One weight >= 0 per edge.
         features: A row per node of `x`, if the model was fitted with features.
         trusted: Which rows are evidence, as in `DepthLap.predict`.
+        new_mask: Nodes that start as inferred ones. With it, the last nodes need no row in `x`.
+        node_type: Each node's type, if the model was fitted with types. With names, a dict from name to type.
 
     Example:
         >>> x, edges = torch.tensor([[1.0, 0.5], [3.0, 0.5], [-1.0, 2.0]]), torch.tensor([[0, 1], [1, 2]])
@@ -75,23 +83,25 @@ class NodeStream:
         *,
         features: Any = None,
         trusted: Tensor | str | None = None,
+        new_mask: Tensor | None = None,
+        node_type: Any = None,
     ) -> None:
         if not isinstance(model, DepthLap):
             raise InputError(
                 f"model must be a DepthLap, but is {checks.describe(model)}. Open a file with DepthLap.load."
             )
-        if predictor_of(model).recipe.num_types is not None:
-            raise InputError(
-                "A stream cannot tell the type of an arriving node, and this model was fitted with "
-                "node_type. Fit without it (two sides are found unaided), or use predict."
-            )
         with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
             if has_names(x):
-                inputs, names = read_table(x, edge_index, edge_weight, features, trusted, model.names)
+                inputs, names = read_table(
+                    x, edge_index, edge_weight, features, trusted, node_type, new_mask, model.names
+                )
             else:
                 x = checks.table("x", x, device=CPU)
-                inputs, names = Inputs.read(x, edge_index, edge_weight, None, features, trusted), None
-            if inputs.num_nodes > len(inputs.x):
+                inputs, names = (
+                    Inputs.read(x, edge_index, edge_weight, new_mask, features, trusted, node_type),
+                    None,
+                )
+            if inputs.num_nodes > len(inputs.x) and new_mask is None:
                 raise InputError(
                     f"x has {len(inputs.x):,} rows, but edge_index or features has {inputs.num_nodes:,} "
                     "nodes. Start the stream with the nodes of x, and add the others."
@@ -99,36 +109,53 @@ class NodeStream:
             model = copy.deepcopy(model).cpu().requires_grad_(False)
             state = State(predictor_of(model), inputs.x.dtype)
             state.build(inputs)
-            self._start(model, state, names, state.num_nodes, None)
+            self._start(None)
+            self._contents, self._log = Contents(model, state, names, state.num_nodes), Log()
+            if inputs.new.any():
+                self.refresh()
 
-    def _start(
-        self, model: DepthLap, state: State, names: Names | None, first_nodes: int, folder: Path | None
-    ) -> None:
-        self._model, self._state, self._names = model, state, names
-        self._first_nodes, self._folder = first_nodes, folder
-        self._lock, self._writer = SharedLock(), threading.Lock()
-        self._inference = Inference(state, self._lock)
-        self._log: Log | None = None
+    def _start(self, folder: Path | None) -> None:
+        self._folder, self._about = folder, description.About()
+        self._writer = threading.Lock()
+        self._held = ExitStack()  # The folder's lock.
         self._frozen: str | None = None  # Why nothing may change.
 
     @property
     def num_nodes(self) -> int:
-        """The number of nodes, and so the id of the next to arrive."""
-        return self._state.num_nodes
+        """The id of the next node to arrive. Removed nodes count, since no id is given twice."""
+        return self._contents.state.num_nodes
 
     @property
-    def names(self) -> list[str] | None:
-        """Each node's name as text, in the order of their ids. None if nodes go by id."""
-        return None if self._names is None else self._names.texts[: self.num_nodes]
+    def names(self) -> list[str | None] | None:
+        """Each id's name as text, or None for a removed node. None if nodes go by id."""
+        contents = self._contents
+        with contents.lock:
+            return None if contents.names is None else contents.names.present(contents.state.num_nodes)
+
+    @property
+    def version(self) -> int:
+        """The number of changes so far, for `export(since=...)`."""
+        return self._contents.state.version
+
+    @property
+    @_explaining_damage
+    def stale(self) -> Any:
+        """The inferred nodes whose edges have changed since their rows were made: ids, or a list of names."""
+        contents = self._contents
+        with contents.lock:
+            ids = contents.state.having("stale")
+            return torch.from_numpy(ids) if contents.names is None else contents.names.of(ids.tolist())
 
     @property
     def drift(self) -> float:
-        """The share of nodes whose row was inferred, times their mean variance relative to a typical row's.
+        """How far the table has moved from a trained one. Refresh, and then retrain, when it grows large.
 
-        It starts at 0 and estimates how much of the table's variance is error. Retrain when it grows large.
+        It is a mean over the nodes of two shares: an inferred row's variance relative to a typical row's, and
+        the part of a node's edges that has changed since its row was made. A trained row counts lost edges.
         """
-        with self._lock:
-            return max(float(self._state.totals["error"]), 0.0) / self.num_nodes
+        contents = self._contents
+        with contents.lock:
+            return views.drift(contents.state)
 
     @_explaining_damage
     def query(
@@ -139,6 +166,7 @@ class NodeStream:
         features: Any = None,
         num_new: int | None = None,
         first_id: int | None = None,
+        node_type: Any = None,
     ) -> Prediction:
         """The rows that `predict` would give the new nodes on the grown graph. Nothing changes.
 
@@ -150,10 +178,13 @@ class NodeStream:
             num_new: The number of new nodes, where the last ones have no edges.
             first_id: The id of the first new node; by default `num_nodes`. Pass the value that you read if
                 another thread may have added nodes since.
+            node_type: The type of each new node, if the model was fitted with types.
         """
-        batch, names, _ = self._batch(edge_index, edge_weight, features, num_new, first_id)
-        answer = self._inference.run(batch, self._inference.guesses(batch), False)
-        return _prediction(answer, np.arange(batch.first_id, batch.first_id + batch.num_new), names)
+        contents = self._contents
+        call = calls.arriving(contents, edge_index, edge_weight, features, num_new, first_id, node_type)
+        arrivals, names, _ = call.batch(contents)
+        answer = contents.inference.run(arrivals, contents.inference.guesses(arrivals), False)
+        return _prediction(answer, arrivals.ids, names)
 
     @_explaining_damage
     def add(
@@ -164,95 +195,183 @@ class NodeStream:
         features: Any = None,
         num_new: int | None = None,
         first_id: int | None = None,
+        node_type: Any = None,
+        batch_id: Any = None,
     ) -> Prediction:
         """`query`, and the nodes and edges join the graph: all of them, or on an error none.
 
         In a folder they are on the disk when this returns. A `first_id` other than `num_nodes` is refused.
+
+        A repeat of a `batch_id` changes nothing and returns the first answer, without the nodes that were
+        removed since. The same id with other content is refused. The latest million ids are remembered.
         """
-        state = self._state
-        with self._writer:
-            self._check_writable()
-            batch, names, texts = self._batch(edge_index, edge_weight, features, num_new, first_id)
-            if batch.first_id != state.num_nodes:
-                raise InputError(
-                    f"first_id is {batch.first_id:,}, but another add has taken that id: the stream has "
-                    f"{state.num_nodes:,} nodes. Number the new nodes from there, and add them again."
+        with self._writing(batch_id) as (contents, earlier):
+            call = calls.arriving(contents, edge_index, edge_weight, features, num_new, first_id, node_type)
+            if earlier is not None:
+                receipts.check_repeat(
+                    batch_id, earlier, lambda: call.fingerprint(contents, *earlier.numbering)
                 )
-            guesses = self._inference.guesses(batch)
-            answer = self._inference.run(batch, guesses, True)
-            ids, spread = np.arange(batch.first_id, batch.first_id + batch.num_new), answer.spread()
-            if len(ids) or len(answer.pairs[0]):
-                nodes = state.added(state.array(answer.x), answer.reached, spread[1], guesses)
-                self._commit(Change(ids, *nodes, *answer.pairs), texts)
-        return _prediction(answer._replace(spread=lambda: spread), ids, names)
+                kept = np.flatnonzero(contents.state.nodes(earlier.ids)["removed"] == 0)
+                answer = edits.from_bytes(contents, earlier.answer).take(kept)
+                return _prediction(answer, earlier.ids[kept], call.names(earlier.places, kept))
+            batch, receipt = call.batch(contents), None
+            change, answer = edits.adding(contents, batch)
+            if batch_id is not None:
+                numbering = batch.arrivals.first_id, call.places(batch)
+                kept = edits.to_bytes(answer, contents.state.number)
+                receipt = Receipt.of(
+                    batch_id, call.fingerprint(contents, *numbering), change.ids, *numbering, kept
+                )
+            self._commit(change, receipt)
+        return _prediction(answer, change.ids, batch.names)
 
     @_explaining_damage
-    def refresh(self, ids: Any) -> Prediction:
-        """Infer these nodes again, together, from the graph as it is now, and keep their new rows.
+    def refresh(self, ids: Any = None) -> Prediction:
+        """Infer nodes again, together, from the graph as it is now, and keep their new rows.
 
-        The rows are those of `predict` with the nodes marked in `new_mask`. A trained row is replaced too.
+        Without `ids`, every inferred row becomes what `predict` gives from the trained rows, and the result
+        holds the rows that changed. With `ids`, it holds the rows of `predict` with those nodes marked in
+        `new_mask`; a trained row among them is replaced too, and counts as inferred from then on.
         """
-        state = self._state
-        with self._writer, torch.no_grad(), torch.autocast("cpu", enabled=False):
-            self._check_writable()
-            ids, names = self._ids(ids)
-            chosen, places = np.unique(ids, return_inverse=True)
-            if len(chosen) == state.num_nodes:
-                raise InputError("ids names every node, which leaves none to infer them from. Refresh fewer.")
-            nothing = Arrivals(NO_EDGES, NO_WEIGHTS, state.num_nodes, 0, None)
-            answer = self._inference.run(nothing, self._inference.no_guesses, False, chosen)
-            spread = answer.spread()
-            if len(chosen):
-                nodes = state.refreshed(chosen, state.array(answer.x), answer.reached, spread[1])
-                self._commit(Change(chosen, *nodes, *answer.pairs), [])
-        x, reached = answer.x[torch.from_numpy(places)], answer.reached[places]
-        return _prediction(Answer(x, reached, lambda: spread[:, places], answer.pairs), ids, names)
+        with self._writing() as (contents, _), torch.no_grad(), torch.autocast("cpu", enabled=False):
+            if ids is None:
+                change, answer, ids = edits.catching_up(contents)
+                names = None if contents.names is None else contents.names.of(ids.tolist())
+            else:
+                nodes = calls.Nodes.read(contents, ids)
+                ids, names = nodes.ids(contents), nodes.names
+                chosen, places = np.unique(ids, return_inverse=True)
+                change, answer = edits.refreshing(contents, chosen)
+                answer = answer.take(places)
+            self._commit(change)
+        return _prediction(answer, ids, names)
+
+    @_explaining_damage
+    def remove(self, ids: Any, *, batch_id: Any = None) -> Tensor:
+        """Remove these nodes and their edges, and return their ids. Other nodes keep their ids and rows.
+
+        It is as durable as `add`, and `batch_id` works as it does there. `compact` erases them from the disk.
+        """
+        with self._writing(batch_id) as (contents, earlier):
+            nodes = calls.Nodes.read(contents, ids)
+            if earlier is not None:
+                receipts.check_repeat(batch_id, earlier, nodes.fingerprint)
+                return torch.from_numpy(earlier.ids)
+            ids = np.unique(nodes.ids(contents))
+            receipt = None if batch_id is None else Receipt.of(batch_id, nodes.fingerprint(), ids)
+            self._commit(Change(Action.REMOVE, ids), receipt)
+        return torch.from_numpy(ids)
+
+    @_explaining_damage
+    def remove_edges(self, edge_index: Any, *, batch_id: Any = None) -> None:
+        """Remove these edges, whatever their weights. If one does not exist, none is removed."""
+        with self._writing(batch_id) as (contents, earlier):
+            edges = calls.Pairs.read(contents, edge_index)
+            if earlier is not None:
+                return receipts.check_repeat(batch_id, earlier, edges.fingerprint)
+            receipt = None if batch_id is None else Receipt.of(batch_id, edges.fingerprint())
+            self._commit(edits.cutting(contents, edges.pairs(contents)), receipt)
 
     @_explaining_damage
     def vectors(self, ids: Any) -> Tensor:
         """A copy of these nodes' rows, [len(ids), d]."""
-        state, layout, ids = self._state, self._state.layout, self._ids(ids)[0]
-        with self._lock:
-            rows = state.numbers(ids, layout.row_start, layout.row_start + layout.width)
-        return torch.from_numpy(rows).to(state.table_dtype)
+        contents = self._contents
+        nodes = calls.Nodes.read(contents, ids)
+        with contents.lock:
+            return contents.state.rows(nodes.ids(contents))
+
+    @_explaining_damage
+    def edges(self) -> tuple[Tensor, Tensor | None]:
+        """Today's graph in ids, with each edge in both directions, and its weights unless all are 1."""
+        contents = self._contents
+        with contents.lock:
+            index, weights, _ = views.edges(contents.state)
+        return torch.from_numpy(index), None if weights is None else torch.from_numpy(weights)
+
+    @_explaining_damage
+    def export(self, since: int | None = None) -> Export:
+        """Every row, or those that are new or changed since a `version`, and the nodes removed since."""
+        contents = self._contents
+        with contents.lock:
+            since = None if since is None else checks.count("since", since, 0, contents.state.version)
+            return views.export(contents, since)
+
+    @_explaining_damage
+    def info(self) -> dict[str, Any]:
+        """Counts of nodes and edges, `drift`, and the bytes in a folder's log. It reads the whole graph."""
+        with self._writer:
+            state = self._contents.state
+            return views.counts(state) | {"drift": views.drift(state), "log_bytes": self._log.size}
 
     @_explaining_damage
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the stream as it is now to a new folder, for `open`. Later changes here do not go there."""
         with self._writer:
-            files.write(
-                Path(os.path.realpath(folder)), self._model, self._state, self.names, self._first_nodes
-            )
+            files.create(Path(os.path.realpath(folder)), self._contents, self._log)
 
     @classmethod
     def open(cls, folder: str | os.PathLike[str], *, read_only: bool = False) -> Self:
         """The stream that lives in a folder. Its table is mapped, not read.
 
         A folder has one writer at a time, until `close`. Any number may open it `read_only`, and see it as
-        it was then.
+        it was then, or at their last `catch_up`. A writer brings a folder of an older format up to date.
         """
         path, stream = Path(os.path.realpath(folder)), cls.__new__(cls)
-        with torch.inference_mode(False), torch.autocast("cpu", enabled=False):
-            model, state, texts, first_nodes, checksum = files.read(path)
-            stream._start(model, state, None if texts is None else Names(texts), first_nodes, path)
-        log = Log(path, checksum, writes=not read_only)
-        try:
-            stream._replay(log)
-            if read_only:
-                stream._frozen = f"{path} was opened with read_only=True. Open it without that to change it."
-            else:
-                stream._log = log
-        finally:
-            if stream._log is None:
-                log.close()
+        stream._start(path)
+        if read_only:
+            stream._frozen = f"{path} was opened with read_only=True. Open it without that to change it."
+            stream.catch_up()
+            return stream
+        description.read(path)  # Leaves no lock in a folder that is not a stream's.
+        with writer_lock.lock(path) as held:
+            stream.catch_up()
+            files.sweep(path, stream._about)
+            if stream._about["format_version"] < description.FORMAT_VERSION:
+                stream.compact()
+            stream._held = held.pop_all()
         return stream
+
+    @_explaining_damage
+    def catch_up(self) -> None:
+        """Let a stream that was opened `read_only` see what the writer has done since, `compact` included."""
+        with self._writer:
+            self._follow(writes=self._frozen is None)
+
+    def _follow(self, writes: bool) -> None:
+        if self._folder is None:
+            return
+        about = description.read(self._folder)
+        if about == self._about and about["format_version"] == description.FORMAT_VERSION:
+            self._contents.follow(self._log)
+        else:
+            about, contents, log = files.read(self._folder, writes)
+            self._about, self._contents, self._log = about, contents, log
+
+    @_explaining_damage
+    def compact(self) -> None:
+        """Fold the log into the table, in place, and erase what was removed. Queries go on meanwhile.
+
+        It needs room for a second table until it returns, and happens whole or not at all.
+        """
+        with self._writing() as (contents, _), torch.inference_mode(False):
+            if self._folder is None:
+                self._contents = contents.compacted()
+                return
+            # Until it is certain which table is in use, a change might go to the log of the other.
+            self._frozen = f"Compacting {self._folder} was cut short. Close the stream and open it again."
+            try:
+                files.replace_table(self._folder, self._about, contents, self._log)
+            finally:
+                self._follow(writes=True)
+                self._frozen = None
+                del contents  # Windows deletes no file that is mapped.
+                files.sweep(self._folder, self._about)
 
     def close(self) -> None:
         """Let another writer open the folder. Queries still work afterwards, but changes do not."""
         with self._writer:
             self._frozen = "This stream is closed. Call NodeStream.open on its folder to change it again."
-            if self._log is not None:
-                self._log.close()
+            self._held.close()
 
     def __enter__(self) -> Self:
         return self
@@ -260,10 +379,13 @@ class NodeStream:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @_explaining_damage
     def __contains__(self, node: Any) -> bool:
-        if self._names is None:
-            return checks.count("A node's id", node, 0) < self.num_nodes
-        return self._names.find(node, self.num_nodes) is not None
+        state, names = self._contents.state, self._contents.names
+        if names is not None:
+            return names.find(node, state.num_nodes) is not None
+        node = checks.count("A node's id", node, 0)
+        return node < state.num_nodes and not state.nodes(np.array([node]))["removed"][0]
 
     def __reduce__(self) -> Any:
         raise TypeError(
@@ -274,55 +396,18 @@ class NodeStream:
         folder = "" if self._folder is None else f", folder={str(self._folder)!r}"
         return f"{type(self).__name__}(num_nodes={self.num_nodes}, drift={self.drift:.3g}{folder})"
 
-    def _batch(
-        self, edge_index: Any, edge_weight: Any, features: Any, num_new: Any, first_id: Any
-    ) -> tuple[Arrivals, list[Hashable] | None, list[str]]:
-        size = self._state.num_nodes
-        if self._names is not None:
-            if num_new is not None or first_id is not None:
-                raise InputError(
-                    "num_new and first_id are for ids, and this stream goes by names. Leave them out; for a "
-                    "node without edges, pass the pair (name, name)."
-                )
-            return self._names.batch(edge_index, edge_weight, features, size)
-        first_id = size if first_id is None else checks.count("first_id", first_id, self._first_nodes, size)
-        batch = Arrivals.read(edge_index, edge_weight, features, num_new, first_id)
-        if size + batch.num_new > checks.MAX_NODES:
-            raise InputError(f"A stream holds at most {checks.MAX_NODES:,} nodes. Check num_new and the ids.")
-        return batch, None, []
+    @contextmanager
+    def _writing(self, batch_id: Any = None) -> Iterator[tuple[Contents, Receipt | None]]:
+        """The turn to change the stream, and the receipt of an earlier call with this id."""
+        with self._writer:
+            if self._frozen is not None:
+                raise StorageError(self._frozen)
+            self._log.check_writable(self.version)
+            yield self._contents, None if batch_id is None else self._log.receipt(receipts.key_of(batch_id))
 
-    def _ids(self, ids: Any) -> tuple[ndarray, list[Hashable] | None]:
-        """The ids as an array of our own, and the names if that is what they were."""
-        if self._names is not None:
-            names = self._names.listed(ids)
-            return self._names.ids(names, self.num_nodes, "ids", "Add them first."), names
-        if isinstance(ids, list | tuple | range):
-            try:
-                ids = np.array(ids) if len(ids) else NO_IDS
-            except ValueError:
-                ids = None
-        if not isinstance(ids, Tensor) and not (isinstance(ids, ndarray) and ids.dtype.kind in "biuf"):
-            raise InputError("ids must be a list, an array or a tensor of integers. For one node, pass [id].")
-        return np.array(checks.ids("ids", ids, CPU, self.num_nodes).numpy()), None
-
-    def _check_writable(self) -> None:
-        if self._frozen is not None:
-            raise StorageError(self._frozen)
-
-    def _commit(self, change: Change, texts: list[str]) -> None:
-        """What can fail comes before the log, and the log before anything that a query can see."""
-        state = self._state
-        store = state.room_for(change)
-        if self._names is not None:
-            self._names.set_from(state.num_nodes, texts)
-        if self._log is not None:
-            self._log.append(state.num_changes, change, texts)
-        self._lock.alone(state.apply, change, store)
-
-    @_explaining_damage
-    def _replay(self, log: Log) -> None:
-        for change, names in log.changes(self._state):
-            self._commit(change, names)
+    def _commit(self, change: Change, receipt: Receipt | None = None) -> None:
+        if len(change.ids) or len(change.pairs) or receipt is not None:
+            self._contents.apply(change, self._log, receipt)
 
 
 def _prediction(answer: Answer, ids: ndarray, names: list[Hashable] | None) -> Prediction:

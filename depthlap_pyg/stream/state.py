@@ -1,6 +1,9 @@
 """A store with the model that it belongs to: building it, growing it and changing it."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,26 +13,20 @@ from torch import Tensor
 from ..data.features import Features
 from ..data.graph import Graph
 from ..data.inputs import Inputs
+from ..errors import InputError
 from ..inference import grown_table
 from ..inference.fitted_rows import UNSEEN, FittedRows, OldRows
 from ..inference.predictor import Predictor
+from ..named.records import counted
 from ..utils.pieces import rows_per_piece
 from ..utils.threads import over_rows
 from . import updates
+from .adjacency import Adjacency
 from .arrivals import CPU
-from .store import LINK, NODE, TOTALS, Store, read_nodes, read_numbers
+from .change import Action, Change
+from .store import LINK, NO_FIT_ROW, NODE, TOTALS, Store, read_edges, read_nodes, read_numbers
 
-NO_FIT_ROW = 2**31 - 1
-
-
-class Change(NamedTuple):
-    """One `add` or `refresh`, complete enough to be applied again without inferring anything."""
-
-    ids: ndarray  # Past the last node for an `add`.
-    nodes: ndarray
-    numbers: ndarray  # Without sums and mass.
-    pairs: ndarray  # [E, 2]
-    weights: ndarray
+_AT = {name: place for place, name in enumerate(TOTALS.names or ())}
 
 
 class Layout(NamedTuple):
@@ -54,6 +51,11 @@ class Layout(NamedTuple):
     def own_start(self) -> int:
         return self.channels + self.scales
 
+    @property
+    def own(self) -> int:
+        """How many of the numbers are not sums."""
+        return self.total - self.own_start
+
 
 class State:
     store: Store
@@ -62,7 +64,8 @@ class State:
         self.predictor, self.table_dtype = predictor, dtype
         self.dtype = torch.promote_types(dtype, torch.float32)
         self.number = np.dtype("<f8" if self.dtype == torch.float64 else "<f4")
-        self.layout = Layout.of(predictor)
+        self.layout, self.typed = Layout.of(predictor), False
+        self.num_types = predictor.recipe.num_types or 0
         encoder = None if predictor.latent is None else predictor.latent.encoder
         self._encoder = None if encoder is None else self.array(encoder)
         self._side_rule = None if predictor.nodes.side is None else self.array(predictor.nodes.side_rule)
@@ -72,23 +75,32 @@ class State:
         return values.detach().to(self.dtype).contiguous().numpy()
 
     def adopt(
-        self, nodes: ndarray, numbers: ndarray, neighbours: ndarray, weights: ndarray, seals: ndarray
-    ) -> None:
+        self, nodes: ndarray, numbers: ndarray, neighbours: ndarray, weights: ndarray, relations: ndarray,
+        seals: ndarray, **lasting_totals: float,
+    ) -> None:  # fmt: skip
         """Take these arrays for the first nodes."""
         layout, totals = self.layout, np.zeros(1, TOTALS)
-        totals["nodes"] = len(nodes)
+        for name, value in (lasting_totals | {"nodes": len(nodes), "typed": self.typed}).items():
+            totals[name] = value
         self.store = Store(
             (nodes, np.zeros(0, NODE)), (numbers, np.zeros((0, layout.total), self.number)),
-            neighbours, weights, np.zeros(1, LINK), np.zeros((1, layout.own_start)),
+            neighbours, weights, relations, np.zeros(1, LINK), np.zeros((1, layout.own_start)),
             seals, np.zeros(len(seals), bool), totals, layout.channels, layout.scales,
         )  # fmt: skip
         self.totals = totals[0]
         self._counts = totals.view(np.int64).data  # The quickest way to a Python int.
 
+    def lasting_totals(self) -> dict[str, Any]:
+        """Those that the arrays of a snapshot do not tell."""
+        return {name: self.totals[name].item() for name in ("removed", "version", "with_features", "drift")}
+
     def build(self, inputs: Inputs) -> None:
-        """Copy the request's table and graph, and sum over the edges."""
+        """Copy a table and its graph, and sum over the edges. New nodes get zeros, until a refresh."""
         predictor, size = self.predictor, inputs.num_nodes
         table = grown_table.read_table(predictor, grown_table.check_against(predictor, inputs))
+        if inputs.new.any():
+            x = torch.nn.functional.pad(table.x, (0, 0, 0, size - len(table.x)))
+            table = replace(table, x=x.masked_fill(inputs.new[:, None], 0))
         graph = Graph.of(inputs.edges.detached(), size, sort=False)
         features = grown_table.usable_features(predictor, inputs.features)
         nodes, numbers = np.zeros(size, NODE), np.empty((size, self.layout.total), self.number)
@@ -107,8 +119,10 @@ class State:
             np.arange(size) if inputs.n_id is None else inputs.n_id.clamp_max(NO_FIT_ROW).numpy()
         )
         weights = np.empty(0, self.number) if graph.weight is None else self.array(graph.weight).copy()
-        self.adopt(nodes, numbers, graph.col.numpy().astype(np.int32), weights, np.empty(0, np.uint64))
-        self.totals["with_features"] = features is not None
+        nodes["basis"], nodes["inferred"] = nodes["degree"], inputs.new.numpy()
+        nodes["type"] = 0 if inputs.node_type is None else inputs.node_type.numpy()
+        edges = graph.col.numpy().astype(np.int32), weights, np.empty(0, np.int32)
+        self.adopt(nodes, numbers, *edges, np.empty(0, np.uint64), with_features=features is not None)
         work = len(graph.col) * self.layout.channels
         over_rows(updates.count_all, self.store, rows=size, work=work, rowptr=rowptr)
 
@@ -137,12 +151,20 @@ class State:
         return reached if self.predictor.recipe.trust_zero_rows else reached & rows.any(1)
 
     def added(
-        self, rows: ndarray, reached: ndarray, error: ndarray, guesses: tuple[ndarray, ndarray]
+        self,
+        rows: ndarray,
+        reached: ndarray,
+        error: ndarray,
+        guesses: tuple[ndarray, ndarray],
+        types: ndarray,
     ) -> tuple[ndarray, ndarray]:
         """The records and own numbers of nodes that `fit` never saw: `_describe` without torch's overhead."""
         nodes = np.zeros(len(rows), NODE)
-        own = np.zeros((len(rows), self.layout.total - self.layout.own_start), self.number)
+        own = np.zeros((len(rows), self.layout.own), self.number)
         nodes["known"], nodes["error"], nodes["fit_row"] = self._trusts(rows, reached), error, NO_FIT_ROW
+        nodes["version"] = self.version + 1
+        if len(types):
+            nodes["type"] = types
         if self._side_rule is not None:
             nodes["side"] = (
                 np.where(rows @ self._side_rule[:-1] + self._side_rule[-1] > 0, 1, -1) * nodes["known"]
@@ -158,70 +180,131 @@ class State:
         self, ids: ndarray, rows: ndarray, reached: ndarray, error: ndarray
     ) -> tuple[ndarray, ndarray]:
         """The same for nodes that get another row, read as `predict` would read it."""
-        nodes, fitted = self.nodes(ids), self.predictor.nodes
-        own = self.numbers(ids, self.layout.own_start, self.layout.total)
-        # With nothing trusted, the reader does not object that most of these rows have changed.
-        reader = FittedRows(
-            **dict(fitted.named_buffers())
-            | {"trusted": fitted.trusted.new_zeros(1).expand_as(fitted.trusted)}
-        )
+        nodes, own = self.nodes(ids), self.numbers(ids, self.layout.own_start, self.layout.total)
         known, n_id = (
             torch.from_numpy(self._trusts(rows, reached)),
             torch.from_numpy(nodes["fit_row"].astype(np.int64)),
         )
-        table = reader.read(torch.from_numpy(rows), torch.zeros_like(known), n_id, known, True)
+        table = self.lenient_rows().read(torch.from_numpy(rows), torch.zeros_like(known), n_id, known, True)
         self._describe(table, torch.arange(len(ids), device=CPU), nodes, own)
-        nodes["error"] = error
+        nodes["error"], nodes["basis"] = error, self.edges(ids).degrees
         return nodes, own
+
+    def lenient_rows(self) -> FittedRows:
+        """The model's, but with nothing trusted, so that it does not object if most rows have changed."""
+        fitted = self.predictor.nodes
+        nothing = fitted.trusted.new_zeros(1).expand_as(fitted.trusted)
+        return FittedRows(**dict(fitted.named_buffers()) | {"trusted": nothing})
 
     @property
     def num_nodes(self) -> int:
-        return self._counts[0]
+        """Removed ones too."""
+        return self._counts[_AT["nodes"]]
 
     @property
-    def num_changes(self) -> int:
-        return self._counts[3]
+    def num_removed(self) -> int:
+        return self._counts[_AT["removed"]]
+
+    @property
+    def version(self) -> int:
+        return self._counts[_AT["version"]]
 
     @property
     def with_features(self) -> bool:
-        return self._counts[4] > 0
+        return self._counts[_AT["with_features"]] > 0
+
+    def column(self, field: str) -> ndarray:
+        """One field of every node. To spare the rest of a mapped table, it compares no checksums."""
+        first, added = self.store.nodes
+        return np.concatenate([first[field], added[field][: self.num_nodes - len(first)]])
+
+    def having(self, flag: str) -> ndarray:
+        """The ids of the nodes that have a flag."""
+        ids = np.flatnonzero(self.column(flag))
+        self.nodes(ids)  # Compares their checksums.
+        return ids
+
+    def check_present(self, ids: ndarray, argument: str) -> None:
+        if self.num_removed and len(gone := ids[self.nodes(ids)["removed"] > 0]):
+            raise InputError(
+                f"{argument} has {counted(len(gone), 'removed node')}, such as {gone[0]}. Leave those out; a "
+                "node that comes back is added with a new id."
+            )
 
     def nodes(self, ids: ndarray) -> ndarray:
         out = np.empty(len(ids), NODE)
         read_nodes(self.store, ids, out)
         return out
 
+    def types(self, ids: ndarray, arriving: ndarray) -> ndarray:
+        """Of stored nodes, and of those that follow them."""
+        stored, types = ids < self.num_nodes, np.empty(len(ids), np.int64)
+        types[stored], types[~stored] = (
+            self.nodes(ids[stored])["type"],
+            arriving[ids[~stored] - self.num_nodes],
+        )
+        return types
+
     def numbers(self, ids: ndarray, start: int, stop: int) -> ndarray:
         out = np.empty((len(ids), stop - start), self.number)
         read_numbers(self.store, ids, start, out)
         return out
 
-    def _refreshes(self, change: Change) -> bool:
-        return len(change.ids) > 0 and change.ids[0] < self.num_nodes
+    def rows(self, ids: ndarray) -> Tensor:
+        start = self.layout.row_start
+        return torch.from_numpy(self.numbers(ids, start, start + self.layout.width)).to(self.table_dtype)
 
-    def room_for(self, change: Change) -> Store:
+    def edges(self, ids: ndarray) -> Adjacency:
+        return Adjacency(*read_edges(self.store, ids))
+
+    def edges_once(self, ids: ndarray) -> tuple[ndarray, ndarray, ndarray]:
+        """The edges of distinct nodes, as a `Change` has them. One that arrived twice may be there twice."""
+        edges = self.edges(ids)
+        pairs = np.column_stack([ids[edges.rows], edges.others])
+        at_tail = edges.relations % 2 == 1 if self.typed else pairs[:, 0] > pairs[:, 1]
+        kept = ~at_tail | ~np.isin(edges.others, ids)
+        pairs = np.where(at_tail[:, None], pairs[:, ::-1], pairs)
+        relations = edges.relations[kept] // 2 if self.typed else edges.relations
+        return pairs[kept], edges.weights[kept], relations.astype(np.int64)
+
+    def prepare(self, change: Change) -> Callable[[], None]:
+        """Do all of a change that can fail. The function that is returned does the rest."""
+        ids = change.ids
+        match change.action:
+            case Action.ADD:
+                ends = 2 * len(change.pairs)
+                return partial(self._apply, updates.add, self._with_room(len(ids), ends, ends), *change[1:7])
+            case Action.REFRESH:
+                around = np.unique(self.edges(ids[change.nodes["version"] > self.version]).others)
+                return partial(self._apply, updates.replace, self.store, *change[1:4], around)
+            case Action.REMOVE:
+                edges = self.edges(ids).merged()
+                store = self._with_room(0, 0, len(edges.others))
+                return partial(self._apply, updates.remove, store, ids, *edges[:3])
+            case Action.REMOVE_EDGES:
+                ids, edges = Adjacency.of(change.pairs, change.relations)
+                store = self._with_room(0, 0, updates.ROUNDED_UPDATES * len(ids))
+                return partial(self._apply, updates.cut, store, ids, edges.rowptr, edges.keys, True)
+
+    def _apply(self, update: Callable[..., Any], store: Store, *arguments: Any) -> None:
+        self.store = store
+        update(store, *arguments)
+
+    def _with_room(self, nodes: int, links: int, sum_updates: int) -> Store:
         """The store, or one with the same content and larger arrays. Only what was added is ever copied."""
-        store, links = self.store, self._counts[1] + 2 * len(change.pairs) + 1
-        added = self.num_nodes - len(store.nodes[0]) + (0 if self._refreshes(change) else len(change.ids))
-        if added > len(store.nodes[1]):
+        store, counts = self.store, self._counts
+        if (added := self.num_nodes - len(store.nodes[0]) + nodes) > len(store.nodes[1]):
             store = store._replace(
                 nodes=(store.nodes[0], _grown(store.nodes[1], added)),
                 numbers=(store.numbers[0], _grown(store.numbers[1], added)),
             )
-        if links > len(store.links):
-            grown = _grown(store.links, links)
-            store = store._replace(
-                links=grown, exact=_grown(store.exact, len(grown) // updates.ROUNDED_UPDATES + 1)
-            )
+        if (links := counts[_AT["links"]] + links + 1) > len(store.links):
+            store = store._replace(links=_grown(store.links, links))
+        if (exact := (counts[_AT["updates"]] + sum_updates) // updates.ROUNDED_UPDATES + 1) > len(
+            store.exact
+        ):
+            store = store._replace(exact=_grown(store.exact, exact))
         return store
-
-    def apply(self, change: Change, store: Store) -> None:
-        """Make the change in `room_for(change)`."""
-        self.store = store
-        if self._refreshes(change):
-            updates.replace(store, *change[:3], np.unique(updates.neighbours_of(store, change.ids)))
-        else:
-            updates.add(store, *change)
 
 
 def _grown(array: ndarray, rows: int) -> ndarray:

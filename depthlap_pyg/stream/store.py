@@ -12,22 +12,36 @@ NODE = np.dtype([
     ("start", "<i8"),  # Of its entries in `neighbours`.
     ("links", "<i8"),  # Its latest link to a trusted node, or 0.
     ("untrusted_links", "<i8"),  # The same to an untrusted one.
+    ("version", "<i8"),  # Of the stream, when it got its row or was removed.
     ("degree", "<i4"),  # Its entries in `neighbours`,
     ("untrusted", "<i4"),  # of which this many, the first, are untrusted nodes.
     ("exact", "<i4"),  # Its row in `exact`, or 0.
     ("fit_row", "<i4"),  # Its row in the table that the model was fitted on, if it has one.
     ("error", "<f4"),  # Its variance relative to a typical row's; 0 unless it was inferred.
+    ("basis", "<i4"),  # Its edges when it got its row,
+    ("moved", "<i4"),  # and those that have outdated the row since. Weights would outlast an erased edge.
+    ("peak_sum", "<f4"),  # The most that anything was subtracted from, since its sums were last made afresh.
+    ("peak_mass", "<f4"),
+    ("type", "<i4"),
     ("known", "u1"),  # Whether it is trusted.
     ("side", "i1"),
     ("has_guess", "u1"),
-    ("updates", "u1"),  # Additions to its rounded sums.
+    ("updates", "u1"),  # Changes to its rounded sums.
+    ("inferred", "u1"),
+    ("stale", "u1"),
+    ("removed", "u1"),
+    ("unused", "u1"),
 ])
-LINK = np.dtype([("next", "<i8"), ("node", "<i8"), ("weight", "<f8")])
+# A typed edge is twice its relation as its head holds it, and one more as its tail does. Others are 0.
+LINK = np.dtype([("next", "<i8"), ("node", "<i4"), ("relation", "<i4"), ("weight", "<f8")])
 TOTALS = np.dtype([
-    ("nodes", "<i8"), ("links", "<i8"), ("exact", "<i8"), ("changes", "<i8"), ("with_features", "<i8"),
-    ("error", "<f8"),
+    ("nodes", "<i8"), ("removed", "<i8"), ("links", "<i8"), ("exact", "<i8"), ("updates", "<i8"),
+    ("version", "<i8"), ("with_features", "<i8"), ("typed", "<i8"),
+    ("drift", "<f8"),  # The sum of `drift_of`.
 ])
 # fmt: on
+CUT = -1  # In place of the neighbour, for an edge that was removed.
+NO_FIT_ROW = 2**31 - 1
 
 
 class Store(NamedTuple):
@@ -35,12 +49,15 @@ class Store(NamedTuple):
 
     A node's numbers are its sum of w a h over trusted neighbours, its mass (the same sum of w a), its own a
     and h, its row unless that is h, and the row that its features suggest if the model uses any.
+
+    A removed node stays in its neighbours' lists until they are rewritten, so that no hub has to be searched.
     """
 
     nodes: tuple[ndarray, ndarray]
     numbers: tuple[ndarray, ndarray]
     neighbours: ndarray  # The edges that the first nodes came with.
     weights: ndarray  # Empty if all are 1.
+    relations: ndarray  # Empty unless edges are typed.
     links: ndarray  # Later edges, as linked lists. A pair that arrives again is listed again.
     exact: ndarray  # Sums and mass in float64, for nodes that keep gaining edges.
     seals: ndarray  # A checksum for each node that came from a file,
@@ -64,16 +81,18 @@ def _digest(digest: np.uint64, words: ndarray) -> np.uint64:
 
 
 @leaf
-def seal(v: int, node: ndarray, numbers: ndarray, neighbours: ndarray, weights: ndarray) -> np.uint64:
+def seal(v: int, node: ndarray, numbers: ndarray, edges: tuple[ndarray, ndarray, ndarray]) -> np.uint64:
     digest = _digest(_digest(np.uint64(v + 1), node.view(np.uint32)), numbers.view(np.uint32))
-    return _digest(_digest(digest, neighbours.view(np.uint32)), weights.view(np.uint32))
+    digest = _digest(_digest(digest, edges[0].view(np.uint32)), edges[1].view(np.uint32))
+    return _digest(digest, edges[2].view(np.uint32))
 
 
 @leaf
 def _verify(store: Store, v: int) -> None:
     nodes = store.nodes[0]
     own = slice(nodes[v].start, nodes[v].start + nodes[v].degree)  # A slice cannot leave its array.
-    found = seal(v, nodes[v : v + 1], store.numbers[0][v], store.neighbours[own], store.weights[own])
+    edges = store.neighbours[own], store.weights[own], store.relations[own]
+    found = seal(v, nodes[v : v + 1], store.numbers[0][v], edges)
     if found != store.seals[v]:
         raise DamageError
     store.checked[v] = True
@@ -136,7 +155,19 @@ def add_message(total: ndarray, store: Store, v: int, weight: float) -> None:
 
 
 @leaf
+def is_present(store: Store, v: int) -> bool:
+    """Whether an entry that names v is still an edge."""
+    return v != CUT and not (store.totals[0].removed and node_of(store, v).removed)
+
+
+@leaf
+def weight_at(store: Store, entry: int) -> float:
+    return np.float64(store.weights[entry]) if len(store.weights) else 1.0
+
+
+@leaf
 def count_edges(store: Store, v: int, only_untrusted: bool) -> np.int64:
+    """The room that `list_edges` needs."""
     node = node_of(store, v)
     size = np.int64(node.untrusted if only_untrusted else node.degree)
     for link in (node.untrusted_links, 0 if only_untrusted else node.links):
@@ -146,17 +177,44 @@ def count_edges(store: Store, v: int, only_untrusted: bool) -> np.int64:
 
 
 @leaf
-def list_edges(store: Store, v: int, only_untrusted: bool, ids: ndarray, weights: ndarray) -> None:
-    """A node's neighbours and their weights. The untrusted ones cost nothing to find, even on a hub."""
-    node = node_of(store, v)
-    size = np.int64(node.untrusted if only_untrusted else node.degree)
-    for entry in range(size):
-        ids[entry] = store.neighbours[node.start + entry]
-        weights[entry] = store.weights[node.start + entry] if len(store.weights) else 1.0
+def list_edges(
+    store: Store, v: int, only_untrusted: bool, ids: ndarray, weights: ndarray, relations: ndarray
+) -> np.int64:
+    """A node's neighbours, their weights and, if there is room, their relations. Returns their number.
+
+    The untrusted ones cost nothing to find, even on a hub.
+    """
+    node, size = node_of(store, v), np.int64(0)
+    for entry in range(node.start, node.start + (node.untrusted if only_untrusted else node.degree)):
+        if is_present(store, np.int64(store.neighbours[entry])):
+            ids[size], weights[size] = store.neighbours[entry], weight_at(store, entry)
+            if len(relations):
+                relations[size] = store.relations[entry]
+            size += 1
     for link in (node.untrusted_links, 0 if only_untrusted else node.links):
         while link:
-            ids[size], weights[size] = store.links[link].node, store.links[link].weight
-            size, link = size + 1, store.links[link].next
+            if is_present(store, np.int64(store.links[link].node)):
+                ids[size], weights[size] = store.links[link].node, store.links[link].weight
+                if len(relations):
+                    relations[size] = store.links[link].relation
+                size += 1
+            link = store.links[link].next
+    return size
+
+
+@kernel
+def read_edges(store: Store, ids: ndarray) -> tuple[ndarray, ndarray, ndarray, ndarray]:
+    """These nodes' edges as CSR: pointers, neighbours, weights, and relations if edges are typed."""
+    room = 0
+    for v in ids:
+        room += count_edges(store, v, False)
+    rowptr, others, weights = np.zeros(len(ids) + 1, np.int64), np.empty(room, np.int64), np.empty(room)
+    relations, end = np.empty(room * store.totals[0].typed, np.int32), 0
+    for i, v in enumerate(ids):
+        if is_present(store, v):
+            end += list_edges(store, v, False, others[end:], weights[end:], relations[end:])
+        rowptr[i + 1] = end
+    return rowptr, others[:end], weights[:end], relations[:end]
 
 
 @kernel

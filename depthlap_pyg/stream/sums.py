@@ -132,3 +132,10 @@ def read_guess(store: Store, v: int, guesses: ndarray, has_guess: ndarray, out: 
         copy(out, store.numbers[part][row][-len(out) :])
         return True
     return False
+
+
+@leaf
+def read_type(store: Store, v: int, given: ndarray) -> np.int64:
+    """Node v's type, from the store or from those of the batch."""
+    new = v - store.totals[0].nodes
+    return np.int64(given[new] if new >= 0 else node_of(store, v).type)

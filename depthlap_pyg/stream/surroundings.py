@@ -7,9 +7,10 @@ from numpy import ndarray
 
 from ..data.canonical import bucket
 from ..utils.compiler import helper, leaf
-from .store import Store, copy, count_edges, list_edges, node_of
+from .store import Store, copy, count_edges, is_present, list_edges, node_of
 
 SETTLED, BESIDE_UNTRUSTED, UNKNOWN = range(3)
+NAMES_REMOVED = -1
 
 
 class Surroundings(NamedTuple):
@@ -83,11 +84,12 @@ def _walk(
         hidden, kept = roles[i] == UNKNOWN, 0
         start, arrived = (batch_ptr[i], batch_ptr[i + 1] - batch_ptr[i]) if i < in_batch else (0, 0)
         if ids[i] < num_nodes and (afresh or roles[i] != SETTLED):
-            kept = count_edges(store, ids[i], not (hidden or afresh))
-            room -= kept
+            room -= count_edges(store, ids[i], not (hidden or afresh))
             if room < 0:
                 return -1
-            list_edges(store, ids[i], not (hidden or afresh), stored, stored_weight)
+            kept = list_edges(
+                store, ids[i], not (hidden or afresh), stored, stored_weight, store.relations[:0]
+            )
         for entry in range(arrived + kept):
             if entry < arrived:
                 j, w = np.int64(batch_col[start + entry]), batch_weight[start + entry]
@@ -123,20 +125,21 @@ def explore(
     """The surroundings of `num_new` new nodes, or else of the `chosen` old ones, whose sums are not used.
 
     Ids in `index` from `first_id` up stand for the nodes after the store's last. If `pairs` has a row per
-    edge, the batch's canonical edges go there, and their number is returned too.
+    edge, the batch's canonical edges go there. Their number is returned too, or else `NAMES_REMOVED`.
     """
     num_nodes, seeds = store.totals[0].nodes, len(chosen) + num_new
     most = seeds + min(index.size, num_nodes)
     ids, roles, ends = np.empty(most, np.int64), np.empty(most, np.uint8), np.empty(index.shape, np.int32)
     for i in range(seeds):
         ids[i], roles[i] = chosen[i] if len(chosen) else num_nodes + i, UNKNOWN
-    slots, numbered = _table(ids[:seeds], most, num_nodes), seeds
+    slots, numbered, all_present = _table(ids[:seeds], most, num_nodes), seeds, True
     for end in range(2):
         for edge in range(index.shape[1]):
             v = index[end, edge]
             ends[end, edge] = i = _number(slots, num_nodes, v, numbered) if v < first_id else v - first_id
             if v < first_id and i == numbered:
                 ids[i], roles[i] = v, _role(store, v)
+                all_present &= is_present(store, v)
                 numbered += 1
     is_unknown = roles[:numbered] == UNKNOWN
     batch = batch_ptr, batch_col, batch_weight = bucket(ends[0], ends[1], weight, is_unknown, seeds)
@@ -173,4 +176,4 @@ def explore(
         found.ids[:size], found.hidden[:size],
         found.rowptr[: size + 1], found.col[:entries], found.weight[:entries],
         found.unsummed_ptr[: size + 1], found.unsummed[:unsummed], found.unsummed_weight[:unsummed],
-    ), num_pairs  # fmt: skip
+    ), num_pairs if all_present else NAMES_REMOVED  # fmt: skip

@@ -2,16 +2,17 @@ import pytest
 import torch
 
 from depthlap_pyg import DepthLap, NodeStream
-from tests.support.worlds import OLD, VARIANTS, Reference, assert_same, draw_batch, stream_of, world
+from tests.support.worlds import OLD, VARIANTS, Reference, assert_same, draw_batch, stream_of, types_of, world
 
 pytestmark = pytest.mark.filterwarnings("ignore::depthlap_pyg.errors.UnreachedWarning")
 
 
-@pytest.mark.parametrize("solver", ["direct", "iterative"])
+@pytest.mark.parametrize("solver", ["direct", "iterative", "local"])
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_queries_adds_and_refreshes_equal_predict(variant, solver):
     stream, reference = stream_of(variant), Reference.of(variant)
-    stream._inference.direct_limit = 128 if solver == "direct" else 0
+    stream._contents.inference.direct_limit = 128 if solver == "direct" else 0
+    stream._contents.inference.uses_sums &= solver != "local"
     for seed, (num_new, edges_per_node) in enumerate(
         [(1, 3), (8, 1), (0, 0), (1, 0), (30, 2), (1, 8), (3, 3)]
     ):
@@ -29,11 +30,7 @@ def test_queries_adds_and_refreshes_equal_predict(variant, solver):
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_one_node_among_trusted_ones(variant):
-    model, x, edges, weight, features = world(variant)
-    stream, reference = (
-        NodeStream(model, x, edges, weight, features=features, trusted="all"),
-        Reference.of(variant),
-    )
+    stream, reference = stream_of(variant, trusted="all"), Reference.of(variant)
     reference.trusted = torch.ones(OLD, dtype=torch.bool)
     for seed in range(3):
         batch = draw_batch(variant, OLD, 1, seed)
@@ -49,7 +46,7 @@ def test_a_group_too_large_for_exact_variance(variant):
 @pytest.mark.parametrize("weight", [torch.ones(6), torch.tensor([1.0, 2.0, 1.0, 2.0, 2.0, 1.0])])
 def test_old_nodes_with_the_same_new_neighbours(weight):
     stream = stream_of()
-    stream._inference.direct_limit = 0
+    stream._contents.inference.direct_limit = 0
     index = torch.tensor([[OLD, OLD + 1] * 3, [0, 0, 1, 1, 2, 2]])
     batch = {"edge_index": index, "edge_weight": weight, "num_new": 2}
     assert_same(stream.query(**batch), Reference.of().query(**batch))
@@ -114,3 +111,16 @@ def test_sums_that_are_updated_for_ever_do_not_drift():
     reference.refresh(refreshed)
     reference.add(stream.add(edge, weight), edge_index=edge, edge_weight=weight)
     assert_same(stream.query(**batch), reference.query(**batch), tolerance=1e-5)
+
+
+@pytest.mark.parametrize("variant", ["words", "types"])
+def test_nodes_may_start_as_inferred_ones(variant):
+    model, x, edges, weight, features = world(variant)
+    new = (torch.arange(OLD) % 7 == 0) | (torch.arange(OLD) >= OLD - 10)
+    given = {"features": features, "node_type": types_of(variant, 0, OLD), "new_mask": new}
+    x = x.masked_fill(new[:, None], torch.nan)[:-10]
+    stream = NodeStream(model, x, edges, weight, **given)
+    torch.testing.assert_close(
+        stream.export().x, model.predict(x, edges, weight, **given).x, atol=2e-4, rtol=2e-4
+    )
+    assert stream.info()["inferred"] == new.sum() and len(stream.stale) == 0

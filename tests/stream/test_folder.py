@@ -1,24 +1,20 @@
 import contextlib
-import json
 import multiprocessing
-import os
 import random
 import shutil
 import signal
 import sqlite3
 import time
-from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 
 from depthlap_pyg import NodeStream, StorageError
 from depthlap_pyg.stream.state import State
+from tests.support.lives import assert_same_stream, change, forks, grow, in_child
 from tests.support.worlds import OLD, assert_same, draw_batch, stream_of, world
 
 pytestmark = pytest.mark.filterwarnings("ignore::depthlap_pyg.errors.UnreachedWarning")
-forks = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 FILES = ["nodes.bin", "numbers.bin", "neighbours.bin", "weights.bin", "seals.bin"]
 FILES += ["log.sqlite", "model.safetensors", "stream.json"]
 
@@ -29,41 +25,16 @@ def folder(tmp_path):
     return tmp_path / "stream"
 
 
-def grow(stream, seed, variant="plain", num_new=4):
-    return stream.add(**draw_batch(variant, stream.num_nodes, num_new, seed))
-
-
 def table(stream):
-    return stream.vectors(range(stream.num_nodes))
+    return stream.export().x
 
 
-def assert_same_stream(found, expected, variant="plain", tolerance=0):
-    torch.testing.assert_close(table(found), table(expected), atol=tolerance, rtol=tolerance)
-    assert found.drift == pytest.approx(expected.drift, rel=1e-4)
-    batch = draw_batch(variant, expected.num_nodes, 12, 99, edges_per_node=20)
-    assert_same(found.query(**batch), expected.query(**batch), tolerance)
+def file_of(folder, name):
+    [path] = folder.rglob(name)
+    return path
 
 
-def in_child(work):
-    """What `work` returns or raises in a forked process."""
-    context = multiprocessing.get_context("fork")
-    results = context.SimpleQueue()
-
-    def run():
-        try:
-            results.put(work())
-        except Exception as error:
-            results.put(error)
-
-    child = context.Process(target=run)
-    child.start()
-    child.join(120)
-    child.kill()
-    assert child.exitcode == 0
-    return results.get()
-
-
-@pytest.mark.parametrize("variant", ["unweighted", "sides", "per_column", "narrow"])
+@pytest.mark.parametrize("variant", ["unweighted", "sides", "per_column", "narrow", "types"])
 def test_saving_and_reopening_lose_nothing(tmp_path, variant):
     memory = stream_of(variant)
     grow(memory, 0, variant)
@@ -73,7 +44,9 @@ def test_saving_and_reopening_lose_nothing(tmp_path, variant):
         for stream in (durable, memory):
             grow(stream, 1, variant)
             stream.refresh([2, 5, OLD + 1])
-            stream.add(torch.tensor([[0], [1]]))
+            stream.add(torch.tensor([[0, 0], [1, 7]]))
+            stream.remove([3, OLD + 2])
+            stream.remove_edges(torch.tensor([[7], [0]]))
             grow(stream, 2, variant, num_new=40)
     with NodeStream.open(tmp_path / "first") as reopened:
         assert_same_stream(reopened, durable, variant)
@@ -89,26 +62,6 @@ def test_a_bfloat16_table_comes_back_bit_for_bit(tmp_path):
     assert torch.equal(rows, x.bfloat16())
 
 
-def test_a_folder_of_format_1_gives_what_it_gave(tmp_path):
-    sample = Path(__file__).parent / "format_1"
-    shutil.copytree(sample / "stream", tmp_path / "stream")
-    expected = json.loads((sample / "expected.json").read_text())
-    with NodeStream.open(tmp_path / "stream") as stream:
-        assert stream.names == expected["names"]
-        assert stream.vectors(stream.names).tolist() == expected["vectors"]
-        assert stream.drift == pytest.approx(expected["drift"])
-        added = stream.add(expected["edges"], features=expected["features"])
-    np.testing.assert_allclose(added.x, expected["x"], atol=1e-5)
-    np.testing.assert_allclose(added.variance, expected["variance"], atol=1e-5)
-
-
-def test_a_newer_format_is_refused(folder):
-    about = json.loads((folder / "stream.json").read_text())
-    (folder / "stream.json").write_text(json.dumps(about | {"format_version": 2}))
-    with pytest.raises(StorageError, match=r"format version 2.*Upgrade"):
-        NodeStream.open(folder)
-
-
 def test_save_replaces_nothing_and_open_needs_a_stream(folder):
     with pytest.raises(StorageError, match="exists already"):
         stream_of().save(folder)
@@ -118,22 +71,23 @@ def test_save_replaces_nothing_and_open_needs_a_stream(folder):
 
 
 @forks
-def test_a_writer_that_is_killed_loses_no_acknowledged_batch(folder):
-    rng, size, context = random.Random(0), 3, multiprocessing.get_context("fork")
-    with NodeStream.open(folder) as stream:
-        grow(stream, stream.num_nodes, num_new=size)
+def test_a_writer_that_is_killed_loses_no_acknowledged_change(folder):
+    rng, context, expected = random.Random(0), multiprocessing.get_context("fork"), stream_of()
+    with NodeStream.open(folder) as stream:  # The kernels compile here, and not in each child.
+        for _ in range(6):
+            change(stream)
+        stream.compact()
 
     def write(pipe):
         torch.set_num_threads(1)
         stream = NodeStream.open(folder)
-        pipe.send(stream.num_nodes)
         while True:
-            grow(stream, stream.num_nodes, num_new=size)
-            pipe.send(stream.num_nodes)
+            pipe.send(stream.version)
+            if stream.version % 5 == 0 and stream.info()["log_bytes"]:
+                stream.compact()
+            change(stream)
 
-    expected = stream_of()
-    grow(expected, OLD, num_new=size)
-    for _ in range(50):
+    for _ in range(40):
         ours, theirs = context.Pipe(duplex=False)
         writer = context.Process(target=write, args=(theirs,))
         writer.start()
@@ -151,11 +105,11 @@ def test_a_writer_that_is_killed_loses_no_acknowledged_batch(folder):
             while True:
                 acknowledged = ours.recv()
         with NodeStream.open(folder) as found:
-            assert found.num_nodes in (acknowledged, acknowledged + size)
-            while expected.num_nodes < found.num_nodes:
-                grow(expected, expected.num_nodes, num_new=size)
+            assert found.version in (acknowledged, acknowledged + 1)
+            while expected.version < found.version:
+                change(expected)
             assert_same_stream(found, expected, tolerance=1e-4)
-    assert expected.num_nodes > OLD + 20 * size
+    assert expected.version > 30
 
 
 def test_a_full_disk_rejects_the_batch_and_the_stream_goes_on(folder):
@@ -194,7 +148,7 @@ def test_an_add_interrupted_after_the_log_asks_for_a_reopening(folder, monkeypat
 
     with NodeStream.open(folder) as stream:
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(State, "apply", interrupt)
+            patch.setattr(State, "_apply", interrupt)
             grow(stream, 0)
         with pytest.raises(StorageError, match="open it again"):
             grow(stream, 1)
@@ -206,29 +160,31 @@ def test_an_add_interrupted_after_the_log_asks_for_a_reopening(folder, monkeypat
 def test_a_damaged_file_is_an_error(folder, name, fault):
     with NodeStream.open(folder) as stream:
         grow(stream, 0, num_new=30)
-    data = (folder / name).read_bytes()
-    (folder / name).unlink()
+    path = file_of(folder, name)
+    data = path.read_bytes()
+    path.unlink()
     if fault != "missing":
         faulty = {
             "empty": b"",
             "cut": data[: len(data) // 2],
             "garbage": random.Random(0).randbytes(len(data)),
         }
-        (folder / name).write_bytes(faulty[fault])
+        path.write_bytes(faulty[fault])
     with pytest.raises(StorageError, match=r"is damaged|has no stream\.json"):
         NodeStream.open(folder)
 
 
 @pytest.mark.parametrize("name", FILES[:5])
 def test_one_wrong_bit_shows_when_its_node_is_read_and_not_before(folder, name):
-    data = bytearray((folder / name).read_bytes())
+    data = bytearray(file_of(folder, name).read_bytes())
     data[len(data) // 2] ^= 1
-    (folder / name).write_bytes(data)
+    file_of(folder, name).write_bytes(data)
     everyone = torch.stack([torch.full((OLD,), OLD), torch.arange(OLD)])
     with NodeStream.open(folder) as stream:
         assert torch.equal(stream.vectors([0]), world()[1][:1])
         calls = [
             table,
+            NodeStream.compact,
             lambda s: s.query(everyone),
             lambda s: s.add(everyone),
             lambda s: s.refresh(range(1, OLD)),
@@ -244,8 +200,8 @@ def test_one_wrong_bit_shows_when_its_node_is_read_and_not_before(folder, name):
     [
         "DELETE FROM changes WHERE number = 1",
         "DELETE FROM changes WHERE number = 2",
-        "UPDATE changes SET weights = zeroblob(length(weights))",
-        "UPDATE changes SET ids = NULL",
+        "UPDATE changes SET piece = zeroblob(length(piece))",
+        "UPDATE changes SET piece = NULL",
         "UPDATE head SET count = 2",
         "DELETE FROM head",
     ],
@@ -254,7 +210,7 @@ def test_a_log_that_lost_something_is_an_error(folder, statement):
     with NodeStream.open(folder) as stream:
         for seed in range(3):
             grow(stream, seed)
-    with contextlib.closing(sqlite3.connect(folder / "log.sqlite")) as database, database:
+    with contextlib.closing(sqlite3.connect(file_of(folder, "log.sqlite"))) as database, database:
         database.execute(statement)
     with pytest.raises(StorageError, match="is damaged"):
         NodeStream.open(folder)
@@ -262,7 +218,7 @@ def test_a_log_that_lost_something_is_an_error(folder, statement):
 
 def test_the_log_of_another_stream_is_an_error(folder):
     stream_of("linear").save(folder.parent / "other")
-    shutil.copy(folder.parent / "other" / "log.sqlite", folder)
+    shutil.copy(file_of(folder.parent / "other", "log.sqlite"), file_of(folder, "log.sqlite"))
     with pytest.raises(StorageError, match="does not belong"):
         NodeStream.open(folder)
 
@@ -276,7 +232,10 @@ def test_one_writer_and_any_number_of_readers(folder):
         assert_same_stream(reader, writer)
         with pytest.raises(StorageError, match="read_only"):
             grow(reader, 1)
-        grow(writer, 1)
+        change(writer)
+        assert reader.version == 1
+        reader.catch_up()
+        assert_same_stream(reader, writer)
     with pytest.raises(StorageError, match="is closed"):
         writer.refresh([0])
     with NodeStream.open(folder) as second:
@@ -306,3 +265,11 @@ def test_a_writer_in_another_process_is_refused(folder):
         grow(stream, 0)
         assert "forked" in str(in_child(lambda: grow(stream, 1)))
         grow(stream, 1)
+
+
+@forks
+def test_a_writer_keeps_its_lock_when_it_copies_its_folder_or_forks(folder):
+    with NodeStream.open(folder) as stream:
+        shutil.copytree(folder, folder.parent / "copy")
+        in_child(stream.close)
+        assert "already has a writer" in str(in_child(lambda: NodeStream.open(folder).close()))

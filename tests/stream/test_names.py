@@ -98,3 +98,32 @@ def test_a_rejected_call_takes_no_name(call, message):
     with pytest.raises(InputError, match=message):
         call(stream)
     assert stream.names == NAMES
+
+
+def test_a_removed_name_may_come_back_as_a_new_node(tmp_path):
+    named_stream().save(tmp_path)
+    with NodeStream.open(tmp_path) as stream:
+        first = stream.add(ARRIVING, batch_id="a")
+        assert stream.add(ARRIVING[::-1], batch_id="a").names == first.names
+        stream.remove_edges([("zoe", "yan")])
+        assert stream.stale == ["zoe", "yan"]
+        assert stream.remove(["zoe", NAMES[7]]).tolist() == [7, OLD]
+        with pytest.raises(InputError, match=r"such as 'zoe'.*removed"):
+            stream.vectors(["zoe"])
+        assert stream.export(since=0).removed_names == [NAMES[7], "zoe"]
+        assert stream.add([("zoe", NAMES[8])]).n_id.tolist() == [OLD + 2]
+    for _ in range(2):
+        with NodeStream.open(tmp_path) as stream:
+            assert stream.names[-3:] == [None, "yan", "zoe"] and NAMES[7] not in stream
+            assert stream.add(ARRIVING, batch_id="a").names == ["yan"]
+            stream.compact()
+
+
+def test_types_go_by_name():
+    model, x, edges, weight, _ = world("types")
+    types = {name: i % 3 for i, name in enumerate(NAMES)}
+    stream = NodeStream(model, by_name(x), triples(edges, weight), node_type=types)
+    with pytest.raises(InputError, match="lacks 1 node, such as 'yan'"):
+        stream.add(ARRIVING, node_type={"zoe": 2})
+    found = stream.add(ARRIVING, node_type=pd.Series({"yan": 0, "zoe": 2}))
+    assert_same(found, stream_of("types").add(*ARRIVING_IDS, node_type=[2, 0]))

@@ -145,7 +145,21 @@ def test_unusable_starts_are_refused():
     with pytest.raises(InputError, match="not the table"):
         NodeStream(model, x.flip(0), edges)
     with pytest.raises(InputError, match="node_type"):
-        NodeStream(DepthLap(variant="linear").fit(x, edges, node_type=torch.arange(OLD) % 2), x, edges)
+        NodeStream(world("types")[0], x, edges)
+
+
+@pytest.mark.parametrize(
+    ("variant", "node_type", "message"),
+    [
+        ("types", None, "Pass the type of each new node"),
+        ("types", [3], "from 0 to 2"),
+        ("types", [0] * (OLD + 1), "new nodes alone"),
+        ("plain", [0], "fitted without"),
+    ],
+)
+def test_unusable_types_are_refused(variant, node_type, message):
+    with pytest.raises(InputError, match=message):
+        stream_of(variant).add(ONE, node_type=node_type)
 
 
 @pytest.mark.parametrize(
@@ -165,12 +179,13 @@ def test_refreshing_no_node_or_all():
         stream.refresh(range(OLD))
 
 
-def test_drift_is_the_share_of_inferred_nodes_times_their_relative_variance():
+def test_drift_without_stale_rows_is_the_share_of_inferred_nodes_times_their_relative_variance():
     stream, x = stream_of(), world()[1]
     typical = x[x.any(1)].var(0, correction=0).mean().item()
     variance = torch.zeros(OLD + 210)
     for num_new in (10, 200):
-        added = stream.add(**draw_batch("plain", stream.num_nodes, num_new, 0))
+        new = torch.arange(stream.num_nodes, stream.num_nodes + num_new)
+        added = stream.add(torch.stack([new, new % OLD]))
         variance[added.n_id] = added.variance
         assert stream.drift == pytest.approx(variance.sum().item() / typical / stream.num_nodes, rel=1e-4)
     refreshed = stream.refresh([0, *range(OLD, OLD + 10)])

@@ -21,7 +21,12 @@ VARIANTS = {
     "narrow": FULL | {"latent_dim": 4, "feature_weight": 2.0},
     "wide": FULL | {"latent_dim": 9, "per_column": True, "hidden_units": 0},
     "words": {"feature_weight": 1.0},
+    "types": {"variant": "linear", "linear_share": 0.8},
 }
+
+
+def types_of(variant, first, end):
+    return torch.arange(first, end) % 3 if variant == "types" else None
 
 
 def draw_features(variant, count, generator):
@@ -42,7 +47,7 @@ def world(variant="plain"):
     weight = None if variant == "unweighted" else torch.rand(150, generator=generator) + 0.5
     features = draw_features(variant, OLD, generator)
     model = DepthLap(tol=1e-6, **{"variant": "plain", "degree_power": 0.25} | VARIANTS[variant])
-    model.fit(x, edges, weight, features=features)
+    model.fit(x, edges, weight, features=features, node_type=types_of(variant, 0, OLD))
     if model.choices["variant"] == "full":
         disturb(model.predictor, generator)
     return model, x, edges, weight, features
@@ -60,9 +65,11 @@ def disturb(predictor, generator):
         parameter += 0.2 * torch.randn(parameter.shape, generator=generator)
 
 
-def stream_of(variant="plain"):
+def stream_of(variant="plain", **options):
     model, x, edges, weight, features = world(variant)
-    return NodeStream(model, x, edges, weight, features=features)
+    return NodeStream(
+        model, x, edges, weight, features=features, node_type=types_of(variant, 0, OLD), **options
+    )
 
 
 def draw_batch(variant, first_id, num_new, seed, edges_per_node=3):
@@ -78,45 +85,70 @@ def draw_batch(variant, first_id, num_new, seed, edges_per_node=3):
         weight = 2 * torch.rand(index.size(1), generator=generator)
         weight *= weight > 0.1
     features = draw_features(variant, num_new, generator)
-    return {"edge_index": index, "edge_weight": weight, "features": features, "num_new": num_new}
+    batch = {"edge_index": index, "edge_weight": weight, "features": features, "num_new": num_new}
+    return batch | {"node_type": types_of(variant, first_id, first_id + num_new)}
 
 
 @dataclass
 class Reference:
+    variant: str
     model: DepthLap
     x: torch.Tensor
     index: torch.Tensor
     weight: torch.Tensor
     features: torch.Tensor | None
     trusted: torch.Tensor
+    inferred: frozenset = frozenset()
 
     @classmethod
     def of(cls, variant="plain", dtype=torch.float32):
         model, x, edges, weight, features = world(variant)
-        return cls(model, x.to(dtype), *canonical(edges, weight, OLD), features, model.trusted_rows(x))
+        return cls(
+            variant, model, x.to(dtype), *canonical(edges, weight, OLD), features, model.trusted_rows(x)
+        )
 
-    def grown(self, edge_index, edge_weight=None, features=None, num_new=0):
+    def grown(self, edge_index, edge_weight=None, features=None, num_new=0, node_type=None):
         index, weight = canonical(edge_index, edge_weight, len(self.x) + num_new)
         features = None if features is None else torch.cat([self.features, features])
         return torch.cat([self.index, index], 1), torch.cat([self.weight, weight]), features
 
     def query(self, **batch):
         index, weight, features = self.grown(**batch)
+        size = len(self.x) + batch["num_new"]
         return self.model.predict(
             self.x, index, weight, features=features, trusted=self.trusted, only_new=True,
-            num_nodes=len(self.x) + batch["num_new"],
+            num_nodes=size, node_type=types_of(self.variant, 0, size),
         )  # fmt: skip
 
     def add(self, result, **batch):
         self.index, self.weight, self.features = self.grown(**batch)
         self.x, self.trusted = torch.cat([self.x, result.x]), torch.cat([self.trusted, result.reached])
+        self.inferred |= set(result.n_id.tolist())
+
+    def remove(self, ids):
+        self.keep(~torch.isin(self.index, torch.tensor(ids)).any(0))
+        self.inferred -= set(ids)
+
+    def remove_edges(self, edge_index):
+        def keys(index):
+            return index.amin(0) * len(self.x) + index.amax(0)
+
+        self.keep(~torch.isin(keys(self.index), keys(edge_index)))
+
+    def keep(self, edges):
+        self.index, self.weight = self.index[:, edges], self.weight[edges]
+
+    def predict(self, ids):
+        mask = torch.zeros(len(self.x), dtype=torch.bool).index_fill(0, ids, True)
+        return self.model.predict(
+            self.x, self.index, self.weight, mask, features=self.features, trusted=self.trusted,
+            only_new=True, node_type=types_of(self.variant, 0, len(self.x)),
+        )  # fmt: skip
 
     def refresh(self, result):
         ids = result.n_id
-        mask = torch.zeros(len(self.x), dtype=torch.bool).index_fill(0, ids, True)
-        expected = self.model.predict(
-            self.x, self.index, self.weight, mask, features=self.features, trusted=self.trusted, only_new=True
-        )
+        expected = self.predict(ids)
+        self.inferred |= set(ids.tolist())
         self.x = self.x.index_copy(0, ids, result.x)
         self.trusted = self.trusted.index_copy(0, ids, result.reached)
         return expected

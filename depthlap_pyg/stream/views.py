@@ -1,0 +1,73 @@
+"""Copies of what a stream holds. The caller holds its lock."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy import ndarray
+from torch import Tensor
+
+from .contents import Contents
+from .state import State
+
+
+class Export(NamedTuple):
+    """Rows of a stream, all as of one version.
+
+    Attributes:
+        x: The rows.
+        n_id: Their nodes' ids.
+        names: Their names as text, or None if nodes go by id.
+        removed: The ids of the nodes that were removed in the time asked for.
+        removed_names: Their names, or None if nodes go by id. One that `compact` has erased is None.
+        version: What to pass as `since` the next time.
+    """
+
+    x: Tensor
+    n_id: Tensor
+    names: list[str] | None
+    removed: Tensor
+    removed_names: list[str | None] | None
+    version: int
+
+
+def export(contents: Contents, since: int | None) -> Export:
+    state = contents.state
+    ids = np.arange(state.num_nodes) if since is None else np.flatnonzero(state.column("version") > since)
+    gone = state.nodes(ids)["removed"] > 0
+    kept, removed = ids[~gone], ids[:0] if since is None else ids[gone]
+
+    def names(ids: ndarray) -> Any:
+        return None if contents.names is None else contents.names.of(ids.tolist())
+
+    n_id, removed_id = torch.from_numpy(kept), torch.from_numpy(removed)
+    return Export(state.rows(kept), n_id, names(kept), removed_id, names(removed), state.version)
+
+
+def edges(state: State) -> tuple[ndarray, ndarray | None, ndarray]:
+    """Ends, weights and relations. A typed edge is listed once, and any other in both directions."""
+    found = state.edges(np.arange(state.num_nodes)).merged()
+    index, weights = np.stack([found.rows, found.others]), found.weights.astype(state.number)
+    if state.typed:
+        index, weights = index[:, found.relations % 2 == 0], weights[found.relations % 2 == 0]
+    relations = found.relations[found.relations % 2 == 0].astype(np.int64) // 2
+    return index, None if (weights == 1).all() else weights, relations
+
+
+def counts(state: State) -> dict[str, int]:
+    present, inferred = state.num_nodes - state.num_removed, len(state.having("inferred"))
+    return {
+        "nodes": present,
+        "trained": present - inferred,
+        "inferred": inferred,
+        "stale": len(state.having("stale")),
+        "removed": state.num_removed,
+        "edges": edges(state)[0].shape[1] // (1 if state.typed else 2),
+        "columns": state.layout.width,
+        "version": state.version,
+    }
+
+
+def drift(state: State) -> float:
+    present = state.num_nodes - state.num_removed
+    return max(float(state.totals["drift"]), 0.0) / present if present else 0.0
