@@ -101,17 +101,17 @@ class CsrMatrix:
         total = torch.zeros(self.num_rows, dtype=dtype, device=self.device)
         return total.index_add(0, self.row, self.weight.to(dtype))
 
-    def to_torch(self, dtype: torch.dtype, ordered: bool = True) -> Tensor:
-        """A sparse CSR tensor. torch's own operations want each row's columns `ordered`."""
+    def to_torch(self, dtype: torch.dtype) -> Tensor:
+        """A sparse CSR tensor. torch's own operations want each row's columns in order."""
 
         def build() -> Tensor:
-            matrix = self.transposed().transposed() if ordered else self
+            matrix = self.transposed().transposed()
             parts = matrix.rowptr, matrix.col.contiguous(), matrix.weights(dtype).detach().contiguous()
             shape = self.num_rows, self.num_cols
             return torch.sparse_csr_tensor(*parts, shape, device=self.device, check_invariants=False)
 
         _spend_beta_warnings()
-        return self.derived(("torch", dtype, ordered), build)
+        return self.derived(("torch", dtype), build)
 
     def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
         weight = None if self.weight is None else self.weight.double().numpy(force=True)

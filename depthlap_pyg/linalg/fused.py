@@ -1,7 +1,7 @@
 """The product and the solver's dense passes as threaded Numba kernels, on a CPU."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import cache, partial, reduce
 
 import numpy as np
 import torch
@@ -21,13 +21,19 @@ class FusedBackend(Backend):
     longest_sum = kernels.LONGEST_SUM
 
     def multiply(self, matrix: CsrMatrix, v: Tensor) -> Tensor:
-        return self.send(matrix.to_torch(v.dtype, ordered=self.observed), v)
+        return self._sent(matrix, v, PLAIN)
 
     def product(self, matrix: CsrMatrix, v: Tensor, epilogue: Epilogue = PLAIN) -> Tensor:
         widens = any(factor is not None and factor.size(1) > v.size(1) for factor in epilogue[:3])
         if self.observed or widens or needs_gradient(matrix.weight, v, *epilogue):
             return super().product(matrix, v, epilogue)
-        return self.send(matrix.to_torch(v.dtype, ordered=False), v, epilogue=epilogue)
+        return self._sent(matrix, v, epilogue)
+
+    def _sent(self, matrix: CsrMatrix, v: Tensor, epilogue: Epilogue) -> Tensor:
+        if self.observed:
+            return self.send(matrix.to_torch(v.dtype), v)
+        # Any sparse tensor leads to `message_and_aggregate`. The true one costs as much as a small product.
+        return self.send(_stand_in(), v, kernel=partial(_product, matrix, epilogue))
 
     def entry_dots(self, matrix: CsrMatrix, left: Tensor, right: Tensor) -> Tensor:
         out = left.new_empty(len(matrix.col))
@@ -68,12 +74,17 @@ class FusedBackend(Backend):
         return solve
 
 
-def product(adj_t: Tensor, v: Tensor, epilogue: Epilogue) -> Tensor:
+@cache
+def _stand_in() -> Tensor:
+    return torch.zeros(1, 1, device="cpu").to_sparse()
+
+
+def _product(matrix: CsrMatrix, epilogue: Epilogue, v: Tensor) -> Tensor:
     scale, base, base_scale, spare = epilogue
-    shape, one = (adj_t.size(0), v.size(1)), _ONE[v.dtype]
+    shape, one = (matrix.num_rows, v.size(1)), _ONE[v.dtype]
     # NumPy asks the system for huge pages, which makes a large new array much cheaper to fill.
     out = spare.numpy() if spare is not None and spare.shape == shape else np.empty(shape, one.dtype)
-    rowptr, col, weight = map(_array, (adj_t.crow_indices(), adj_t.col_indices(), adj_t.values()))
+    rowptr, col, weight = matrix.derived(("arrays", v.dtype), lambda: _arrays(matrix, v.dtype))
     over_rows(
         kernels.product, rowptr, col, weight, _array(v),
         one if scale is None else _array(scale),
@@ -82,6 +93,12 @@ def product(adj_t: Tensor, v: Tensor, epilogue: Epilogue) -> Tensor:
         out, rows=len(out), work=(len(col) + len(out)) * max(out.shape[1], 4), rowptr=rowptr,
     )  # fmt: skip
     return torch.from_numpy(out)
+
+
+def _arrays(matrix: CsrMatrix, dtype: torch.dtype) -> tuple[np.ndarray, ...]:
+    """A kernel takes an empty array of weights for ones."""
+    weight = np.empty(0, _NUMPY[dtype]) if matrix.weight is None else _array(matrix.weight.to(dtype))
+    return _array(matrix.rowptr), _array(matrix.col), weight
 
 
 def _array(tensor: Tensor) -> np.ndarray:

@@ -11,9 +11,12 @@ from torch_geometric.utils import scatter
 
 from .. import linalg
 from ..errors import InputError
-from ..linalg import fused
-from ..linalg.backend import PLAIN, Epilogue
 from ..utils import checks
+
+_HOOKS = {
+    step: (f"_{step}_forward_hooks", f"_{step}_forward_pre_hooks")
+    for step in ("propagate", "message", "aggregate", "message_and_aggregate", "update")
+}
 
 
 class SparseProducts(MessagePassing):
@@ -28,23 +31,23 @@ class SparseProducts(MessagePassing):
         if self.backend == "fused" and device.type != "cpu":
             raise InputError(f"backend='fused' runs on a CPU, but the inputs are on {device}. Use 'auto'.")
         name = self.backend if self.backend != "auto" else "fused" if device.type == "cpu" else "scatter"
-        if self.explain or self._is_watched("message") or self._is_watched("aggregate"):
+        watched = [step for step in _HOOKS if self._is_watched(step)]
+        if self.explain or "message" in watched or "aggregate" in watched:
             name = "scatter"  # The others form no messages, so the change would be ignored.
-        observed = any(map(self._is_watched, ("propagate", "message_and_aggregate", "update")))
-        return linalg.BACKENDS[name](self._send, self.message_budget, observed)
+        return linalg.BACKENDS[name](self._send, self.message_budget, bool(watched))
 
     def _is_watched(self, step: str) -> bool:
         """Whether a step of `propagate` has a hook, or a subclass has its own."""
         method = getattr(type(self), step)
         # PyG generates a `propagate` for each class, in a module that it names so.
         is_own = method is getattr(SparseProducts, step) or method.__module__.endswith("_propagate")
-        return not is_own or any(vars(self).get(f"_{step}_forward{when}_hooks") for when in ("", "_pre"))
+        return not is_own or any(map(vars(self).get, _HOOKS[step]))
 
     def _send(
-        self, edges: Tensor, x: Tensor, weight: OptTensor = None, rows: Any = None, epilogue: Epilogue = PLAIN
+        self, edges: Tensor, x: Tensor, weight: OptTensor = None, rows: Any = None, kernel: Any = None
     ) -> Tensor:
-        # propagate_type: (x: OptPairTensor, edge_weight: OptTensor, epilogue: Epilogue)
-        return self.propagate(edges, x=(x, None), edge_weight=weight, epilogue=epilogue, size=(len(x), rows))
+        # propagate_type: (x: OptPairTensor, edge_weight: OptTensor, kernel: Any)
+        return self.propagate(edges, x=(x, None), edge_weight=weight, kernel=kernel, size=(len(x), rows))
 
     def message(self, x_j: Tensor, edge_weight: OptTensor) -> Tensor:
         return x_j if edge_weight is None else edge_weight.view(-1, 1) * x_j
@@ -54,8 +57,9 @@ class SparseProducts(MessagePassing):
             return torch_geometric.typing.torch_scatter.segment_coo(inputs, index, dim_size=dim_size)
         return scatter(inputs, index, dim_size=dim_size)
 
-    def message_and_aggregate(self, adj_t: Tensor, x: OptPairTensor, epilogue: Epilogue = PLAIN) -> Tensor:
-        return adj_t @ x[0].contiguous() if self.backend == "csr" else fused.product(adj_t, x[0], epilogue)
+    def message_and_aggregate(self, adj_t: Tensor, x: OptPairTensor, kernel: Any = None) -> Tensor:
+        """The fused backend sends its own `kernel` for the product, unless someone watches."""
+        return adj_t @ x[0].contiguous() if kernel is None else kernel(x[0])
 
     def explain_message(self, inputs: Tensor) -> Tensor:
         return inputs  # The mask is in the edge weights already.
