@@ -71,6 +71,10 @@ class Backend(ABC):
         """A rough inverse of `diag(diagonal) - coupling`."""
         return diagonal.reciprocal().mul
 
+    def solves_at_once(self, rhs: Tensor) -> bool:
+        """Whether the backend has a `whole_solver` that suits this right side."""
+        return False
+
     # The dense passes of a solver step, which a backend may fuse.
 
     def column_dots(self, left: Tensor, right: Tensor) -> Tensor:

@@ -1,7 +1,8 @@
 """The product and the solver's dense passes as threaded Numba kernels, on a CPU."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial, reduce
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from ..data.csr import CsrMatrix
 from ..utils.threads import over_rows
-from . import cholesky, kernels
+from . import block_solver, cholesky, kernels
 from .backend import PLAIN, Backend, Epilogue, needs_gradient
 
 _NUMPY = {torch.float32: np.float32, torch.float64: np.float64}
@@ -60,10 +61,7 @@ class FusedBackend(Backend):
     ) -> Callable[[Tensor], Tensor]:
         if coupling is None or len(coupling.col) == 0:
             return super().preconditioner(diagonal)
-        rowptr, col, values = map(_array, (coupling.rowptr, coupling.col, coupling.weights(torch.float64)))
-        order = cholesky.peeling_order(rowptr, col)
-        starts, later, *numbers = cholesky.factor(rowptr, col, values, _array(diagonal[:, 0].double()), order)
-        factor = order, starts, later, *(part.astype(_NUMPY[diagonal.dtype]) for part in numbers)
+        factor = _factor(diagonal, coupling)
 
         def solve(r: Tensor) -> Tensor:
             out = np.empty(r.shape, _NUMPY[r.dtype])
@@ -72,6 +70,32 @@ class FusedBackend(Backend):
             return torch.from_numpy(out)
 
         return solve
+
+    def solves_at_once(self, rhs: Tensor) -> bool:
+        return not self.observed and rhs.size(1) >= block_solver.LEAST_COLUMNS
+
+    def whole_solver(
+        self, edges: tuple[CsrMatrix, CsrMatrix], factors: Sequence[Tensor | None], rough: tuple[Tensor, Any]
+    ) -> Callable[..., tuple[Tensor, float]]:
+        """For a `BlockSolver`'s matrix, given as tensors, and the arguments of its `preconditioner`."""
+        dtype = rough[0].dtype
+        anchor, own, relay, direct = (_ONE[dtype][0, :0] if f is None else _array(f[:, 0]) for f in factors)
+        forth, back = (_arrays(matrix, dtype) for matrix in edges)
+        matrix = block_solver.Laplacian(forth, back, anchor, relay, direct)
+        solver = block_solver.BlockSolver(matrix, own, _factor(*rough))
+
+        def solve(rhs: Tensor, tol: float, max_iter: int, refine: bool) -> tuple[Tensor, float]:
+            z, residual = solver(_array(rhs), tol, max_iter, refine)
+            return torch.from_numpy(z), residual
+
+        return solve
+
+
+def _factor(diagonal: Tensor, coupling: CsrMatrix) -> tuple[np.ndarray, ...]:
+    rowptr, col, values = map(_array, (coupling.rowptr, coupling.col, coupling.weights(torch.float64)))
+    order = cholesky.peeling_order(rowptr, col)
+    starts, later, *numbers = cholesky.factor(rowptr, col, values, _array(diagonal[:, 0].double()), order)
+    return order, starts, later, *(part.astype(_NUMPY[diagonal.dtype]) for part in numbers)
 
 
 @cache
@@ -96,7 +120,6 @@ def _product(matrix: CsrMatrix, epilogue: Epilogue, v: Tensor) -> Tensor:
 
 
 def _arrays(matrix: CsrMatrix, dtype: torch.dtype) -> tuple[np.ndarray, ...]:
-    """A kernel takes an empty array of weights for ones."""
     weight = np.empty(0, _NUMPY[dtype]) if matrix.weight is None else _array(matrix.weight.to(dtype))
     return _array(matrix.rowptr), _array(matrix.col), weight
 

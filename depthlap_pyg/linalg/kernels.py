@@ -12,7 +12,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy import ndarray
 
-from ..utils.compiler import kernel, leaf
+from ..utils.compiler import inlined, kernel
 
 LONGEST_SUM = 64
 _ROWS_IN_CACHE = 128
@@ -20,7 +20,7 @@ _LOOK_AHEAD = 8  # Entries between asking for a row and needing it.
 
 
 @intrinsic
-def prefetch(_: Any, array: Any, offset: Any) -> Any:
+def _prefetch(_: Any, array: Any, offset: Any) -> Any:
     """Start loading the cache line of a flat offset. Gathered rows defeat the processor's own guesses."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -35,12 +35,16 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
     return types.void(array, types.int64), generate
 
 
-@leaf
-def _weighted(factor: float, weight: ndarray, entry: int) -> float:
+prefetch: Any = _prefetch
+
+
+@inlined
+def weighted(factor: float, weight: ndarray, entry: int) -> float:
+    """An empty array of weights stands for ones."""
     return factor * weight[entry] if len(weight) else factor
 
 
-@leaf
+@inlined
 def _scale_row(out: ndarray, i: int, scale: ndarray, row: int) -> None:
     if scale.shape[1] == 1:
         shared = scale[row, 0]
@@ -51,7 +55,7 @@ def _scale_row(out: ndarray, i: int, scale: ndarray, row: int) -> None:
             out[i, k] *= scale[row, k]
 
 
-@leaf
+@inlined
 def _add_row(out: ndarray, i: int, base: ndarray, scale: ndarray, row: int) -> None:
     if scale.shape[1] == 1:
         shared = scale[row, 0]
@@ -77,7 +81,7 @@ def product(
         if width == 1:
             exact = 0.0
             for e in range(entry, end):
-                exact += _weighted(one, weight, e) * v[col[e], 0]
+                exact += weighted(one, weight, e) * v[col[e], 0]
             out[i, 0] = scale[row, 0] * exact + (base_scale[base_row, 0] * base[i, 0] if i < len(base) else 0)
             continue
         # Factors that the columns share cost no pass of their own: they go into the start and the weights.
@@ -99,22 +103,22 @@ def product(
                     out[i, k] = 0
             while width >= line and asked < min(entry + _LOOK_AHEAD, final):
                 for k in range(0, min(width, 2 * line), line):
-                    prefetch(v, col[asked] * width + k)  # type: ignore[call-arg]
+                    prefetch(v, col[asked] * width + k)
                 asked += 1
-            j0, w0 = col[entry], _weighted(factor, weight, entry)
+            j0, w0 = col[entry], weighted(factor, weight, entry)
             if entry + 1 == end:
                 for k in range(width):
                     out[i, k] += w0 * v[j0, k]
                 break
-            j1, w1 = col[entry + 1], _weighted(factor, weight, entry + 1)
+            j1, w1 = col[entry + 1], weighted(factor, weight, entry + 1)
             if entry + 4 > end:
                 for k in range(width):
                     out[i, k] += w0 * v[j0, k] + w1 * v[j1, k]
                 entry += 2
                 continue
             # Four rows at once keep more loads in flight and store the sum less often.
-            j2, w2 = col[entry + 2], _weighted(factor, weight, entry + 2)
-            j3, w3 = col[entry + 3], _weighted(factor, weight, entry + 3)
+            j2, w2 = col[entry + 2], weighted(factor, weight, entry + 2)
+            j3, w3 = col[entry + 3], weighted(factor, weight, entry + 3)
             for k in range(width):
                 out[i, k] += (w0 * v[j0, k] + w1 * v[j1, k]) + (w2 * v[j2, k] + w3 * v[j3, k])
             entry += 4

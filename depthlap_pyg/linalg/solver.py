@@ -1,11 +1,10 @@
-"""Preconditioned conjugate gradients for many columns at once, and its implicit gradient."""
+"""Preconditioned conjugate gradients for many columns at once."""
 
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from ..errors import ConvergenceWarning, InputError, warn
 from ..utils import checks
@@ -39,15 +38,9 @@ class Solver:
         if self.tol >= 1:
             raise InputError(f"tol must be below 1, since it is a relative residual, but is {self.tol!r}.")
 
-    def solve(self, system: System, rhs: Tensor) -> Tensor:
-        """`inverse(system) @ rhs`, with gradients to `rhs` and to whatever the system was made from."""
-        z = self.iterate(system, rhs)
-        # At the solution dz = inverse(M) d(rhs - M z) with z held fixed, so no solver step is recorded.
-        return _Implicit.apply(rhs - system(z), z, system, self) if torch.is_grad_enabled() else z
-
     @torch.no_grad()
-    def iterate(self, system: System, rhs: Tensor, name: str = "solve") -> Tensor:
-        """`solve` without gradients."""
+    def solve(self, system: System, rhs: Tensor, name: str = "solve") -> Tensor:
+        """`inverse(system) @ rhs`, without gradients."""
         tol, max_iter = self.tol, self.max_iter
         backend, by_anchor = system.backend, system.anchor.reciprocal()
         # Columns are solved at size 1, so that tiny gradients do not underflow when squared.
@@ -72,32 +65,23 @@ class Solver:
             residual = backend.descend(z, p, r, image, step, by_anchor)
             del image
             active, steps = active & (residual > tol), steps + 1
-        if unfinished:
-            warn(
-                f"The {name} did not converge in max_iter={max_iter} steps: the relative residual is "
-                f"{float(residual.max()):.2g}, above tol={tol:g}. Raise max_iter, lower eta and zeta, or "
-                "narrow the range of the edge weights (with log1p, say).",
-                ConvergenceWarning,
-            )
-        elif system.rounding > max(tol, 1e-6):
-            warn(
-                f"Rounding may leave the {name} with a relative residual of {system.rounding:.2g}, above "
-                f"tol={tol:g}. Narrow the range of the edge weights (with log1p, say), or lower eta and "
-                "zeta.",
-                ConvergenceWarning,
-            )
+        self.warn_if_short(name, float(residual[active].max()) if unfinished else 0, system.rounding)
         if columns is not None:
             solution.index_copy_(1, columns, z)
         return solution.mul_(size)
 
-
-class _Implicit(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, residual: Tensor, z: Tensor, system: System, solver: Solver) -> Tensor:
-        ctx.system, ctx.solver = system, solver
-        return z.clone()
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return ctx.solver.iterate(ctx.system, grad, "backward solve"), None, None, None
+    def warn_if_short(self, name: str, residual: float, rounding: float) -> None:
+        if residual > self.tol:
+            warn(
+                f"The {name} did not converge in max_iter={self.max_iter} steps: the relative residual is "
+                f"{residual:.2g}, above tol={self.tol:g}. Raise max_iter, lower eta and zeta, or "
+                "narrow the range of the edge weights (with log1p, say).",
+                ConvergenceWarning,
+            )
+        elif rounding > max(self.tol, 1e-6):
+            warn(
+                f"Rounding may leave the {name} with a relative residual of {rounding:.2g}, above "
+                f"tol={self.tol:g}. Narrow the range of the edge weights (with log1p, say), or lower eta and "
+                "zeta.",
+                ConvergenceWarning,
+            )

@@ -48,7 +48,7 @@ def rows(
         prior = prior[new]
     elif new is not None and len(new):
         checks.some_old_nodes(int((~new).sum()))
-    finite = x.detach().isfinite().all(1)
+    finite = (x.detach() * 0).sum(1) == 0  # Several times faster than isfinite and all.
     checks.finite_old_rows(finite if new is None else finite | new)
     return x, new, prior
 

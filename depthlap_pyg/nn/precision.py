@@ -15,12 +15,11 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from ..data.csr import CsrMatrix
 from ..data.region import Region
 from ..errors import InputError
-from ..linalg import Backend
-from ..linalg.backend import Epilogue, times
+from ..linalg import Backend, implicit
 from ..linalg.solver import Solver
+from .operator import Operator
 
 
 @dataclass(frozen=True)
@@ -56,8 +55,10 @@ class Precision:
     solver: Solver
 
     def solve(self, rhs: Tensor) -> Tensor:
-        operator = self.operator
-        return self.solver.solve(operator, rhs.to(operator.anchor.dtype)).to(rhs.dtype)
+        """`inverse(M_UU) @ rhs`, with gradients to `rhs` and to whatever M was made from."""
+        operator = self._as_given if self._as_given.can_refine(rhs, self.solver.tol) else self.operator
+        given = rhs.to(operator.anchor.dtype)
+        return implicit.solve(operator, self.solver, given).to(rhs.dtype)
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Precision":
         """The same with `change` made to eta, zeta, a and the anchor, each of 1 or of all columns."""
@@ -67,11 +68,11 @@ class Precision:
         return self.map(lambda factor: factor if factor.size(1) == 1 else factor[:, block])
 
     @cached_property
-    def operator(self) -> "Operator":
+    def operator(self) -> Operator:
         """In the anchor's dtype, or in float64 where the other would miss `tol` without showing it."""
-        operator = Operator(self.proximity, self.anchor)
+        operator = self._as_given
         if not operator.rounding <= self.solver.tol and self.anchor.dtype != torch.float64:
-            operator = Operator(self.proximity.map(Tensor.double), self.anchor.double())
+            operator = self.map(Tensor.double)._as_given
         if not operator.rounding < torch.inf:
             raise InputError(
                 "The precision matrix is not finite: edge_weight, eta or zeta is too large or NaN. "
@@ -79,66 +80,7 @@ class Precision:
             )
         return operator
 
-
-class Operator:
-    """The product with M_UU, and what the solver needs beside it."""
-
-    def __init__(self, proximity: Proximity, anchor: Tensor) -> None:
-        self.backend, self.region, self.anchor = proximity.backend, proximity.region, anchor
-        a, edges = proximity.a, self.region.to_relays
-        self._eta = proximity.eta
-        self._spare: Tensor | None = None
-        self._preconditioner: Callable[[Tensor], Tensor] | None = None
-        # A new node counts 1. Only the smoother weighs the nodes that it solves for.
-        self._own = a[: self.region.size] if a is not None and self.region.is_whole else None
-        self._relay = proximity.zeta if a is None else proximity.zeta * a[: edges.num_cols].square()
-        self._minus_own = times(self._own, anchor.new_full((1, 1), -1))
-        relayed = self._relayed(torch.ones_like(anchor[:, :1]))
-        self._degree = anchor + self.backend.product(edges, relayed, Epilogue(self._own))
-        with torch.no_grad():
-            # A walk of two steps back to its start is in both the degree and W, and cancels.
-            squares = edges if edges.weight is None else edges.with_weight(edges.weight.to(anchor).square())
-            returning = self.backend.product(squares, self._relay.expand(edges.num_cols, -1))
-            self.diagonal = torch.maximum(
-                self._degree - times(self._own, times(self._own, returning)), anchor
-            )
-            # A row of the product is a difference of terms the size of its degree, and long sums err more.
-            terms = self.region.from_unknown.rowptr.diff().clamp_max(self.backend.longest_sum)
-            growth = 1 + terms[:, None].to(anchor) / 64
-            error = self.backend.product(edges, growth * relayed, Epilogue(self._own))
-            error = (error + growth[: len(anchor)] * self._degree) / anchor
-            self.rounding = float(error.max()) * torch.finfo(anchor.dtype).eps
-
-    def __call__(self, v: Tensor) -> Tensor:
-        if torch.is_grad_enabled():
-            relayed, self._spare = self._relayed(v), None
-        else:
-            relayed = self._spare = self._relayed(v, self._spare)
-        return self.backend.product(
-            self.region.to_relays, relayed, Epilogue(self._minus_own, v, self._degree)
-        )
-
-    def _relayed(self, v: Tensor, spare: Tensor | None = None) -> Tensor:
-        """What the relays hand back, so that W_UU v is one more product. B B is never formed."""
-        sent = times(self._own, v)
-        return self.backend.product(
-            self.region.from_unknown, sent, Epilogue(self._relay, sent, self._eta, spare)
-        )
-
-    def precondition(self, r: Tensor) -> Tensor:
-        if self._preconditioner is None:
-            self._preconditioner = self.backend.preconditioner(*self._first_order())
-        return self._preconditioner(r)
-
-    def _first_order(self) -> tuple[Tensor, CsrMatrix | None]:
-        """The diagonal and coupling of M_UU without its second order, if the backend can use both."""
-        if self.diagonal.size(1) > 1 or not self.backend.factorises:
-            return self.diagonal, None
-        edges = self.region.among_unknown()
-        values = self._eta[0] * edges.weights(self.anchor.dtype)
-        if self._own is not None:
-            values = values * self._own[edges.row, 0] * self._own[edges.col, 0]
-        edges = edges.with_weight(values)
-        # This diagonal is exact on rows that move together. Where second order dominates, it must count too.
-        first = self.anchor + edges.row_sums(values.dtype)[:, None]
-        return torch.maximum(first, self.diagonal - first), edges
+    @cached_property
+    def _as_given(self) -> Operator:
+        w = self.proximity
+        return Operator(w.backend, w.region, w.eta, w.zeta, w.a, self.anchor)

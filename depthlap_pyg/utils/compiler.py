@@ -28,12 +28,17 @@ def helper(function: Callable[..., Any], **options: Any) -> Any:
     return numba.njit(function, **_OPTIONS, **options)
 
 
-def leaf(function: Callable[..., Any]) -> Any:
+def leaf(function: Callable[..., Any], inline: bool = False) -> Any:
     """A helper that neither allocates nor returns arrays, and so need not count references to them.
 
     Counting those of a whole `Store` on each call would cost more than the work on an edge does.
     """
-    return helper(function, _nrt=False)
+    return helper(function, _nrt=False, forceinline=inline)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """A leaf for the innermost loops, where a call would cost more than its body."""
+    return leaf(function, inline=True)
 
 
 @cache

@@ -1,0 +1,272 @@
+"""A whole solve as one kernel for each block of 32 columns. `Solver.solve` is its plain twin.
+
+A block's vectors are contiguous and mostly stay in the cache, and threads meet only at the end.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import ndarray
+
+from ..utils.compiler import inlined, kernel
+from ..utils.threads import over_rows
+from .kernels import LONGEST_SUM, prefetch, weighted
+from .lanes import LANES, lanes, load, peak, store
+
+LEAST_COLUMNS = 16  # With fewer, most of a block would be padding.
+_ROWS_PER_CARRY = 256  # A dot product moves its partial sum to float64 this often.
+_LOOK_AHEAD = 16  # Entries between asking for a row and needing it.
+
+Edges = tuple[ndarray, ...]
+
+
+class Laplacian(NamedTuple):
+    """diag(anchor + W 1) - W, with W = back (diag(relay) forth + diag(direct)). Edges are CSR arrays."""
+
+    forth: Edges
+    back: Edges
+    anchor: ndarray
+    relay: ndarray
+    direct: ndarray
+
+
+class BlockSolver:
+    """For the `Laplacian` whose `forth` and `back` are also weighed by `own` at the unknown node's end.
+
+    `factor` is the preconditioner, from `cholesky`. Nodes are renumbered in its order, so that its sweeps run
+    along the memory. Empty weights, or an empty `own`, stand for ones.
+    """
+
+    def __init__(self, matrix: Laplacian, own: ndarray, factor: tuple[ndarray, ...]) -> None:
+        self._order, starts, later, multiplier, by_pivot = factor
+        n, none = len(self._order), own[:0]
+        relays = np.concatenate([self._order, np.arange(n, len(matrix.relay))])
+        rank = np.empty(len(relays), np.uint32)
+        rank[relays] = np.arange(len(relays))
+        self._factor = (starts, rank[later], multiplier), by_pivot[self._order]
+        self._matrix = Laplacian(
+            _renumbered(matrix.forth, relays, rank, none, own),
+            _renumbered(matrix.back, self._order, rank, own, none),
+            matrix.anchor[self._order],
+            matrix.relay[relays],
+            (matrix.direct * own if len(own) else matrix.direct.repeat(n))[self._order],
+        )
+        self._degree = _degree(self._matrix)
+
+    def __call__(self, rhs: ndarray, tol: float, max_iter: int, refine: bool) -> tuple[ndarray, float]:
+        """The solution, and the largest relative residual.
+
+        With `refine`, the residual is taken again in float64, and what rounding has left is solved for.
+        """
+        matrix, order, n, relays = self._matrix, self._order, len(rhs), len(self._matrix.relay)
+        out, residual = np.empty(rhs.shape, rhs.dtype), np.zeros(rhs.shape[1])
+        system = matrix, self._degree.astype(rhs.dtype), *self._factor
+
+        def some_blocks(first: int, last: int) -> None:
+            space = _aligned(4 * n + max(relays, 2 * relays - 2 * n if refine else 0), rhs.dtype)
+            z, r, p, work = space[: 4 * n].reshape(4, n, LANES)
+            vectors, (size, by_size, left) = (z, r, p, work, space[4 * n :]), np.empty((3, LANES), rhs.dtype)
+            for low in range(first * LANES, last * LANES, LANES):
+                _read(rhs, order, low, r)
+                _normalise(r, matrix.anchor, size, by_size)
+                steps = _iterate(*system, *vectors, tol, max_iter, left)
+                _write(z, size, out, order, low, False)
+                if refine and steps < max_iter:
+                    _read(rhs, order, low, r)
+                    _subtract_image(matrix, self._degree, z, by_size, r, space[2 * n :].view(np.float64))
+                    if _iterate(*system, *vectors, tol, max_iter - steps, left):
+                        _write(z, size, out, order, low, True)
+                residual[low : low + LANES] = left[: rhs.shape[1] - low]
+
+        over_rows(some_blocks, rows=-(-rhs.shape[1] // LANES), work=32 * rhs.size)
+        return out, residual.max()
+
+
+def _aligned(rows: int, dtype: np.dtype) -> ndarray:
+    """Rows that start on a cache line."""
+    space = np.empty((rows + 1) * LANES, dtype)
+    start = -space.ctypes.data % 64 // dtype.itemsize
+    return space[start : start + rows * LANES].reshape(rows, LANES)
+
+
+@kernel
+def _renumbered(edges: Edges, rows: ndarray, rank: ndarray, by_row: ndarray, by_column: ndarray) -> Edges:
+    rowptr, col, weight = edges
+    starts, slot = np.empty_like(rowptr), 0
+    out_col, out = np.empty(len(col), np.uint32), np.empty(len(col), weight.dtype)
+    for place, i in enumerate(rows):
+        starts[place] = slot
+        for e in range(rowptr[i], rowptr[i + 1]):
+            out_col[slot] = rank[col[e]]
+            out[slot] = weighted(weighted(weighted(1.0, weight, e), by_row, i), by_column, col[e])
+            slot += 1
+    starts[-1] = slot
+    return starts, out_col, out
+
+
+@kernel
+def _degree(matrix: Laplacian) -> ndarray:
+    """anchor + W 1, in float64."""
+    relayed, degree = np.empty(len(matrix.relay)), np.empty(len(matrix.anchor))
+    rowptr, col, weight = matrix.forth
+    for k in range(len(relayed)):
+        relayed[k] = matrix.direct[k] if k < len(degree) else 0
+        for e in range(rowptr[k], rowptr[k + 1]):
+            relayed[k] += np.float64(matrix.relay[k]) * weight[e]
+    rowptr, col, weight = matrix.back
+    for i in range(len(degree)):
+        degree[i] = matrix.anchor[i]
+        for e in range(rowptr[i], rowptr[i + 1]):
+            degree[i] += weight[e] * relayed[col[e]]
+    return degree
+
+
+@kernel
+def _read(rhs: ndarray, order: ndarray, low: int, r: ndarray) -> None:
+    width = min(LANES, rhs.shape[1] - low)
+    for place, i in enumerate(order):
+        prefetch(rhs, order[min(place + _LOOK_AHEAD, len(order) - 1)] * rhs.shape[1] + low)
+        if width == LANES:
+            store(r, place, load(rhs[i, low:], 0))
+        else:
+            for k in range(LANES):
+                r[place, k] = rhs[i, low + k] if k < width else 0
+
+
+@kernel
+def _write(z: ndarray, size: ndarray, out: ndarray, order: ndarray, low: int, add: bool) -> None:
+    width = min(LANES, out.shape[1] - low)
+    for place, i in enumerate(order):
+        if width == LANES and not add:
+            store(out[i, low:], 0, load(size, 0) * load(z, place))
+        else:
+            for k in range(width):
+                out[i, low + k] = size[k] * z[place, k] + (out[i, low + k] if add else 0)
+
+
+@kernel
+def _normalise(r: ndarray, anchor: ndarray, size: ndarray, by_size: ndarray) -> None:
+    """Bring each column to size 1. One that is not finite gets the size NaN, and is not solved for."""
+    one, least = r.dtype.type(1), np.finfo(r.dtype).tiny
+    largest = poison = lanes(0.0, one)
+    for i in range(len(r)):
+        largest, poison = peak(largest, one / anchor[i] * load(r, i)), poison + (load(r, i) - load(r, i))
+    store(size, 0, largest + poison)
+    for k in range(LANES):
+        by_size[k] = 1 / size[k] if size[k] >= least else 0
+    for i in range(len(r)):
+        store(r, i, load(by_size, 0) * load(r, i))
+
+
+@inlined
+def _ask(v: ndarray, col: ndarray, entry: int) -> None:
+    """Start loading the row of v that an entry will need."""
+    start = LANES * np.int64(col[np.uint64(max(0, min(entry, len(col) - 1)))])
+    prefetch(v, start)
+    prefetch(v, start + LANES // 2)
+
+
+@inlined
+def _row_sum(edges: Edges, i: int, v: ndarray, one: Any) -> Any:
+    """Row i of `edges @ v`, in the precision of `one`. The tail of a hub is added up in float64."""
+    rowptr, col, weight = edges
+    start, end = rowptr[i], rowptr[i + 1]
+    total = lanes(0.0, one)
+    for e in range(start, min(end, start + LONGEST_SUM)):
+        _ask(v, col, e + _LOOK_AHEAD)
+        total = total + one * weight[np.uint64(e)] * load(v, col[np.uint64(e)])
+    if end - start <= LONGEST_SUM:
+        return total
+    carried = lanes(total, 1.0)
+    for e in range(start + LONGEST_SUM, end):
+        _ask(v, col, e + _LOOK_AHEAD)
+        carried = carried + 1.0 * weight[e] * load(v, col[e])
+    return lanes(carried, one)
+
+
+@inlined
+def _relay(matrix: Laplacian, v: ndarray, relayed: ndarray, one: Any) -> None:
+    """What the relays hand back, so that W v is `back @ relayed`."""
+    for k in range(len(matrix.relay)):
+        total = matrix.relay[k] * _row_sum(matrix.forth, k, v, one)
+        store(relayed, k, total + one * matrix.direct[k] * load(v, k) if k < len(v) else total)
+
+
+@kernel
+def _subtract_image(
+    matrix: Laplacian, degree: ndarray, z: ndarray, by_size: ndarray, r: ndarray, relayed: ndarray
+) -> None:
+    """From the right side in r to the true residual of z."""
+    _relay(matrix, z, relayed, 1.0)
+    for i in range(len(z)):
+        image = degree[i] * load(z, i) - _row_sum(matrix.back, i, relayed, 1.0)
+        store(r, i, load(by_size, 0) * load(r, i) - image)
+
+
+@inlined
+def _carried(total: ndarray, partial: Any, i: int, n: int, one: Any) -> Any:
+    if i % _ROWS_PER_CARRY and i + 1 < n:
+        return partial
+    store(total, 0, (load(total, 0) if i else lanes(0.0, 1.0)) + partial)
+    return lanes(0.0, one)
+
+
+@kernel
+def _iterate(
+    matrix: Laplacian, degree: ndarray, factor: Edges, by_pivot: ndarray, z: ndarray, r: ndarray, p: ndarray,
+    work: ndarray, relayed: ndarray, tol: float, max_iter: int, left: ndarray,
+) -> int:  # fmt: skip
+    """Conjugate gradients from z = 0. Returns the steps taken, and puts each column's residual in `left`."""
+    starts, later, multiplier = factor
+    n, one, steps = len(z), z.dtype.type(1), 0
+    energy, previous, curvature = np.zeros(LANES), np.zeros(LANES), np.zeros(LANES)
+    share = np.zeros(LANES, z.dtype)
+    largest = zero = lanes(0.0, one)
+    for i in range(n):
+        store(z, i, zero)
+        store(p, i, zero)
+        store(work, i, load(r, i))
+        largest = peak(largest, one / matrix.anchor[i] * load(r, i))
+    while True:
+        store(left, 0, largest)
+        unfinished = 0
+        for k in range(LANES):
+            unfinished += left[k] > tol
+        if not unfinished or steps == max_iter:
+            return steps
+
+        # The factor's forward sweep gives r's energy, and so the backward sweep can already turn p.
+        store(previous, 0, load(energy, 0))
+        partial = zero
+        for i in range(n):
+            row = load(work, i)
+            for e in range(starts[i], starts[i + 1]):
+                _ask(work, later, e + _LOOK_AHEAD)
+                j = later[np.uint64(e)]
+                store(work, j, load(work, j) + multiplier[np.uint64(e)] * row)
+            partial = _carried(energy, partial + by_pivot[i] * row * row, i, n, one)
+        for k in range(LANES):
+            share[k] = energy[k] / previous[k] if left[k] > tol and steps else 0
+        for i in range(n - 1, -1, -1):
+            row = by_pivot[i] * load(work, i)
+            for e in range(starts[i + 1] - 1, starts[i] - 1, -1):
+                _ask(work, later, e - _LOOK_AHEAD)
+                row = row + multiplier[np.uint64(e)] * load(work, later[np.uint64(e)])
+            store(work, i, row)
+            store(p, i, row + load(share, 0) * load(p, i))
+
+        _relay(matrix, p, relayed, one)
+        for i in range(n):
+            row = degree[i] * load(p, i) - _row_sum(matrix.back, i, relayed, one)
+            store(work, i, row)
+            partial = _carried(curvature, partial + row * load(p, i), i, n, one)
+        for k in range(LANES):
+            share[k] = energy[k] / curvature[k] if left[k] > tol and curvature[k] > 0 else 0
+
+        largest, steps = zero, steps + 1
+        for i in range(n):
+            store(z, i, load(z, i) + load(share, 0) * load(p, i))
+            row = load(r, i) - load(share, 0) * load(work, i)
+            store(r, i, row)
+            store(work, i, row)
+            largest = peak(largest, one / matrix.anchor[i] * row)

@@ -1,0 +1,107 @@
+"""A row of 32 numbers as one value in a kernel, so that a sum of rows stays in the processor's registers.
+
+Such values add, subtract and multiply, with each other and with floats, in the wider of the two precisions.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+LANES = 32
+
+
+class Lanes(types.Type):
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(f"Lanes({dtype})")
+
+
+@register_model(Lanes)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Lanes) -> None:
+        super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), LANES))
+
+
+def _converted(context: Any, builder: Any, value: Any, source: Any, target: Lanes) -> Any:
+    vector = context.get_value_type(target)
+    if not isinstance(source, Lanes):
+        number = context.cast(builder, value, source, target.dtype)
+        first = builder.insert_element(vector(ir.Undefined), number, ir.IntType(32)(0))
+        return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
+    if source == target:
+        return value
+    return (builder.fpext if source.dtype < target.dtype else builder.fptrunc)(value, vector)
+
+
+def _define(function: Callable[..., Any], build: Callable[..., Any]) -> None:
+    def result(left: Any, right: Any) -> Lanes | None:
+        if isinstance(right, Lanes) and isinstance(left, Lanes | types.Float):
+            return Lanes(max(getattr(left, "dtype", left), right.dtype))
+        return None
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pairs = zip(args, signature.args, strict=True)
+        return build(builder, *(_converted(context, builder, *pair, signature.return_type) for pair in pairs))
+
+    type_callable(function)(lambda _: result)
+    for left in (Lanes, types.Float):
+        lower_builtin(function, left, Lanes)(generate)
+
+
+def peak(so_far: Any, values: Any) -> Any:
+    """In a kernel, the larger of `so_far` and |values|. A NaN among the values is passed over."""
+    raise NotImplementedError
+
+
+def _peak(builder: Any, so_far: Any, values: Any) -> Any:
+    for candidate in (values, builder.fneg(values)):
+        so_far = builder.select(builder.fcmp_ordered(">", candidate, so_far), candidate, so_far)
+    return so_far
+
+
+_define(peak, _peak)
+_define(operator.add, lambda builder, *pair: builder.fadd(*pair, flags=["contract"]))
+_define(operator.sub, lambda builder, *pair: builder.fsub(*pair, flags=["contract"]))
+_define(operator.mul, lambda builder, *pair: builder.fmul(*pair, flags=["contract"]))
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, args[0]).data
+    row = context.cast(builder, args[1], signature.args[1], types.int64)
+    vector = context.get_value_type(Lanes(signature.args[0].dtype))
+    return builder.gep(builder.bitcast(data, vector.as_pointer()), [row])
+
+
+@intrinsic
+def _load(_: Any, array: Any, row: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, signature, args), align=4)
+
+    return Lanes(array.dtype)(array, row), generate
+
+
+@intrinsic
+def _store(_: Any, array: Any, row: Any, values: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        converted = _converted(context, builder, args[2], values, Lanes(array.dtype))
+        builder.store(converted, _address(context, builder, signature, args), align=4)
+        return context.get_dummy_value()
+
+    return types.void(array, row, values), generate
+
+
+@intrinsic
+def _lanes(_: Any, values: Any, like: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _converted(context, builder, args[0], values, Lanes(like))
+
+    return Lanes(like)(values, like), generate
+
+
+load: Any = _load  # load(array, i) is row i of a contiguous array of `LANES` columns.
+store: Any = _store  # store(array, i, values) writes it, in the array's precision.
+lanes: Any = _lanes  # lanes(values, like) is a row, or a float in every lane, in the precision of `like`.

@@ -1,0 +1,83 @@
+"""The solve as one kernel, against the dense formula and its plain twin."""
+
+import pytest
+import torch
+
+from depthlap_pyg import ConvergenceWarning, DepthLapConv
+from depthlap_pyg.linalg import block_solver
+from tests.support.problems import assert_near, expected_of, in_both_modes, in_mode, random_problem, without
+
+WIDTH = 37  # A whole block, and a padded one.
+
+
+@pytest.fixture
+def steps(monkeypatch):
+    """The dtype and the steps of each run of the kernel."""
+    runs, iterate = [], block_solver._iterate
+
+    def counted(*arguments):
+        runs.append((arguments[4].dtype.name, iterate(*arguments)))
+        return runs[-1][1]
+
+    monkeypatch.setattr(block_solver, "_iterate", counted)
+    return runs
+
+
+def problem_of(mode="smoother", dtype=torch.float32):
+    return in_mode(random_problem(0, 120, 400, WIDTH, dtype), mode)
+
+
+@in_both_modes
+@pytest.mark.parametrize(("dtype", "tol"), [(torch.float32, 1e-5), (torch.float64, 1e-11)])
+def test_values_and_gradients_are_those_of_the_formula(mode, dtype, tol, steps):
+    problem, conv = problem_of(mode, dtype), DepthLapConv(WIDTH, 2.0, 0.5, tol=tol).to(dtype)
+    inputs = [problem[name].requires_grad_() for name in ("x", "edge_weight", "node_weight")]
+    results = []
+    for out in (conv(**problem), expected_of(conv, **problem)):
+        results.append([out, *torch.autograd.grad(out.square().mean(), [*inputs, *conv.parameters()])])
+    for ours, expected in zip(*results, strict=True):
+        assert_near(ours, expected, 10 * tol * float(expected.detach().abs().max()))
+    assert {name for name, _ in steps} == {str(dtype).removeprefix("torch.")}
+
+
+@in_both_modes
+@torch.no_grad()
+def test_it_takes_the_steps_of_its_plain_twin(mode, steps):
+    problem, conv = problem_of(mode, torch.float64), DepthLapConv(WIDTH, 20.0, 2.0, max_iter=2).double()
+    with pytest.warns(ConvergenceWarning, match="max_iter=2") as caught:
+        ours = conv(**problem)
+        conv.register_propagate_forward_hook(lambda *_: None)  # A hook must see each product.
+        assert_near(ours, conv(**problem), 1e-10)
+    assert len(steps) == 2 and str(caught[0].message) == str(caught[1].message)
+
+
+@torch.no_grad()
+def test_float32_meets_a_tolerance_that_its_rounding_alone_would_miss(steps):
+    hub = torch.stack([torch.zeros(150, dtype=torch.long), torch.arange(1, 151)])
+    problem, conv = {"x": 3 + torch.rand(151, WIDTH), "edge_index": hub}, DepthLapConv(WIDTH, tol=2e-6)
+    assert (conv(**problem) - expected_of(conv, **problem)).abs().max() <= 4 * conv.tol
+    assert {name for name, _ in steps} == {"float32"} and steps[1][1] > 0
+
+
+@torch.no_grad()
+def test_columns_of_any_size_are_equally_accurate(steps):
+    problem, conv, size = without(problem_of(), "edge_weight"), DepthLapConv(WIDTH), torch.ones(WIDTH)
+    size[[0, 1, -1]] = torch.tensor([1e-30, 1e30, 0])
+    out = conv(**problem | {"x": problem["x"] * size})
+    assert_near(out[:, :-1] / size[:-1], expected_of(conv, **problem)[:, :-1], 5e-5)
+    assert steps and not out[:, -1].any()
+
+
+@pytest.mark.parametrize("overflow", [torch.inf, torch.nan])
+def test_an_overflowed_gradient_stays_visible_and_in_its_column(overflow):
+    problem = problem_of()
+    x, grad = problem["x"].requires_grad_(), torch.ones(120, WIDTH)
+    grad[0, 0] = overflow
+    DepthLapConv(WIDTH)(**problem).backward(grad)
+    assert not x.grad[:, 0].isfinite().any()
+    assert_near(x.grad[:, 1:], grad[:, 1:], 1e-4)
+
+
+def test_a_graph_without_edges_changes_nothing():
+    x = torch.randn(5, WIDTH)
+    assert_near(DepthLapConv(WIDTH)(x, torch.zeros(2, 0, dtype=torch.long)), x, 1e-6)
