@@ -1,53 +1,14 @@
 """The command line: arguments and printing. Heavy imports wait until a command runs."""
 
-import signal
-import sys
-import threading
-import time
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import click
 
 from .. import __version__
-from ..errors import DepthLapError, DepthLapWarning
 from . import flags
 from .flags import FILE, INPUT, OUTPUT
-
-
-def _say(line: str) -> None:
-    click.echo(line, err=True)
-
-
-@contextmanager
-def _reporting() -> Iterator[None]:
-    """Print warnings as plain lines, and end on one message without a traceback."""
-    start = time.perf_counter()
-    in_main = threading.current_thread() is threading.main_thread()
-    stops = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if in_main and hasattr(signal, name)]
-    # Leaving by an exception removes scratch files. A signal that nohup has set aside stays so.
-    handlers = {
-        stop: signal.signal(stop, lambda number, _: sys.exit(128 + number))
-        for stop in stops
-        if signal.getsignal(stop) is not signal.SIG_IGN
-    }
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("always", DepthLapWarning)
-            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
-            yield
-    except (DepthLapError, MemoryError) as error:
-        _say(f"Error: {error}" if isinstance(error, DepthLapError) else "Error: there is not enough memory.")
-        sys.exit(2)
-    except KeyboardInterrupt:
-        _say("Interrupted.")
-        sys.exit(128 + signal.SIGINT)
-    finally:
-        for stop, handler in handlers.items():
-            signal.signal(stop, handler)
-    _say(f"done in {time.perf_counter() - start:.1f} s")
+from .reporting import reporting, say
+from .stream import stream
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -101,10 +62,10 @@ def embed(**arguments: Any) -> None:
              Matrix Market, GML, GraphML, GEXF, Pajek.
     Output:  .emb (word2vec text), .bin, .csv, .tsv, .parquet, .npy, .npz, .pt, .safetensors.
     """
-    with _reporting():
+    with reporting():
         from . import commands
 
-        commands.embed(_say, **arguments)
+        commands.embed(say, **arguments)
 
 
 @main.command()
@@ -123,10 +84,10 @@ def fit(**arguments: Any) -> None:
       depthlap fit --vectors old.emb --edges old.edgelist --out model.safetensors
       depthlap embed --vectors old.emb --edges grown.edgelist --model model.safetensors --out all.emb
     """
-    with _reporting():
+    with reporting():
         from . import commands
 
-        commands.fit(_say, **arguments)
+        commands.fit(say, **arguments)
 
 
 @main.command()
@@ -146,10 +107,10 @@ def evaluate(**arguments: Any) -> None:
     Example:
       depthlap evaluate --vectors old.emb --edges old.edgelist --json scores.json --figure scores.png
     """
-    with _reporting():
+    with reporting():
         from . import commands
 
-        click.echo(commands.evaluate(_say, **arguments))
+        click.echo(commands.evaluate(say, **arguments))
 
 
 @main.command()
@@ -161,8 +122,11 @@ def demo(seed: int) -> None:
     Example:
       depthlap demo
     """
-    with _reporting():
+    with reporting():
         from .demo import run_demo
 
         for line in run_demo(seed):
             click.echo(line)
+
+
+main.add_command(stream)

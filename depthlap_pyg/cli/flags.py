@@ -57,6 +57,12 @@ seed = click.option(
 computing = _options(
     click.option("--device", default="cpu", show_default=True, metavar="NAME", help="A torch device."), seed
 )
+encoding = click.option(
+    "--encoding",
+    metavar="NAME",
+    callback=_text_encoding,
+    help="Of text that is not Unicode.  [default: cp1252]",
+)
 reading = _options(
     click.option(
         "--id-column",
@@ -99,10 +105,5 @@ reading = _options(
         type=click.Choice(["drop", "abs"]),
         help="Drop such edges, or take the absolute value.",
     ),
-    click.option(
-        "--encoding",
-        metavar="NAME",
-        callback=_text_encoding,
-        help="Of text that is not Unicode.  [default: cp1252]",
-    ),
+    encoding,
 )

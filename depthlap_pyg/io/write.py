@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -23,9 +23,20 @@ from .source import PACKED_SUFFIXES, progress, suffix_of
 
 _WORD2VEC = (".emb", ".embeddings", ".emd", ".txt", ".vec", ".w2v")
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
-_PACKABLE = (*_WORD2VEC, ".bin", *_DELIMITERS)
-VECTOR_SUFFIXES = (*_PACKABLE, ".npy", ".npz", ".parquet", ".pt", ".pth", ".safetensors")
+_PACKABLE = (*_WORD2VEC, ".bin", *_DELIMITERS, ".edgelist")
+VECTOR_SUFFIXES = (
+    *_WORD2VEC,
+    ".bin",
+    *_DELIMITERS,
+    ".npy",
+    ".npz",
+    ".parquet",
+    ".pt",
+    ".pth",
+    ".safetensors",
+)
 REPORT_SUFFIXES = (*_DELIMITERS, ".parquet")
+LIST_SUFFIXES = (*REPORT_SUFFIXES, ".edgelist", ".txt")
 
 _UNFIT_IN_WORD2VEC = r"[\x00\x1f\s\v]|^\x{feff}"
 _UNFIT_IN_CSV = r"[\x00\x1f\v\r\n]|^[\s\v]|[\s\v]$"
@@ -115,6 +126,29 @@ def write_report(path: Path, ids: Sequence[str], columns: dict[str, np.ndarray])
         for node, *row in zip(ids, *cells, strict=True):
             formula = re.match(r"\s*[=+@＝＋－＠-]|[\t\r]", node) and not is_number(node)  # noqa: RUF001
             stream.write(_line([_quoted(f"'{node}" if formula else node), *row], delimiter))
+
+
+def write_list(path: Path, columns: dict[str, list[str] | np.ndarray]) -> None:
+    """Write columns of ids or of numbers, not atomically. Text other than CSV and TSV has no header."""
+    check_suffix(path, LIST_SUFFIXES)
+    names = [name for name, values in columns.items() if isinstance(values, list)]
+    for name in names:
+        check_ids_fit(path, cast(list[str], columns[name]))
+    table = pa.table(
+        {name: pa.array(v, pa.string() if name in names else None) for name, v in columns.items()}
+    )
+    delimiter = _DELIMITERS.get(suffix_of(path), " ")
+    with _opened(path) as stream:
+        if suffix_of(path) == ".parquet":
+            pq.write_table(table, stream)
+            return
+        if delimiter != " ":
+            stream.write(_line(table.column_names, delimiter))
+        for block in table.to_batches(_BLOCK_VALUES):
+            rows = zip(
+                *(map(_quoted, values.cast(pa.string()).to_pylist()) for values in block.columns), strict=True
+            )
+            stream.write(b"".join(_line(row, delimiter) for row in rows))
 
 
 def _opened(path: Path) -> IO[bytes]:

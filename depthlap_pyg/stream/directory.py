@@ -1,6 +1,6 @@
 """Names in place of ids. A name is known by its text, so 7 and "7" are one node, as they are in a file."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Sized
 from itertools import count
 from numbers import Number
 from typing import Any, NamedTuple
@@ -13,8 +13,8 @@ from ..data.inputs import Inputs
 from ..errors import InputError
 from ..inference.result import Prediction
 from ..named.containers import to_edges, to_vectors
-from ..named.matching import as_text, find_rows, places_in_fit
-from ..named.records import counted, shown
+from ..named.matching import Matched, as_text, find_rows, places_in_fit, take_rows
+from ..named.records import NamedEdges, Vectors, counted, shown
 from .arrivals import NO_IDS, Arrivals
 
 
@@ -94,7 +94,8 @@ class Mentions(NamedTuple):
 
     @classmethod
     def read(cls, graph: Any, edge_weight: Any) -> "Mentions":
-        edges, first = to_edges(graph, "weight", "edge_index"), dict[str, tuple[int, Hashable]]()
+        edges = graph if isinstance(graph, NamedEdges) else to_edges(graph, "weight", "edge_index")
+        first = dict[str, tuple[int, Hashable]]()
         places = [first.setdefault(text_of(name), (len(first), name))[0] for name in edges.ids]
         index, names = np.array(places, np.int64)[edges.index], [name for _, name in first.values()]
         return cls(names, list(first), index, _weight(edges.weight, edge_weight))
@@ -140,6 +141,14 @@ def read_table(
     return Inputs.read(
         table.x, index, weight, new_mask, rows, trusted, types_of(node_type, table.ids), size, n_id
     ), names
+
+
+def read_matched(matched: Matched, trusted: Any, fitted: list[str] | None) -> tuple[Inputs, Names]:
+    """The same for what `embed` takes, where nodes without a vector are new."""
+    ids, edges, size = matched.ids, matched.edges, len(matched.ids)
+    n_id = None if fitted is None else places_in_fit(ids, len(matched.x), fitted)
+    given = matched.x, edges.index, edges.weight, None, matched.features, trusted, None, size, n_id
+    return Inputs.read(*given), Names([text_of(name) for name in ids])
 
 
 def types_of(node_type: Any, names: Sequence[Hashable]) -> ndarray | None:
@@ -188,15 +197,15 @@ def _weight(carried: ndarray | None, given: Any) -> Any:
 
 def _feature_rows(features: Any, names: Sequence[Hashable]) -> ndarray | None:
     """A row for each name, of zeros if it has no features. None if that holds for all."""
-    if not has_names(features):
+    if not has_names(features) and not isinstance(features, Vectors):
         raise InputError(
             f"features must have names, like the stream's nodes, but is a {type(features).__name__}. "
             "Pass a dict from name to features, or a frame indexed by name."
         )
     if isinstance(features, Mapping) and all(name in features for name in names):
         features = {name: features[name] for name in names}  # So that a large dict costs nothing.
-    if not len(features):
+    if isinstance(features, Sized) and not len(features):
         return None
-    table = to_vectors(features, "features")
+    table = features if isinstance(features, Vectors) else to_vectors(features, "features")
     rows = find_rows(map(text_of, names), [text_of(name) for name in table.ids or ()])
-    return None if (rows < 0).all() else np.where(rows[:, None] < 0, 0, table.x[rows])
+    return None if (rows < 0).all() else take_rows(table.x, rows)

@@ -18,6 +18,7 @@ from ..data.inputs import Inputs
 from ..errors import InputError, StorageError
 from ..inference.result import Prediction
 from ..models.depthlap import DepthLap, predictor_of
+from ..named.matching import Matched
 from ..utils import checks
 from . import calls, description, edits, receipts, views, writer_lock
 from . import folder as files
@@ -26,7 +27,7 @@ from .arrivals import CPU
 from .change import Action, Change
 from .contents import Contents
 from .database import damaged
-from .directory import NamedPrediction, has_names, read_table
+from .directory import NamedPrediction, has_names, read_matched, read_table
 from .log import Log
 from .receipts import Receipt
 from .state import State
@@ -91,7 +92,9 @@ class NodeStream:
                 f"model must be a DepthLap, but is {checks.describe(model)}. Open a file with DepthLap.load."
             )
         with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
-            if has_names(x):
+            if isinstance(x, Matched):
+                inputs, names = read_matched(x, trusted, model.names)
+            elif has_names(x):
                 inputs, names = read_table(
                     x, edge_index, edge_weight, features, trusted, node_type, new_mask, model.names
                 )
@@ -101,7 +104,7 @@ class NodeStream:
                     Inputs.read(x, edge_index, edge_weight, new_mask, features, trusted, node_type),
                     None,
                 )
-            if inputs.num_nodes > len(inputs.x) and new_mask is None:
+            if inputs.num_nodes > len(inputs.x) and new_mask is None and names is None:
                 raise InputError(
                     f"x has {len(inputs.x):,} rows, but edge_index or features has {inputs.num_nodes:,} "
                     "nodes. Start the stream with the nodes of x, and add the others."

@@ -1,4 +1,5 @@
 import runpy
+import subprocess
 import sys
 from pathlib import Path
 
@@ -9,3 +10,11 @@ def test_nightly_swap(monkeypatch, capsys):
     before, after, score = (float(line.split()[-1]) for line in capsys.readouterr().out.splitlines())
     assert before > after > 0
     assert score > 0.9
+
+
+def test_follow_events():
+    """In a process of its own, since FAISS brings an OpenMP runtime that other tests would then fork with."""
+    script = Path(__file__).parents[2] / "examples" / "follow_events.py"
+    output = subprocess.check_output([sys.executable, script, "--members", "200"], text=True, timeout=600)
+    in_step, score = (line.split()[-1] for line in output.splitlines()[1:])
+    assert in_step == "True" and float(score) > 0.9

@@ -1,0 +1,140 @@
+"""The arguments of `depthlap stream`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from . import flags
+from .flags import FILE, INPUT, OUTPUT
+from .reporting import reporting, say
+
+_folder = click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
+_names = click.argument("names", nargs=-1, metavar="[NODE]...")
+_nodes = click.option("--nodes", type=FILE, help="A text file of more nodes, one on each line.")
+_batch_id = click.option("--batch-id", metavar="TEXT", help="A repeat with the same id changes nothing.")
+
+
+def _run(command: str, arguments: dict[str, Any]) -> Any:
+    with reporting():
+        from . import stream_commands
+
+        return getattr(stream_commands, command)(say, **arguments)
+
+
+@click.group()
+def stream() -> None:
+    """Keep a table in a folder, where nodes come and go.
+
+    \b
+    Examples:
+      depthlap stream create live --vectors old.emb --edges old.edgelist
+      depthlap stream add live --edges arrivals.edgelist --batch-id monday --out new.emb
+      depthlap stream remove live ann bo
+      depthlap stream refresh live --out changed.emb
+      depthlap stream compact live
+      depthlap stream export live --out all.emb --edges-out all.csv
+      depthlap stream info live --json
+    """
+
+
+@stream.command()
+@click.argument("folder", type=OUTPUT)
+@flags.inputs
+@click.option("--old-edges", type=INPUT, help="The graph that was embedded, to fit on.")
+@click.option("--model", type=FILE, help="A model from `depthlap fit`. Without it, one is fitted first.")
+@flags.computing
+@flags.reading
+def create(**arguments: Any) -> None:
+    """Start a stream in a new FOLDER.
+
+    It takes the files of `depthlap embed`. A node that has edges and no vector gets the one that `embed`
+    would give it.
+    """
+    _run("create", arguments)
+
+
+@stream.command()
+@_folder
+@click.option("--edges", type=INPUT, required=True, help="The edges that have arrived, and no earlier ones.")
+@click.option("--features", type=INPUT, help="The new nodes' features, if the stream has any.")
+@click.option("--node-types", type=FILE, help="Rows of a new node and its type's number, if it has types.")
+@_batch_id
+@click.option("--out", type=OUTPUT, help="Write the new nodes' vectors.")
+@flags.reading
+def add(**arguments: Any) -> None:
+    """Add edges, and embed the nodes that are new.
+
+    An edge that the stream has already gains the weight that arrives.
+    """
+    _run("add", arguments)
+
+
+@stream.command()
+@_folder
+@_names
+@_nodes
+@click.option("--edges", type=INPUT, help="Edges to remove, in place of nodes.")
+@_batch_id
+@flags.reading
+def remove(**arguments: Any) -> None:
+    """Remove nodes with their edges, or edges alone.
+
+    If one of them is not there, nothing is removed. `compact` then erases them from the disk.
+    """
+    _run("remove", arguments)
+
+
+@stream.command()
+@_folder
+@_names
+@_nodes
+@click.option("--out", type=OUTPUT, help="Write the vectors that changed.")
+@flags.encoding
+def refresh(**arguments: Any) -> None:
+    """Infer nodes again, from today's graph.
+
+    By default these are all that have no trained vector. A node that you name is replaced even if it has one.
+    """
+    _run("refresh", arguments)
+
+
+@stream.command()
+@_folder
+@click.option("--out", type=OUTPUT, help="Write the vectors.")
+@click.option("--edges-out", type=OUTPUT, help="Write the graph (.csv, .tsv, .edgelist or .parquet).")
+@click.option(
+    "--since",
+    type=click.IntRange(0),
+    metavar="VERSION",
+    help="Write only the vectors that are new or changed since an earlier export, which printed its version.",
+)
+@click.option("--removed-out", type=OUTPUT, help="With --since, write the nodes removed (as --edges-out).")
+def export(**arguments: Any) -> None:
+    """Write the table, the graph, or what has changed.
+
+    It prints the stream's version, and may run beside a writer.
+    """
+    click.echo(_run("export", arguments))
+
+
+@stream.command()
+@_folder
+def compact(**arguments: Any) -> None:
+    """Fold the log into the table, and erase what was removed."""
+    _run("compact", arguments)
+
+
+@stream.command()
+@_folder
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def info(as_json: bool, **arguments: Any) -> None:
+    """Print counts, stale nodes, drift and the log's size.
+
+    It may run beside a writer.
+    """
+    facts = _run("info", arguments)
+    shown = {name: f"{value:.3g}" if name == "drift" else f"{value:,}" for name, value in facts.items()}
+    lines = [f"{name.replace('_', ' '):<10} {value}" for name, value in shown.items()]
+    click.echo(json.dumps(facts) if as_json else "\n".join(lines))

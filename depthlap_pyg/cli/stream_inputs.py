@@ -1,0 +1,113 @@
+"""Files as the arguments of an open stream, whether its nodes go by name or by id."""
+
+import re
+from collections.abc import Hashable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..errors import InputError
+from ..io.ids import read_ids
+from ..io.read import read_vectors
+from ..io.source import open_source
+from ..named.headers import is_id_name
+from ..named.matching import find_rows, take_rows
+from ..named.records import NamedEdges, VectorOptions, Vectors, shown
+from ..stream import NodeStream
+from .inputs import InputFiles
+
+
+class StreamFiles:
+    def __init__(self, stream: NodeStream, files: InputFiles) -> None:
+        names = stream.names
+        self.stream, self.files, self.by_name = stream, files, names is not None
+        self.names: Sequence[Any] = range(stream.num_nodes) if names is None else names
+        self.known = {str(name) for name in self.names if name is not None}
+
+    def graph(self) -> NamedEdges:
+        assert self.files.edges
+        return self.files.graph(self.files.edges, self.known)
+
+    def new(self, graph: NamedEdges) -> list[str]:
+        return [name for name in map(str, graph.ids) if name not in self.known]
+
+    def check_only_arrivals(self, graph: NamedEdges) -> None:
+        """`embed` takes the whole grown graph. Here that would count each old edge twice."""
+        index = find_rows(graph.ids, self.names)[graph.index]
+        index, size = index[:, (index >= 0).all(0)], len(self.names)
+        if 4 * index.shape[1] >= size:  # Fewer are not worth a pass over the stream's graph.
+            stored = self.stream.edges()[0].numpy()
+            listed, stored = (np.unique(ends.min(0) * size + ends.max(0)) for ends in (index, stored))
+            if 2 * np.isin(stored, listed).sum() > len(stored):
+                raise InputError(
+                    f"{graph.origin}: has most of the edges that the stream has, which would count twice. "
+                    "Pass only those that have arrived, or give a --batch-id if they did arrive again."
+                )
+
+    def edges(self, graph: NamedEdges) -> dict[str, Any]:
+        """The arguments of `remove_edges`."""
+        if self.by_name:
+            return {"edge_index": graph}
+        return {"edge_index": torch.from_numpy(self._numbers(graph.ids, graph.origin)[graph.index])}
+
+    def batch(self, graph: NamedEdges, node_types: Path | None) -> dict[str, Any]:
+        """The arguments of `add`."""
+        batch, features, types = self.edges(graph), self.files.feature_table(), self._types(node_types)
+        if features is not None and features.ids is None:
+            raise InputError(f"{features.origin}: has no ids. Give each row the id of its node.")
+        if self.by_name:
+            return batch | {"features": features, "node_type": types}
+        # A repeat cannot tell from the edges which nodes were new, but the features and types list them.
+        if features is not None:
+            assert features.ids is not None
+            batch["features"] = take_rows(features.x, self._in_order(features.ids, features.origin))
+        if types is not None:
+            batch["node_type"] = np.array(list(types.values()))[self._in_order(list(types), str(node_types))]
+        return batch | {"edge_weight": graph.weight}
+
+    def nodes(self, names: Sequence[str], path: Path | None) -> Any:
+        names = [*names, *([] if path is None else self._listed(path))]
+        return (
+            list(dict.fromkeys(names))
+            if self.by_name
+            else np.unique(self._numbers(names, "The list of nodes"))
+        )
+
+    def _listed(self, path: Path) -> list[str]:
+        with open_source(path, self.files.encoding) as source:
+            lines = [line for _, line in source.lines() if line.strip("\t,;")]
+        if not lines:
+            return []
+        cells = [cell.strip('" ') for cell in re.split("[\t,;]", lines[0])]
+        has_header = any(map(is_id_name, cells)) and self.known.isdisjoint([lines[0], *cells])
+        count = len(lines) - has_header
+        options = VectorOptions(self.files.id_column, encoding=self.files.encoding)
+        return read_ids(path, count, options) if count else []
+
+    def _types(self, path: Path | None) -> dict[Hashable, int] | None:
+        if path is None:
+            return None
+        table: Vectors = read_vectors(path, VectorOptions("1", encoding=self.files.encoding, features=True))
+        if table.ids is None or table.x.shape[1] != 1 or (table.x % 1).any():
+            raise InputError(f"{path}: must have two columns, a node and the number of its type.")
+        return dict(zip(table.ids, map(int, table.x[:, 0]), strict=True))
+
+    def _in_order(self, ids: Sequence[Hashable], origin: str) -> np.ndarray:
+        numbers = self._numbers(ids, origin)
+        if np.ptp(numbers) >= len(numbers) or not 0 < numbers.min() <= self.stream.num_nodes:
+            raise InputError(
+                f"{origin}: must list the new nodes, all and no others. This stream goes by number, and the "
+                f"next is {self.stream.num_nodes}."
+            )
+        return numbers.argsort()
+
+    @staticmethod
+    def _numbers(ids: Sequence[Hashable], origin: str) -> np.ndarray:
+        for name in ids:
+            if not re.fullmatch("[0-9]{1,18}", str(name)):
+                raise InputError(
+                    f"{origin}: has the node {shown(name)}, but this stream goes by number. Use its ids."
+                )
+        return np.array([int(str(name)) for name in ids], np.int64)

@@ -1,0 +1,170 @@
+import json
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from click.testing import CliRunner
+
+from depthlap_pyg import NodeStream
+from depthlap_pyg.cli import main
+from depthlap_pyg.io.read import read_edges, read_vectors
+from depthlap_pyg.io.write import write_vectors
+from tests.support import worlds
+from tests.support.lives import stored_bytes
+
+OLD, ALL = 100, 120
+NAMES = [f"node-{node:03}" for node in range(ALL)]
+X = (np.eye(3, 6)[np.arange(OLD) % 3] + 0.2 * np.random.default_rng(0).normal(size=(OLD, 6))).astype("f4")
+PAIRS = [(NAMES[node], NAMES[(node + step) % ALL]) for node in range(ALL) for step in (3, 9, 30)]
+CREATE = "stream create live --vectors old.emb --edges old.edgelist"
+
+
+def write_lines(name, rows):
+    Path(name).write_text("".join(" ".join(map(str, row)) + "\n" for row in rows))
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_vectors(Path("old.emb"), NAMES[:OLD], X)
+    write_lines("grown.edgelist", PAIRS)
+    write_lines("old.edgelist", [pair for pair in PAIRS if max(pair) < NAMES[OLD]])
+    write_lines("arrivals.edgelist", [pair for pair in PAIRS if max(pair) >= NAMES[OLD]])
+
+
+def run(command, status=0):
+    result = CliRunner().invoke(main, shlex.split(command), catch_exceptions=False)
+    assert result.exit_code == status, result.stderr
+    return result
+
+
+def info():
+    return json.loads(run("stream info live --json").stdout)
+
+
+def by_id(path):
+    table = read_vectors(path)
+    return dict(zip(table.ids, table.x, strict=True))
+
+
+def assert_same_table(found, expected):
+    found, expected = by_id(found), by_id(expected)
+    assert found.keys() == expected.keys()
+    np.testing.assert_allclose([found[name] for name in expected], list(expected.values()), atol=5e-3)
+
+
+def test_the_examples_of_the_help_run():
+    write_lines("arrivals.edgelist", [("ann", NAMES[0]), ("bo", "ann"), ("cy", "bo"), ("cy", NAMES[1])])
+    examples = [line.strip() for line in run("stream --help").stdout.splitlines() if " depthlap " in line]
+    for example in examples:
+        run(example.removeprefix("depthlap "))
+    assert len(examples) == 7 and list(by_id("changed.emb")) == ["cy"]
+    assert list(by_id("all.emb")) == [*NAMES[:OLD], "cy"]
+
+
+@pytest.mark.parametrize("features", ["", "--features words.csv"])
+def test_create_and_add_give_what_embed_gives(features):
+    write_vectors(Path("words.csv"), NAMES, np.eye(3, dtype="f4")[np.arange(ALL) % 3])
+    run(f"embed --vectors old.emb --edges grown.edgelist --out expected.emb {features}")
+    run(f"stream create whole --vectors old.emb --edges grown.edgelist {features}")
+    run(f"fit --vectors old.emb --edges old.edgelist --out model.safetensors {features}")
+    run(f"{CREATE} --model model.safetensors {features}")
+    run(f"stream add live --edges arrivals.edgelist {features}")
+    for folder in ("whole", "live"):
+        run(f"stream export {folder} --out found.emb")
+        assert_same_table("found.emb", "expected.emb")
+
+
+def test_a_repeat_writes_the_first_answer():
+    run(CREATE)
+    run("stream add live --edges arrivals.edgelist --batch-id a --out first.csv")
+    facts = info()
+    again = run("stream add live --edges arrivals.edgelist --batch-id a --out again.csv")
+    assert "added before" in again.stderr and info() == facts
+    assert Path("again.csv").read_text() == Path("first.csv").read_text()
+
+
+def test_removing_refreshing_and_exporting_what_changed():
+    run("stream create live --vectors old.emb --edges grown.edgelist")
+    version = int(run("stream export live --out before.emb").stdout)
+    Path("gone.csv").write_text(f"id\n{NAMES[0]}\n{NAMES[119]}\n")
+    write_lines("cut.edgelist", [(NAMES[3], NAMES[6])])
+    run(f"stream remove live {NAMES[1]} --nodes gone.csv")
+    run("stream remove live --edges cut.edgelist")
+    facts = info()
+    assert (facts["nodes"], facts["removed"], facts["inferred"]) == (ALL - 3, 3, 19)
+    assert facts["stale"] > 0 and facts["log_bytes"] > 0
+    assert f"stale      {facts['stale']}" in run("stream info live").stdout
+    run("stream refresh live --out changed.emb")
+    changes = f"stream export live --since {version} --out since.emb --removed-out removed.txt"
+    run(changes)
+    assert_same_table("since.emb", "changed.emb")
+    assert Path("removed.txt").read_text().split() == [NAMES[0], NAMES[1], NAMES[119]]
+    run("stream compact live")
+    assert (info()["stale"], info()["log_bytes"]) == (0, 0)
+    assert NAMES[1].encode() not in stored_bytes(Path("live"))
+    assert "erased the names of 3 nodes" in run(changes, 2).stderr
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".tsv.gz", ".edgelist", ".parquet"])
+def test_the_exported_graph_reads_back(suffix):
+    run(CREATE)
+    Path("odd.csv").write_text(f'source,target,weight\n"#a,b",{NAMES[0]},0.25\n')
+    run("stream add live --edges odd.csv")
+    run(f"stream export live --edges-out graph{suffix}")
+
+    def weights(path):
+        graph = read_edges(path, set(NAMES))
+        pairs = [frozenset(graph.ids[end] for end in ends) for ends in graph.index.T]
+        return dict(zip(pairs, np.ones(len(pairs)) if graph.weight is None else graph.weight, strict=True))
+
+    assert weights(f"graph{suffix}") == weights("old.edgelist") | weights("odd.csv")
+
+
+@pytest.mark.filterwarnings("ignore::depthlap_pyg.errors.UnreachedWarning")
+def test_a_stream_that_goes_by_number():
+    expected, new = worlds.stream_of("types"), worlds.OLD
+    expected.save("live")
+    write_lines("new.edgelist", [(new, 0, 2.0), (new + 1, new, 0.5)])
+    write_lines("types.txt", [(new + 1, 0), (new, 2)])
+    for _ in range(2):
+        run("stream add live --edges new.edgelist --node-types types.txt --batch-id a")
+    run("stream remove live 3 7")
+    expected.add(torch.tensor([[new, new + 1], [0, new]]), torch.tensor([2.0, 0.5]), node_type=[2, 0])
+    expected.remove([3, 7])
+    torch.testing.assert_close(NodeStream.open("live", read_only=True).export()[:2], expected.export()[:2])
+    assert "goes by number" in run("stream remove live ann", 2).stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        (CREATE, "exists already"),
+        ("stream info .", "has no stream.json"),
+        ("stream add live --edges grown.edgelist", "would count twice"),
+        ("stream add live --edges arrivals.edgelist --out new.npy", "has no ids"),
+        ("stream add live --edges arrivals.edgelist --out missing/new.emb", "does not exist"),
+        ("stream export live --out live/table-1/model.safetensors", "inside the stream's folder"),
+        ("stream export live", "Name what to write"),
+        ("stream export live --removed-out removed.csv", "needs --since"),
+        ("stream remove live", "Give either"),
+        (f"stream remove live {NAMES[0]} nobody", "such as 'nobody'"),
+    ],
+)
+def test_a_refused_command_changes_nothing(command, message):
+    run(CREATE)
+    assert message in run(command, 2).stderr
+    assert info()["version"] == 0
+
+
+def test_an_empty_list_of_nodes_refreshes_none_and_readers_run_beside_a_writer():
+    run(CREATE)
+    run("stream add live --edges arrivals.edgelist")
+    run(f"stream remove live {NAMES[0]}")
+    Path("none.txt").write_text("id\n")
+    assert "0 vectors changed" in run("stream refresh live --nodes none.txt --out none.csv").stderr
+    with NodeStream.open("live"):
+        assert info()["stale"] > 0
+        assert "already has a writer" in run("stream compact live", 2).stderr
