@@ -6,13 +6,14 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import IO
 
 import chardet
+import numpy as np
 from tqdm import tqdm
 from xopen import xopen
 
@@ -22,6 +23,9 @@ from . import limits
 
 CHUNK_SIZE = 2**16
 PACKED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst")
+
+AsRun = Callable[[int, str], str | None]
+"""Given a block of lines and its first number, may return a run: many lines that pass as one, for speed."""
 
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 _CONTAINERS = {
@@ -48,6 +52,11 @@ def suffix_of(path: str | os.PathLike[str]) -> str:
     """The extension that tells the format: in lower case, and without that of packing."""
     name = Path(os.fspath(path).lower())
     return (name.with_suffix("") if name.suffix in PACKED_SUFFIXES else name).suffix
+
+
+def count_of(character: str, text: str) -> int:
+    """Several times as fast as `str.count`."""
+    return int(np.count_nonzero(np.frombuffer(text.encode(), np.uint8) == ord(character)))
 
 
 class Source:
@@ -94,7 +103,7 @@ class Source:
             self.notes.append("is not UTF-8, so read as Windows-1252 (see --encoding)")
         return found or "cp1252"
 
-    def lines(self) -> Iterator[tuple[int, str]]:
+    def lines(self, as_run: AsRun = lambda number, block: None) -> Iterator[tuple[int, str]]:
         """The lines that are not blank, without outer spaces, and their numbers."""
         number, encoding = 1, self.encoding
         for part in self.parts:
@@ -105,13 +114,14 @@ class Source:
                 progress(f"reading {part.name}", part.stat().st_size, "B") as bar,
             ):
                 while block := text.read(CHUNK_SIZE) + text.readline(limits.LINE_LENGTH):
-                    lines = block.removesuffix("\n").split("\n")
-                    self._check_text(block, lines, number)
-                    if not block.isspace():
-                        for at, line in enumerate(lines, number):
+                    self._check_text(block := block.removesuffix("\n"), number)
+                    if run := as_run(number, block):
+                        yield number, run
+                    elif not block.isspace():
+                        for at, line in enumerate(block.split("\n"), number):
                             if line := line.strip(" \ufeff"):  # Files joined by cat keep each one's mark.
                                 yield at, line
-                    number += len(lines)
+                    number += count_of("\n", block) + 1
                     bar.update(file.tell() - bar.n)
 
     def place(self, line: int) -> str:
@@ -131,10 +141,10 @@ class Source:
     def _begins(self, magic: bytes) -> bool:
         return re.match(magic, self.head[:1000], re.DOTALL) is not None
 
-    def _check_text(self, block: str, lines: list[str], number: int) -> None:
-        if len(lines[-1]) >= limits.LINE_LENGTH:
+    def _check_text(self, block: str, number: int) -> None:
+        if len(block) - block.rfind("\n") > limits.LINE_LENGTH:
             cause = f"is longer than the limit of {limits.LINE_LENGTH:,} characters."
-            raise self.fault(cause, number + len(lines) - 1)
+            raise self.fault(cause, number + block.count("\n"))
         # Files joined from UTF-8 and Windows-1252 pass for the latter, and their accents would be garbled.
         mixed = self.encoding == "cp1252" and not self._given_encoding and re.search("[ÂÃ][\xa0-\xbf]", block)
         if (at := mixed.start() if mixed else block.find("\0")) >= 0:

@@ -4,8 +4,8 @@ import json
 import re
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from collections.abc import Callable, Iterator
+from itertools import groupby, islice
 from pathlib import Path
 
 import pyarrow as pa
@@ -18,8 +18,8 @@ from ..named.records import by_row, counted, shown
 from . import limits
 from .arrays import VERSION_KEY, check_version, ids_as_text
 from .cells import filled_length, is_number, padded
-from .source import Source, parsed_as
-from .text import BLANKS, DELIMITERS, SPACES, Row, TextFile
+from .source import Source, count_of, parsed_as
+from .text import BLANKS, DELIMITERS, SPACES, Lines, Row, TextFile
 
 BLOCK_SIZE = 2**22
 SEPARATOR = "\x1f"
@@ -30,6 +30,8 @@ BREAK = "\v"
 _SAMPLE_ROWS = 200
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
+Blocks = Iterator[list[pa.Array]]
+
 
 class Table:
     source: Source
@@ -39,8 +41,8 @@ class Table:
     sample: list[list[str]]
     """The first cells of each column."""
 
-    def blocks(self, texts: list[int], numbers: list[int]) -> Iterator[list[pa.Array]]:
-        """Some columns as text or lists, and then some as floats."""
+    def blocks(self, texts: list[int], numbers: list[int], dtype: str = "float64") -> Blocks:
+        """Some columns as text or lists, and then some as floats. Text is parsed to `dtype`."""
         raise NotImplementedError
 
     def locate(self, row: int) -> str:
@@ -51,12 +53,10 @@ class Table:
 
 
 class TextTable(Table):
-    """Arrow parses the tidied `rows`, each a line's number and its cells with SEPARATOR between them."""
+    """Arrow parses `rows`: a line's number with its cells joined by SEPARATOR, or with a run of lines."""
 
-    def __init__(
-        self, source: Source, layout: str, names: list[str], body: list[Row], rows: Iterable[tuple[int, str]]
-    ) -> None:
-        self.source, self.layout, self.names = source, layout, names
+    def __init__(self, source: Source, layout: str, names: list[str], body: list[Row], rows: Lines) -> None:
+        self.source, self.layout, self.names, self.delimiter = source, layout, names, SEPARATOR
         cells = zip(*(padded(row.cells, len(names)) for row in body), strict=True)
         self.sample = [list(column) for column in cells]
         self._rows, self._lines, self._decimal_mark = rows, array("q"), ""
@@ -64,42 +64,48 @@ class TextTable(Table):
     def locate(self, row: int) -> str:
         return self.source.place(self._lines[row])
 
-    def blocks(self, texts: list[int], numbers: list[int]) -> Iterator[list[pa.Array]]:
-        block, size = [], 0
-        for number, row in self._rows:
-            self._lines.append(number)
+    def blocks(self, texts: list[int], numbers: list[int], dtype: str = "float64") -> Blocks:
+        types = {str(c): pa.string() for c in texts} | {str(c): pa.type_for_alias(dtype) for c in numbers}
+        for is_run, rows in groupby(self._rows, lambda row: "\n" in row[1]):
+            separator = self.delimiter if is_run else SEPARATOR
+            while block := self._next_block(rows):
+                if numbers and not self._decimal_mark:
+                    self._find_decimal_mark(block, separator, numbers)
+                parsed = self._parsed(block.encode(), separator, types, threads=len(block) > BLOCK_SIZE)
+                columns = parsed.combine_chunks().to_batches()[0].columns
+                yield [*map(pc.ascii_trim_whitespace, columns[: len(texts)]), *columns[len(texts) :]]
+
+    def _next_block(self, rows: Lines) -> str:
+        block, size, self._first = [], 0, len(self._lines)
+        for number, row in rows:
+            self._lines.extend(range(number, number + 1 + ("\n" in row and count_of("\n", row))))
             block.append(row)
             if (size := size + len(row)) > BLOCK_SIZE:
-                yield self._parsed(block, texts, numbers)
-                block, size = [], 0
-        if block:
-            yield self._parsed(block, texts, numbers)
+                break
+        return "\n".join([*block, ""])
 
-    def _parsed(self, rows: list[str], texts: list[int], numbers: list[int]) -> list[pa.Array]:
-        first, data = len(self._lines) - len(rows), "\n".join([*rows, ""]).encode()
-        if not self._decimal_mark:
-            self._find_decimal_mark(rows, numbers, first)
-        types = {str(c): pa.string() for c in texts} | {str(c): pa.float64() for c in numbers}
+    def _parsed(self, data: bytes, separator: str, types: dict, threads: bool) -> pa.Table:
         names = list(map(str, range(len(self.names))))
         wanted = {"column_types": types, "include_columns": list(types)}
         try:
-            table = csv.read_csv(
+            return csv.read_csv(
                 pa.BufferReader(data),
-                csv.ReadOptions(use_threads=False, block_size=len(data), column_names=names),
-                csv.ParseOptions(delimiter=SEPARATOR, quote_char=False, ignore_empty_lines=False),
+                csv.ReadOptions(use_threads=threads, block_size=len(data), column_names=names),
+                csv.ParseOptions(delimiter=separator, quote_char=False, ignore_empty_lines=False),
                 csv.ConvertOptions(**wanted, null_values=[], decimal_point=self._decimal_mark or "."),
             )
         except pa.ArrowInvalid as error:
+            if threads:  # Arrow counts rows only on one thread.
+                return self._parsed(data, separator, types, threads=False)
             fault = re.search(r"Row #(\d+): (?:.*?invalid value '(.*)'$)?", str(error), re.DOTALL)
             row, cell = (int(fault[1]) - 1, fault[2]) if fault else (0, None)
-            raise self.error(first + row, f"{_fault_of(cell)}. Correct or remove the row.") from error
-        columns = [column.combine_chunks() for column in table.columns]
-        return [*map(pc.ascii_trim_whitespace, columns[: len(texts)]), *columns[len(texts) :]]
+            raise self.error(self._first + row, f"{_fault_of(cell)}. Correct or remove the row.") from error
 
-    def _find_decimal_mark(self, rows: list[str], numbers: list[int], first: int) -> None:
+    def _find_decimal_mark(self, block: str, separator: str, numbers: list[int]) -> None:
         """The first number that has a mark sets it, unless all such numbers could be thousands."""
-        marked = ((at, r.split(SEPARATOR)) for at, r in enumerate(rows, first) if "." in r or "," in r)
-        cells = ((at, row[c].strip()) for at, row in marked for c in numbers if c < len(row))
+        lines = block.split("\n") if "." in block or (separator != "," and "," in block) else []
+        rows = enumerate((line.split(separator) for line in lines), self._first)
+        cells = ((at, row[c].strip()) for at, row in rows for c in numbers if c < len(row))
         found = list(islice(((at, c) for at, c in cells if ("." in c or "," in c) and is_number(c)), 1000))
         if not found:
             return
@@ -115,7 +121,7 @@ class TextTable(Table):
 
 def _fault_of(cell: str | None) -> str:
     if cell is None:
-        return "a cell holds a control character"
+        return "this row has too many or too few cells"
     if is_number(cell):
         return f"{shown(cell)} has another decimal mark than the numbers before it"
     return f"{shown(cell)} is not a number" if cell else "a number is missing"
@@ -133,12 +139,24 @@ def delimited_table(
     names = names or column_names(header, body, text.source)
     width, delimiter = len(names), text.delimiter
 
-    def tidied() -> Iterator[tuple[int, str]]:
-        lines = text.lines(body[0].line)
-        # Each part of a folder has the header, and so has each of several files that were joined.
-        repeats = header and (len(text.source.parts) > 1 or not all(map(is_number, header.cells)))
-        repeated = header and repeats and next(text.lines(header.line))[1]
-        for number, line in lines:
+    # Each part of a folder has the header, and so has each of several files that were joined.
+    repeats = header and (len(text.source.parts) > 1 or not all(map(is_number, header.cells)))
+    repeated = next(text.lines(header.line))[1] if header and repeats else "\0"
+    marks, odd_start = [*'"#%[{\t\ufeff'.replace(delimiter, ""), repeated], re.compile(rf"\n[\s{delimiter}]")
+
+    def as_run(number: int, block: str) -> str | None:
+        """A block whose lines need no tidying."""
+        if number < body[0].line or delimiter == "::" or any(mark in block for mark in marks):
+            return None
+        block = block.replace(f"{delimiter}\n", "\n")[:-1] if block.endswith(delimiter) else block
+        even = count_of(delimiter, block) == (width - 1) * (count_of("\n", block) + 1)
+        return block if even and "\n" in block and not odd_start.search(f"\n{block}\n") else None
+
+    def tidied() -> Lines:
+        for number, line in (lines := text.lines(body[0].line, as_run)):
+            if "\n" in line:
+                yield number, line
+                continue
             row = line.removesuffix(delimiter).replace(delimiter, SEPARATOR)
             odd = '"' in row or "\t" in row or row[:1] in SEPARATOR or (delimiter == SPACES and "  " in line)
             if odd or row.count(SEPARATOR) != width - 1:
@@ -154,7 +172,9 @@ def delimited_table(
                 yield number, row
 
     layout = f"{DELIMITERS[delimiter]}, " + (f"header on line {header.line}" if header else "no header")
-    return TextTable(text.source, layout, names, body, tidied())
+    table = TextTable(text.source, layout, names, body, tidied())
+    table.delimiter = delimiter
+    return table
 
 
 def usual_width(rows: list[Row], source: Source) -> int:
@@ -240,7 +260,7 @@ class ParquetTable(Table):
             check_version(version and version.decode(), name)
             return file.read()
 
-    def blocks(self, texts: list[int], numbers: list[int]) -> Iterator[list[pa.Array]]:
+    def blocks(self, texts: list[int], numbers: list[int], dtype: str = "float64") -> Blocks:
         with parsed_as("ids and numbers", self.source.name):
             floats = [as_floats(self._columns[c].combine_chunks()) for c in numbers]
             block = [*(self._as_text(self._columns[c].combine_chunks()) for c in texts), *floats]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ..named.records import counted, shown
 from . import limits
 from .cells import is_number
-from .source import Source
+from .source import AsRun, Source
 
 SPACES = " "
 """As a delimiter: any run of spaces and tabs."""
@@ -48,9 +48,9 @@ class TextFile:
         hint = re.fullmatch(r'"?sep=([\t;,|])"?[\t;,|]*', first)  # Excel reads such a line.
         self._declared, self._start = (str(hint[1]), number + 1) if hint else ("", 0)
 
-    def lines(self, start: int = 0) -> Lines:
+    def lines(self, start: int = 0, as_run: AsRun = lambda number, block: None) -> Lines:
         start = max(start, self._start)
-        for number, line in self.source.lines():
+        for number, line in self.source.lines(as_run):
             if line[0] in COMMENT_MARKS and not self.is_data(line):
                 if len(self.comments) < _KEPT_COMMENTS:
                     self.comments[number] = line[:1000]
@@ -133,8 +133,8 @@ def _by_likelihood(lines: list[str]) -> list[str]:
         best = "|" if share["|"] > max(share[SPACES], 0.5) or all(" | " in line for line in bare) else SPACES
     elif best == "\t" and _tabs_are_padding(bare):
         best = SPACES
-    elif best in ";," and all(lists := [_ID_AND_LIST.match(line) for line in bare]):
-        best = next(found[1] for found in lists if found)
+    elif best in ";," and 2 * len(lists := list(filter(None, map(_ID_AND_LIST.match, bare)))) > len(bare):
+        best = lists[0][1]
     return [best, *(mark for mark in DELIMITERS if mark != best and share[mark])]
 
 

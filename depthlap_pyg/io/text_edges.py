@@ -58,7 +58,7 @@ def _is_marked_edge(line: str, marks: tuple[str, ...], known: Set[str]) -> bool:
 
 
 def _without_remark(line: str) -> str:
-    return _REMARK.sub(r"\1", line) if "# " in line and len(line) < 1000 else line
+    return _REMARK.sub(r"\1", line) if len(line) < 1000 and "# " in line else line
 
 
 def _choose_delimiter(text: TextFile, known: Set[str]) -> str:

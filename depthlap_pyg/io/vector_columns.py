@@ -30,14 +30,14 @@ def vectors_from(
     in_one_cell = len(values) == 1 and mostly_lists(table.sample[values[0]])
     ids, data, count = [], bytearray(), 0  # A bytearray grows in place; joining blocks needs the table twice.
     x = np.empty((0, len(values)), np.float32)
-    for block in table.blocks(texts + values, []) if in_one_cell else table.blocks(texts, values):
+    for block in table.blocks(*((texts + values, []) if in_one_cell else (texts, values)), "float32"):
         ids += block[: len(texts)]
         if in_one_cell:
             x = _from_lists(block[-1], table, count, x.shape[1] if count else None)
         else:
             x = np.array([column.to_numpy(False) for column in block[len(texts) :]]).T
         with np.errstate(over="ignore"):
-            x = x if table.layout == "Parquet" else x.astype(np.float32)
+            x = x if table.layout == "Parquet" else x.astype(np.float32, copy=False)
         data += x.tobytes()
         count += len(x)
     x = np.frombuffer(data, x.dtype).reshape(count, x.shape[1])

@@ -74,7 +74,11 @@ def from_ends(ends: np.ndarray, weight: np.ndarray | None, origin: str) -> Named
             f"{origin}: expected a number for each of {ends.shape[1]:,} edges, "
             f"but the weights are {weight.dtype} of shape {list(weight.shape)}."
         )
-    ids, index = np.unique(ends, return_inverse=True)
+    if ends.dtype.kind == "i" and ends.size and 0 <= ends.min() <= ends.max() < 4 * ends.size:
+        present = np.bincount(ends.ravel()) > 0  # Needs no sorting.
+        ids, index = np.flatnonzero(present), (present.cumsum() - 1)[ends]
+    else:
+        ids, index = np.unique(ends, return_inverse=True)
     return NamedEdges(
         ids.tolist(), index.reshape(ends.shape), None if weight is None else weight.astype(float), origin
     )

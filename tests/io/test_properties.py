@@ -23,7 +23,7 @@ from tests.io.test_other_formats import BANNER, BINARY, GRAPH, IDS, X, packed
 from tests.io.test_text_edges import triples
 from tests.support.saved_as import NAMES, PACKERS, decimal_commas, delimited, indexed
 
-CASES = 150 * int(os.environ.get("DEPTHLAP_FUZZ", 1))
+CASES = 100 * int(os.environ.get("DEPTHLAP_FUZZ", 1))
 LIST_STYLES = [
     json.dumps,
     lambda row: ";".join(map(repr, row)),
@@ -55,7 +55,7 @@ def in_a_random_dialect(rows, rng):
     return rng.choice(list(PACKERS.values()))(data) if rng.random() < 0.2 else data
 
 
-def test_random_tables_come_back(save):
+def test_random_tables_come_back(save, chunk_size):
     for seed in range(CASES):
         rng = random.Random(seed)
         ids, width, scale = random_ids(rng), rng.randint(2, 9), 10 ** rng.randint(-6, 2)
@@ -69,7 +69,7 @@ def test_random_tables_come_back(save):
         assert table.ids == ids and np.array_equal(table.x, np.float32(x)), seed
 
 
-def test_random_graphs_come_back(save):
+def test_random_graphs_come_back(save, chunk_size):
     for seed in range(CASES):
         rng = random.Random(seed)
         ids, width = random_ids(rng), rng.choice([2, 3])

@@ -23,6 +23,14 @@ def test_an_edge_list_reads_the_same_however_it_was_saved(save, way, weighted, i
     assert triples(read_edges(save(WAYS[way](rows)), set(ids[:7]))) == expected
 
 
+def test_odd_lines_among_many_plain_ones(save, chunk_size):
+    expected = [(f"n{i}", f"n{i + 1}", i) for i in range(200)]
+    lines = [f"{u} {v} {w} " for u, v, w in expected]
+    lines[50], lines[90], lines[130] = "n50\tn51  50", "\n# n1 n2\n  \n" + lines[90], '"n130" n131 130'
+    lines[170] = "from to weight\n" + lines[170]
+    assert triples(read_edges(save("\n".join(["from to weight", *lines])), {"n0"})) == expected
+
+
 def test_ids_and_weights_carry_across_blocks(save, chunk_size):
     expected = [(f"n{i % 70}", f"n{i * i % 90}", i / 4) for i in range(300)]
     assert triples(read_edges(save(WAYS["semicolons, decimal commas"](expected)), {"n0"})) == expected

@@ -161,3 +161,6 @@ def test_line_numbers_hold_far_into_a_file(save, chunk_size):
     lines = ["# comment", "", *(f"n{i},1,2" for i in range(200)), "bad,1"]
     with pytest.raises(InputError, match="line 203: "):
         read_vectors(save("\r\n".join(lines)))
+    for odd in (["n100,1,x"], ["n100,1", "n101,1,2,3"], ["n100,1,nan"]):
+        with pytest.raises(InputError, match="line 103: "):
+            read_vectors(save("\n".join([*lines[:102], *odd, *lines[104:-1]])))
