@@ -74,10 +74,14 @@ class Edges:
     def detached(self) -> "Edges":
         return self if self.weight is None else Edges(self.index, self.weight.detach(), self.size, self.end)
 
-    def count_nodes(self, known: int) -> int:
-        """The number of nodes that the edges imply, beside ids below `known`."""
-        if self.size is not None or self.end <= known:
-            return max(known, self.size or 0)
+    def count_nodes(self, known: int, num_nodes: Any = None) -> int:
+        """`num_nodes` if it is plausible, or the number that the edges imply beside ids below `known`."""
+        if num_nodes is not None:
+            return checks.plausible_size("num_nodes", num_nodes, known + self.index.numel())
+        if self.size is not None:
+            return checks.plausible_size("The matrix", max(known, self.size), known + self.index.numel())
+        if self.end <= known:
+            return known
         if mostly_unmentioned(self.index, known, beyond := self.end - known):
             raise InputError(
                 f"edge_index has the id {self.end - 1:,}, which would make {beyond:,} new nodes, most "

@@ -21,7 +21,7 @@ class Graph(CsrMatrix):
     @classmethod
     def from_edges(cls, edge_index: Any, edge_weight: Any = None, num_nodes: int | None = None) -> "Graph":
         edges = Edges.read(edge_index, edge_weight)
-        return cls.of(edges, edges.count_nodes(0) if num_nodes is None else num_nodes)
+        return cls.of(edges, edges.count_nodes(0, num_nodes))
 
     @classmethod
     def of(cls, edges: Edges, num_nodes: int, sort: bool = True) -> "Graph":

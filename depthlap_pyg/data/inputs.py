@@ -52,12 +52,10 @@ class Inputs:
         if n_id is not None:
             n_id = checks.ids("n_id", n_id, device, limit=2**63 - 1)
             lengths["n_id"] = len(n_id)
-            if len(n_id.unique()) < len(n_id):
-                raise InputError("n_id names a node twice. Give each row of the subgraph its own id.")
-        if num_nodes is not None:
-            num_nodes = checks.count("num_nodes", num_nodes, 0, checks.MAX_NODES)
+        if num_nodes is None and lengths:
+            num_nodes = next(iter(lengths.values()))
         else:
-            num_nodes = next(iter(lengths.values())) if lengths else edges.count_nodes(rows)
+            num_nodes = edges.count_nodes(max([rows, *lengths.values()]), num_nodes)
         for name, length in lengths.items():
             checks.one_per_node(name, length, [num_nodes])
         if num_nodes < rows:
@@ -68,7 +66,8 @@ class Inputs:
         edges.check_fit(num_nodes)
         new = torch.ones(num_nodes, dtype=torch.bool, device=device)
         new[:rows] = False if new_mask is None else new_mask[:rows]
-        checks.some_old_nodes(num_nodes - int(new.sum()))
+        if n_id is None:  # A sampled subgraph may well have no old node.
+            checks.some_old_nodes(num_nodes - int(new.sum()))
         return cls(x, edges, num_nodes, new, _trusted(trusted, x, num_nodes), features, n_id, node_type)
 
 

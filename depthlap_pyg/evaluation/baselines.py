@@ -9,6 +9,7 @@ import torch
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
+from ..data.edges import Edges
 from ..data.graph import Graph
 from ..errors import ConvergenceWarning, InputError, warn
 from ..utils import checks
@@ -39,7 +40,7 @@ def _fill(x: Any, edge_index: Any, edge_weight: Any, known: Any, method: Callabl
     known = checks.mask("known", known, x.device, [len(x)]).cpu()
     if not bool(known.any()):
         raise InputError("known marks no row of x. Mark the rows that have a vector with True.")
-    graph = Graph.from_edges(edge_index, edge_weight, len(x))
+    graph = Graph.of(Edges.read(edge_index, edge_weight), len(x))
     out = x.to("cpu", torch.promote_types(x.dtype, torch.float32), copy=True)
     unknown = (~known).nonzero().view(-1)
     center = out.index_fill_(0, unknown, 0).sum(0) / known.sum()

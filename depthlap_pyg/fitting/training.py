@@ -9,6 +9,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ..data.region import Region
+from ..errors import InputError, warn
 from ..inference.evidence import Evidence
 from ..inference.fitted_rows import OldRows
 from ..inference.latent import Latent, Network
@@ -44,9 +45,10 @@ def train(
 
     least = held_out_error() if validates else 0.0
     best, best_step = trainer.snapshot(), 0
+    max_steps = settings.max_steps if sampler and _may_train(settings) else 0
     hide_bar = None if settings.progress is None else not settings.progress
     with tqdm(total=settings.max_steps, desc="DepthLap", unit="step", leave=False, disable=hide_bar) as bar:
-        for step in range(1, (settings.max_steps if sampler else 0) + 1):
+        for step in range(1, max_steps + 1):
             trainer.step(sampler, settings.episodes_per_step)
             bar.update()
             if step % _STEPS_PER_CHECK and step < settings.max_steps:
@@ -62,6 +64,21 @@ def train(
                 break
     trainer.finish(best if validates else trainer.snapshot())
     return predictor, best_step
+
+
+def _may_train(settings: Settings) -> bool:
+    """Where an accelerator exists, torch forbids autograd in a process forked after its parent used it."""
+    try:
+        with torch.enable_grad():
+            torch.zeros((), device="cpu", requires_grad=True).backward()
+    except RuntimeError as error:
+        cause = "torch forbids gradients in this forked worker"
+        remedy = "Fit in the main process, or give the loader multiprocessing_context='spawn'."
+        if settings.variant == "full":
+            raise InputError(f"variant='full' must be trained, but {cause}. {remedy}") from error
+        warn(f"The trained variant was not tried, since {cause}. {remedy}")
+        return False
+    return True
 
 
 def _squared_errors(predictor: Predictor, evidence: Evidence, truth: Tensor) -> Tensor:

@@ -131,5 +131,6 @@ class FittedRows(Part):
         if 2 * same < compared:
             raise InputError(
                 f"x is not the table that this model was fitted on: {compared - same:,} of {compared:,} old "
-                "rows differ. Refit the model on x, or pass n_id if x holds the same rows in another order."
+                "rows differ. Refit the model on x, or pass n_id if x holds some of its rows or another "
+                "order. Ahead of a PyG loader that sets none, set data.n_id = torch.arange(data.num_nodes)."
             )

@@ -9,6 +9,15 @@ from torch_geometric.typing import OptTensor
 from ..errors import InputError
 from ..utils import checks
 
+LAZY = -1  # PyG's mark for a width that the first input gives.
+
+
+def channels(given: Any, *starts: Any) -> int:
+    """The layer's width, which per-column `starts` settle too."""
+    if not isinstance(given, int) or given != LAZY:
+        return checks.count("channels", given)
+    return next((value.numel() for value in starts if isinstance(value, Tensor) and value.numel() > 1), LAZY)
+
 
 def start(name: str, value: Any, channels: int) -> Tensor:
     """The starting value of eta or zeta."""
@@ -36,13 +45,13 @@ def rows(
             "x is a pair, as on a relation between two node types, but DepthLapConv needs one table. Use "
             "it on same-type relations (HeteroConv picks a layer for each), or use EmbedNewNodes."
         )
-    x = checks.table("x", x, channels)
+    x = checks.table("x", x, None if channels == LAZY else channels)
     checks.tensor("The layer", like, x.device)
     new = None if new_mask is None else checks.mask("new_mask", new_mask, x.device, [len(x)])
     if prior is not None:
         if new is None:
             raise InputError("prior needs new_mask: it is the prior of the marked rows. Or add it to x.")
-        prior = checks.table("prior", prior, channels, x.device)
+        prior = checks.table("prior", prior, x.size(1), x.device)
         checks.one_per_node("prior", len(prior), [len(x)])
         checks.finite_rows("prior", prior.detach().isfinite().all(1) | ~new, "Use 0 for no prior.")
         prior = prior[new]

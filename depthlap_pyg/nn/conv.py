@@ -44,7 +44,7 @@ class DepthLapConv(SparseProducts):
     it, the layer is the smoother :math:`M^{-1} x`.
 
     Args:
-        channels: The number of columns.
+        channels: The number of columns, or -1 to take it from the first input.
         eta: The learnable weight of an edge, as a number or one per column. A 0 stays 0.
         zeta: The same for a shared neighbour.
         tol: The relative residual at which a column's solve stops.
@@ -87,7 +87,7 @@ class DepthLapConv(SparseProducts):
         super().__init__(backend, message_budget)
         checks.choice("normalize", normalize, (False, True))
         checks.choice("cached", cached, (False, True))
-        self.channels, self.solver = checks.count("channels", channels), Solver(tol, max_iter)
+        self.channels, self.solver = arguments.channels(channels, eta, zeta), Solver(tol, max_iter)
         self.normalize, self.cached = normalize, cached
         self._cached_graph: Graph | None = None
         # A start times exp(parameter) stays >= 0, keeps a 0, and makes weight decay pull towards the start.
@@ -124,6 +124,7 @@ class DepthLapConv(SparseProducts):
     ) -> Tensor:
         x, new, prior = arguments.rows(x, new_mask, prior, self.channels, self.eta_start)
         graph = self.graph(Edges.read(edge_index, edge_weight, x.device), len(x))
+        self.channels = x.size(1)
         h = x.to(torch.promote_types(x.dtype, torch.float32))
         a = self._node_weight(node_weight, graph, new, h.dtype)
         if not (len(x) if new is None else new.any()):
@@ -154,10 +155,11 @@ class DepthLapConv(SparseProducts):
         device, dtype = self.eta_start.device, torch.promote_types(self.eta_start.dtype, torch.float32)
         probes = checks.count("probes", probes, 2)
         edges = Edges.read(edge_index, edge_weight, device)
+        if self.channels == arguments.LAZY:
+            raise InputError("The layer has no width yet. Call it on a table first, or give it channels.")
         if new_mask is not None:
             new_mask = checks.mask("new_mask", new_mask, device, [] if num_nodes is None else [num_nodes])
-            num_nodes = len(new_mask)
-        graph = self.graph(edges, edges.count_nodes(0) if num_nodes is None else num_nodes)
+        graph = self.graph(edges, edges.count_nodes(0, num_nodes) if new_mask is None else len(new_mask))
         a = self._node_weight(node_weight, graph, new_mask, dtype)
         out = torch.zeros(2, graph.num_nodes, self.channels, dtype=dtype, device=device)
         if graph.num_nodes and (new_mask is None or new_mask.any()):

@@ -46,7 +46,7 @@ class SparseProducts(MessagePassing):
     def _send(
         self, edges: Tensor, x: Tensor, weight: OptTensor = None, rows: Any = None, kernel: Any = None
     ) -> Tensor:
-        # propagate_type: (x: OptPairTensor, edge_weight: OptTensor, kernel: Any)
+        # propagate_type: (x: OptPairTensor, edge_weight: OptTensor, kernel: object)
         return self.propagate(edges, x=(x, None), edge_weight=weight, kernel=kernel, size=(len(x), rows))
 
     def message(self, x_j: Tensor, edge_weight: OptTensor) -> Tensor:
@@ -57,9 +57,9 @@ class SparseProducts(MessagePassing):
             return torch_geometric.typing.torch_scatter.segment_coo(inputs, index, dim_size=dim_size)
         return scatter(inputs, index, dim_size=dim_size)
 
-    def message_and_aggregate(self, adj_t: Tensor, x: OptPairTensor, kernel: Any = None) -> Tensor:
+    def message_and_aggregate(self, adj_t: Tensor, x: OptPairTensor, kernel: object = None) -> Tensor:
         """The fused backend sends its own `kernel` for the product, unless someone watches."""
-        return adj_t @ x[0].contiguous() if kernel is None else kernel(x[0])
+        return kernel(x[0]) if callable(kernel) else adj_t @ x[0].contiguous()
 
     def explain_message(self, inputs: Tensor) -> Tensor:
         return inputs  # The mask is in the edge weights already.

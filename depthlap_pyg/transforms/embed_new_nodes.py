@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+from dataclasses import asdict
 from typing import Any, Self, TypeVar
 
 import torch
@@ -21,7 +22,7 @@ AnyData = TypeVar("AnyData", Data, HeteroData)
 class EmbedNewNodes(BaseTransform):
     """Gives the new nodes of a `Data`, `HeteroData` or `Batch` rows in the space of its embedding.
 
-    It reads the graph from `edge_index` and `edge_weight`, or from `adj_t`, and a subgraph's ids from `n_id`.
+    It reads the graph from `edge_index` and its weights, or from `adj_t`, and a subgraph's ids from `n_id`.
     In a `HeteroData` each node type has an embedding of any width, and a mask if it has new nodes.
 
     Args:
@@ -34,6 +35,8 @@ class EmbedNewNodes(BaseTransform):
         variance_attr: Where each node's expected squared error goes.
         old_edges_attr: The edges that were embedded, for fitting. The weights of `old_edge_index` are read
             from `old_edge_weight`. By default, fitting uses the edges among the old nodes.
+        weight_attr: The edges' weights, of shape [E] or [E, 1]. With None, every edge counts 1.
+        reached_attr: Where the mask goes that is False for a new node with no path to a trusted row.
 
     Example:
         >>> x = torch.tensor([[1.0, 0.0], [0.0, 1.0], [0.0, 0.0]])
@@ -41,6 +44,8 @@ class EmbedNewNodes(BaseTransform):
         >>> int(EmbedNewNodes()(data).x[2].argmax())
         0
     """
+
+    _reached_attr: str | None = None  # For transforms that were pickled without one.
 
     def __init__(
         self,
@@ -52,17 +57,19 @@ class EmbedNewNodes(BaseTransform):
         features_attr: str | None = None,
         variance_attr: str | None = None,
         old_edges_attr: str | None = None,
+        weight_attr: str | None = pyg_data.WEIGHTS,
+        reached_attr: str | None = None,
     ) -> None:
         self.model = checked_model(model)
-        self._inputs = pyg_data.Attributes(attr, mask_attr, features_attr, old_edges_attr)
+        self._inputs = pyg_data.Attributes(attr, mask_attr, features_attr, old_edges_attr, weight_attr)
         self._out_attr, self._variance_attr = attr if out_attr is None else out_attr, variance_attr
+        self._reached_attr = reached_attr
         for argument, name in self._names().items():
             if not (isinstance(name, str) or (name is None and argument != "attr")):
                 raise InputError(f"{argument} must be an attribute's name, but is {checks.describe(name)}.")
-        if variance_attr is not None and list(self._names().values()).count(variance_attr) > 1:
-            raise InputError(
-                f"variance_attr={variance_attr!r} would overwrite another. Give it its own name."
-            )
+        for argument, name in (("variance_attr", variance_attr), ("reached_attr", reached_attr)):
+            if name is not None and list(self._names().values()).count(name) > 1:
+                raise InputError(f"{argument}={name!r} would overwrite another. Give it its own name.")
 
     def fit(self, data: Data | HeteroData) -> Self:
         """Fit `model`, or a default one, on the old nodes of `data`, and keep it for later calls."""
@@ -77,10 +84,11 @@ class EmbedNewNodes(BaseTransform):
         if isinstance(data, Batch):
             x = torch.empty_like(flat.nodes.x)
             variance = x.new_empty(len(x), dtype=torch.promote_types(x.dtype, torch.float32))
+            reached = torch.empty_like(flat.nodes.new_mask)
             for ids, graph in flat.graphs():
-                x[ids], variance[ids] = self._embed(graph, len(blocks))
+                x[ids], variance[ids], reached[ids] = self._embed(graph, len(blocks))
         else:
-            x, variance = self._embed(flat, len(blocks))
+            x, variance, reached = self._embed(flat, len(blocks))
         for block in blocks:
             store = pyg_data.node_store(data, block.key)
             dtype = checks.tensor("attr", store[self._inputs.attr]).dtype
@@ -88,25 +96,34 @@ class EmbedNewNodes(BaseTransform):
             outputs = {self._out_attr: own.to(dtype).contiguous()}
             if self._variance_attr is not None:  # The model averages over the other types' columns too.
                 outputs[self._variance_attr] = variance[block.rows] * (x.size(1) / own.size(1))
+            if self._reached_attr is not None:
+                outputs[self._reached_attr] = reached[block.rows]
             for name, value in outputs.items():
                 store[name] = value
                 if isinstance(data, Batch):
                     _split_like(data, block.key, name, self._inputs.attr)
         return data
 
-    def _embed(self, flat: FlatGraph, num_types: int) -> tuple[Tensor, Tensor]:
-        """The whole table, and the variances if they are wanted."""
+    def _embed(self, flat: FlatGraph, num_types: int) -> tuple[Tensor, Tensor, Tensor]:
+        """The whole table, the variances if they are wanted, and which nodes are reached."""
         nodes, model = flat.nodes, self.model
         variance_dtype = torch.promote_types(nodes.x.dtype, torch.float32)
         zeros = torch.zeros_like(nodes.new_mask, dtype=variance_dtype)
         if model is not None:
             n_id = model_ids(model, flat, num_types)
+            if n_id is None and nodes.new_mask.all():  # Only old nodes need their true ids.
+                n_id = torch.arange(len(zeros), device=zeros.device)
+        elif len(zeros) and nodes.new_mask.all():
+            raise InputError(
+                "There are no old nodes to fit a model on. Mark only the nodes that lack a vector, or, ahead "
+                "of a loader, fit on the whole graph with EmbedNewNodes().fit(data)."
+            )
         elif nodes.new_mask.any():
             # Its ids are the rows, even on a subgraph.
             model, n_id = _fitted(DepthLap(progress=False), flat), None
         else:
             checks.finite_old_rows(nodes.x.isfinite().all(1))
-            return nodes.x.detach().clone(), zeros
+            return nodes.x.detach().clone(), zeros, ~nodes.new_mask
         result = model.predict(
             nodes.x,
             flat.edges.index,
@@ -116,15 +133,18 @@ class EmbedNewNodes(BaseTransform):
             n_id=n_id,
             node_type=nodes.node_type,
         )
-        return result.x, zeros if self._variance_attr is None else result.variance.to(variance_dtype)
+        variance = zeros if self._variance_attr is None else result.variance.to(variance_dtype)
+        return result.x, variance, result.reached
 
     def _names(self) -> dict[str, Any]:
-        return vars(self._inputs) | {"out_attr": self._out_attr, "variance_attr": self._variance_attr}
+        outputs = {"out_attr": self._out_attr, "variance_attr": self._variance_attr}
+        return asdict(self._inputs) | outputs | {"reached_attr": self._reached_attr}
 
     def __repr__(self) -> str:
         # A data set compares its pre_transform by repr, so that must change with the weights.
         settings = [] if self.model is None else [f"model={_digest(self.model)}"]
-        settings += [f"{argument}={name!r}" for argument, name in self._names().items() if name is not None]
+        unsaid = {"weight_attr": pyg_data.WEIGHTS}
+        settings += [f"{key}={name!r}" for key, name in self._names().items() if name != unsaid.get(key)]
         return f"{type(self).__name__}({', '.join(settings)})"
 
 

@@ -2,18 +2,22 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch_geometric.data import Batch, Data, HeteroData
+from torch_geometric.utils import lexsort
 
 from ..data.edges import Edges
-from ..errors import InputError
+from ..errors import InputError, warn
 from ..utils import checks
 from .flat_graph import Block, FlatGraph, FlatNodes
+
+WEIGHTS = "edge_weight"  # PyG's name, and the one attribute that may be named and missing.
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,7 @@ class Attributes:
     mask_attr: str | None
     features_attr: str | None = None
     old_edges_attr: str | None = None
+    weight_attr: str | None = WEIGHTS
 
 
 def read(data: Any, names: Attributes) -> tuple[FlatGraph, list[Block]]:
@@ -39,15 +44,14 @@ def read(data: Any, names: Attributes) -> tuple[FlatGraph, list[Block]]:
     for key in keys:
         with _blaming(key):
             device = parts[0].x.device if parts else None
-            parts.append(
-                _nodes(node_store(data, key), names, device, isinstance(data, Batch), key is not None)
-            )
+            store, batched = node_store(data, key), isinstance(data, Batch)
+            parts.append(_nodes(store, names, device, data.num_edges, batched, key is not None))
     rows, columns = _slices([len(p.new_mask) for p in parts]), _slices([p.x.size(1) for p in parts])
     blocks = list(map(Block, keys, rows, columns))
     nodes = _stacked(parts) if isinstance(data, HeteroData) else parts[0]
-    edges = _edges(data, blocks, nodes.x.device, "edge_index", "adj_t")
-    old = None if names.old_edges_attr is None else _edges(data, blocks, nodes.x.device, names.old_edges_attr)
-    return FlatGraph(nodes, edges, old), blocks
+    edges = partial(_edges, data, blocks, nodes.x.device, names.weight_attr)
+    old = None if names.old_edges_attr is None else edges(names.old_edges_attr)
+    return FlatGraph(nodes, edges("edge_index", "adj_t"), old), blocks
 
 
 def node_store(data: Data | HeteroData, key: str | None) -> Any:
@@ -63,8 +67,12 @@ def _check_attributes(data: Data | HeteroData, names: Attributes) -> None:
         return InputError(f"{what} is not in the data, which has {_contents(data) or 'nothing'}. {remedy}")
 
     for argument, name in vars(names).items():
-        stores = data.edge_stores if argument == "old_edges_attr" else data.node_stores
-        if name is not None and not any(name in store for store in stores):
+        stores = data.edge_stores if argument in ("old_edges_attr", "weight_attr") else data.node_stores
+        if (
+            name is not None
+            and (argument, name) != ("weight_attr", WEIGHTS)
+            and not any(name in store for store in stores)
+        ):
             remedy = "Set that attribute, or name another."
             if argument == "mask_attr":
                 remedy += " With mask_attr=None, the new nodes are those past the embedding's last row."
@@ -75,11 +83,21 @@ def _check_attributes(data: Data | HeteroData, names: Attributes) -> None:
             raise refuse(f"attr={names.attr!r} of node type {store._key!r}", remedy)
     if not any("edge_index" in store or "adj_t" in store for store in data.edge_stores):
         raise refuse("edge_index", "Set edge_index or adj_t.")
+    if names.weight_attr == WEIGHTS and any(map(_hides_weights, data.edge_stores)):
+        warn(
+            "edge_attr holds one number for each edge, and is not used. Pass weight_attr='edge_attr' if "
+            "those are the weights, or weight_attr=None if they are not."
+        )
     if isinstance(data, Batch) and "index" not in (names.old_edges_attr or "index"):
         raise InputError(
             f"old_edges_attr must have 'index' in its name, or PyG does not batch it as edges, but is "
             f"{names.old_edges_attr!r}. Call it old_edge_index, say."
         )
+
+
+def _hides_weights(store: Any) -> bool:
+    values = store.get("edge_attr")
+    return WEIGHTS not in store and isinstance(values, Tensor) and values.shape[1:] in ((), (1,))
 
 
 def _contents(data: Data | HeteroData) -> str:
@@ -91,7 +109,7 @@ def _contents(data: Data | HeteroData) -> str:
 
 
 def _nodes(
-    store: Any, names: Attributes, device: torch.device | None, batched: bool, typed: bool
+    store: Any, names: Attributes, device: torch.device | None, num_edges: int, batched: bool, typed: bool
 ) -> FlatNodes:
     x = checks.table(names.attr, store[names.attr], device=device)
     mask = features = n_id = None
@@ -111,11 +129,13 @@ def _nodes(
 
     per_node = {names.mask_attr: mask, names.features_attr: features, "n_id": n_id, "x": store.get("x")}
     counts = [len(x), *(len(part) for part in per_node.values() if isinstance(part, Tensor) and part.dim())]
+    mentioned = max(counts) + 2 * num_edges
     if "num_nodes" in store:
         counts = [store.num_nodes]
     elif mask is None and max(counts) == len(x) and not typed:
-        counts.append(_adjacency(store, x.device, ("edge_index", "adj_t")).count_nodes(len(x)))
-    num_nodes = checks.count("num_nodes", max(counts), len(x), checks.MAX_NODES)
+        edges = Edges.read(store.edge_index if "edge_index" in store else store.adj_t, None, x.device)
+        counts.append(edges.count_nodes(len(x)))
+    num_nodes = checks.plausible_size("num_nodes", max(counts), mentioned, len(x))
 
     ids = torch.arange(num_nodes, device=x.device)
     new_mask = ids >= len(x)
@@ -148,11 +168,14 @@ def _stacked(parts: list[FlatNodes]) -> FlatNodes:
     )
 
 
-def _edges(data: Data | HeteroData, blocks: list[Block], device: torch.device, *names: str) -> Edges:
+def _edges(
+    data: Data | HeteroData, blocks: list[Block], device: torch.device, weight_attr: str | None, *names: str
+) -> Edges:
     if isinstance(data, Data):
-        edges = _adjacency(data.edge_stores[0], device, names)
+        store = data.edge_stores[0]
+        edges = Edges.read(*_edges_and_weights(store, names, weight_attr), device)
         edges.check_fit(blocks[0].rows.stop)
-        return edges
+        return _sampled_once(edges, store, names)
     rows_of, relations = {block.key: block.rows for block in blocks}, []
     for key, store in data.edge_items():
         if not any(name in store for name in names):
@@ -161,7 +184,10 @@ def _edges(data: Data | HeteroData, blocks: list[Block], device: torch.device, *
             if key[0] not in rows_of or key[2] not in rows_of:
                 raise InputError("One of its node types has no embedding. Add one, or delete the relation.")
             ends = rows_of[key[0]], rows_of[key[2]]
-            edges = Edges.between(*_edges_and_weights(store, names), device, [e.stop - e.start for e in ends])
+            given = _edges_and_weights(store, names, weight_attr)
+            edges = _sampled_once(
+                Edges.between(*given, device, [e.stop - e.start for e in ends]), store, names
+            )
         relations.append((edges.index + edges.index.new_tensor([[e.start] for e in ends]), edges.weight))
     weight = None
     if any(w is not None for _, w in relations):
@@ -169,15 +195,28 @@ def _edges(data: Data | HeteroData, blocks: list[Block], device: torch.device, *
     return Edges(torch.cat([index for index, _ in relations], 1), weight, None, blocks[-1].rows.stop)
 
 
-def _adjacency(store: Any, device: torch.device, names: tuple[str, ...]) -> Edges:
-    return Edges.read(*_edges_and_weights(store, names), device)
-
-
-def _edges_and_weights(store: Any, names: tuple[str, ...]) -> tuple[Any, Any]:
-    """The first of `names` that is there. The weights of `old_edge_index` are `old_edge_weight`."""
+def _edges_and_weights(store: Any, names: tuple[str, ...], weight_attr: str | None) -> tuple[Any, Any]:
+    """The first of `names` that is there. `old_edge_index` has `old_edge_attr`, say, or `old_edge_weight`."""
     name = names[0]
     edges = next(store[one] for one in names if one in store)
-    return edges, store.get(name.replace("index", "weight")) if "index" in name else None
+    if weight_attr is None or name == "edge_index":
+        return edges, None if weight_attr is None else store.get(weight_attr)
+    places = name.replace("edge_index", weight_attr), name.replace("index", "weight")
+    return edges, next((store[place] for place in places if place != name and place in store), None)
+
+
+def _sampled_once(edges: Edges, store: Any, names: tuple[str, ...]) -> Edges:
+    """A loader that samples with replacement repeats an edge with its `e_id`, and repeats would add up."""
+    e_id, count = store.get("e_id"), edges.index.size(1)
+    if names[0] != "edge_index" or not isinstance(e_id, Tensor) or e_id.shape != (count,) or count == 0:
+        return edges
+    # A matrix has put its entries in another order than e_id.
+    keys = [edges.index[0] << 32 | edges.index[1], *([e_id] if "edge_index" in store else [])]
+    order = lexsort(keys)
+    differs = torch.stack([key[order].diff() != 0 for key in keys]).any(0)
+    kept = torch.cat([order[:1], order[1:][differs]]).sort().values
+    weight = None if edges.weight is None else edges.weight[kept]
+    return replace(edges, index=edges.index[:, kept], weight=weight)
 
 
 def _slices(sizes: list[int]) -> list[slice]:

@@ -41,7 +41,7 @@ def exact_subgraph(
     """
     if isinstance(data, Batch):
         raise InputError("data must be one graph, but is a Batch. Take the graph that holds the targets.")
-    flat, blocks = pyg_data.read(data, pyg_data.Attributes(attr, mask_attr))
+    flat, blocks = pyg_data.read(data, pyg_data.Attributes(attr, mask_attr, weight_attr=None))
     rows, targets = _target_rows(targets, blocks, flat.nodes.x.device)
     graph = Graph.of(flat.edges, len(flat.nodes.new_mask))
     kept = _needed(graph, _unknown(flat, len(blocks), checked_model(model)), targets + rows.start)

@@ -13,6 +13,7 @@ from torch import Tensor
 from ..errors import InputError
 
 MAX_NODES = 2**31 - 1  # Two ids and a flag are packed into one 64-bit sort key.
+MOST_BARE_NODES = 10**7  # Nodes that no row and no edge mentions.
 
 
 def describe(value: Any) -> str:
@@ -141,6 +142,17 @@ def count(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
         span = f"of at least {least}" if most == math.inf else f"from {least} to {most:,}"
         raise InputError(f"{name} must be an integer {span}, but is {value!r}.")
     return int(value)
+
+
+def plausible_size(name: str, num_nodes: Any, mentioned: int, least: int = 0) -> int:
+    """A number of nodes that nothing but a mistake would put so far above the `mentioned` ones."""
+    num_nodes = count(name, num_nodes, least, MAX_NODES)
+    if num_nodes - mentioned > MOST_BARE_NODES:
+        raise InputError(
+            f"{name} gives {num_nodes:,} nodes, but the rows and edges mention at most {mentioned:,}. "
+            "Number the nodes consecutively from 0, and look for a stray id."
+        )
+    return num_nodes
 
 
 def counts(**values: Any) -> list[int]:

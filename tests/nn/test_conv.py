@@ -257,7 +257,7 @@ def test_a_matrix_of_the_wrong_size(shape, message):
     ("name", "value"),
     [
         ("channels", 0),
-        ("channels", -1),
+        ("channels", -2),
         ("eta", -1.0),
         ("eta", np.nan),
         ("eta", 1e300),

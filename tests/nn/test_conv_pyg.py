@@ -269,3 +269,21 @@ def test_autocast(backend, device, mode, dtype):
             results.append([out, *torch.autograd.grad(loss, [*linear.parameters(), *conv.parameters()])])
     for pair in zip(*results, strict=True):
         assert_near(*pair, 4 * torch.finfo(dtype).eps)
+
+
+def test_a_lazy_layer_takes_the_width_of_its_first_input():
+    problem, lazy = random_problem(0), DepthLapConv(-1)
+    with pytest.raises(InputError, match="no width yet"):
+        lazy.variance(problem["edge_index"])
+    assert torch.equal(lazy(**problem), DepthLapConv(3)(**problem)) and lazy.channels == 3
+    with pytest.raises(InputError, match="must have 3 columns"):
+        lazy(**random_problem(0, width=4))
+    assert DepthLapConv(-1, eta=torch.ones(5)).channels == 5
+
+
+def test_an_absurd_number_of_nodes_is_refused():
+    edge_index, size = torch.tensor([[0], [1]]), 2 * 10**9
+    matrix = torch.sparse_coo_tensor(edge_index, torch.ones(1), (size, size), check_invariants=True)
+    for edges, num_nodes in ((edge_index, size), (edge_index * size, None), (matrix, None)):
+        with pytest.raises(InputError, match="2,000,000,00"):
+            DepthLapConv(3).variance(edges, num_nodes=num_nodes)

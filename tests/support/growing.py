@@ -34,7 +34,7 @@ def shop(seed=0, users=150, items=90):
         store.x = store.truth.masked_fill(store.new_mask[:, None], torch.nan)
     user = torch.arange(users).repeat(5)
     item = 3 * torch.randint(items // 3, user.shape) + user % 3
-    data["user", "buys", "item"].edge_index = torch.stack([user, item]).unique(dim=1)
+    data["user", "buys", "item"].edge_index = torch.stack([user, item]).unique(dim=1).contiguous()
     return data
 
 

@@ -13,7 +13,15 @@ from torch_geometric.data import Batch, Data, InMemoryDataset
 from torch_geometric.loader import DataLoader
 from torch_geometric.utils import subgraph
 
-from depthlap_pyg import DepthLap, DepthLapConv, EmbedNewNodes, InputError, NotFittedError, UnreachedWarning
+from depthlap_pyg import (
+    DepthLap,
+    DepthLapConv,
+    DepthLapWarning,
+    EmbedNewNodes,
+    InputError,
+    NotFittedError,
+    UnreachedWarning,
+)
 from tests.support.growing import error_on_new_nodes, grown_graph
 from tests.support.problems import DEVICES, assert_near
 
@@ -91,6 +99,27 @@ def test_features_and_old_edges_reach_the_model():
     assert torch.equal(out.x, expected.x)
     for fewer in (EmbedNewNodes(features_attr="truth"), EmbedNewNodes(old_edges_attr="old_edge_index")):
         assert not torch.equal(fewer(data).x, out.x)
+
+
+@pytest.mark.parametrize("shape", [(-1,), (-1, 1)])
+def test_weights_under_another_name(shape, model):
+    data = grown_graph()
+    moved = changed(data, edge_weight=None, edge_attr=data.edge_weight.view(shape))
+    unweighted = EmbedNewNodes(model)(changed(data, edge_weight=None)).x
+    assert torch.equal(EmbedNewNodes(model, weight_attr="edge_attr")(moved).x, EmbedNewNodes(model)(data).x)
+    with pytest.warns(DepthLapWarning, match="weight_attr='edge_attr'"):
+        assert torch.equal(EmbedNewNodes(model)(moved).x, unweighted)
+    for given in (moved, data):
+        assert torch.equal(EmbedNewNodes(model, weight_attr=None)(given).x, unweighted)
+    wide = changed(moved, edge_attr=torch.ones(data.num_edges, 2))
+    assert torch.equal(EmbedNewNodes(model)(wide).x, unweighted)
+    with pytest.raises(InputError, match="one real number for each"):
+        EmbedNewNodes(model, weight_attr="edge_attr")(wide)
+
+
+def test_the_repr_that_processed_data_sets_have_stored():
+    assert repr(EmbedNewNodes()) == "EmbedNewNodes(attr='x', mask_attr='new_mask', out_attr='x')"
+    assert "weight_attr=None" in repr(EmbedNewNodes(weight_attr=None))
 
 
 def test_no_new_nodes():
@@ -232,7 +261,7 @@ def test_a_batch_of_short_tables_is_refused(mask_attr, message):
         EmbedNewNodes(mask_attr=mask_attr)(Batch.from_data_list([short, full]))
 
 
-@pytest.mark.parametrize("argument", ["attr", "mask_attr", "features_attr", "old_edges_attr"])
+@pytest.mark.parametrize("argument", ["attr", "mask_attr", "features_attr", "old_edges_attr", "weight_attr"])
 def test_a_missing_attribute_lists_what_the_data_has(argument):
     has = "edge_index, edge_weight, new_mask, truth, x"
     with pytest.raises(InputError, match=f"^{argument}='emb' is not in the data, which has {has}"):
@@ -249,6 +278,7 @@ def test_a_missing_attribute_lists_what_the_data_has(argument):
         ({"new_mask": torch.zeros(60, dtype=torch.bool)}, "x has NaN"),
         ({"x": torch.ones(60)}, "x must be a floating-point tensor"),
         ({"n_id": torch.arange(59)}, "n_id must cover 60 nodes"),
+        ({"num_nodes": 2 * 10**9}, "num_nodes gives 2,000,000,000 nodes"),
         ({"num_nodes": 50}, "num_nodes must be an integer from 60"),
         ({"edge_index": torch.tensor([[0], [10**12]]), "edge_weight": None}, "edge_index must be below"),
     ],
