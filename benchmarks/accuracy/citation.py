@@ -4,11 +4,15 @@ Results are cached, so only the first run takes long. A change to the package re
 """
 
 import sys
+from itertools import product
 from pathlib import Path
 
 if not __package__:  # Run as a file: make the checkout importable, in place of this folder.
     sys.path[0] = str(Path(__file__).resolve().parents[2])
 
+import torch
+from joblib import Parallel, delayed
+from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from benchmarks.accuracy import scores
@@ -16,26 +20,43 @@ from benchmarks.accuracy.cases import GRAPHS, PERCENTS, SEEDS, draw_case
 from benchmarks.accuracy.methods import METHODS
 from benchmarks.accuracy.tables import Results, tables
 from benchmarks.common import output
+from depthlap_pyg import InputError
 
 RESULTS, PAGE = output.RESULTS / "citation.json", "accuracy.md"
 SPLITS = {f"{graph} {percent} %": (graph, percent) for graph in GRAPHS for percent in PERCENTS}
 HEADINGS = {
     "frozen": "Accuracy on new nodes, classifier frozen on the old rows",
     "refitted": "Accuracy on new nodes, classifier refitted afterwards",
+    "links": "Link AUC of new nodes, predictor frozen on the old rows",
+    "cosine": "Link AUC of new nodes, by cosine",
     "lead": "Points ahead of the best other method",
     "time": "Time for all new nodes",
 }
 
 
-def add_accuracy(results: Results, data_dir: str | None, seeds: int) -> None:
-    for title, split in SPLITS.items():
-        cases = []
-        for seed in tqdm(range(seeds), title, leave=False, disable=None):
-            cases.append(draw_case(*split, seed, data_dir))
-            for name in METHODS:  # Case by case, so that methods can share a fitted model.
-                scores.outcomes(name, cases[-1])
+def measure_case(graph: str, percent: int, seed: int, data_dir: str | None) -> None:
+    """Fill the cache. One thread a process keeps results, and retraining's CPU seconds, repeatable."""
+    torch.set_num_threads(1)
+    with threadpool_limits(1):
+        case = draw_case(graph, percent, seed, data_dir)
         for name in METHODS:
-            results.setdefault(title, {}).setdefault(name, {}).update(scores.accuracy(name, cases))
+            scores.outcomes(name, case)
+
+
+def add_accuracy(results: Results, data_dir: str | None, seeds: int, jobs: int) -> None:
+    cases = {
+        title: [draw_case(*split, seed, data_dir) for seed in range(seeds)] for title, split in SPLITS.items()
+    }
+    tasks = [
+        delayed(measure_case)(graph, percent, seed, data_dir)
+        for seed in range(seeds)
+        for percent in PERCENTS
+        for graph in GRAPHS
+    ]
+    finished = Parallel(jobs, return_as="generator_unordered")(tasks)
+    list(tqdm(finished, "Embedding and scoring", total=len(tasks), unit="split"))
+    for title, name in product(SPLITS, METHODS):
+        results.setdefault(title, {}).setdefault(name, {}).update(scores.accuracy(name, cases[title]))
 
 
 def add_times(results: Results, data_dir: str | None) -> None:
@@ -49,13 +70,17 @@ def add_times(results: Results, data_dir: str | None) -> None:
 def main() -> None:
     parser = output.argument_parser(__doc__)
     parser.add_argument("--seeds", type=int, default=SEEDS, choices=range(1, 101), metavar="N")
+    parser.add_argument("--quick", action="store_true", help="one seed, and no timings")
+    parser.add_argument("--jobs", type=int, default=-1, help="processes (default: one for each core)")
     parser.add_argument("--only", choices=["accuracy", "times"], help="take the rest from benchmarks/results")
     parser.add_argument("--write", action="store_true", help="update benchmarks/results and docs/accuracy.md")
     arguments = parser.parse_args()
+    if arguments.quick and (arguments.write or arguments.only):
+        parser.error("--quick keeps nothing, so drop --write and --only.")
     results = output.load(RESULTS) if arguments.only else {}
     if arguments.only != "times":
-        add_accuracy(results, arguments.data_dir, arguments.seeds)
-    if arguments.only != "accuracy":
+        add_accuracy(results, arguments.data_dir, 1 if arguments.quick else arguments.seeds, arguments.jobs)
+    if arguments.only != "accuracy" and not arguments.quick:
         add_times(results, arguments.data_dir)
     texts = tables(results)
     print("\n\n".join(f"{HEADINGS[key]}\n\n{text}" for key, text in texts.items()))
@@ -65,4 +90,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except InputError as error:
+        sys.exit(str(error))

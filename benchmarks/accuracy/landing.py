@@ -22,7 +22,7 @@ TOPICS = {  # In the order of Planetoid's class numbers.
 def main() -> None:
     case = draw_case("Cora", 10, 0, output.argument_parser(__doc__).parse_args().data_dir)
     shown = case.known | case.split.new_mask
-    rows = prediction(case, features=False).x[shown] - case.x[case.known].mean(0)
+    rows = prediction(case, case.split.grown_edges, features=False).x[shown] - case.x[case.known].mean(0)
     points = TSNE(metric="cosine", perplexity=40, random_state=0).fit_transform(rows.numpy())
     is_new, colours = (
         case.split.new_mask[shown].numpy(),

@@ -7,8 +7,10 @@ from functools import lru_cache, partial
 from itertools import product
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from scipy.linalg import orthogonal_procrustes
 from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.transforms import FeaturePropagation
@@ -16,30 +18,29 @@ from torch_geometric.transforms import FeaturePropagation
 import depthlap_pyg
 from depthlap_pyg.data.graph import Graph
 from depthlap_pyg.evaluation import baselines
-from depthlap_pyg.models.node2vec import node2vec
 
+from ..common import contest
 from ..common.cases import Case
-from . import sage
+from ..common.contest import Predict
+from . import deepwalk, sage
 
-Predict = Callable[[], Tensor]
+PROTOCOLS = ("frozen", "refitted", "links", "cosine")
 
 
 @dataclass(frozen=True)
-class Method:
-    title: str
-    fit: Callable[..., Predict]
-    settings: tuple[dict[str, Any], ...] = ({},)
-    protocols: tuple[str, ...] = ("frozen", "refitted")
+class Method(contest.Method):
+    title: str = ""
+    protocols: tuple[str, ...] = PROTOCOLS
     features: bool = False
 
 
 def simple(method: Callable[..., Tensor], case: Case) -> Predict:
-    return lambda: method(case.x, case.split.grown_edges, None, case.known)
+    return lambda edges: method(case.x, edges, None, case.known)
 
 
 def feature_propagation(case: Case, rounds: int) -> Predict:
     transform = FeaturePropagation(~case.known[:, None].expand_as(case.x), rounds)
-    return lambda: transform(Data(x=case.x, edge_index=case.split.grown_edges)).x
+    return lambda edges: transform(Data(x=case.x, edge_index=edges)).x
 
 
 def in2v(x: Tensor, edge_index: Tensor, known: Tensor, keep: float, delay: int) -> Tensor:
@@ -61,25 +62,45 @@ def in2v(x: Tensor, edge_index: Tensor, known: Tensor, keep: float, delay: int) 
 
 
 def post_hoc(case: Case, keep: float, delay: int) -> Predict:
-    return lambda: in2v(case.x, case.split.grown_edges, case.known, keep, delay)
+    return lambda edges: in2v(case.x, edges, case.known, keep, delay)
 
 
 def graph_sage(case: Case, root: bool, rate: float, epochs: int, stretch: float) -> Predict:
     net, old = sage.train(case, root, rate, epochs), case.x[case.known]
     center = old.mean(0)
     length = stretch * (old - center).norm(dim=1).mean()
-    return lambda: (
-        center + length * F.normalize(net(*net.inputs(case.split.features, case.split.grown_edges)))
-    )
+    return lambda edges: center + length * F.normalize(net(*net.inputs(case.split.features, edges)))
 
 
-def retraining(case: Case) -> Predict:
-    return lambda: case.embed(case.split.grown_edges)[0]
+def gensim_update(case: Case) -> Predict:
+    model = deepwalk.trained(case.split.old_edges, case.split.num_nodes, case.split.seed)
+    return lambda edges: _filled(case, deepwalk.updated(model, edges, case.known))
 
 
-def retraining_uncached(case: Case) -> Predict:
-    threads = torch.get_num_threads()
-    return lambda: node2vec(case.split.grown_edges, num_nodes=case.split.num_nodes, workers=threads)
+def retraining(case: Case, same_labels: bool = False) -> Predict:
+    """A zero row keeps an old node that had no old edge out of the refitted classifier."""
+    kept = case.known | case.split.new_mask | (not same_labels)
+    return lambda edges: case.embed(edges)[0] * kept[:, None]
+
+
+def rotated_retraining(case: Case) -> Predict:
+    def predict(edges: Tensor) -> Tensor:
+        x = case.embed(edges)[0]
+        turned = torch.from_numpy(aligned(x.numpy(), case.x.numpy(), case.known.numpy()))
+        return _filled(case, case.x.where(case.known[:, None], turned * x.any(1, keepdim=True)))
+
+    return predict
+
+
+def aligned(source: np.ndarray, target: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`source`, turned and scaled onto `target` over the given rows."""
+    source, center = source - source[rows].mean(0), target[rows].mean(0)
+    turn, _ = orthogonal_procrustes(source[rows], target[rows] - center)
+    return center + source @ turn * (np.linalg.norm(target[rows] - center) / np.linalg.norm(source[rows]))
+
+
+def _filled(case: Case, x: Tensor) -> Tensor:
+    return x.where(x.any(1, keepdim=True), case.x[case.known].mean(0))
 
 
 @lru_cache(maxsize=2)
@@ -93,17 +114,17 @@ def fitted_model(case: Case, features: bool) -> "depthlap_pyg.DepthLap":
     )
 
 
-def prediction(case: Case, features: bool, **options: Any) -> "depthlap_pyg.Prediction":
+def prediction(case: Case, edges: Tensor, features: bool, **options: Any) -> "depthlap_pyg.Prediction":
     """The default model's result. Like every other method, it fills the old rows that were never trained."""
     model, given = fitted_model(case, features), case.split.features if features else None
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", depthlap_pyg.UnreachedWarning)
-        return model.predict(case.x, case.split.grown_edges, new_mask=~case.known, features=given, **options)
+        return model.predict(case.x, edges, new_mask=~case.known, features=given, **options)
 
 
 def depthlap(case: Case, features: bool, **options: Any) -> Predict:
     fitted_model(case, features)
-    return lambda: prediction(case, features, **options).x
+    return lambda edges: prediction(case, edges, features, **options).x
 
 
 _IN2V_GRID = [{"keep": 1.0, "delay": 0}] + [
@@ -114,29 +135,39 @@ _SAGE_GRID = [
     for root, rate, epochs in [(False, 0.001, 60), (False, 0.003, 60), (False, 0.003, 150), (True, 0.003, 60)]
     for stretch in (1.0, 2.0)
 ]
-_REFITTED = ("refitted",)
+_REFITTED, _FROZEN = ("refitted",), ("frozen", "links", "cosine")
 
 BASELINES = {
-    "mean": Method("Neighbour mean", partial(simple, baselines.neighbour_mean)),
-    "harmonic": Method("Harmonic propagation", partial(simple, baselines.harmonic)),
+    "mean": Method(partial(simple, baselines.neighbour_mean), title="Neighbour mean"),
+    "harmonic": Method(partial(simple, baselines.harmonic), title="Harmonic propagation"),
     "propagation": Method(
-        "PyG's `FeaturePropagation`", feature_propagation, tuple({"rounds": n} for n in (10, 20, 40, 60))
+        feature_propagation,
+        tuple({"rounds": n} for n in (10, 20, 40, 60)),
+        title="PyG's `FeaturePropagation`",
     ),
-    "in2v": Method("iN2V, post-hoc", post_hoc, tuple(_IN2V_GRID)),
-    "retraining": Method("Retraining", retraining, protocols=_REFITTED),
-    "sage": Method("GraphSAGE regressor", graph_sage, tuple(_SAGE_GRID), features=True),
+    "in2v": Method(post_hoc, tuple(_IN2V_GRID), title="iN2V, post-hoc"),
+    "gensim": Method(gensim_update, title="gensim's update, old rows locked", protocols=_FROZEN),
+    "sage": Method(graph_sage, tuple(_SAGE_GRID), title="GraphSAGE regressor", features=True),
 }
+RETRAINED = {
+    "rotated": Method(rotated_retraining, title="Retraining, rotated onto the old table", protocols=_FROZEN),
+    "same-labels": Method(
+        partial(retraining, same_labels=True), title="Retraining, same labelled nodes", protocols=_REFITTED
+    ),
+    "retraining": Method(retraining, title="Retraining", protocols=_REFITTED),
+}
+
+
+def _ours(features: bool, smooth_old: bool) -> Method:
+    title, protocols = ("DepthLap, `smooth_old=True`", _REFITTED) if smooth_old else ("DepthLap", PROTOCOLS)
+    fit = partial(depthlap, features=features, smooth_old=smooth_old)
+    return Method(fit, ours=True, title=title, protocols=protocols, features=features)
+
+
 OURS = {
-    "depthlap": Method("DepthLap", partial(depthlap, features=False)),
-    "depthlap-smooth": Method(
-        "DepthLap, `smooth_old=True`", partial(depthlap, features=False, smooth_old=True), protocols=_REFITTED
-    ),
-    "depthlap-features": Method("DepthLap", partial(depthlap, features=True), features=True),
-    "depthlap-features-smooth": Method(
-        "DepthLap, `smooth_old=True`",
-        partial(depthlap, features=True, smooth_old=True),
-        protocols=_REFITTED,
-        features=True,
-    ),
+    "depthlap": _ours(features=False, smooth_old=False),
+    "depthlap-smooth": _ours(features=False, smooth_old=True),
+    "depthlap-features": _ours(features=True, smooth_old=False),
+    "depthlap-features-smooth": _ours(features=True, smooth_old=True),
 }
-METHODS = BASELINES | OURS
+METHODS = BASELINES | RETRAINED | OURS

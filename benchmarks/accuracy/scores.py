@@ -10,37 +10,42 @@ from ..common import measure
 from ..common.cache import source_digest
 from ..common.cases import Case
 from . import sage
-from .cases import correct
-from .methods import METHODS, OURS, fitted_model, retraining_uncached
+from .measures import OF_CLASSES, OF_LINKS
+from .methods import METHODS, RETRAINED, fitted_model
 
 _TIMING_SECONDS, _TIMING_CALLS = 0.3, 15
 
 
 def outcomes(name: str, case: Case) -> dict[str, np.ndarray]:
-    """For each protocol, a [settings, new nodes] matrix that says which nodes were classified rightly."""
-    method = METHODS[name]
+    """For each protocol, a [settings, new nodes] matrix of scores."""
+    method, split = METHODS[name], case.split
 
     def compute() -> dict[str, np.ndarray]:
-        tables = [method.fit(case, **setting)() for setting in method.settings]
-        return {
-            protocol: np.stack([correct(case, x, refit=protocol == "refitted") for x in tables])
-            for protocol in method.protocols
-        }
+        found: dict[str, list[np.ndarray]] = {protocol: [] for protocol in method.protocols}
+        for setting in method.settings:
+            predict = method.fit(case, **setting)
+            for edges, measures in ((split.grown_edges, OF_CLASSES), (split.visible_edges, OF_LINKS)):
+                if wanted := found.keys() & measures:
+                    x = predict(edges)
+                    for protocol in wanted:
+                        found[protocol].append(measures[protocol](case, x))
+        return {protocol: np.stack(scores) for protocol, scores in found.items()}
 
-    return case.cache.get(
-        name, [case.x, method.settings, *([source_digest()] if name in OURS else [])], compute
-    )
+    inputs = [case.x, method.settings, method.protocols, source_digest() if method.ours else None]
+    return case.cache.get(name, inputs, compute)
 
 
 def cross_validated(outcomes: list[np.ndarray], halves: list[np.ndarray]) -> tuple[list[float], list[int]]:
-    """Each seed's accuracy in percent, and the two settings behind it.
+    """Each seed's score in percent, and the two settings behind it.
 
     The nodes fall into two halves, the same for every seed. Each half is scored with the setting that did
     best on the other, over all seeds, so no node is scored with a setting that it helped to choose.
     """
     runs = list(zip(outcomes, halves, strict=True))
-    chosen = [int(sum(run[:, half != side].sum(1) for run, half in runs).argmax()) for side in (0, 1)]
-    return [100 * float(np.where(half, run[chosen[1]], run[chosen[0]]).mean()) for run, half in runs], chosen
+    chosen = [int(sum(np.nansum(run[:, half != side], 1) for run, half in runs).argmax()) for side in (0, 1)]
+    return [
+        100 * float(np.nanmean(np.where(half, run[chosen[1]], run[chosen[0]]))) for run, half in runs
+    ], chosen
 
 
 def accuracy(name: str, cases: list[Case]) -> dict[str, Any]:
@@ -59,19 +64,21 @@ def accuracy(name: str, cases: list[Case]) -> dict[str, Any]:
 
 def seconds(name: str, case: Case, setting: dict[str, Any]) -> dict[str, float]:
     """One fit, and the median prediction. The baselines are timed once, and DepthLap on every run."""
-    fit = retraining_uncached if name == "retraining" else METHODS[name].fit
+    method, edges = METHODS[name], case.split.grown_edges
+    if name in RETRAINED:
+        return {"fit": 0.0, "predict": round(case.embed(edges)[1], 2)}
 
     def compute() -> dict[str, float]:
-        if name not in ("retraining", "sage"):
-            fit(case, **setting)()  # Loads compiled kernels.
+        if name != "sage":  # This loads compiled kernels, and the model that gensim's update starts from.
+            method.fit(case, **setting)(edges)
         fitted_model.cache_clear()
         sage.train.cache_clear()
         fitted, calls = [], []
-        (fitting,) = measure.seconds(lambda: fitted.append(fit(case, **setting)))
+        (fitting,) = measure.seconds(lambda: fitted.append(method.fit(case, **setting)))
         while sum(calls) < _TIMING_SECONDS and len(calls) < _TIMING_CALLS:
-            calls.extend(measure.seconds(fitted[0]))
+            calls.extend(measure.seconds(lambda: fitted[0](edges)))
         return {"fit": fitting, "predict": statistics.median(calls)}
 
-    inputs = [case.split.graph if name == "retraining" else case.x, setting, torch.get_num_threads()]
-    stored = case.cache.get(f"seconds-{name}", inputs, compute, redo=name in OURS)
+    inputs = [case.x, setting, torch.get_num_threads()]
+    stored = case.cache.get(f"seconds-{name}", inputs, compute, redo=method.ours)
     return {step: round(float(value), 5) for step, value in stored.items()}

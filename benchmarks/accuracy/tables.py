@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..common.tables import duration, markdown, mean_and_spread
-from .methods import BASELINES, METHODS, OURS
+from .methods import BASELINES, METHODS, OURS, PROTOCOLS
 
 Results = dict[str, dict[str, dict[str, Any]]]  # By split, then method, then protocol or "seconds".
 
@@ -21,15 +21,17 @@ _CONTESTS = [
 
 
 def tables(results: Results) -> dict[str, str]:
-    found = {protocol: _accuracy(results, protocol) for protocol in ("frozen", "refitted")}
+    found = {protocol: _accuracy(results, protocol) for protocol in PROTOCOLS if _names(results, protocol)}
     found["lead"] = _leads(results)
-    if all("seconds" in result for split in results.values() for result in split.values()):
+    if _names(results, "seconds"):
         found["time"] = _times(results)
     return found
 
 
-def _names() -> list[str]:
-    return sorted(METHODS, key=lambda name: METHODS[name].features)
+def _names(results: Results, key: str) -> list[str]:
+    """The methods that have this result on every split."""
+    names = [name for name in METHODS if all(key in split.get(name, {}) for split in results.values())]
+    return sorted(names, key=lambda name: METHODS[name].features)
 
 
 def _titles(name: str) -> list[str]:
@@ -37,7 +39,7 @@ def _titles(name: str) -> list[str]:
 
 
 def _accuracy(results: Results, protocol: str) -> str:
-    rows = {name: _titles(name) for name in _names() if protocol in METHODS[name].protocols}
+    rows = {name: _titles(name) for name in _names(results, protocol)}
     for split in results.values():
         by_seed = {name: np.array(split[name][protocol]["accuracy"]) for name in rows}
         for name, row in rows.items():
@@ -52,10 +54,8 @@ def _leads(results: Results) -> str:
     for protocol, ours, title in _CONTESTS:
         rivals = [
             name
-            for name, method in BASELINES.items()
-            if protocol in method.protocols
-            and method.features <= OURS[ours].features
-            and name != "retraining"
+            for name in _names(results, protocol)
+            if name in BASELINES and METHODS[name].features <= OURS[ours].features
         ]
         rows.append([title, *(_lead(split, protocol, ours, rivals) for split in results.values())])
     for ours, title in (("depthlap", "graph only"), ("depthlap-features", "features")):
@@ -66,7 +66,8 @@ def _leads(results: Results) -> str:
 
 def _lead(split: dict[str, dict[str, Any]], protocol: str, ours: str, rivals: list[str]) -> str:
     by_seed = {
-        name: split[name].get(protocol, split[name]["refitted"])["accuracy"] for name in [ours, *rivals]
+        name: split[name]["refitted" if name == "retraining" else protocol]["accuracy"]
+        for name in [ours, *rivals]
     }
     rival = max(rivals, key=lambda name: sum(by_seed[name]))
     lead = np.subtract(by_seed[ours], by_seed[rival])
@@ -77,7 +78,7 @@ def _lead(split: dict[str, dict[str, Any]], protocol: str, ours: str, rivals: li
 def _times(results: Results) -> str:
     rows = [
         [*_titles(name), *(_time(**split[name]["seconds"]) for split in results.values())]
-        for name in _names()
+        for name in _names(results, "seconds")
     ]
     return markdown(["Method", "Features", *results], rows)
 

@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from scipy.linalg import orthogonal_procrustes
 from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
 from ..common import output
 from ..common.cases import Case
 from ..common.tables import markdown
-from .cases import GRAPHS, SEEDS, correct, draw_case
-from .methods import prediction
+from .cases import GRAPHS, SEEDS, draw_case
+from .measures import frozen
+from .methods import aligned, prediction
 
 PERCENT, BINS = 50, 8
 KEPT = np.arange(100, 19, -10)
@@ -36,12 +36,16 @@ def measure(case: Case, features: bool) -> dict[str, np.ndarray]:
     new, has_row = case.split.new_mask.numpy(), retrained.any(1).numpy()
     found = {}
     for name, given in (("hidden", hidden), ("new", case)):
-        result, x, known = prediction(given, features), given.x.numpy(), given.known.numpy()
-        true = retrained.numpy() if given is hidden else _aligned(retrained.numpy(), x, known)
+        result, x, known = (
+            prediction(given, case.split.grown_edges, features),
+            given.x.numpy(),
+            given.known.numpy(),
+        )
+        true = retrained.numpy() if given is hidden else aligned(retrained.numpy(), x, known)
         pairs = np.stack([result.variance.numpy(), np.square(result.x.numpy() - true).mean(1)])
         found[name] = pairs[:, new & has_row] / x[known].var(0).mean()
     found["floor"] = np.square(x - true)[known].mean() / x[known].var(0).mean()
-    right, degree = correct(case, result.x), np.bincount(case.split.grown_edges[0], minlength=len(new))
+    right, degree = frozen(case, result.x), np.bincount(case.split.grown_edges[0], minlength=len(new))
     doubts = {"variance": result.variance.numpy(), "degree": np.where(result.reached, -degree, 1)}
     for name, doubt in doubts.items():
         shuffled = np.random.default_rng(0).permutation(len(right))  # Ids must not break ties.
@@ -51,13 +55,6 @@ def measure(case: Case, features: bool) -> dict[str, np.ndarray]:
         )
         found[f"auroc of {name}"] = 100 * roc_auc_score(~right, doubt[new])
     return found
-
-
-def _aligned(source: np.ndarray, target: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """`source`, turned and scaled onto `target` over the given rows."""
-    source, center = source - source[rows].mean(0), target[rows].mean(0)
-    turn, _ = orthogonal_procrustes(source[rows], target[rows] - center)
-    return center + source @ turn * (np.linalg.norm(target[rows] - center) / np.linalg.norm(source[rows]))
 
 
 def pooled(runs: list[dict[str, np.ndarray]]) -> dict[str, Any]:

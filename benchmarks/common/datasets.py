@@ -1,7 +1,8 @@
 """Public graphs, read from the files that their authors published.
 
-Under the data folder, the paper's three graphs go in `original/`, and Planetoid's raw files in
-`planetoid/NAME/raw/`. Nothing is written there: processed files go to `cache_dir()`.
+Under the data folder, the files of `SOURCES` go in `original/`, and Planetoid's raw files in
+`planetoid/NAME/raw/`. A graph that is in `graphs/` as arrays is read from there instead. Nothing is written
+to that folder: processed files go to `cache_dir()`.
 """
 
 import os
@@ -10,6 +11,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+import aiohttp
 import numpy as np
 import scipy.io
 import scipy.sparse as sp
@@ -28,6 +30,16 @@ SOURCES = {
     "/data/PPI/Homo_sapiens.mat",
     "dblp_cs_coauthor.pkl": f"{_RAW}/JianxinMa/jianxinma.github.io/2e10d1d51d9515e457a7fb760760eaed1439b41c"
     "/assets/DepthLGPv1.tar.xz (it is in the archive's DepthLGPv1/data/)",
+    **{
+        f"lastfm/{name}": f"{_RAW}/gusye1234/LightGCN-PyTorch/ef7aae37fc51973feabfc7e534720ea51f9eedf6"
+        f"/data/lastfm/{name}"
+        for name in ("data1.txt", "test1.txt")
+    },
+    **{
+        f"codex-s/{name}": f"{_RAW}/tsafavi/codex/e805ea2f512d7f0f8e44f213bc4db51dac0de118"
+        f"/data/triples/codex-s/{name}"
+        for name in ("train.txt", "valid.txt", "test.txt")
+    },
 }
 PLANETOID_NAMES = {name.lower(): name for name in ("Cora", "CiteSeer", "PubMed")}
 
@@ -50,7 +62,13 @@ def planetoid(name: str, data_dir: Folder) -> Data:
         for source in Path(data_dir, "planetoid", name, "raw").glob("ind.*"):
             (root / name / "raw").mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, root / name / "raw" / source.name)  # Leaves a read-only mode behind.
-    return Planetoid(str(root), name)[0]
+    try:
+        return Planetoid(str(root), name)[0]
+    except (OSError, aiohttp.ClientError) as error:
+        raise InputError(
+            f"Cannot download {name}: {error}. Copy the eight files ind.{name.lower()}.* from "
+            f"{Planetoid.url} into {root / name / 'raw'}, and run this again."
+        ) from error
 
 
 def citation_graph(name: str, data_dir: Folder) -> Data:
@@ -58,16 +76,15 @@ def citation_graph(name: str, data_dir: Folder) -> Data:
 
     The archive holds `edge_index`, `num_nodes` and `y`, and may hold `x`.
     """
-    if data_dir is None or not (path := Path(data_dir, "graphs", f"{name.lower()}.npz")).exists():
+    if not (arrays := _arrays(name.lower(), data_dir)):
         return planetoid(name, data_dir)
-    with np.load(path) as arrays:
-        num_nodes = int(arrays["num_nodes"])
-        return Data(
-            x=torch.from_numpy(arrays["x"]).float() if "x" in arrays else None,
-            edge_index=_undirected(arrays["edge_index"], num_nodes),
-            y=torch.from_numpy(arrays["y"]).long(),
-            num_nodes=num_nodes,
-        )
+    num_nodes = int(arrays["num_nodes"])
+    return Data(
+        x=torch.from_numpy(arrays["x"]).float() if "x" in arrays else None,
+        edge_index=_undirected(arrays["edge_index"], num_nodes),
+        y=torch.from_numpy(arrays["y"]).long(),
+        num_nodes=num_nodes,
+    )
 
 
 def ppi(data_dir: Folder) -> Data:
@@ -97,6 +114,38 @@ def dblp(data_dir: Folder) -> Data:
         y=torch.from_numpy(labels.astype(bool)),
         num_nodes=num_nodes,
     )
+
+
+def lastfm(data_dir: Folder) -> torch.Tensor:
+    """Who listened to which artist (Cantador et al., 2011): a row of users and one of items, each from 0."""
+    if arrays := _arrays("lastfm_listens", data_dir):
+        return torch.from_numpy(np.stack([arrays["user"], arrays["item"]])).long()
+    user, item, _ = _columns("lastfm/", data_dir, int)
+    return torch.stack([_numbered(user), _numbered(item)])
+
+
+def codex(data_dir: Folder) -> torch.Tensor:
+    """All facts of CoDEx-S (Safavi and Koutra, 2020): rows of heads, tails and relations."""
+    if arrays := _arrays("codex_s", data_dir):
+        return torch.from_numpy(np.vstack([arrays["edge_index"], arrays["edge_type"]])).long()
+    head, relation, tail = _columns("codex-s/", data_dir, str)
+    return torch.vstack([_numbered(np.stack([head, tail])), _numbered(relation)])
+
+
+def _arrays(name: str, data_dir: Folder) -> dict[str, np.ndarray]:
+    if data_dir is None or not (path := Path(data_dir, "graphs", f"{name}.npz")).exists():
+        return {}
+    with np.load(path) as arrays:
+        return dict(arrays)
+
+
+def _columns(folder: str, data_dir: Folder, dtype: type) -> np.ndarray:
+    paths = [_published(name, data_dir) for name in SOURCES if name.startswith(folder)]
+    return np.vstack([np.loadtxt(path, dtype, ndmin=2) for path in paths]).T
+
+
+def _numbered(names: np.ndarray) -> torch.Tensor:
+    return torch.from_numpy(np.unique(names, return_inverse=True)[1].reshape(names.shape))
 
 
 def _published(name: str, data_dir: Folder) -> Path:

@@ -20,7 +20,7 @@ def fetch(name: str, url: str, folder: Path) -> None:
     if url.endswith(".tar.xz"):
         with tarfile.open(fileobj=io.BytesIO(content)) as archive:
             content = archive.extractfile(f"DepthLGPv1/data/{name}").read()
-    folder.mkdir(parents=True, exist_ok=True)
+    (folder / name).parent.mkdir(parents=True, exist_ok=True)
     with atomic_path(folder / name) as scratch:
         scratch.write_bytes(content)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -54,23 +55,28 @@ def node2vec(
     checks.counts(dim=dim, walks_per_node=walks_per_node, window=window, epochs=epochs, workers=workers)
     checks.count("walk_length", walk_length, 2, _LONGEST_WALK)
     checks.count("seed", seed, 0, 2**32 - 1)
-    word2vec = require("gensim.models", "node2vec").Word2Vec
     graph = Graph.from_edges(edge_index, edge_weight, num_nodes)
     x = np.zeros((graph.num_nodes, dim), np.float32)
     if len(graph.col):
-        corpus = _Corpus(graph, walks_per_node, walk_length, p, q, seed)
-        visits = corpus.visits()
-        model = word2vec(
-            vector_size=dim, window=window, min_count=1, sg=1, epochs=epochs, seed=seed, workers=workers
-        )
-        model.build_vocab_from_freq({node: count for node, count in enumerate(visits.tolist()) if count})
-        model.train(corpus, total_words=int(visits.sum()), epochs=epochs)
+        corpus = Corpus(graph, walks_per_node, walk_length, p, q, seed)
+        model = skip_gram(corpus, dim, window, epochs, workers)
         x[model.wv.index_to_key] = model.wv.vectors
     return torch.from_numpy(x)
 
 
+def skip_gram(corpus: "Corpus", dim: int, window: int, epochs: int, workers: int) -> Any:
+    """gensim's `Word2Vec`, trained on the walks."""
+    model = require("gensim.models", "node2vec").Word2Vec(
+        vector_size=dim, window=window, min_count=1, sg=1, epochs=epochs, seed=corpus.seed, workers=workers
+    )
+    visits = corpus.visits()
+    model.build_vocab_from_freq({node: count for node, count in enumerate(visits.tolist()) if count})
+    model.train(corpus, total_words=int(visits.sum()), epochs=epochs)
+    return model
+
+
 @dataclass(frozen=True)
-class _Corpus:
+class Corpus:
     """Walks from every node that has an edge. They are drawn again on each pass, never all held at once."""
 
     graph: Graph

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,19 +9,21 @@ from torch_geometric.data import Data
 from torch_geometric.utils import to_undirected
 
 from benchmarks.accuracy import citation
-from benchmarks.accuracy.cases import correct
+from benchmarks.accuracy.deepwalk import deepwalk
+from benchmarks.accuracy.measures import OF_LINKS
 from benchmarks.accuracy.methods import METHODS, in2v
-from benchmarks.accuracy.scores import cross_validated
+from benchmarks.accuracy.scores import cross_validated, outcomes
 from benchmarks.accuracy.tables import tables
 from benchmarks.common import output
 from benchmarks.common.cache import Cache
 from benchmarks.common.cases import Case
 from benchmarks.common.splits import split_at
+from depthlap_pyg import node2vec
 
 
 @pytest.fixture(scope="module")
 def case(tmp_path_factory):
-    """Three classes, each with its own edges, words and direction."""
+    """Three classes, each with its own edges and words."""
     generator, y = torch.Generator().manual_seed(0), torch.arange(150) % 3
     pairs = torch.randint(150, (2, 1500), generator=generator)
     edges = to_undirected(pairs[:, (y[pairs[0]] == y[pairs[1]]) & (pairs[0] != pairs[1])])
@@ -28,17 +31,24 @@ def case(tmp_path_factory):
         torch.rand(150, 30, generator=generator) < 0.1 + 0.5 * (torch.arange(30) % 3 == y[:, None])
     ).float()
     new = torch.arange(150) >= 120
-    x = (torch.eye(8)[y] + 0.2 * torch.randn(150, 8, generator=generator)) * ~new[:, None]
     split = split_at("planted", Data(words, edges, y=y), 0, new, np.random.default_rng(0))
-    return Case(split, lambda *_, **__: x, {}, Cache(tmp_path_factory.mktemp("cache")))
+    return Case(split, deepwalk, {"seed": 0}, Cache(tmp_path_factory.mktemp("cache")))
 
 
-@pytest.mark.parametrize("name", sorted(set(METHODS) - {"retraining"}))
-def test_every_method_solves_an_easy_case(name, case):
-    method = METHODS[name]
-    x = method.fit(case, **method.settings[-1])()
-    for protocol in method.protocols:
-        assert correct(case, x, refit=protocol == "refitted").mean() > 0.9
+@pytest.mark.parametrize("name", METHODS)
+def test_every_method_solves_an_easy_case(name, case, monkeypatch):
+    monkeypatch.setitem(METHODS, name, replace(METHODS[name], settings=METHODS[name].settings[-1:]))
+    found = outcomes(name, case)
+    assert tuple(found) == METHODS[name].protocols
+    for protocol, scores in found.items():
+        assert np.nanmean(scores) > (0.7 if protocol in OF_LINKS or name == "gensim" else 0.9), protocol
+
+
+def test_gensim_starts_from_the_default_embedding_and_leaves_it_alone(case):
+    edges = case.split.old_edges
+    assert case.x.equal(node2vec(edges, num_nodes=150))
+    grown = METHODS["gensim"].fit(case)(case.split.grown_edges)
+    assert grown[case.known].equal(case.x[case.known])
 
 
 def test_in2v_rounds_by_hand():

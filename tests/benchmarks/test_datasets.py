@@ -42,3 +42,20 @@ def test_a_pickle_of_anything_else_is_refused(tmp_path):
     (tmp_path / "original/dblp_cs_coauthor.pkl").write_bytes(pickle.dumps(print))
     with pytest.raises(InputError, match=r"asks for builtins\.print"):
         datasets.dblp(tmp_path)
+
+
+def test_without_a_network_planetoid_says_which_files_to_put_where(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(datasets.Planetoid, "url", str(tmp_path / "nowhere"))
+    with pytest.raises(InputError, match=r"files ind\.cora\.\* from .* into .*Cora.raw"):
+        datasets.planetoid("Cora", None)
+
+
+def test_published_text_files_are_numbered_from_zero(tmp_path):
+    files = {"lastfm/data1.txt": "7\t2\t99\n3\t2\t1\n", "lastfm/test1.txt": "3\t10\t5\n"}
+    files |= {f"codex-s/{name}.txt": "Q5\tP9\tQ2\n" for name in ("train", "valid")}
+    for name, text in (files | {"codex-s/test.txt": "Q2\tP1\tQ7\n"}).items():
+        (path := tmp_path / "original" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    assert datasets.lastfm(tmp_path).tolist() == [[1, 0, 0], [0, 0, 1]]
+    assert datasets.codex(tmp_path).tolist() == [[1, 1, 0], [0, 0, 2], [1, 1, 0]]
