@@ -4,7 +4,7 @@ TORCH ?= torch==2.13.0
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: env data demo test lint reproduce-quick test-torch-scatter
+.PHONY: env data demo test lint docs benchmark reproduce-quick test-torch-scatter
 
 env: $(READY)
 
@@ -28,6 +28,13 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(READY)
+	$(BIN)/sphinx-build --fail-on-warning --fresh-env --quiet docs build/docs
+
+# One seed. `make benchmark FULL=1` runs all five, and the timings.
+benchmark: $(READY)
+	$(BIN)/python -m benchmarks.accuracy.citation $(if $(FULL),,--quick)
 
 reproduce-quick: $(READY)
 	$(BIN)/python -m benchmarks.reproduce --quick

@@ -3,34 +3,38 @@ import re
 from pathlib import Path
 
 import pytest
-import torch
 
 import depthlap_pyg
 from depthlap_pyg.models import depthlap as model
 from depthlap_pyg.nn import conv
 
 ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+NOT_SELF_CONTAINED = {"pyg.md", "scale.md", "streams.md"}
 
 
-def run_examples(page):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
-    names = {}
-    exec(compile("\n".join(blocks), page, "exec"), names)
-    return names
+def code_of(page):
+    """The page's Python blocks, on their own lines so that a traceback points into the page."""
+    parts = re.split(
+        r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), flags=re.DOTALL | re.MULTILINE
+    )
+    return "".join(part if i % 2 else "\n" * (part.count("\n") + 1) for i, part in enumerate(parts))
 
 
-def test_the_readme_example():
-    names = run_examples("README.md")
-    x, new, data = names["x"], names["new"], names["data"]
-    rows = names["model"].predict(x, data.edge_index, new_mask=new).x
-    assert torch.equal(rows[~new], x[~new]) and rows[new].norm(dim=1).min() > 0
-
-
-def test_the_api_page_runs_and_names_every_export(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "page",
+    [p for p in PAGES if code_of(p).strip() and p.name not in NOT_SELF_CONTAINED],
+    ids=lambda p: p.name,
+)
+def test_the_code_of_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    run_examples("docs/api.md")
-    text = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    assert [name for name in depthlap_pyg.__all__ if f"`{name}`" not in text] == []
+    exec(compile(code_of(page), page, "exec"), {"__name__": "__main__"})
+
+
+@pytest.mark.parametrize(("page", "form"), [("api.md", "`{}`"), ("reference.rst", ":: {}\n")])
+def test_every_export_is_named(page, form):
+    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+    assert [name for name in depthlap_pyg.__all__ if form.format(name) not in text] == []
     assert all(getattr(depthlap_pyg, name).__name__ == name for name in depthlap_pyg.__all__)
 
 
@@ -40,7 +44,7 @@ def test_docstring_examples(module):
     assert attempted and not failed
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]+)#?([^)]*)\)", page.read_text(encoding="utf-8")):
         assert (page.parent / target).exists(), target

@@ -22,4 +22,5 @@ jobs:
       - run: make data
       - run: make test
       - run: make lint
+      - run: make docs
       - run: make reproduce-quick
