@@ -37,25 +37,20 @@ def filtered_ranks(scores: Tensor, asked: Tensor, true: Tensor) -> Tensor:
 
 
 def score(case: Case[Arrivals], facts: Tensor, table: Tensor) -> dict[str, float]:
-    """Held facts between a new and an old entity are completed from each end, among all entities."""
+    """A new entity asks for the old end of each held fact, among all entities."""
     (scorer, *_, known), split = parts(case), case.split
     x, relations = table[: len(known)], table[len(known) :]
-    new = split.new_mask & split.present(split.shown(1))
-    held, true, found = questions(split.held), questions(torch.cat([split.given, split.held], 1)), {}
-    for name, (asking, answering) in {"old": (new, known), "new": (known, new)}.items():
-        own, _, kind, sign = asked = held[:, asking[held[0]] & answering[held[1]]]
-        scores = scorer.scores(scorer.carry(x[own], relations[kind], sign[:, None]), x)
-        ranks = filtered_ranks(scores.masked_fill(~(new | known), -torch.inf), asked, true)
-        found[f"mrr_{name}"] = 100 * float(ranks.reciprocal().mean())
-        found[f"hits_{name}"] = 100 * float((ranks <= 10).float().mean())
-    return found
+    new, held = split.new_mask & split.present(split.shown(1)), questions(split.held)
+    own, _, kind, sign = asked = held[:, new[held[0]] & known[held[1]]]
+    scores = scorer.scores(scorer.carry(x[own], relations[kind], sign[:, None]), x)
+    true = questions(torch.cat([split.given, split.held], 1))
+    ranks = filtered_ranks(scores.masked_fill(~(new | known), -torch.inf), asked, true)
+    return {"mrr": 100 * float(ranks.reciprocal().mean()), "hits": 100 * float((ranks <= 10).float().mean())}
 
 
 def tables(results: contest.Results) -> dict[str, str]:
-    return {
-        end: contest.score_table(results, {f"mrr_{end}": "MRR", f"hits_{end}": "Hits@10"})
-        for end in ("old", "new")
-    } | {"time": contest.time_table(results)}
+    measures = {"mrr": "MRR", "hits": "Hits@10"}
+    return {"ranks": contest.score_table(results, measures), "time": contest.time_table(results)}
 
 
 if __name__ == "__main__":

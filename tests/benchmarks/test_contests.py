@@ -65,7 +65,7 @@ def test_a_fact_scores_the_same_from_both_ends(name):
 def test_rivals_that_know_the_relations_beat_the_plain_mean(facts, tmp_path):
     settings = {"model": "RotatE", "relations": 3, "seed": 0, "steps": 80}
     case = Case(Arrivals.draw("planted", facts, 0.1, seed=0), train, settings, Cache(tmp_path))
-    found = rivals_scores(case, knowledge_graphs, "hits_old")
+    found = rivals_scores(case, knowledge_graphs, "hits")
     assert found.pop("Plain mean") + 20 < min(found.values())
 
 
