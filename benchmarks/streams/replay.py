@@ -1,12 +1,12 @@
 """Replay graphs in the order of time: accuracy as they grow, and whether drift follows the loss.
 
 It reads `graphs/NAME.npz` under the data folder, with `edge_index` (each edge once), `edge_time` and `y`.
+Cora has no times, so its nodes arrive one at a time in a random order.
 """
 
-import argparse
-import os
 import warnings
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -14,16 +14,20 @@ import numpy as np
 import torch
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor
-from torch.nn.functional import normalize
 
-from benchmarks.common.datasets import cache_dir
+from benchmarks.common import output
+from benchmarks.common.cache import Cache, source_digest
+from benchmarks.common.datasets import cache_dir, citation_graph
+from benchmarks.common.tables import markdown
 from depthlap_pyg import DepthLap, NodeStream, UnreachedWarning, node2vec
-from depthlap_pyg.data.graph import Graph
 from depthlap_pyg.evaluation.baselines import neighbour_mean
 
-GRAPHS = {"patent_temporal": "deepwalk", "dblp_temporal": "projection"}
+GRAPHS = ("dblp_temporal", "patent_temporal", "cora")
 SHARES = (0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)  # Of the nodes, at the start and at the end of each period.
-METHODS = ("Averaging", "Stream", "Stream, retrained each period", "Retrained afterwards")
+DEEPWALK = {"dim": 64, "walks_per_node": 10, "walk_length": 20, "window": 5}
+DISCOUNTS = {"Stream, an inferred row counting half": 0.5, "Stream, an inferred row counting a fifth": 0.2}
+REFRESHED, PREDICT = "Stream, refreshed each period", "`predict`"
+DRAWN = {"Averaging": "C1.-", "Stream": "C0.-", REFRESHED: "C2.-", "Retrained": "k.:"}
 
 
 @dataclass(frozen=True)
@@ -38,9 +42,15 @@ class History:
 
     @classmethod
     def load(cls, name: str, data_dir: str) -> "History":
-        with np.load(Path(data_dir, "graphs", f"{name}.npz")) as arrays:
-            order = arrays["edge_time"].argsort(kind="stable")
-            edges, times, y = arrays["edge_index"][:, order], arrays["edge_time"][order], arrays["y"]
+        if name == "cora":
+            data = citation_graph(name, data_dir)
+            edges, y = np.unique(np.sort(data.edge_index.numpy(), 0), axis=1), data.y.numpy()
+            times = np.random.default_rng(0).permutation(len(y))[edges].max(0)
+        else:
+            with np.load(Path(data_dir, "graphs", f"{name}.npz")) as arrays:
+                edges, times, y = arrays["edge_index"], arrays["edge_time"], arrays["y"]
+        order = times.argsort(kind="stable")
+        edges, times = edges[:, order], times[order]
         ids, first, inverse = np.unique(edges.T.ravel(), return_index=True, return_inverse=True)
         edges = first.argsort().argsort()[inverse].reshape(-1, 2).T.copy()
         counts = np.unique(times, return_counts=True)[1].cumsum()
@@ -53,75 +63,69 @@ class History:
     def arrivals(self, step: int) -> Tensor:
         return self.edges[:, self.edge_counts[step - 1] : self.edge_counts[step]]
 
-    def embedding(self, step: int, seed: int, embedder: str) -> Tensor:
-        path = cache_dir() / f"replay_{self.name}_{step}_{embedder}_{seed}.npy"
-        if not path.exists():
-            np.save(path, EMBEDDERS[embedder](self.graph(step), seed).numpy())
-        return torch.from_numpy(np.load(path))
+    def period_ends(self) -> list[int]:
+        counts = np.array(self.node_counts)
+        return sorted({int(np.abs(counts - share * counts[-1]).argmin()) for share in SHARES})
+
+    def embedding(self, step: int, seed: int) -> Tensor:
+        def train() -> dict[str, Tensor]:
+            return {"x": node2vec(self.graph(step), **DEEPWALK, seed=seed)}
+
+        return torch.from_numpy(cache().get(self.name, [self.graph(step), DEEPWALK, seed], train)["x"])
 
 
-def deepwalk(edges: Tensor, seed: int) -> Tensor:
-    return node2vec(edges, dim=64, walks_per_node=10, walk_length=20, window=5, seed=seed)
+def cache() -> Cache:
+    return Cache(cache_dir() / "replay")
 
 
-def projection(edges: Tensor, seed: int) -> Tensor:
-    """A random projection of where walks of 2 to 5 steps end. It is far cheaper than DeepWalk."""
-    adjacency = Graph.from_edges(edges).to_scipy()
-    degree = adjacency.sum(1)[:, None]
-    x = np.random.default_rng(seed).standard_normal((len(degree), 128), np.float32)
-    powers = [x := adjacency @ x / degree for _ in range(5)]
-    return normalize(sum(normalize(torch.from_numpy(power)) for power in powers[1:]))
-
-
-EMBEDDERS = {"deepwalk": deepwalk, "projection": projection}
-
-
-def replay(history: History, seed: int, embedder: str) -> list[dict[str, float]]:
-    """One row per period. Classifiers learn on half of the trained nodes, and are scored on others."""
-    counts, y = np.array(history.node_counts), history.y
-    ends = sorted({int(np.abs(counts - share * counts[-1]).argmin()) for share in SHARES})
+def replay(history: History, seed: int) -> dict[str, list[float]]:
+    """Each figure at the end of each period. Classifiers learn on half of the trained nodes."""
+    (start, *ends), y = history.period_ends(), history.y
+    x, old_edges = history.embedding(start, seed), history.graph(start)
     train = np.random.default_rng(seed).random(len(y)) < 0.5
-    tables = {step: history.embedding(step, seed, embedder) for step in ends}
-    classifiers = {
-        step: LogisticRegression(max_iter=300).fit(x[train[: len(x)]].numpy(), y[: len(x)][train[: len(x)]])
-        for step, x in tables.items()
-    }
 
-    def start(step: int) -> NodeStream:
-        x, edges = tables[step], history.graph(step)
-        return NodeStream(DepthLap(seed=seed).fit(x, edges), x, edges)
+    def classifier(table: Tensor) -> LogisticRegression:
+        taught = np.flatnonzero(train[: len(table)])
+        return LogisticRegression(max_iter=300).fit(table[taught].numpy(), y[taught])
 
-    def accuracy(x: Tensor, trained_at: int, first: int) -> float:
-        tested = first + np.flatnonzero(~train[first : len(x)])
-        return 100 * classifiers[trained_at].score(x[tested].numpy(), y[tested])
+    def accuracy(table: Tensor, trained: LogisticRegression) -> float:
+        tested = len(x) + np.flatnonzero(~train[len(x) : len(table)])
+        return 100 * trained.score(table[tested].numpy(), y[tested])
 
-    stream, averaged, known, rows = (
-        start(ends[0]),
-        tables[ends[0]],
-        torch.ones(counts[ends[0]], dtype=bool),
-        [],
-    )
-    for begin, end in pairwise(ends):
-        renewed, reached = start(begin), []
+    model, frozen = DepthLap(seed=seed).fit(x, old_edges), classifier(x)
+    streams = {name: NodeStream(model, x, old_edges) for name in ("Stream", *DISCOUNTS, REFRESHED)}
+    for name, share in DISCOUNTS.items():
+        discount(streams[name], share)
+    averaged, known, rows = x, torch.ones(len(x), dtype=torch.bool), []
+    for begin, end in pairwise([start, *ends]):
         for step in range(begin + 1, end + 1):
-            edges, num_new = history.arrivals(step), history.node_counts[step] - stream.num_nodes
-            reached.append(stream.add(edges, num_new=num_new).reached)
-            renewed.add(edges, num_new=num_new)
+            edges, num_new = history.arrivals(step), history.node_counts[step] - len(averaged)
             averaged, known = average(averaged, known, edges, num_new)
-        first, everyone = counts[begin], range(counts[end])
-        table = stream.vectors(everyone)
-        scored = [
-            (averaged, ends[0]),
-            (table, ends[0]),
-            (renewed.vectors(everyone), begin),
-            (tables[end], end),
-        ]
+            for stream in streams.values():
+                stream.add(edges, num_new=num_new)
+        streams[REFRESHED].refresh()
+        tables = {"Averaging": averaged} | {name: stream.export().x for name, stream in streams.items()}
+        tables[PREDICT], retrained = model.predict(x, history.graph(end)).x, history.embedding(end, seed)
         rows.append(
-            {"FittedRows": counts[end], "Reached": 100 * torch.cat(reached).float().mean().item()}
-            | {name: accuracy(*pair, first) for name, pair in zip(METHODS, scored, strict=True)}
-            | {"Drift": stream.drift, "Loss": accuracy(tables[end], end, 0) - accuracy(table, ends[0], 0)}
+            {"Nodes": len(averaged)}
+            | {name: accuracy(table, frozen) for name, table in tables.items()}
+            | {"Retrained": accuracy(retrained, classifier(retrained))}
+            | {"Drift": streams["Stream"].drift, "Drift, refreshed": streams[REFRESHED].drift}
         )
-    return rows
+    return {name: [row[name] for row in rows] for name in rows[0]}
+
+
+def discount(stream: NodeStream, share: float) -> None:
+    """Make the node weight a of each later arrival a share of the usual one. No option does that."""
+    state = stream._contents.state
+    added = state.added
+
+    def discounted(*arguments: object) -> tuple[np.ndarray, np.ndarray]:
+        nodes, numbers = added(*arguments)
+        numbers[:, : state.layout.scales] *= share
+        return nodes, numbers
+
+    state.added = discounted
 
 
 def average(x: Tensor, known: Tensor, edges: Tensor, num_new: int) -> tuple[Tensor, Tensor]:
@@ -136,47 +140,47 @@ def average(x: Tensor, known: Tensor, edges: Tensor, num_new: int) -> tuple[Tens
 def draw(results: dict[str, dict[str, np.ndarray]], path: Path) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(11, 3.4), layout="constrained")
+    figure = Figure(figsize=(13, 3.4), layout="constrained")
     *panels, last = figure.subplots(1, len(results) + 1)
-    for panel, (name, table), marker in zip(panels, results.items(), ("C3o-", "C4s-"), strict=False):
-        for method, style in zip(METHODS, ("C1.-", "C0.-", "C2.-", "k.:"), strict=True):
-            panel.plot(table["FittedRows"], table[method], style, label=method)
-        panel.set(title=name, xlabel="Nodes so far", ylabel="Accuracy on arrivals (%)")
+    for panel, (name, table), marker in zip(panels, results.items(), ("C3o-", "C4s-", "C5^-"), strict=True):
+        for method, style in DRAWN.items():
+            panel.plot(table["Nodes"], table[method], style, label=method)
+        panel.set(title=name, xlabel="Nodes so far", ylabel="Accuracy on all arrivals (%)")
         panel.locator_params("x", nbins=4)
-        last.plot(table["Drift"], table["Loss"], marker, label=name)
-    last.set(title="Never retrained", xlabel="Drift", ylabel="Loss over all nodes (points)")
+        last.plot(table["Drift"], table["Retrained"] - table["Stream"], marker, label=name)
+    last.set(title="Never refreshed", xlabel="Drift", ylabel="Lead of retraining (points)")
     last.set_xlim(left=0)
     last.legend(frameon=False)
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
     figure.savefig(path, dpi=100)
 
 
+def as_markdown(table: dict[str, np.ndarray]) -> str:
+    (_, nodes), *figures = table.items()
+    rows = [[name, *(f"{v:.{2 if 'Drift' in name else 1}f}" for v in values)] for name, values in figures]
+    return markdown(["Nodes so far", *(f"{count:,.0f}" for count in nodes)], rows)
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data-dir", default=os.environ.get("DEPTHLAP_DATA"))
+    parser = output.argument_parser(__doc__)
     parser.add_argument("--seeds", type=int, default=1)
-    parser.add_argument("--embedder", choices=EMBEDDERS, help="one for both graphs")
-    parser.add_argument("--figure", type=Path, help="where to draw the result")
+    parser.add_argument("--update-docs", action="store_true", help="rewrite the tables and the figure")
     args = parser.parse_args()
     if args.data_dir is None:
         parser.error("pass --data-dir, or set DEPTHLAP_DATA")
     warnings.simplefilter("ignore", UnreachedWarning)
     results = {}
-    for name, embedder in GRAPHS.items():
-        history = History.load(name, args.data_dir)
-        runs = [replay(history, seed, args.embedder or embedder) for seed in range(args.seeds)]
-        table = {key: np.mean([[row[key] for row in run] for run in runs], axis=0) for key in runs[0][0]}
-        formats = dict.fromkeys(table, ".1f") | {"FittedRows": ",.0f", "Reached": ".0f", "Drift": ".3f"}
-        print(f"\n{name}\n\n| {' | '.join(table)} |\n" + "| --- " * len(table) + "|")
-        for period in range(len(runs[0])):
-            print(f"| {' | '.join(format(table[key][period], formats[key]) for key in table)} |")
-        print(
-            f"\nCorrelation of drift and loss: {np.corrcoef(table['Drift'], table['Loss'])[0, 1]:.3f}",
-            flush=True,
-        )
-        results[name] = table
-    if args.figure:
-        draw(results, args.figure)
+    for name in GRAPHS:
+        history, key = History.load(name, args.data_dir), [source_digest(), Path(__file__).read_text()]
+        runs = [
+            cache().get(f"{name}-scores", [*key, seed], partial(replay, history, seed))
+            for seed in range(args.seeds)
+        ]
+        results[name] = {figure: np.mean([run[figure] for run in runs], axis=0) for figure in runs[0]}
+        print(f"\n{name}\n\n{as_markdown(results[name])}", flush=True)
+    if args.update_docs:
+        output.update_page("streams.md", {name: as_markdown(table) for name, table in results.items()})
+        draw(results, output.FIGURES / "stream_replay.png")
 
 
 if __name__ == "__main__":

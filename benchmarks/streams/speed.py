@@ -2,16 +2,16 @@
 
 import argparse
 import tempfile
-import time
 import warnings
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from benchmarks.common.measure import status_bytes
+from benchmarks.common.measure import seconds, status_bytes
 from benchmarks.common.synthetic import power_law_graph
 from benchmarks.common.tables import header, row
 from depthlap_pyg import DepthLap, NodeStream, UnreachedWarning
@@ -40,12 +40,7 @@ def arriving(neighbours: Tensor, first_id: int) -> Tensor:
 
 
 def microseconds(call: Callable[[Any], object], arguments: Iterable[Any]) -> np.ndarray:
-    times = []
-    for argument in arguments:
-        start = time.perf_counter()
-        call(argument)
-        times.append(time.perf_counter() - start)
-    return 1e6 * np.array(times)
+    return 1e6 * np.concatenate([seconds(partial(call, argument)) for argument in arguments])
 
 
 def summary(times: np.ndarray) -> list[str]:
@@ -70,9 +65,12 @@ def sizes(largest: int) -> None:
     for start in range(0, 11_000, 1000):
         for stream, _, batches, times in cases:
             times.append(microseconds(stream.query, batches[start : start + 1000]))
-    header("FittedRows", "Largest degree", "Median (us)", "99th percentile (us)")
-    for stream, degree, _, times in cases:
-        row(f"{stream.num_nodes:,}", f"{degree:,}", *summary(np.concatenate(times[1:])))
+    header("Nodes", "Largest degree", "`query` (us)", "99th percentile", "`remove` (us)", "99th percentile")
+    for stream, degree, batches, times in cases:
+        size = stream.num_nodes
+        added = stream.add(arriving(torch.stack([batch[1] for batch in batches[:1100]]), size)).n_id
+        removals = microseconds(stream.remove, added[:, None])[100:]
+        row(f"{size:,}", f"{degree:,}", *summary(np.concatenate(times[1:])), *summary(removals))
 
 
 def calls() -> None:
@@ -98,17 +96,25 @@ def calls() -> None:
     singles = [arriving(part, len(x) + i) for i, part in enumerate(neighbours.split(1))]
     with tempfile.TemporaryDirectory() as scratch:
         stream.save(scratch)
+
+        def openings(name: str) -> None:
+            row(f"`open`, {name}", *summary(1e6 * seconds(lambda: NodeStream.open(scratch).close(), 11)[1:]))
+
         row("`add`, 1 node", *summary(microseconds(stream.add, singles)[200:]))
+        openings("a new folder")
         with NodeStream.open(scratch) as durable:
-            row("`add`, 1 node, in a folder", *summary(microseconds(durable.add, singles)[200:]))
-        row(
-            f"`open`, with {len(singles):,} adds",
-            *summary(microseconds(lambda _: NodeStream.open(scratch).close(), range(10))),
-        )
-    row(
-        "`refresh`, 1 node",
-        *summary(microseconds(stream.refresh, torch.arange(len(x), len(x) + 300)[:, None])[30:]),
-    )
+            half = len(singles) // 2
+            row("`add`, 1 node, in a folder", *summary(microseconds(durable.add, singles[:half])[200:]))
+            times = microseconds(lambda i: durable.add(singles[i], batch_id=i), range(half, len(singles)))
+            row("The same with a `batch_id`", *summary(times))
+        openings(f"with {len(singles):,} adds")
+        with NodeStream.open(scratch) as durable:
+            row("`compact`", *summary(1e6 * seconds(durable.compact, 6)[1:]))
+        openings("after `compact`")
+    added = torch.arange(len(x), len(x) + 300)[:, None]
+    row("`refresh`, 1 node", *summary(microseconds(stream.refresh, added)[30:]))
+    row(f"`refresh`, all {len(singles):,} inferred nodes", *summary(1e6 * seconds(stream.refresh, 6)[1:]))
+    row("`remove`, 1 node", *summary(microseconds(stream.remove, added)[30:]))
 
 
 def adds(count: int = 100_000, parts: int = 5) -> None:
