@@ -28,7 +28,9 @@ def main() -> None:
 
 @main.command()
 @flags.inputs
-@click.option("--out", type=OUTPUT, required=True, help="The table to write. Its extension sets the format.")
+@flags.sides
+@click.option("--out", type=OUTPUT, help="The table to write. Its extension sets the format.")
+@click.option("--target-out", type=OUTPUT, help="For two sides, the table to write for the second column.")
 @click.option(
     "--old-edges",
     type=INPUT,
@@ -41,6 +43,7 @@ def main() -> None:
     type=OUTPUT,
     help="Write each new node's variance, reached and uncertain (.csv, .tsv or .parquet).",
 )
+@flags.settings
 @flags.computing
 @flags.reading
 def embed(**arguments: Any) -> None:
@@ -55,6 +58,10 @@ def embed(**arguments: Any) -> None:
       depthlap embed --vectors old.csv --edges grown.csv.gz --features words.npz --out all.parquet
       depthlap embed --vectors old.emb --old-edges old.tsv --edges arrivals.tsv \\
           --only-new --out new.emb --report new.csv
+      depthlap embed --vectors users.csv --target-vectors items.csv --edges ratings.csv \\
+          --out all_users.csv --target-out all_items.csv
+      depthlap embed --vectors entities.npy --ids entity2id.txt --edges train2id.txt --relations 3 \\
+          --out all.npz
 
     \b
     Vectors: word2vec text or binary, Cleora, CSV, TSV, JSON Lines, Parquet, .npy, .npz, .pt, safetensors.
@@ -70,7 +77,9 @@ def embed(**arguments: Any) -> None:
 
 @main.command()
 @flags.inputs
+@flags.sides
 @click.option("--out", type=OUTPUT, required=True, help="The model to write, a safetensors file.")
+@flags.settings
 @flags.computing
 @flags.reading
 def fit(**arguments: Any) -> None:
@@ -92,9 +101,11 @@ def fit(**arguments: Any) -> None:
 
 @main.command()
 @flags.inputs
+@flags.sides
 @click.option("--labels", type=INPUT, help="Rows of an id and its class, to score a classifier too.")
 @click.option("--json", "json_path", type=OUTPUT, help="Also write the results as JSON.")
 @click.option("--figure", type=OUTPUT, help="Also draw them (.png, .svg or .pdf).")
+@flags.settings
 @flags.computing
 @flags.reading
 def evaluate(**arguments: Any) -> None:

@@ -1,8 +1,9 @@
 """What the commands do. Files are read and checked before torch is imported, so bad input fails at once."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,11 +15,17 @@ from ..io.write import (
     VECTOR_SUFFIXES,
     check_ids_fit,
     check_suffix,
+    check_values_fit,
     write_report,
     write_vectors,
 )
-from ..named.records import counted
+from ..named.matching import Matched
+from ..named.records import SIDES, counted
 from .inputs import InputFiles, Say
+
+if TYPE_CHECKING:
+    from ..models.depthlap import DepthLap
+    from ..named.model_calls import NewRows
 
 _FIGURE_SUFFIXES = (".png", ".svg", ".pdf")
 
@@ -26,64 +33,102 @@ _FIGURE_SUFFIXES = (".png", ".svg", ".pdf")
 def embed(
     say: Say,
     *,
-    out: Path,
+    out: Path | None,
+    target_out: Path | None,
     report: Path | None,
     model: Path | None,
     only_new: bool,
     device: str,
     seed: int,
+    settings: dict[str, Any],
     **inputs: Any,
 ) -> None:
     files = InputFiles(say, **inputs)
-    check_outputs([out, report], [model, *files.paths])
-    check_suffix(out, VECTOR_SUFFIXES)
+    outs = {side: path for side, path in enumerate((out, target_out)) if path}
+    if not outs or (target_out and not files.two_sided):
+        raise InputError(
+            "Pass --out. With --target-vectors or --two-sided, --target-out may join or replace it."
+        )
+    if model and settings:
+        raise InputError(
+            f"--set shapes a model before it is fitted, and {model} is fitted. Drop one of them."
+        )
+    check_outputs([*outs.values(), report], [model, *files.paths])
+    for path in outs.values():
+        check_suffix(path, VECTOR_SUFFIXES)
     if report:
         check_suffix(report, REPORT_SUFFIXES)
     matched = files.matched()
-    num_old = len(matched.x)
-    skipped = num_old if only_new else 0
-    ids = [str(name) for name in matched.ids[skipped:]]
-    check_ids_fit(out, ids, matched.first_id + skipped)
+    skipped = [len(table.x) if only_new else 0 for table in matched.tables]
+    ids = {side: list(map(str, matched.names_on(side)[skipped[side] :])) for side in outs}
+    for side, path in outs.items():
+        check_ids_fit(path, ids[side], matched.first_id + skipped[side])
+        check_values_fit(path, matched.x.dtype)
 
+    new = _new_rows(matched, model, {"seed": seed} | settings, device)
+    writers: dict[Path, Callable[[Path], object]] = {}
+    for side, path in outs.items():
+        old = matched.tables[side].x
+        x = new[side].x if only_new else np.concatenate([old, new[side].x], dtype=old.dtype)
+        writers[path] = partial(write_vectors, ids=ids[side], x=x, first_id=matched.first_id + skipped[side])
+    if report:
+        writers[report] = partial(_write_report, new=new)
+    write_outputs(writers)
+    for side, rows in enumerate(new):
+        count = counted(len(rows.ids), f"new {SIDES[side] if files.two_sided else 'node'}")
+        unreached, uncertain = (~rows.report["reached"]).sum(), rows.report["uncertain"].sum()
+        say(f"{count}: {unreached:,} unreached, {uncertain:,} uncertain")
+        if side in outs:
+            say(f"wrote {outs[side]}: {counted(len(ids[side]), 'vector')}")
+        elif rows.ids:
+            say(f"note: they were not written; pass {'--target-out' if side else '--out'}")
+    if report:
+        say(f"wrote {report}")
+
+
+def _new_rows(matched: Matched, saved: Path | None, settings: dict[str, Any], device: str) -> list["NewRows"]:
     from ..models.depthlap import DepthLap
     from ..named.model_calls import checked_device, fit_by_name, predict_by_name
 
     place = checked_device(device)
-    if model:
-        fitted = DepthLap.load(model)
-    else:
-        fitted = DepthLap(seed=seed)
-        fit_by_name(fitted, matched, place)
+    if not saved:
+        fit_by_name(model := new_model(settings), matched, place)
+        return predict_by_name(model, matched, place)
+    model = DepthLap.load(saved)
     try:
-        new = predict_by_name(fitted, matched, place)
+        return predict_by_name(model, matched, place)
     except InputError as error:
-        if not model:
-            raise
-        raise InputError(f"{model}: does not go with these files. {error}") from error
-
-    x = new.x if only_new else np.concatenate([matched.x, new.x], dtype=matched.x.dtype)
-    writers = {out: lambda path: write_vectors(path, ids, x, matched.first_id + skipped)}
-    if report:
-        writers[report] = lambda path: write_report(path, list(map(str, new.ids)), new.report)
-    write_outputs(writers)
-    unreached, uncertain = int((~new.report["reached"]).sum()), int(new.report["uncertain"].sum())
-    say(f"{counted(len(new.ids), 'new node')}: {unreached:,} unreached, {uncertain:,} uncertain")
-    say(f"wrote {out}: {counted(len(x), 'vector')}" + (f"; and {report}" if report else ""))
+        raise InputError(f"{saved}: does not go with these files. {error}") from error
 
 
-def fit(say: Say, *, out: Path, device: str, seed: int, **inputs: Any) -> None:
+def new_model(settings: dict[str, Any]) -> "DepthLap":
+    from ..models.depthlap import DepthLap
+
+    try:
+        return DepthLap(**settings)
+    except (TypeError, InputError) as error:
+        raise InputError(f"--set: {error}") from error
+
+
+def _write_report(path: Path, new: list["NewRows"]) -> None:
+    columns = {name: np.concatenate([rows.report[name] for rows in new]) for name in new[0].report}
+    if len(new) == 2:
+        columns["side"] = np.repeat(SIDES, [len(rows.ids) for rows in new])
+    write_report(path, [str(name) for rows in new for name in rows.ids], columns)
+
+
+def fit(say: Say, *, out: Path, device: str, seed: int, settings: dict[str, Any], **inputs: Any) -> None:
     files = InputFiles(say, **inputs)
     check_outputs([out], files.paths)
     matched = files.matched()
 
-    from ..models.depthlap import DepthLap
     from ..named.model_calls import checked_device, fit_by_name
 
-    model = DepthLap(seed=seed)
+    model = new_model({"seed": seed} | settings)
     fit_by_name(model, matched, checked_device(device))
     write_outputs({out: model.save})
     edges = counted(matched.old_edges.index.shape[1], "edge")
-    say(f"wrote {out}: a model of {counted(len(matched.x), 'node')} and the {edges} among them")
+    say(f"wrote {out}: a model of {counted(matched.num_fitted, 'node')} and the {edges} among them")
 
 
 def evaluate(
@@ -94,6 +139,7 @@ def evaluate(
     figure: Path | None,
     device: str,
     seed: int,
+    settings: dict[str, Any],
     **inputs: Any,
 ) -> str:
     """Return the table."""
@@ -105,7 +151,10 @@ def evaluate(
     matched = files.matched()
     classes = None
     if labels:
-        classes, summary = read_labels(labels, matched.ids[: len(matched.x)], files.encoding)
+        first = matched.names_on(0)[: len(matched.tables[0].x)]  # Those of a second side go by "target:7".
+        classes, summary = read_labels(
+            labels, [*first, *matched.ids[len(first) : len(matched.x)]], files.encoding
+        )
         say(f"read {labels}: {summary}")
 
     from .. import evaluation
@@ -113,7 +162,8 @@ def evaluate(
 
     place = checked_device(device)
     arguments, keywords = old_graph(matched, place)
-    report = evaluation.evaluate(*arguments, **keywords, labels=as_tensor(classes, place), seed=seed)
+    keywords |= {"labels": as_tensor(classes, place), "model": new_model({"seed": seed} | settings)}
+    report = evaluation.evaluate(*arguments, **keywords, seed=seed)
     writers: dict[Path, Callable[[Path], object]] = {}
     if json_path:
         writers[json_path] = lambda path: path.write_text(report.to_json() + "\n", encoding="utf-8")

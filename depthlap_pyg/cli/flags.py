@@ -1,8 +1,10 @@
-"""The flags that several commands share. `inputs.InputFiles` takes those of `inputs` and `reading`."""
+"""The flags that several commands share. `inputs.InputFiles` takes `inputs`, `sides` and `reading`."""
 
+import ast
 import codecs
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -31,6 +33,21 @@ def _text_encoding(context: click.Context, parameter: click.Parameter, value: st
     return value
 
 
+def _keywords(context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:
+    keywords: dict[str, Any] = {}
+    for pair in pairs:
+        key, _, value = (part.strip() for part in pair.partition("="))
+        if not key or not value:
+            raise click.BadParameter(f"{pair!r} must be a keyword, = and a value, such as stretch=0.")
+        try:
+            keywords[key.replace("-", "_")] = ast.literal_eval(
+                value.capitalize()
+            )  # For true, false and none.
+        except (ValueError, SyntaxError, TypeError):
+            keywords[key.replace("-", "_")] = value
+    return keywords
+
+
 def _options(*options: Callable) -> Callable:
     def apply(command: Callable) -> Callable:
         for option in reversed(options):
@@ -41,10 +58,32 @@ def _options(*options: Callable) -> Callable:
 
 
 inputs = _options(
-    click.option("--vectors", type=INPUT, required=True, help="The embedding that you have."),
+    click.option("--vectors", type=INPUT, help="The embedding that you have."),
     click.option("--ids", type=INPUT, help="The names of its rows, if they are in a file of their own."),
     click.option("--edges", type=INPUT, required=True, help="The graph."),
     click.option("--features", type=INPUT, help="A table of node features, in any format of --vectors."),
+)
+sides = _options(
+    click.option(
+        "--target-vectors",
+        type=INPUT,
+        help="A table for the edges' second column, such as items. --vectors is then for the first alone.",
+    ),
+    click.option("--target-ids", type=INPUT, help="As --ids, for --target-vectors."),
+    click.option("--target-features", type=INPUT, help="As --features, for the second column."),
+    click.option(
+        "--two-sided/--no-two-sided",
+        default=None,
+        help="Whether the two columns are different kinds of node, though only one has a table.",
+    ),
+)
+settings = click.option(
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=_keywords,
+    help="A keyword of the model to fit, such as stretch=0. May be repeated.",
 )
 seed = click.option(
     "--seed",
@@ -100,6 +139,9 @@ reading = _options(
         "--endpoints", metavar="COLUMN,COLUMN", callback=_two_columns, help="Where an edge has its two ends."
     ),
     click.option("--weights", metavar="COLUMN|none", help="Where an edge has its weight."),
+    click.option(
+        "--relations", metavar="COLUMN|none", help="Where an edge has its relation, if it is a fact."
+    ),
     click.option(
         "--negative-weights",
         type=click.Choice(["drop", "abs"]),

@@ -6,13 +6,13 @@ import numpy as np
 import scipy.sparse
 
 from ..errors import InputError
-from ..named.graphs import from_ends, from_matrix
-from ..named.headers import like_weight, named_ends
+from ..named.graphs import from_ends, from_matrix, with_relations
+from ..named.headers import like_weight, named_ends, two_kinds
 from ..named.records import EdgeOptions, NamedEdges, checked_edges, shown
 from . import limits
 from .array_vectors import ID_KEYS
 from .arrays import Arrays, describe, first_present, ids_as_text
-from .edge_columns import choose_weight, weights_in
+from .edge_columns import choose_relation, choose_weight, weights_in
 from .source import Source
 
 _EDGE_KEYS = ("edge_index", "edges", "edge_list", "edgelist")
@@ -22,6 +22,10 @@ _MATRIX_KEYS = ("matrix", "adjacency", "adj", "data")
 def read_array_edges(arrays: Arrays, source: Source, options: EdgeOptions) -> NamedEdges:
     key = next(iter(arrays)) if len(arrays) == 1 else first_present(_EDGE_KEYS + _MATRIX_KEYS, arrays)
     array = arrays[key] if key else np.empty(0)
+    if options.relations in ("2", "3") and array.shape[1:] == (3,):  # Facts, with the relation in a column.
+        column, key = int(options.relations) - 1, "edges"
+        arrays = {key: np.delete(array, column, axis=1), "relation": array[:, column]}
+        array, options = arrays[key], replace(options, relations=None)
     is_matrix = scipy.sparse.issparse(array) or options.layout == "matrix" or min(array.shape, default=0) > 2
     if is_matrix and array.ndim == 2:
         edges = replace(from_matrix(array, source.name), layout="matrix")
@@ -35,7 +39,7 @@ def read_array_edges(arrays: Arrays, source: Source, options: EdgeOptions) -> Na
 
 def _from_arrays_of_ends(arrays: Arrays, key: str | None, source: Source, options: EdgeOptions) -> NamedEdges:
     keys = list(arrays)
-    pair = options.endpoints or [keys[column] for column in named_ends(keys) or ()]
+    pair = options.endpoints or [keys[column] for column in named_ends(keys) or two_kinds(keys) or ()]
     if pair and all(end in arrays and arrays[end].shape == (arrays[pair[0]].size,) for end in pair):
         ends = np.stack([arrays[end] for end in pair])
     elif key and not pair and arrays[key].ndim == 2 and 2 in arrays[key].shape:
@@ -50,9 +54,13 @@ def _from_arrays_of_ends(arrays: Arrays, key: str | None, source: Source, option
     fitting = [k for k in keys if arrays[k].size == ends.shape[1] and (k.startswith("edge") or pair[1:])]
     rest = {k for k in keys if k in fitting or like_weight(k) or k == options.weights} - {*pair, *ID_KEYS}
     sample = {c: list(map(str, arrays[k].ravel()[:1000].tolist())) for c, k in enumerate(keys) if k in rest}
-    column = choose_weight(keys, sample, source, options)
+    relation = choose_relation(keys, source, options)
+    column = choose_weight(keys, {c: sample[c] for c in sample if c != relation}, source, options)
     edges = from_ends(ends, None if column is None else arrays[keys[column]].ravel(), source.name)
-    return replace(edges, layout=f"ends in {' and '.join(map(shown, pair))}, {weights_in(column, keys)}")
+    if relation is not None:
+        edges = with_relations(edges, ids_as_text(arrays[keys[relation]], source.name))
+    layout = f"ends in {' and '.join(map(shown, pair))}, {weights_in(column, keys)}"
+    return replace(edges, layout=layout, end_names=pair)
 
 
 def _with_all_nodes(edges: NamedEdges, arrays: Arrays) -> NamedEdges:

@@ -19,7 +19,7 @@ def read_array_vectors(arrays: Arrays, source: Source, options: VectorOptions) -
     ids = ids_as_text(arrays[id_key], source.name) if id_key else None
     if scipy.sparse.issparse(x) and not options.features:
         limits.check_memory(4 * x.shape[0] * x.shape[-1], source.name)
-        x = x.astype(np.float32).toarray()
+        x = x.astype(np.complex64 if x.dtype.kind == "c" else np.float32).toarray()
     if x.ndim == 2 and not scipy.sparse.issparse(x):
         limits.check_columns(x.shape[1], source.name)
     layout = (source.container or "Matrix Market") + ("" if ids else ", no ids")

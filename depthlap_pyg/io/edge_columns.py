@@ -2,10 +2,13 @@
 
 import re
 from collections.abc import Mapping, Sequence, Set
+from dataclasses import replace
 
 import pyarrow as pa
 
-from ..named.headers import WEIGHT, is_time_name, like_weight, named_ends, names_a_kind, plain
+from ..named import headers
+from ..named.graphs import are_facts, with_relations
+from ..named.headers import is_time_name, like_weight, named_ends, names_a_kind, plain
 from ..named.records import EdgeOptions, NamedEdges
 from .cells import is_counter, is_integer, is_number, mostly_numbers, to_number
 from .columns import checked_ids, encode_ends, find_column, is_index_name, listed
@@ -21,17 +24,30 @@ _TIMES = [(1800, 2100), (18e6, 21e6), (18e12, 21e12), *_SINCE_1970]
 def edges_from(table: Table, known: Set[str], options: EdgeOptions) -> NamedEdges:
     """`known` has the ids with a vector. The weights are yet to be checked."""
     names, source = table.names, table.source
-    ends = _choose_ends(table, known, options)
-    rest = {c: cells for c, cells in enumerate(table.sample) if c not in ends}
+    relation = choose_relation(names, source, options)
+    unnamed = not (any(names) or options.typed or options.endpoints or options.two_sided)
+    if unnamed and names[2:] and not mostly_numbers(table.sample[1]) and are_facts(table.sample[:3], known):
+        source.notes.append("took column 2 for the relations (see --relations)")
+        options, relation = replace(options, endpoints=("1", "3")), None if options.relations else 1
+    ends = _choose_ends(table, known, options, relation)
+    texts = [*ends] if relation is None else [*ends, relation]
+    rest = {c: cells for c, cells in enumerate(table.sample) if c not in texts}
     weight = choose_weight(names, rest, source, options)
-    blocks = list(table.blocks(list(ends), [] if weight is None else [weight]))
-    if not blocks:
+    columns = list(zip(*table.blocks(texts, [] if weight is None else [weight]), strict=True))
+    if not columns:
         raise source.fault("holds no edges.")
-    sources, targets, *weights = zip(*blocks, strict=True)
-    ids, index = encode_ends(checked_ids(sources, table), checked_ids(targets, table))
-    values = pa.chunked_array(weights[0]).to_numpy().astype(float) if weights else None
+    sources, targets, *relations = (checked_ids(blocks, table) for blocks in columns[: len(texts)])
+    values = None if weight is None else pa.chunked_array(columns[-1]).to_numpy().astype(float)
     layout = f"{table.layout}, ends in columns {listed(ends, names)}, {weights_in(weight, names)}"
-    return NamedEdges(ids, index, values, source.name, layout, source.notes)
+    edges = NamedEdges(*encode_ends(sources, targets), values, source.name, layout, source.notes)
+    edges.end_names = [names[end] for end in ends]
+    return with_relations(edges, relations[0].to_pylist()) if relations else edges
+
+
+def choose_relation(names: Sequence[str], source: Source, options: EdgeOptions) -> int | None:
+    if options.relations is None:
+        return headers.relation_column(names)
+    return find_column(options.relations, names, "--relations", source.name) if options.typed else None
 
 
 def weights_in(column: int | None, names: Sequence[str]) -> str:
@@ -47,13 +63,13 @@ def choose_weight(
     if options.weights is not None:
         weight = find_column(options.weights, names, "--weights", source.name)
         if weight not in rest:
-            raise source.fault(f"--weights names column {weight + 1}, which holds an edge's end.")
+            raise source.fault(f"--weights names column {weight + 1}, which holds an end or the relation.")
         return weight
     headed = any(names)
     indices = [c for c in rest if (is_index_name(names[c]) if headed else c < 2)]
     used = [c for c in rest if any(rest[c]) and not (c in indices and all(map(is_integer, rest[c])))]
     numbers = [c for c in used if mostly_numbers(rest[c]) and not _is_no_weight(names[c], rest[c])]
-    named = [c for c in rest if WEIGHT.fullmatch(plain(names[c]))][:1]
+    named = [c for c in rest if headers.WEIGHT.fullmatch(plain(names[c]))][:1]
     likely = named or [c for c in used if like_weight(names[c]) and mostly_numbers(rest[c])]
     if len(likely or numbers) > 1 or (headed and numbers and not likely):
         cause = f"cannot tell whether column {listed(likely or numbers, names)} holds the weights"
@@ -62,7 +78,7 @@ def choose_weight(
     if found is not None and not named:
         source.notes.append(f"took column {listed([found], names)} for weights; pass --weights none if not")
     if ignored := [c for c in used if c != found]:
-        source.notes.append(f"ignored column {listed(ignored, names)}" + " (see --weights)" * (found is None))
+        source.notes.append(f"ignored column {listed(ignored, names)} (see --weights and --relations)")
     return found
 
 
@@ -75,21 +91,28 @@ def _is_no_weight(name: str, cells: Sequence[str]) -> bool:
     return whole and any(low <= min(numbers) and max(numbers) <= high for low, high in _TIMES)
 
 
-def _choose_ends(table: Table, known: Set[str], options: EdgeOptions) -> tuple[int, int]:
+def _choose_ends(
+    table: Table, known: Set[str], options: EdgeOptions, relation: int | None
+) -> tuple[int, int]:
     names, sample, source, headed = table.names, table.sample, table.source, any(table.names)
     if len(names) < 2:
         raise source.fault("has one column. Separate an edge's ends with a comma, a tab or spaces.")
     if options.endpoints:
         first, second = (find_column(end, names, "--endpoints", source.name) for end in options.endpoints)
-        if first == second:
-            raise source.fault("--endpoints names one column twice.")
+        if len({first, second, relation}) < 3:
+            raise source.fault("--endpoints names one column twice, or that of the relations.")
         return first, second
-    if ends := named_ends(names) or (len(names) == 2 and not any(map(like_weight, names)) and (0, 1)):
+    if (
+        ends := named_ends(names) or (options.two_sided and headers.two_kinds(names))
+    ) and relation not in ends:
         return ends
-    if other := not headed and not options.layout and _other_shape(sample, known):
+    if len(names) == 2 and relation is None and not any(map(like_weight, names)):
+        return 0, 1
+    is_list = options.layout or relation is not None
+    if other := not headed and not is_list and _other_shape(sample, known):
         raise source.fault(f"looks like {other}. If a row is one edge, pass --edge-layout list.")
     free = [c for c, name in enumerate(names) if not (like_weight(name) or (headed and is_index_name(name)))]
-    if len(free) > 2:
+    if len(free := [c for c in free if c != relation and not (names[2:] and is_time_name(names[c]))]) > 2:
         row_numbers = headed and _ROW_NUMBER.fullmatch(plain(names[free[0]])) and is_counter(sample[free[0]])
         free = free[1:] if row_numbers or _starts_with_index([sample[c] for c in free], known) else free
     has_known = [not known.isdisjoint(cells) for cells in sample]
@@ -98,14 +121,14 @@ def _choose_ends(table: Table, known: Set[str], options: EdgeOptions) -> tuple[i
         raise source.fault(f"cannot find the two ends of an edge among {columns}. Pass --endpoints.")
     first, second, *others = free
     named_others = [c for c in others if has_known[c] and not mostly_numbers(sample[c])]
-    if named_others and not (has_known[first] and has_known[second] and (headed or options.layout)):
+    if named_others and not (has_known[first] and has_known[second] and (headed or is_list)):
         raise source.fault(
             f"column {listed(named_others[:1], names)} holds ids of nodes too. Name the two ends of an edge "
             "with --endpoints, or pass --edge-layout adjacency if a row is a node and its neighbours."
         )
     if first or headed:
         source.notes.append(f"took columns {listed([first, second], names)} for the ends (see --endpoints)")
-    elif len(set(sample[0])) == len(sample[0]) and all(map(is_integer, sample[2])) and not options.layout:
+    elif len(set(sample[0])) == len(sample[0]) and all(map(is_integer, sample[2])) and not is_list:
         source.notes.append(
             "took each row for one edge; pass --edge-layout adjacency if it is a node and its neighbours, "
             "or --endpoints 2,3 if column 1 numbers the rows"
@@ -129,7 +152,7 @@ def _starts_with_index(sample: list[list[str]], known: Set[str]) -> bool:
     if not is_counter(counter):
         return False
     if not mostly_numbers(third):
-        return not mostly_numbers(second)
+        return not mostly_numbers(second) and (known.isdisjoint(counter) or not known.isdisjoint(third))
     ends = {*second, *third}
     alike = all(map(is_integer, ends)) and 2 * len(set(third)) >= len(set(second))
     return alike and len(counter) > len(ends) and known.isdisjoint(set(counter) - ends)

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Set
 
-from ..named.headers import named_ends, names_a_kind
+from ..named.headers import named_ends, names_a_kind, two_kinds
 from ..named.mismatch import respelled
 from ..named.records import NamedEdges, shown
 from .cells import filled_length, is_number, mostly_numbers, padded
@@ -30,7 +30,8 @@ class _Evidence:
         return bool(cell) and (cell in self._known or self._uses[cell] > 1)
 
     def names_columns(self, cells: list[str]) -> bool:
-        if not (ends := named_ends(cells) or (sum(map(names_a_kind, cells[:2])) == 2 and (0, 1))):
+        kinds = sum(map(names_a_kind, cells[:2])) == 2
+        if not (ends := named_ends(cells) or two_kinds(cells) or (kinds and (0, 1))):
             return cells[:3] == ["", "0", "1"]
         if any(cell and not is_number(cell) for cell in self._over_numbers(cells)):
             return True

@@ -9,10 +9,10 @@ from typing import Any
 from xml.etree import ElementTree
 
 from ..errors import require
-from ..named.graphs import from_networkx
+from ..named.graphs import from_networkx, with_relations
 from ..named.records import EdgeOptions, NamedEdges, checked_edges, counted
 from . import limits
-from .edge_columns import choose_weight, weights_in
+from .edge_columns import choose_relation, choose_weight, weights_in
 from .source import Source, parsed_as
 from .text import SPACES, TextFile
 
@@ -39,10 +39,12 @@ def read_graph(kind: str, source: Source, known: Set[str], options: EdgeOptions)
     attributes = [data for *_, data in graph.edges(data=True)]
     names = sorted({key for data in attributes for key in data} - {"id", "networkx_key"})
     values = {c: [str(data[key]) for data in attributes if key in data] for c, key in enumerate(names)}
-    column = choose_weight(names, {c: cells[:1000] for c, cells in values.items()}, source, options)
+    relation = choose_relation(names, source, options) if graph.is_directed() else None
+    column = choose_weight(names, {c: values[c][:1000] for c in values if c != relation}, source, options)
     if column is not None and (lacking := len(attributes) - len(values[column])):
         source.notes.append(f"gave {counted(lacking, 'edge')} without {names[column]!r} a weight of 1")
-    edges = from_networkx(graph, None if column is None else names[column], source.name)
+    edges = from_networkx(graph, None if column is None else names[column], source.name, options.two_sided)
+    edges = edges if relation is None else with_relations(edges, values[relation])
     layout = f"{kind}, ids in {id_key or 'id'!r}, {weights_in(column, names)}"
     edges = replace(edges, ids=spellings[id_key], layout=layout, notes=source.notes)
     return checked_edges(edges, negative=options.negative)

@@ -10,6 +10,7 @@ import scipy.io
 import scipy.sparse
 
 from ..named.graphs import from_matrix
+from ..named.headers import is_id_name
 from ..named.records import EdgeOptions, NamedEdges, checked_edges, shown
 from . import limits
 from .cells import NUMBER, filled_length, is_counter, is_number, to_number
@@ -56,7 +57,8 @@ def load_matrix_market(source: Source) -> tuple[scipy.sparse.coo_array, list[str
 
 def read_matrix_market(source: Source, options: EdgeOptions) -> NamedEdges:
     matrix, banner = load_matrix_market(source)
-    matrix = matrix if banner[3] == "general" else scipy.sparse.tril(matrix)  # SciPy mirrors each entry.
+    if banner[3] != "general" and not options.two_sided:
+        matrix = scipy.sparse.tril(matrix)  # SciPy mirrors each entry.
     edges = from_matrix(matrix, source.name, [str(node + 1) for node in range(max(matrix.shape))])
     weighted = banner[2] != "pattern" and not options.unweighted
     layout = f"Matrix Market, {'weighted' if weighted else 'no weights'}, ids from 1"
@@ -76,7 +78,9 @@ def read_text_matrix(text: TextFile, sample: list[Row], options: EdgeOptions) ->
     rows = list(dropwhile(lambda row: filled_length(row.cells) < min(width - 1, 2), sample))
     top, labels = rows[0].cells[: filled_length(rows[0].cells)], [row.cells[0] for row in rows[1:]]
     named = len(set(labels)) == len(labels) > 1 and set(labels) <= set(top[1 - width :])
-    named = named or (forced and (len(top) < width or not top[0] or not is_number(rows[-1].cells[0])))
+    named |= forced and not (
+        len(top) == width and top[0] and not is_id_name(top[0]) and is_number(rows[-1].cells[0])
+    )
     headed = named or not all(map(is_number, top)) or (is_counter(top) and width > 3)
     body, size = rows[headed if options.header is None else options.header :], width - named
     if not body or size < 1 or not (forced or _is_square(text, body, named, size)):
@@ -88,7 +92,8 @@ def read_text_matrix(text: TextFile, sample: list[Row], options: EdgeOptions) ->
     matrix = scipy.sparse.vstack(blocks)
     row_ids, columns = ([str(node) for node in range(count)] for count in matrix.shape)
     columns = columns if body[0] is rows[0] else top[-size:]
-    row_ids = checked_ids(names, table).to_pylist() if named else columns if len(row_ids) == size else row_ids
+    square = len(row_ids) == size and not options.two_sided
+    row_ids = checked_ids(names, table).to_pylist() if named else columns if square else row_ids
     if len(set(columns)) < size or len(set(row_ids)) < len(row_ids):
         raise source.fault("the matrix must name each of its rows and columns once.", rows[0].line)
     text.note_titles(sample[: len(sample) - len(rows)])

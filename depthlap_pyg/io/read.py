@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Set
 
+from ..named.kinds import with_kinds
 from ..named.records import EdgeOptions, NamedEdges, VectorOptions, Vectors, checked_edges
 from .array_edges import read_array_edges
 from .array_vectors import read_array_vectors
@@ -50,16 +51,23 @@ def read_edges(
     """Read a graph, with ids as text. `known`, the ids with a vector, helps to tell a header from an edge."""
     options = options or EdgeOptions()
     with open_source(path, options.encoding) as source:
-        if (kind := _kind_of(source)) in _TABLES:
-            table = _TABLES[kind](source)
-            return checked_edges(edges_from(table, known, options), table.locate, options.negative)
-        if source.container:
-            return read_array_edges(load_arrays(source), source, options)
-        if kind == "Matrix Market":
-            return read_matrix_market(source, options)
-        if kind == "XML" or (not kind and source.suffix in (".mtx", ".gml", ".graphml", ".gexf")):
-            raise source.fault("is not GML, GraphML, GEXF or Matrix Market. Rename it if it lists edges.")
-        return read_graph(kind, source, known, options) if kind else read_text_edges(source, known, options)
+        edges = _edges_in(source, known, options)
+    if options.typed and edges.relation is None:
+        raise source.fault("has no directed edges with a column for --relations to name.")
+    return with_kinds(edges, options.two_sided)
+
+
+def _edges_in(source: Source, known: Set[str], options: EdgeOptions) -> NamedEdges:
+    if (kind := _kind_of(source)) in _TABLES:
+        table = _TABLES[kind](source)
+        return checked_edges(edges_from(table, known, options), table.locate, options.negative)
+    if source.container:
+        return read_array_edges(load_arrays(source), source, options)
+    if kind == "Matrix Market":
+        return read_matrix_market(source, options)
+    if kind == "XML" or (not kind and source.suffix in (".mtx", ".gml", ".graphml", ".gexf")):
+        raise source.fault("is not GML, GraphML, GEXF or Matrix Market. Rename it if it lists edges.")
+    return read_graph(kind, source, known, options) if kind else read_text_edges(source, known, options)
 
 
 def _kind_of(source: Source) -> str:

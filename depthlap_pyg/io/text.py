@@ -125,7 +125,7 @@ def _sampled(items: Iterator, size_of: Callable) -> list:
 
 def _by_likelihood(lines: list[str]) -> list[str]:
     # A quote may span lines, and titles are on top.
-    unquoted = re.sub(r'(?<![^\s,;|])"[^"]*("|$)', "q", "\n".join(lines)).split("\n")
+    unquoted = re.sub(r'(?<![^\s,;|])"(?:[^"]++|"")*+("|$)', "q", "\n".join(lines)).split("\n")
     bare = [_without_decimal_commas(line) for line in unquoted[len(unquoted) // 4 :]]
     share = {mark: sum(mark in line for line in bare) / len(bare) for mark in DELIMITERS}
     best = max(["\t", ";", ",", "::"], key=share.__getitem__)

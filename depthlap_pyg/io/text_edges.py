@@ -8,6 +8,7 @@ from functools import partial
 
 from ..named.graphs import from_neighbours
 from ..named.headers import is_id_name, named_ends
+from ..named.kinds import TWO_SIDED
 from ..named.records import EdgeOptions, NamedEdges, checked_edges
 from .cells import filled_length, is_decimal, is_integer
 from .edge_columns import edges_from
@@ -36,7 +37,7 @@ def read_text_edges(source: Source, known: Set[str], options: EdgeOptions) -> Na
         raise source.fault("holds no edges.")
     if has_dicts:
         return _read_with_dicts(text, lines, known, options)
-    layout = options.layout or (options.endpoints and "list")
+    layout = options.layout or ("list" if options.endpoints or options.typed else None)
     if layout in (None, "matrix") and (edges := read_text_matrix(text, sample, options)):
         return edges
     if layout != "list" and _lists_neighbours_in_a_cell(sample, known):
@@ -99,8 +100,10 @@ def _is_adjacency(text: TextFile, sample: list[Row]) -> bool:
 
 def _read_adjacency(text: TextFile, sample: list[Row], options: EdgeOptions) -> NamedEdges:
     source = text.source
-    if options.endpoints or (options.weights and not options.unweighted):
-        raise source.fault("an adjacency list has no columns for --endpoints or --weights to name.")
+    if options.endpoints or options.typed or (options.weights and not options.unweighted):
+        raise source.fault(
+            "an adjacency list has no columns for --endpoints, --weights or --relations to name."
+        )
     numbered = [is_integer(row.cells[0].rstrip(":")) for row in sample]
     titled = options.header is None and all(numbered[len(sample) // 2 :])
     start = numbered.index(True) if titled else int(bool(options.header))
@@ -133,7 +136,8 @@ def _read_with_dicts(text: TextFile, lines: list[str], known: Set[str], options:
 
 def _read_list(text: TextFile, sample: list[Row], known: Set[str], options: EdgeOptions) -> NamedEdges:
     source = text.source
-    titles, header, body = find_header(sample, known, source, options.header)
+    counts = is_integer(",".join(sample[0].cells).strip(",")) and len(sample[-1].cells) == 3  # As OpenKE's.
+    titles, header, body = find_header(sample[counts:], known, source, options.header)
     if not body:
         raise source.fault("has a header and no edges.")
     spaced = any(" " in cell for row in body if len(row.cells) > 1 for cell in row.cells)
@@ -146,16 +150,17 @@ def _read_list(text: TextFile, sample: list[Row], known: Set[str], options: Edge
     names = column_names(header, body, source)
     comments = [comment for line, comment in text.comments.items() if line < body[0].line]
     names = names if header else names_in_comments(comments, text.delimiter, len(names))
-    if comments and re.match(r"%\s*bip\b", comments[0]) and not options.endpoints:
-        raise source.fault(
-            "is marked bipartite, so one number may mean two nodes. Give the ids of one side "
-            "a prefix, or pass --endpoints 1,2 if the sides share no id."
-        )
+    bipartite = comments and re.match(r"%\s*bip\b", comments[0])
+    if bipartite and options.two_sided is None and not options.endpoints:
+        raise source.fault(f"is marked bipartite, so one number may mean two nodes. {TWO_SIDED}")
     remedy = "" if header else ", or pass --edge-layout adjacency if a row is a node and its neighbours"
     table = delimited_table(text, header, body, names, respaced, remedy)
     edges = edges_from(table, known, options)
+    if counts:
+        source.check_promise(int(sample[0].cells[0]), edges.index.shape[1], sample[0].line)
+        source.notes += ["begins as OpenKE's files do, which need --relations 3"] * (edges.relation is None)
     if titles or text.comments:
         check_skipped(text, titles, {*known, *map(str, edges.ids)}, len(names), options.header is not None)
-    if options.header is None:
+    if options.header is None and (header or edges.relation is None):
         check_first_row(edges, header, body[0], known, text)
     return checked_edges(edges, table.locate, options.negative)

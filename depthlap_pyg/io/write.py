@@ -54,6 +54,11 @@ def check_suffix(path: str | os.PathLike[str], allowed: Sequence[str]) -> None:
         )
 
 
+def check_values_fit(path: str | os.PathLike[str], dtype: np.dtype) -> None:
+    if dtype.kind == "c" and suffix_of(path) not in (".npy", ".npz", ".pt", ".pth"):
+        raise InputError(f"{os.fspath(path)}: cannot hold complex numbers. Write .npz, .pt or .npy instead.")
+
+
 def check_ids_fit(path: str | os.PathLike[str], ids: Sequence[str], first_id: int = 0) -> None:
     """Refuse ids that would not come back exactly from this format. A .npy file's first row is `first_id`."""
     suffix, name = suffix_of(path), os.fspath(path)

@@ -1,32 +1,30 @@
-"""Tables and graphs as Python programs hold them. No optional package is imported for the asking."""
+"""Tables as Python programs hold them. No optional package is imported for the asking."""
 
 import re
 import sys
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
 from ..errors import InputError
-from .graphs import from_ends, from_matrix, from_networkx, from_triples
-from .headers import is_id_name, named_ends
-from .records import NamedEdges, Vectors, checked_edges, checked_vectors, shown, without_repeats
+from .headers import is_id_name
+from .records import Vectors, checked_vectors, shown, without_repeats
 
 
-def _is(value: Any, module: str, name: str) -> bool:
+def is_a(value: Any, module: str, name: str) -> bool:
     return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
 
 
 def _is_keyed(value: Any) -> bool:
-    return _is(value, "gensim.models.keyedvectors", "KeyedVectors")
+    return is_a(value, "gensim.models.keyedvectors", "KeyedVectors")
 
 
 def as_array(value: Any) -> Any:
     """A NumPy array, or a SciPy one for a sparse tensor."""
-    if _is(value, "torch", "Tensor"):
-        value = value.detach().cpu()
+    if is_a(value, "torch", "Tensor"):
+        value = value.detach().cpu().resolve_conj()
         value = value.float() if str(value.dtype) == "torch.bfloat16" else value
         if str(value.layout) != "torch.strided":
             entries = value.to_sparse_coo().coalesce()
@@ -41,14 +39,14 @@ def to_vectors(table: Any, argument: str) -> Vectors:
     if _is_keyed(table):
         ids = [key for key in table.index_to_key if key is not None]  # None marks a spare row.
         x = table.vectors[: len(ids)]
-    elif _is(table, "pandas", "DataFrame"):
+    elif is_a(table, "pandas", "DataFrame"):
         ids, x = table.index.tolist(), _frame_values(table, argument)
     elif isinstance(table, Mapping):
         ids, x = list(table), _stacked(table, argument)
-    elif isinstance(table, np.ndarray) or _is(table, "torch", "Tensor"):
+    elif isinstance(table, np.ndarray) or is_a(table, "torch", "Tensor"):
         x = as_array(table)
-        x = x.toarray() if scipy.sparse.issparse(x) and argument != "features" else x
-    elif scipy.sparse.issparse(table) and argument == "features":
+        x = x.toarray() if scipy.sparse.issparse(x) and not argument.startswith("features") else x
+    elif scipy.sparse.issparse(table) and argument.startswith("features"):
         x = table
     else:
         hint = " Pass its .wv." if hasattr(table, "wv") else ""
@@ -61,13 +59,15 @@ def to_vectors(table: Any, argument: str) -> Vectors:
 
 def _frame_values(frame: Any, argument: str) -> Any:
     for name, dtype in frame.dtypes.items():
-        is_id = argument == "vectors" and dtype.kind in "iu" and is_id_name(str(name))
-        if dtype.kind not in "fiub" or is_id:
+        is_id = argument.startswith("vectors") and dtype.kind in "iu" and is_id_name(str(name))
+        if dtype.kind not in "fiubc" or is_id:
             raise InputError(
                 f"{argument} must have the ids as its index and the vector in its columns, but column "
                 f"{shown(name)} is {dtype}. Drop it, or call set_index({shown(name)})."
             )
-    if argument == "features" and all(getattr(dtype, "fill_value", None) == 0 for dtype in frame.dtypes):
+    if argument.startswith("features") and all(
+        getattr(dtype, "fill_value", None) == 0 for dtype in frame.dtypes
+    ):
         return frame.sparse.to_coo()
     x = frame.to_numpy()
     return frame.to_numpy(np.float64, na_value=np.nan) if x.dtype == object else x
@@ -81,87 +81,12 @@ def _stacked(table: Mapping, argument: str) -> np.ndarray:
         except ValueError:
             row = np.array(None)
         rows.append(row)
-        if row.ndim != 1 or row.dtype.kind not in "fiub" or row.shape != rows[0].shape:
+        if row.ndim != 1 or row.dtype.kind not in "fiubc" or row.shape != rows[0].shape:
             raise InputError(
                 f"{argument} must hold flat vectors of numbers of one length, but that of {shown(name)} is "
                 f"{row.dtype} of shape {list(row.shape)} and the first has shape {list(rows[0].shape)}."
             )
     return np.stack(rows) if rows else np.empty((0, 0))
-
-
-def to_edges(graph: Any, weight: str | None, argument: str) -> NamedEdges:
-    if _is(graph, "networkx", "Graph"):
-        edges = from_networkx(graph, weight, argument)
-    elif scipy.sparse.issparse(graph):
-        edges = from_matrix(graph, argument)
-    elif _is(graph, "torch", "Tensor"):
-        if graph.ndim != 2 or len(graph) != 2 or graph.is_floating_point():
-            raise InputError(f"{argument}, as a tensor, must be an edge_index: integers of shape [2, E].")
-        edges = from_ends(as_array(graph), None, argument)
-    elif _is(graph, "pandas", "DataFrame"):
-        edges = from_triples(_triples(_frame_rows(graph, weight, argument), weight, argument), argument)
-    elif isinstance(graph, np.ndarray):
-        if graph.ndim != 2 or graph.shape[1] != 2:
-            raise InputError(
-                f"{argument}, as an array, must hold pairs, [E, 2], but its shape is {list(graph.shape)}. "
-                "Transpose an edge_index, wrap an adjacency matrix in scipy.sparse.csr_array, and pass "
-                "triples as a list."
-            )
-        edges = from_triples(_triples(graph.tolist(), weight, argument), argument)
-    elif isinstance(graph, Iterable) and not isinstance(graph, str | bytes | dict):
-        edges = from_triples(_triples(graph, weight, argument), argument)
-    else:
-        raise InputError(
-            f"{argument} must be a NetworkX graph, a SciPy sparse matrix, a DataFrame, an edge_index or "
-            f"a list of pairs, but it is a {type(graph).__name__}."
-        )
-    if weight not in (None, "weight") and not _has_attribute(graph, weight):
-        raise InputError(f"weight names an attribute or a column of {argument}, but no edge has {weight!r}.")
-    if weight is None:
-        edges = replace(edges, weight=None)
-    return checked_edges(edges, remedy="Drop those edges, or pass weight=None to count every edge as 1.")
-
-
-def _has_attribute(graph: Any, name: str) -> bool:
-    """True also for the kinds of graph whose weights have no name."""
-    if _is(graph, "networkx", "Graph"):
-        return any(name in data for *_, data in graph.edges(data=True))
-    return not _is(graph, "pandas", "DataFrame") or name.casefold() in (
-        str(c).casefold() for c in graph.columns
-    )
-
-
-def _frame_rows(frame: Any, weight: str | None, argument: str) -> Iterable[tuple]:
-    names = [str(name) for name in frame.columns]
-    weights = [c for c, name in enumerate(names) if weight and name.casefold() == weight.casefold()][:1]
-    ends = named_ends(names) or [c for c in range(len(names)) if c not in weights]
-    if len(ends) != 2:
-        raise InputError(
-            f"{argument} must have two columns, or two named source and target, beside its weights, "
-            f"but it has {names[:8]}."
-        )
-    chosen = frame.iloc[:, [*ends, *weights]]
-    if chosen.isna().to_numpy().any():
-        raise InputError(
-            f"{argument} has missing values in {list(chosen.columns)}. Call dropna() on those columns."
-        )
-    return chosen.itertuples(index=False, name=None)
-
-
-def _triples(edges: Iterable, weight: str | None, argument: str) -> Iterator[tuple[Hashable, Hashable, Any]]:
-    for position, edge in enumerate(edges):
-        parts = edge.tolist() if hasattr(edge, "tolist") else edge
-        if not isinstance(parts, tuple | list) or len(parts) not in (2, 3) or not all(map(_is_id, parts[:2])):
-            raise InputError(
-                f"{argument} must hold (source, target) or (source, target, weight), with hashable ids "
-                f"that are not None or NaN, but item {position} is {shown(edge)}."
-            )
-        value = parts[2] if len(parts) == 3 and weight is not None else None
-        yield parts[0], parts[1], value.get(weight) if isinstance(value, Mapping) else value
-
-
-def _is_id(value: Any) -> bool:
-    return isinstance(value, Hashable) and value is not None and value == value
 
 
 def spelled_like(new_ids: Sequence[Hashable], old_ids: Sequence[Hashable]) -> list[Hashable]:
@@ -183,11 +108,11 @@ def grown_like(table: Any, old: Vectors, new_ids: list[Hashable], new: np.ndarra
     new = new.astype(old.x.dtype, copy=False)
     if _is_keyed(table):
         return _grown_keyed(table, old, new_ids, new, only_new)
-    if _is(table, "pandas", "DataFrame"):
+    if is_a(table, "pandas", "DataFrame"):
         pandas = sys.modules["pandas"]
         index = pandas.Index(new_ids, dtype=None if new_ids else table.index.dtype)
         index.names = table.index.names if index.nlevels == table.index.nlevels else index.names
-        floats = {name: dtype for name, dtype in table.dtypes.items() if dtype.kind == "f"}
+        floats = {name: dtype for name, dtype in table.dtypes.items() if dtype.kind in "fc"}
         added = pandas.DataFrame(new, index, table.columns).astype(floats)
         return added if only_new else pandas.concat([table, added]) if new_ids else table.copy()
     if isinstance(table, Mapping):
@@ -200,10 +125,10 @@ def grown_like(table: Any, old: Vectors, new_ids: list[Hashable], new: np.ndarra
 
 
 def _like(example: Any, values: np.ndarray) -> Any:
-    if not _is(example, "torch", "Tensor"):
+    if not is_a(example, "torch", "Tensor"):
         return values
     tensor = sys.modules["torch"].from_numpy(values)
-    return tensor.to(example) if example.is_floating_point() else tensor.to(example.device)
+    return tensor.to(example if example.is_floating_point() or example.is_complex() else example.device)
 
 
 def _grown_keyed(table: Any, old: Vectors, new_ids: list[Hashable], new: np.ndarray, only_new: bool) -> Any:

@@ -1,14 +1,18 @@
 """One call for tables and graphs whose nodes have names."""
 
+from numbers import Integral
 from typing import Any
 
 import torch
 
 from ..errors import InputError
 from ..models.depthlap import DepthLap
-from .containers import grown_like, spelled_like, to_edges, to_vectors
-from .matching import match
-from .model_calls import checked_device, fit_by_name, predict_by_name
+from .containers import grown_like, is_a, spelled_like, to_vectors
+from .edge_containers import to_edges
+from .matching import Matched, known_ids, match
+from .model_calls import NewRows, checked_device, fit_by_name, predict_by_name
+from .records import Vectors
+from .sides import match_sides, names_on, no_table
 
 
 def embed(
@@ -30,15 +34,18 @@ def embed(
 
     Args:
         vectors: A gensim `KeyedVectors`, a dict, a pandas frame indexed by id, or a NumPy array or a
-            tensor whose row i is node i.
+            tensor whose row i is node i. For two kinds of node, a pair of these, such as `(users, items)`,
+            of which one may be None. The two ends of an edge are then different nodes, even if ids coincide.
         graph: The grown graph: a NetworkX graph, a SciPy sparse matrix whose row i is node i, an
-            `edge_index`, a frame of edges, or a list of pairs or of (source, target, weight).
-        features: Features of old and new nodes, in any form that `vectors` may take.
+            `edge_index`, a frame of edges, or a list of pairs, of (source, target, weight), or of
+            (head, relation, tail). A frame's column named "relation" also makes its edges directed facts.
+        features: Features of old and new nodes, in any form that `vectors` may take, or sparse.
         old_graph: The graph that was embedded, to fit on. By default, the edges among the old nodes.
             With it, `graph` may hold only the edges that have arrived.
         model: A fitted model is used as it is. One that is not is fitted in place, and remembers the
             ids, so that later calls may list them in any order.
-        weight: The attribute or column that holds the edges' weights. None counts every edge as 1.
+        weight: The attribute or column that holds the edges' weights. None counts every edge as 1. A frame
+            of users and items may instead have one with a name such as "rating".
         only_new: Leave the old rows out of the result.
         return_report: Also return a dict from each new id to its `variance`, `reached` and `uncertain`.
         device: Where to compute.
@@ -46,6 +53,7 @@ def embed(
 
     Returns:
         A new object of the kind that `vectors` is, with the old rows unchanged and then the new ones.
+        For a pair, a pair of them, and a pair of reports. A side without a table gets the other's kind.
 
     Example:
         >>> old = {"ann": [1.0, 0.0], "bo": [0.8, 0.2], "cy": [0.0, 1.0]}
@@ -58,21 +66,61 @@ def embed(
         )
     device = checked_device(device)
     model = DepthLap(seed=seed) if model is None else model
-    table = to_vectors(vectors, "vectors")
-    matched = match(
-        table,
-        to_edges(graph, weight, "graph"),
-        None if old_graph is None else to_edges(old_graph, weight, "old_graph"),
-        None if features is None else to_vectors(features, "features"),
-    )
+    two_sided = isinstance(vectors, tuple)
+    matched = (_match_two if two_sided else _match_one)(vectors, graph, old_graph, features, weight)
     if not model.is_fitted:
         fit_by_name(model, matched, device)
     new = predict_by_name(model, matched, device)
-    ids = spelled_like(new.ids, matched.ids[: len(table.x)])
-    result = grown_like(vectors, table, ids, new.x, only_new)
-    if not return_report:
-        return result
+    given = vectors if two_sided else [vectors]
+    results, reports = zip(
+        *(_grown(given, matched, s, new[s], only_new) for s in range(len(new))), strict=True
+    )
+    result, report = (results, reports) if two_sided else (results[0], reports[0])
+    return (result, report) if return_report else result
+
+
+def _match_one(vectors: Any, graph: Any, old_graph: Any, features: Any, weight: str | None) -> Matched:
+    table = to_vectors(vectors, "vectors")
+    known = known_ids([table])
+    return match(
+        table,
+        to_edges(graph, weight, "graph", known),
+        None if old_graph is None else to_edges(old_graph, weight, "old_graph", known),
+        None if features is None else to_vectors(features, "features"),
+    )
+
+
+def _match_two(vectors: Any, graph: Any, old_graph: Any, features: Any, weight: str | None) -> Matched:
+    first, second = _pair(vectors, "vectors")
+    if (present := first or second) is None:
+        raise InputError("vectors is (None, None). Pass a table for at least one side.")
+    edges = to_edges(graph, weight, "graph", two_sided=True)
+    numbered = present.ids is None and all(isinstance(n, Integral) for n in names_on(int(not second), edges))
+    return match_sides(
+        [table or no_table(present, numbered) for table in (first, second)],
+        edges,
+        None if old_graph is None else to_edges(old_graph, weight, "old_graph", two_sided=True),
+        (None, None) if features is None else _pair(features, "features"),
+    )
+
+
+def _pair(tables: Any, argument: str) -> list[Vectors | None]:
+    if not isinstance(tables, tuple) or len(tables) != 2:
+        raise InputError(f"{argument} must be a pair for two sides, such as (users, items) or (None, items).")
+    return [None if t is None else to_vectors(t, f"{argument}[{side}]") for side, t in enumerate(tables)]
+
+
+def _grown(given: Any, matched: Matched, side: int, new: NewRows, only_new: bool) -> tuple[Any, dict]:
+    """One table with its new rows, and their report."""
+    table, example = matched.tables[side], given[side]
+    if example is None:
+        example, only_new = given[1 - side], True
+        if table.ids is not None and matched.tables[1 - side].ids is None:  # An array cannot hold names.
+            example = {"": example[0]}
+        elif is_a(example, "pandas", "DataFrame"):
+            example = example.iloc[:0].reset_index(drop=True)
+    ids = spelled_like(new.ids, matched.names_on(side)[: len(table.x)]) if len(table.x) else new.ids
     report = {
-        name: {key: column[row].item() for key, column in new.report.items()} for row, name in enumerate(ids)
+        name: {k: column[row].item() for k, column in new.report.items()} for row, name in enumerate(ids)
     }
-    return result, report
+    return grown_like(example, table, ids, new.x, only_new), report

@@ -1,7 +1,9 @@
 """Graphs held by NetworkX, SciPy or NumPy, as `NamedEdges`."""
 
+import re
 from array import array
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence, Set
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,16 +27,50 @@ def from_triples(
         except (TypeError, ValueError):
             raise InputError(
                 f"{origin}, edge {shown(source)} - {shown(target)}: "
-                f"the weight {shown(weight)} is not a number."
+                f"the weight {shown(weight)} is not a number. A fact is (head, relation, tail)."
             ) from None
     weight = np.array(weights)
     index = np.array(ends, np.int64).reshape(-1, 2).T
     return NamedEdges(list(position), index, None if (weight == 1).all() else weight, origin)
 
 
-def from_networkx(graph: Any, weight: str | None, origin: str) -> NamedEdges:
+def from_networkx(graph: Any, weight: str | None, origin: str, two_sided: bool | None = None) -> NamedEdges:
     triples = ((u, v, None if weight is None else data.get(weight)) for u, v, data in graph.edges(data=True))
-    return from_triples(triples, origin, graph.nodes)
+    edges = from_triples(triples, origin, graph.nodes)
+    if not two_sided:
+        return edges
+    marks = [{"0": 0, "1": 1, "False": 0, "True": 1}.get(str(m)) for _, m in graph.nodes(data="bipartite")]
+    if None in marks and graph.is_directed():
+        return edges
+    if None in marks or ((side := np.array(marks))[edges.index].sum(axis=0) != 1).any():
+        raise InputError(
+            f"{origin}: does not tell its two sides apart. Give each node the attribute 'bipartite', 0 or 1, "
+            "and link only unlike nodes; or direct each edge from the first side to the second."
+        )
+    index = np.where(side[edges.index[0]] == 0, edges.index, edges.index[::-1])
+    return replace(edges, index=index, sides=[np.flatnonzero(side == mark).tolist() for mark in (0, 1)])
+
+
+def with_relations(edges: NamedEdges, relations: Iterable[Hashable]) -> NamedEdges:
+    """`relations` names that of each edge."""
+    number: dict[Hashable, int] = {}
+    relation = np.array([number.setdefault(name, len(number)) for name in relations], np.int64)
+    if len(relation) != edges.index.shape[1] or any(name is None or name != name for name in number):
+        raise InputError(f"{edges.origin}: some edges have a relation and some have none. Give each one.")
+    return replace(edges, relation=relation, relation_names=list(number))
+
+
+def are_facts(columns: Sequence[Sequence[str]], known: Set[str]) -> bool:
+    """Whether a sample of three columns holds head, relation and tail, rather than two ends and more."""
+    heads, relations, tails = map(set, columns)
+    if 2 * len(relations & known | relations & heads | relations & tails) > len(relations):
+        return False
+    linked = not (tails.isdisjoint(known) and tails.isdisjoint(heads))
+    if 2 * sum(re.match(r"[-+.\d]|$", tail) is None for tail in tails) > len(tails):
+        return linked or len(relations) <= len(tails)
+    # Numbered entities, which ratings resemble.
+    named = not any(re.fullmatch(r"[-+.,\d]*", relation) for relation in relations)
+    return named and linked and len(relations) <= len(tails) and all(map(str.isdecimal, heads | tails))
 
 
 def from_neighbours(rows: Iterable[Sequence[Hashable]], origin: str) -> NamedEdges:
@@ -51,20 +87,22 @@ def from_neighbours(rows: Iterable[Sequence[Hashable]], origin: str) -> NamedEdg
 def from_matrix(
     matrix: Any, origin: str, ids: Sequence | None = None, columns: Sequence | None = None
 ) -> NamedEdges:
-    """Edges from an adjacency matrix, whose row i is node `ids[i]`, or node i. `columns` may reorder them."""
-    if len(matrix.shape) != 2 or matrix.shape[0] != matrix.shape[1] or matrix.dtype.kind not in "fiub":
+    """Edges from a matrix, whose row i is node `ids[i]`, or node i. `columns` names those if they differ."""
+    if len(matrix.shape) != 2 or matrix.dtype.kind not in "fiub":
         raise InputError(
-            f"{origin}: an adjacency matrix is square and real, but this one is {matrix.dtype} of shape "
-            f"{list(matrix.shape)}. If rows and columns are different nodes, pass a list of edges."
+            f"{origin}: a matrix of edges is real and has two dimensions, but this one is {matrix.dtype} of "
+            f"shape {list(matrix.shape)}."
         )
     entries = scipy.sparse.coo_array(matrix.astype(float))
     stored = entries.data != 0
     index = np.stack([entries.row[stored], entries.col[stored]], dtype=np.int64)
-    ids = range(matrix.shape[0]) if ids is None else ids
+    ids = range(max(matrix.shape)) if ids is None else ids
+    sides: list[Sequence[int]] = [range(count) for count in matrix.shape]
     if columns is not None:
         position = {name: at for at, name in enumerate(dict.fromkeys([*ids, *columns]))}
-        ids, index[1] = list(position), np.array([position[name] for name in columns])[index[1]]
-    return NamedEdges(ids, index, entries.data[stored], origin)
+        ids, sides[1] = list(position), [position[name] for name in columns]
+        index[1] = np.array(sides[1])[index[1]]
+    return NamedEdges(ids, index, entries.data[stored], origin, sides=sides)
 
 
 def from_ends(ends: np.ndarray, weight: np.ndarray | None, origin: str) -> NamedEdges:

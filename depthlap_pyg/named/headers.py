@@ -1,19 +1,30 @@
 """What the names of columns say, in a frame or in a file."""
 
 import re
+from collections.abc import Sequence
 
 _NODE = r"(node|vertex|user|item|id|name|protein|gene|v|n)"
-_SOURCE = re.compile(rf"(source|src|from|start|origin|head)s?{_NODE}*|{_NODE}+(1|a|from|source)|u")
-_TARGET = re.compile(rf"(target|tgt|dst|dest|destination|to|end|tail)s?{_NODE}*|{_NODE}+(2|b|to|target)|v")
+_SOURCE = re.compile(rf"(source|src|from|start|origin|head|subject)s?{_NODE}*|{_NODE}+(1|a|from|source)|u")
+_TARGET = re.compile(
+    rf"(target|tgt|dst|dest|destination|to|end|tail|object)s?{_NODE}*|{_NODE}+(2|b|to|target)|v"
+)
 WEIGHT = re.compile(r"(edge)?weights?|w")
 _LIKE_WEIGHT = re.compile(
     r"(edge)?weights?|w|value|(play)?count|strength|(combined)?score|similarity|rating|freq(uency)?"
-    r"|plays|clicks|stars|confidence"
+    r"|plays|clicks|views|listens|purchases|quantity|stars|confidence"
 )
 _TIME = re.compile(r".*(time|timestamp|date|year)s?|ts?|day|month|week|(created|updated)(at)?|since")
 _KIND = re.compile(
     r"(user|customer|item|product|movie|(co)?author|paper|citing|cited|follower|followee|parent|child|friend"
     r"|person|gene|protein|page|node)s?(id|name)?[12ab]?"
+)
+_RELATION = re.compile(r"(relation(ship)?|rel|predicate|edgetype)(id|name|type)?")
+_INITIALS = (["h", "r", "t"], ["s", "p", "o"])
+_TWO_KINDS = (
+    "user|customer|client|member|visitor|buyer|shopper|reviewer|listener|reader|session|playlist|basket"
+    "|order|account|author|person|student|patient|drug|u",
+    "item|product|movie|film|book|song|track|artist|article|paper|business|sku|asin|isbn|game|video|anime"
+    "|news|tag|post|course|disease|i",
 )
 _TYPE = re.compile(
     r"(?i):(token|float|double|int|integer|long|short|string|boolean|date(time)?)(_seq|\[\])?$"
@@ -37,14 +48,32 @@ def is_id_name(name: str) -> bool:
 def named_ends(names: list[str]) -> tuple[int, int] | None:
     """The columns with names such as source and target."""
     for patterns in (("source", "target"), (_SOURCE, _TARGET)):
-        found = [[c for c, name in enumerate(names) if re.fullmatch(p, plain(name))] for p in patterns]
-        if all(found):
-            return found[0][0], found[1][0]
+        if ends := _columns_like(patterns, names):
+            return ends
     spelled = [plain(name) for name in names[:100]]
+    if spelled in _INITIALS:
+        return 0, 2
     for column, name in enumerate(spelled):  # Such as character1 and character2.
         if re.fullmatch(r"\D{3,}1", name) and f"{name[:-1]}2" in spelled:
             return column, spelled.index(f"{name[:-1]}2")
     return None
+
+
+def two_kinds(names: Sequence[str]) -> tuple[int, int] | None:
+    """The columns with names such as user and item, in that order."""
+    return _columns_like([f"({kinds})s?(id|idx|index|name|key|no)?" for kinds in _TWO_KINDS], names)
+
+
+def _columns_like(patterns: Sequence[str | re.Pattern], names: Sequence[str]) -> tuple[int, int] | None:
+    found = [[c for c, name in enumerate(names) if re.fullmatch(p, plain(name))] for p in patterns]
+    return (found[0][0], found[1][0]) if all(found) else None
+
+
+def relation_column(names: Sequence[str]) -> int | None:
+    """The column with a name such as relation, or Neo4j's :TYPE."""
+    if list(map(plain, names)) in _INITIALS:
+        return 1
+    return next((c for c, n in enumerate(names) if n == ":TYPE" or _RELATION.fullmatch(plain(n))), None)
 
 
 def like_weight(name: str) -> bool:

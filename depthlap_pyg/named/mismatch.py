@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
-from .records import NamedEdges, Vectors, counted, shown
+from .records import NamedEdges, Vectors, as_real, counted, shown
 
 _FEW_SHARED = 0.3
 _SAMPLED_EDGES = 2000
@@ -73,7 +73,7 @@ def _shifted(table: Vectors, old: list[str], edges: NamedEdges, rows: np.ndarray
             theirs.min() + shift == ours.min()
             and (moved >= 0).sum() == min(len(ours), len(theirs)) > (rows >= 0).sum()
         )
-        gain = _gain_in_likeness(table.x, edges.index, rows, moved)
+        gain = _gain_in_likeness(as_real(table.x), edges.index, rows, moved)
         if gain > 4 or (lined_up and gain > -3):
             remedy = " --first-id sets the id of a table's first row." if table.ids is None else ""
             return (
@@ -95,15 +95,31 @@ def _gain_in_likeness(x: np.ndarray, index: np.ndarray, rows: np.ndarray, moved:
     if len(usable) < 20:
         return 0.0
     pairs = np.unique(np.sort(index[:, usable[:: len(usable) // _SAMPLED_EDGES + 1]], axis=0), axis=1)
-    mean = x[:: len(x) // _SAMPLED_EDGES + 1].mean(axis=0, dtype=np.float64)
-
-    def cosines(row_of: np.ndarray) -> np.ndarray:
-        ends = x[row_of[pairs]] - mean
-        return (ends[0] * ends[1]).sum(axis=1) / (np.linalg.norm(ends, axis=2).prod(axis=0) + 1e-300)
-
-    before, after = cosines(rows), cosines(moved)
+    before, after = _cosines(x, rows[pairs]), _cosines(x, moved[pairs])
     gain = after - before
     # Where neighbours do not look alike in either reading, as in a two-sided graph, the test knows nothing.
     if max(before.mean(), after.mean()) < 0.1 or abs(gain.mean()) < 0.05:
         return 0.0
     return float(gain.mean() / (gain.std() + 1e-12) * np.sqrt(len(gain)))
+
+
+def likeness_in_groups(x: np.ndarray, rows: np.ndarray, groups: np.ndarray) -> tuple[float, float]:
+    """The mean cosine between rows in one group, such as a user's items, and its standard error.
+
+    `rows` and `groups` have an entry for each edge. Row -1 is none.
+    """
+    usable = np.flatnonzero(rows >= 0)[: 100 * _SAMPLED_EDGES]
+    usable = np.random.default_rng(0).permutation(usable)  # Rows next to each other are often alike.
+    order = usable[np.argsort(groups[usable], kind="stable")]
+    first, second = order[:-1:2], order[1::2]
+    pairs = rows[np.stack([first, second])[:, (groups[first] == groups[second])]]
+    pairs = np.unique(pairs[:, pairs[0] != pairs[1]], axis=1)
+    if pairs.shape[1] < 20:
+        return 0.0, np.inf
+    cosines = _cosines(as_real(x), pairs[:, :: pairs.shape[1] // _SAMPLED_EDGES + 1])
+    return float(cosines.mean()), float(cosines.std() / np.sqrt(len(cosines)))
+
+
+def _cosines(x: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    ends = x[pairs] - x[:: len(x) // _SAMPLED_EDGES + 1].mean(axis=0, dtype=np.float64)
+    return (ends[0] * ends[1]).sum(axis=1) / (np.linalg.norm(ends, axis=2).prod(axis=0) + 1e-300)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -11,6 +11,21 @@ from ..errors import InputError
 
 Locate = Callable[[int], str]
 """Turns a row's position into words such as "line 7"."""
+
+SIDES = ("source", "target")
+
+
+class SideId(NamedTuple):
+    """A node of a two-sided graph. A model keeps it as text, such as "target:7"."""
+
+    side: int
+    name: Hashable
+
+    def __str__(self) -> str:
+        return f"{SIDES[self.side]}:{self.name}"
+
+    def __repr__(self) -> str:
+        return f"{SIDES[self.side]} {shown(self.name)}"
 
 
 @dataclass
@@ -41,6 +56,13 @@ class NamedEdges:
     notes: list[str] = field(default_factory=list)
     first_id: int = 0
     """The id that this format gives to the first row of a table without ids."""
+    relation: np.ndarray | None = None
+    """[E] positions in `relation_names`. With them, an edge is a directed fact."""
+    relation_names: Sequence[Hashable] = ()
+    end_names: Sequence[str] = ("", "")
+    """Of the columns that hold the ends."""
+    sides: Sequence[Sequence[int]] = ()
+    """Where the format tells: the positions in `ids` of each side's nodes, those without edges included."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +99,12 @@ class EdgeOptions:
     negative: str | None = None
     header: bool | None = None
     encoding: str | None = None
+    relations: str | None = None
+    two_sided: bool | None = None
+
+    @property
+    def typed(self) -> bool:
+        return (self.relations or "none").casefold() != "none"
 
     @property
     def unweighted(self) -> bool:
@@ -97,10 +125,15 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def as_real(x: np.ndarray) -> np.ndarray:
+    """A complex table as twice as many real columns."""
+    return x.view(x.real.dtype)
+
+
 def checked_vectors(table: Vectors, locate: Locate = by_row) -> Vectors:
     """Require a finite, non-empty matrix with an id for each row. Integers become floats."""
     x = table.x
-    if x.ndim != 2 or x.dtype.kind not in "fiub":
+    if x.ndim != 2 or x.dtype.kind not in "fiubc":
         raise InputError(
             f"{table.origin}: expected a table of numbers with a row for each node, "
             f"but found {x.dtype} of shape {list(x.shape)}."
@@ -109,14 +142,16 @@ def checked_vectors(table: Vectors, locate: Locate = by_row) -> Vectors:
         raise InputError(f"{table.origin}: holds no vectors.")
     if table.ids is not None and len(table.ids) != x.shape[0]:
         raise InputError(f"{table.origin}: has {len(table.ids):,} ids for {x.shape[0]:,} rows.")
-    dtype = np.dtype(f"f{min(x.dtype.itemsize, 8)}") if x.dtype.kind == "f" else np.dtype(np.float32)
-    x = (
-        scipy.sparse.csr_array(x, dtype=np.float32)
-        if scipy.sparse.issparse(x)
-        else np.ascontiguousarray(x, dtype)
-    )
-    # NaN and infinity both reach a row's extremes, which need no second table in memory.
-    extremes = [x.sum(axis=1, dtype=float)] if scipy.sparse.issparse(x) else [x.min(axis=1), x.max(axis=1)]
+    dtype = np.dtype(np.float32)
+    if x.dtype.kind in "fc":
+        dtype = np.dtype(f"{x.dtype.kind}{min(x.dtype.itemsize, 8 if x.dtype.kind == 'f' else 16)}")
+    if scipy.sparse.issparse(x):
+        x = scipy.sparse.csr_array(x, dtype=np.complex64 if x.dtype.kind == "c" else np.float32)
+        extremes = [x.sum(axis=1, dtype=complex)]
+    else:
+        x = np.ascontiguousarray(x, dtype)
+        # NaN and infinity both reach a row's extremes, which need no second table in memory.
+        extremes = [as_real(x).min(axis=1), as_real(x).max(axis=1)]
     bad = ~np.isfinite(extremes).all(axis=0)
     if bad.any():
         row = int(bad.argmax())
@@ -172,7 +207,8 @@ def checked_edges(
         return replace(edges, weight=np.abs(weight), notes=[*edges.notes, f"made {count} positive"])
     if negative == "drop":
         notes = [*edges.notes, f"dropped the edges of {count}"]
-        return replace(edges, index=edges.index[:, ~below], weight=weight[~below], notes=notes)
+        index, relation = edges.index[:, ~below], None if edges.relation is None else edges.relation[~below]
+        return replace(edges, index=index, weight=weight[~below], relation=relation, notes=notes)
     entry = int(below.argmax())
     remedy = remedy or "Pass --negative-weights drop or abs, or --weights none to count every edge as 1."
     raise InputError(f"{place(entry)}: the weight {weight[entry]:g} is negative ({count} in all). {remedy}")

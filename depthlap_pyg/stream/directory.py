@@ -12,7 +12,8 @@ from numpy import ndarray
 from ..data.inputs import Inputs
 from ..errors import InputError
 from ..inference.result import Prediction
-from ..named.containers import to_edges, to_vectors
+from ..named.containers import to_vectors
+from ..named.edge_containers import to_edges
 from ..named.matching import Matched, as_text, find_rows, places_in_fit, take_rows
 from ..named.records import NamedEdges, Vectors, counted, shown
 from .arrivals import NO_IDS, Arrivals

@@ -190,7 +190,7 @@ def test_bad_input_ends_with_status_2_and_changes_no_file(change, message):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_run_leaves_no_file(monkeypatch, stop):
-    def write_half(path, *_):
+    def write_half(path, **_):
         path.write_text("half")
         signal.raise_signal(stop)
 

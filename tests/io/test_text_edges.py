@@ -111,7 +111,7 @@ def test_adjacency_lists(tmp_path, name):
     ("text", "note"),
     [
         ("1 2 5\n1 3 6\n", "took column 3 for weights; pass --weights none"),
-        ("1 2 1407470400\n", "ignored column 3 (see --weights)"),
+        ("1 2 1407470400\n", "ignored column 3 (see --weights"),
         ("1 2 3\n2 1 3\n3 1 2\n", "--edge-layout adjacency"),
         ("from,to,remark\n1,2,far\n", "ignored column 'remark'"),
         ("from,to,rating\n1,2,5\n", "took column 'rating' for weights"),
@@ -149,6 +149,7 @@ def test_flags_overrule_the_guesses(save, text, options, expected):
     [
         ("1 2\n2 3 4\n3 4\n", "line 2: this row has 3 cells where 2 .*--edge-layout adjacency"),
         ("1 2\n2 3\n3\n", "line 3: this row has 1 cell where 2"),
+        ("4\n1 2 0\n2 3 1\n", "line 1: the header promises 4 rows, but there are 2"),
         ("1\n1 2\n2 3\n", "line 1: this row has 1 cell where 2"),
         ("1 2\n2 3 4\n3 4 5\n4 5 6\n", "line 1: this row has 2 cells where 3"),
         ("a,b\nb,\nc,a\n", "line 2: an id is missing"),
@@ -157,7 +158,7 @@ def test_flags_overrule_the_guesses(save, text, options, expected):
         ("1,2,n/a\n2,3,1\n3,1,1\n", "line 1: 'n/a' is not a number"),
         ("1,2,1\n2,3,\n3,1,1\n", "line 2: a number is missing"),
         ('1,2,"1,200"\n2,3,5\n', "line 1: the comma in '1,200' could mark decimals or thousands"),
-        ("a likes b\nb likes c\n", "column 3 holds ids of nodes too.*--endpoints"),
+        ("a 0.5 b\nb 2 c\n", "column 3 holds ids of nodes too.*--endpoints"),
         ("a b c\nb a c\nc a b\n", "--edge-layout adjacency"),
         ("source,target\na,b\ntarget,source\nb,c\n", "line 1: .*is also a node further down"),
         ("from,to,distance\n1,2,5\n", "whether column 'distance' holds the weights.*--weights"),

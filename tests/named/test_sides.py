@@ -1,0 +1,130 @@
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+import torch
+
+from depthlap_pyg import DepthLap, DepthLapWarning, InputError, UnreachedWarning, embed
+from tests.support.shop import GENRE, ITEMS, LIKED, OLD, TASTE, USERS, share_in_taste
+
+PAIRS = list(zip(*(ends.tolist() for ends in LIKED.nonzero()), strict=True))
+RATINGS = pd.DataFrame(PAIRS, columns=["user_id", "item_id"])
+
+
+@pytest.fixture(scope="module")
+def model():
+    fitted = DepthLap()
+    embed((USERS, ITEMS), LIKED, model=fitted)
+    return fitted
+
+
+def same(found, expected):
+    return all(np.allclose(a, b, atol=0.02 * np.abs(b).max()) for a, b in zip(found, expected, strict=True))
+
+
+def test_two_arrays_and_a_rectangular_matrix(model):
+    users, items = embed((USERS, ITEMS), LIKED, model=model)
+    assert (len(users), len(items)) == LIKED.shape
+    assert np.array_equal(users[: OLD[0]], USERS) and np.array_equal(items[: OLD[1]], ITEMS)
+    assert share_in_taste(users, items) > 0.9
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        PAIRS[::-1],
+        torch.tensor(PAIRS).T,
+        torch.tensor(LIKED.toarray()).to_sparse(),
+        RATINGS.assign(timestamp=7).iloc[:, ::-1],
+        RATINGS.set_axis(["shop", "part"], axis=1),
+    ],
+    ids=lambda graph: type(graph).__name__,
+)
+def test_every_kind_of_interactions(model, graph):
+    assert same(embed((USERS, ITEMS), graph, model=model), embed((USERS, ITEMS), LIKED, model=model))
+
+
+def test_a_networkx_graph_marks_its_sides(model):
+    graph = nx.bipartite.from_biadjacency_matrix(LIKED)
+    shuffled = nx.Graph()
+    shuffled.add_nodes_from(reversed(list(graph.nodes(data=True))))
+    shuffled.add_edges_from(graph.edges)
+    users, items = embed((USERS, dict(enumerate(ITEMS, 150))), shuffled)
+    assert share_in_taste(users, [items[150 + item] for item in range(80)]) > 0.9
+    with pytest.raises(InputError, match="does not tell its two sides apart"):
+        embed((USERS, ITEMS), nx.Graph(PAIRS), model=model)
+
+
+def test_ratings_are_weights(model):
+    ratings = RATINGS.assign(rating=np.random.default_rng(0).choice([1, 50], len(PAIRS)))
+    weighted = embed((USERS, ITEMS), ratings, model=model)
+    assert same(weighted, embed((USERS, ITEMS), list(ratings.itertuples(index=False)), model=model))
+    assert not same(weighted, embed((USERS, ITEMS), ratings, model=model, weight=None))
+    with pytest.warns(DepthLapWarning, match="column 'joy' is not used"):
+        embed((USERS, ITEMS), RATINGS.assign(joy=2), model=model)
+
+
+def test_each_side_keeps_its_container_and_gets_its_report(model):
+    users = pd.DataFrame(np.float64(USERS)).rename_axis("user_id")[::-1]
+    items = {str(item): torch.from_numpy(row) for item, row in enumerate(ITEMS)}
+    (new_users, new_items), reports = embed((users, items), RATINGS, model=model, return_report=True)
+    pd.testing.assert_frame_equal(new_users[: OLD[0]], users)
+    found = new_users.sort_index(), torch.stack([new_items[str(item)] for item in range(80)])
+    assert same(found, embed((USERS, ITEMS), LIKED, model=model))
+    assert [set(report) for report in reports] == [set(range(130, 150)), set(map(str, range(70, 80)))]
+
+
+def test_a_saved_model_knows_both_sides_by_name(model, tmp_path):
+    model.save(tmp_path / "model.safetensors")
+    saved = DepthLap.load(tmp_path / "model.safetensors")
+    assert (saved.names[7], saved.names[OLD[0] + 7]) == ("source:7", "target:7")
+    arrivals = [("ann", int(item)) for item in np.flatnonzero(GENRE[: OLD[1]] == 2)[:8]]
+    users, items = embed((dict(enumerate(USERS[:99])), ITEMS), arrivals, model=saved, only_new=True)
+    assert (list(users), len(items), GENRE[(ITEMS @ users["ann"]).argmax()]) == (["ann"], 0, 2)
+    with pytest.raises(InputError, match="fitted on two kinds of node"):
+        embed(USERS, PAIRS, model=saved)
+
+
+def test_old_interactions_and_arrivals(model):
+    is_old = (RATINGS < OLD).all(axis=1)
+    joined = embed((USERS, ITEMS), RATINGS[~is_old], old_graph=RATINGS[is_old])
+    assert same(joined, embed((USERS, ITEMS), LIKED, model=model))
+
+
+def test_each_side_has_its_own_features():
+    liked = scipy.sparse.block_diag([LIKED, scipy.sparse.csr_array((1, 1))])
+    features = np.eye(3)[[*TASTE, 1]], scipy.sparse.csr_array(np.eye(5)[[*GENRE, 2]])
+    with pytest.warns(UnreachedWarning, match="source 150"):
+        users, items = embed((USERS, ITEMS), liked, features=features)
+    assert (GENRE[(ITEMS @ users[-1]).argmax()], TASTE[(USERS @ items[-1]).argmax()]) == (1, 2)
+
+
+def test_signs_of_a_mistake_are_not_passed_over():
+    with pytest.warns(DepthLapWarning, match="in both 'user_id' and 'item_id'.*pair of tables"):
+        embed(USERS, RATINGS)
+    items = {f"i{item}": row for item, row in enumerate(ITEMS)}
+    with pytest.warns(DepthLapWarning, match="read as one kind"):
+        embed(items, RATINGS.assign(item_id="i" + RATINGS.item_id.astype(str)))
+    with pytest.raises(DepthLapWarning, match=r"vectors of vectors\[0\] fit the targets of graph better"):
+        embed((ITEMS, USERS), RATINGS)
+    with pytest.raises(DepthLapWarning, match="occur only among the targets"):
+        embed((items, None), [(user, f"i{item}") for user, item in PAIRS])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"vectors": USERS}, "this one is 150 x 80.*pair of tables"),
+        ({"vectors": (None, None)}, "at least one side"),
+        ({"vectors": (USERS, ITEMS, ITEMS)}, "must be a pair"),
+        ({"vectors": (USERS, ITEMS[:, :3])}, "rows of 4 numbers, and .* of 3 numbers"),
+        ({"vectors": ({"ann": USERS[0]}, ITEMS)}, "No edge joins two nodes that have a vector"),
+        ({"vectors": (None, {"tea": ITEMS[0]})}, "No id is shared by the targets of graph"),
+        ({"features": np.eye(3)[TASTE]}, "features must be a pair"),
+        ({"graph": RATINGS.assign(rating=1, plays=2)}, "name the weights"),
+    ],
+)
+def test_bad_input(arguments, message):
+    with pytest.raises(InputError, match=message):
+        embed(**{"vectors": (USERS, ITEMS), "graph": LIKED, **arguments})
