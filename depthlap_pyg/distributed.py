@@ -57,6 +57,8 @@ def predict(
     ranks = _Ranks(group)
     with ranks.all_or_none():
         whole = predictor_of(model)
+        if whole.relations is not None:
+            raise InputError("A model with relations mixes all columns. Use its predict, with memory_budget.")
         predictor = _RankPredictor(whole, ranks)
         given = x, edge_index, edge_weight, new_mask, features, trusted, node_type, num_nodes, n_id
         inputs = grown_table.check_against(predictor, Inputs.read(*given))

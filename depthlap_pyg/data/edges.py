@@ -1,6 +1,6 @@
 """Any adjacency format as one checked edge list."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import scipy.sparse as sp
@@ -12,6 +12,8 @@ from torch_geometric.typing import SparseTensor
 from ..errors import InputError
 from ..utils import checks
 
+MAX_RELATIONS = 2**16
+
 
 @dataclass(frozen=True)
 class Edges:
@@ -21,6 +23,7 @@ class Edges:
     weight: Tensor | None
     size: int | None  # The side of the matrix that they came in, if they did.
     end: int  # The largest id plus one.
+    relation: Tensor | None = None  # With it, each edge is a directed fact.
 
     @classmethod
     def read(cls, edge_index: Any, edge_weight: Any = None, device: torch.device | None = None) -> "Edges":
@@ -71,8 +74,25 @@ class Edges:
             checks.entries("edge_index", index, index >= 0, ">= 0", "Number the nodes from 0.")
         return cls(index, _weights(edge_weight, index), shape[0] if shape else None, high + 1), shape
 
+    def typed(self, edge_type: Any) -> "Edges":
+        relation = checks.ids("edge_type", edge_type, self.index.device, MAX_RELATIONS)
+        if self.size is not None:
+            raise InputError(
+                "edge_type cannot go with a sparse matrix. Pass the facts as a [2, E] edge_index."
+            )
+        if len(relation) != self.index.size(1):
+            raise InputError(
+                f"edge_type must hold a relation for each of the {self.index.size(1):,} edges, but holds "
+                f"{len(relation):,}. Give one per column of edge_index."
+            )
+        return replace(self, relation=relation)
+
+    def where(self, chosen: Tensor) -> "Edges":
+        weight, relation = (None if part is None else part[chosen] for part in (self.weight, self.relation))
+        return replace(self, index=self.index[:, chosen], weight=weight, relation=relation)
+
     def detached(self) -> "Edges":
-        return self if self.weight is None else Edges(self.index, self.weight.detach(), self.size, self.end)
+        return self if self.weight is None else replace(self, weight=self.weight.detach())
 
     def count_nodes(self, known: int, num_nodes: Any = None) -> int:
         """`num_nodes` if it is plausible, or the number that the edges imply beside ids below `known`."""

@@ -14,6 +14,8 @@ from .edges import Edges
 class Graph(CsrMatrix):
     """A symmetric adjacency matrix without self-loops or repeats. Canonical input is not copied."""
 
+    facts: Edges | None = None  # The edges as they were listed, if they have relations.
+
     def __init__(self, rowptr: Tensor, col: Tensor, weight: Tensor | None) -> None:
         super().__init__(rowptr, col, weight, len(rowptr) - 1)
         self.num_nodes = self.num_rows
@@ -29,10 +31,14 @@ class Graph(CsrMatrix):
         checks.count("The number of nodes (num_nodes)", num_nodes, 0, checks.MAX_NODES)
         edges.check_fit(num_nodes)
         csr, ordered = canonical(edges.index[0], edges.index[1], edges.weight, num_nodes)
-        if ordered or not sort:
-            return cls(*csr)
-        same = CsrMatrix(*csr, num_nodes).transposed()  # Transposing sorts.
-        return cls(same.rowptr, same.col, same.weight)
+        if sort and not ordered:
+            same = CsrMatrix(*csr, num_nodes).transposed()  # Transposing sorts.
+            csr = same.rowptr, same.col, same.weight
+        return cls(*csr).with_facts(None if edges.relation is None else edges)
+
+    def with_facts(self, facts: Edges | None) -> "Graph":
+        self.facts = facts
+        return self
 
     def transposed(self) -> "Graph":
         return self
@@ -40,7 +46,12 @@ class Graph(CsrMatrix):
     def among(self, nodes: Tensor) -> "Graph":
         """The graph with only the edges between the nodes of a mask. Ids stay."""
         kept = self.take(keep=nodes).transposed().take(keep=nodes)
-        return Graph(kept.rowptr, kept.col, kept.weight)
+        facts = self.facts and self.facts.where(nodes[self.facts.index].all(0))
+        return Graph(kept.rowptr, kept.col, kept.weight).with_facts(facts)
+
+    def first(self, count: int) -> "Graph":
+        """The graph of the first nodes, where the others have no edges."""
+        return Graph(self.rowptr[: count + 1], self.col, self.weight).with_facts(self.facts)
 
     def owned(self) -> "Graph":
         """A copy that later changes to the caller's tensors cannot reach."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -22,6 +23,7 @@ class Inputs:
     features: Features | None
     n_id: Tensor | None
     node_type: Tensor | None
+    is_complex: bool = False  # Whether the caller's table is. `x` then has two columns for each of its own.
 
     @classmethod
     def read(
@@ -35,10 +37,13 @@ class Inputs:
         node_type: Any = None,
         num_nodes: Any = None,
         n_id: Any = None,
+        edge_type: Any = None,
     ) -> "Inputs":
+        x, is_complex = as_real(x)
         x = checks.table("x", x)
         device, rows = x.device, len(x)
         edges = Edges.read(edge_index, edge_weight, device)
+        edges = edges if edge_type is None else edges.typed(edge_type)
         lengths = {}
         if new_mask is not None:
             new_mask = checks.mask("new_mask", new_mask, device)
@@ -68,7 +73,21 @@ class Inputs:
         new[:rows] = False if new_mask is None else new_mask[:rows]
         if n_id is None:  # A sampled subgraph may well have no old node.
             checks.some_old_nodes(num_nodes - int(new.sum()))
-        return cls(x, edges, num_nodes, new, _trusted(trusted, x, num_nodes), features, n_id, node_type)
+        trusted = _trusted(trusted, x, num_nodes)
+        return cls(x, edges, num_nodes, new, trusted, features, n_id, node_type, is_complex)
+
+
+def as_real(x: Any) -> tuple[Any, bool]:
+    """A complex table with each number's two parts side by side, and whether it was one."""
+    if isinstance(x, np.ndarray) and x.dtype.kind == "c" and x.ndim == 2:
+        return np.ascontiguousarray(x).view(x.real.dtype), True
+    if isinstance(x, Tensor) and x.is_complex() and x.dim() == 2:
+        return torch.view_as_real(x.resolve_conj()).flatten(1), True
+    return x, False
+
+
+def as_complex(rows: Tensor) -> Tensor:
+    return torch.view_as_complex(rows.unflatten(1, (-1, 2)))
 
 
 def _trusted(trusted: Any, x: Tensor, num_nodes: int) -> Tensor | None:

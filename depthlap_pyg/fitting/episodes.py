@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..data.csr import CsrMatrix
 from ..data.graph import Graph
 from ..utils.compiler import kernel
 
@@ -17,7 +16,7 @@ _NODES_PER_STEP = 6000  # A step on a dense graph takes fewer episodes, which ar
 class Episodes(NamedTuple):
     """Disjoint copies of neighbourhoods. Rows of two-hop nodes are empty: nothing reads them."""
 
-    graph: CsrMatrix
+    graph: Graph
     ids: Tensor  # Each copy's node.
     hidden: Tensor  # The copies to predict.
 
@@ -41,7 +40,7 @@ class Sampler:
         arrays = _draw(*self._arrays, starts, walk, self._copy_of, int(self._rng.integers(2**31)))
         rowptr, col, source, ids, hidden = (torch.from_numpy(part).to(self._graph.device) for part in arrays)
         weight = None if self._graph.weight is None else self._graph.weight[source]
-        return Episodes(CsrMatrix(rowptr, col, weight, len(ids)), ids, hidden)
+        return Episodes(Graph(rowptr, col, weight), ids, hidden)
 
 
 @kernel

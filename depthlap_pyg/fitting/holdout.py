@@ -13,6 +13,7 @@ from ..inference.predictor import Predictor
 from ..inference.reader import Reader
 
 _MOST, _SHARE = 2000, 0.15
+REGRESSION_ROWS = 20_000
 FEWEST = 8  # Fewer held-out nodes decide nothing.
 
 
@@ -53,18 +54,6 @@ class Holdout:
     def evidence(self, predictor: Predictor, table: OldRows, features: Features | None = None) -> Evidence:
         return Reader(predictor, self.graph, table.hiding(self.hidden), features).evidence(self.region)
 
-    def cosines(
-        self, predictor: Predictor, table: OldRows, center: Tensor, features: Features | None = None
-    ) -> Tensor:
-        """For each reached node, the cosine between its predicted and true rows, seen from `center`."""
-        rows, _ = predictor.infer(self.evidence(predictor, table, features))
-        return cosine(rows[: len(self.ids)] - center, table.rows(self.ids) - center)[self.reached]
-
 
 def cosine(left: Tensor, right: Tensor) -> Tensor:
     return torch.cosine_similarity(left.double(), right.double(), eps=1e-100)
-
-
-def sure_mean(values: Tensor) -> float:
-    """The mean less two standard errors."""
-    return float(values.mean() - 2 * values.std() / len(values) ** 0.5)

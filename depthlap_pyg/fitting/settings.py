@@ -12,6 +12,7 @@ from ..utils import checks
 STRETCH = 0.6
 _SHARES = ("center_shift", "linear_share", "stretch")
 VARIANTS = ("auto", "plain", "linear", "full")
+LINEAR_MAPS = ("mean", "sum", "fold_in")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +25,9 @@ class Settings:
     degree_power: float | None = None
     center_shift: float | None = None
     linear_share: float | None = None
+    linear_map: str | None = None
+    length_law: bool | None = None
+    stretch: float | None = None
     neighbours_alike: bool | None = None
     bipartite: bool | None = None
     unit_length: bool | None = None
@@ -32,7 +36,6 @@ class Settings:
     feature_ridge: float | None = None
 
     center: bool = True
-    stretch: float = STRETCH
     trust_zero_rows: bool = False
 
     latent_dim: int | None = None
@@ -54,9 +57,16 @@ class Settings:
         checks.choice("variant", self.variant, VARIANTS)
         if isinstance(self.stretch, bool):
             self._set("stretch", STRETCH * self.stretch)
-        checks.number("stretch", self.stretch)
+        checks.choice("linear_map", self.linear_map, (*LINEAR_MAPS, None))
         checks.choice("backend", self.backend, linalg.NAMES)
-        for name in ("neighbours_alike", "bipartite", "unit_length", "trust_isolated", "progress"):
+        for name in (
+            "length_law",
+            "neighbours_alike",
+            "bipartite",
+            "unit_length",
+            "trust_isolated",
+            "progress",
+        ):
             checks.choice(name, getattr(self, name), (True, False, None))
         for name in ("center", "trust_zero_rows", "learn_latent", "learn_node_weights", "per_column"):
             checks.choice(name, getattr(self, name), (True, False))
@@ -84,8 +94,23 @@ class Settings:
             raise InputError("linear_share needs the linear map, which variant='plain' leaves out. Drop one.")
         if self.variant == "linear" and self.linear_share == 0:
             raise InputError("linear_share=0 turns off the map that variant='linear' asks for. Drop one.")
-        if self.bipartite and not self.may_map:
-            raise InputError("bipartite=True needs the linear map. Drop variant='plain' or linear_share=0.")
+        for name in ("bipartite", "linear_map"):
+            if getattr(self, name) and not self.may_map:
+                raise InputError(
+                    f"{name}={getattr(self, name)!r} needs the linear map. "
+                    "Drop variant='plain' or linear_share=0."
+                )
+        if self.linear_map in ("sum", "fold_in") and (self.length_law is False or self.variant == "full"):
+            raise InputError(
+                f"linear_map={self.linear_map!r} needs the length law, and no network. "
+                "Drop length_law=False or variant='full'."
+            )
+
+    def check_for_relations(self) -> None:
+        given = {"zeta": self.zeta, "bipartite": self.bipartite, "center_shift": self.center_shift}
+        given |= {"variant": self.variant == "full", "linear_map": self.linear_map not in (None, "mean")}
+        for name in filter(given.get, given):
+            raise InputError(f"{name}={getattr(self, name)!r} cannot go with edge_type. Drop one.")
 
     def layer(self, channels: int, eta: Tensor, zeta: Tensor) -> DepthLapConv:
         return DepthLapConv(channels, eta, zeta, tol=self.tol, max_iter=self.max_iter, backend=self.backend)
@@ -93,6 +118,10 @@ class Settings:
     @property
     def may_map(self) -> bool:
         return self.variant != "plain" and self.linear_share != 0
+
+    @property
+    def must_map(self) -> bool:
+        return bool(self.variant == "linear" or self.linear_share or self.linear_map or self.bipartite)
 
     def _given(self, *names: str) -> list[str]:
         return [name for name in names if getattr(self, name) is not None]

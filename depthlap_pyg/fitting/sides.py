@@ -6,8 +6,11 @@ from torch import Tensor
 
 from ..data.graph import Graph
 from ..inference.fitted_rows import OldRows, project
+from ..linalg import Backend
 from ..utils.compiler import kernel
-from .holdout import sample
+from .holdout import REGRESSION_ROWS, sample
+from .maps import inverse_power
+from .regression import ridge
 
 
 def find_sides(graph: Graph, table: OldRows, rng: np.random.Generator) -> tuple[Tensor, Tensor] | None:
@@ -18,21 +21,39 @@ def find_sides(graph: Graph, table: OldRows, rng: np.random.Generator) -> tuple[
     side, part = (torch.from_numpy(array).to(graph.device) for array in arrays)
     largest = part == torch.bincount(part).argmax()
     # Edges do not say which way round another component lies. The largest one's rows do.
-    rule = _linear_rule(table, side, sample(largest, 20_000, rng))
+    rule = _linear_rule(table, side, sample(largest, REGRESSION_ROWS, rng))
     guess = (project(table.x, rule[:-1]) + rule[-1]).masked_fill(~table.known, 0)
     agreement = torch.zeros_like(guess).index_add_(0, part, guess * side)
     side = torch.where((agreement[part] < 0) & ~largest, -side, side) * table.known
-    return side, _linear_rule(table, side, sample(table.known, 20_000, rng))
+    return side, _linear_rule(table, side, sample(table.known, REGRESSION_ROWS, rng))
+
+
+def are_two_sides(graph: Graph, table: OldRows) -> bool:
+    """Whether there are two kinds of node, and every edge joins one of each."""
+    kind = table.kind(torch.arange(graph.num_nodes, device=graph.device))
+    if kind is None or not len(graph.col) or int(kind.max()) != 1:
+        return False
+    return bool((kind[graph.row] != kind[graph.col]).all())
+
+
+def stand_ins(
+    x: Tensor, graph: Graph, old: Tensor, node_type: Tensor, backend: Backend
+) -> tuple[Tensor, Tensor]:
+    """The nodes of a side that has no table, and rows to fit on: the least-squares fit of their edges."""
+    lacking = ~torch.isin(node_type, node_type[old])
+    ids = (lacking & (graph.rowptr.diff() > 0)).nonzero().view(-1)
+    edges, neighbours = graph.take(ids, keep=old).compacted()
+    rows = x[neighbours].to(torch.promote_types(x.dtype, torch.float32))
+    if int(node_type.max()) != 1 or not len(rows) or not bool(rows.isfinite().all()):
+        return ids[:0], x[:0]
+    return ids, backend.product(edges, rows) @ inverse_power(rows, 1)
 
 
 def _linear_rule(table: OldRows, side: Tensor, ids: Tensor) -> Tensor:
     """Fisher's discriminant, with its threshold halfway between the two sides."""
     rows, positive = table.rows(ids).double(), side[ids] > 0
     means = [rows[group].mean(0).nan_to_num() for group in (positive, ~positive)]
-    rows = rows - rows.mean(0)
-    covariance = rows.T @ rows / len(rows)
-    covariance.diagonal().add_(0.01 * covariance.diagonal().mean() + 1e-100)
-    direction = torch.linalg.solve(covariance, means[0] - means[1])
+    direction = ridge(rows, 2 * positive[:, None].to(rows) - 1).weight[:, 0]
     return torch.cat([direction, -(direction @ (means[0] + means[1]) / 2)[None]]).to(table.dtype)
 
 

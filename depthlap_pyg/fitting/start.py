@@ -1,7 +1,5 @@
 """The plain posterior, with starting values that are read off the table and the graph."""
 
-import math
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -11,20 +9,18 @@ from ..inference.calibration import Calibration
 from ..inference.fitted_rows import FittedRows, OldRows, with_default
 from ..inference.latent import Latent, Network
 from ..inference.predictor import Predictor, Recipe
-from ..inference.space import POOLED, Space
+from ..inference.space import Space
 from ..nn.conv import DepthLapConv
 from .holdout import sample
-from .settings import Settings
+from .relations import fit_relations
+from .settings import STRETCH, Settings
 
 SAMPLE = 100_000  # Rows behind a mean or a length.
 _NEIGHBOUR = 10.0  # One typical neighbour's pull, where the prior's is 1.
 SECOND_ORDER_SHARE = 0.3  # Of the direct neighbours' weight, on a graph of up to this mean degree:
 _SPARSE_DEGREE = 3.0
-_DENSE_RAMP = (8.0, 16.0)  # Over these mean degrees a graph goes from sparse to dense.
-_DENSE_POWER = 0.25  # `degree_power` on a dense graph,
-_LEAST_TYPICAL_A = 0.75  # unless that takes the geometric mean of a over the edges' ends below this.
-_SHIFT_RAMP = (3.0, 5.0)  # `center_shift` grows from 0 to 1 over these multiples of a chance distance,
-_FAR_RAMP = (0.3, 0.5)  # and falls back to 0 over these shares of a row's typical length.
+_DENSE_DEGREE = 8.0  # Above this mean degree a graph is dense,
+_DENSE_POWER = 0.25  # and this is its `degree_power`.
 
 
 def plain_predictor(
@@ -43,13 +39,16 @@ def plain_predictor(
     edge_weight = 1.0 if graph.weight is None or not len(graph.col) else float(graph.weight.median())
     eta = _NEIGHBOUR / edge_weight if settings.eta is None else settings.eta
     recipe = Recipe(
-        stretch=settings.stretch,
+        stretch=STRETCH * (graph.facts is None) if settings.stretch is None else settings.stretch,
         unit_length=unit_length,
         trust_zero_rows=settings.trust_zero_rows,
         neighbour=eta * edge_weight or _NEIGHBOUR,
         neighbours_alike=settings.neighbours_alike is not False,
+        num_types=None if table.node_type is None else int(table.node_type.max()) + 1,
+        edge_weight=edge_weight,
     )
-    space = Space.of(rows, None, 0, settings.center)
+    kind = None if table.node_type is None else table.node_type[ids]
+    space = Space.of(rows, kind, recipe.num_types or 0, settings.center)
     predictor = Predictor(
         recipe,
         layer(settings, space.width, eta, 0, rows),
@@ -57,6 +56,8 @@ def plain_predictor(
         nodes=nodes,
         calibration=Calibration.start(rows),
     )
+    if graph.facts is not None:
+        return predictor.changed(relations=fit_relations(predictor, graph.facts, table, rng))
     # Two-step neighbours help where direct ones are few. On a dense graph they are nearly everyone.
     share = SECOND_ORDER_SHARE * min(1.0, _SPARSE_DEGREE / max(_mean_degree(graph), 1)) ** 2
     return with_second_order(predictor, graph, settings, share)
@@ -66,11 +67,7 @@ def degree_power(graph: Graph, settings: Settings) -> float:
     """On a dense graph a hub says little about each neighbour. On a sparse one it may be all the evidence."""
     if settings.degree_power is not None:
         return settings.degree_power
-    if not (density := _density(graph)):
-        return 0.0
-    # Damping also turns a row away from the hubs, and those are whom most later links go to.
-    typical = float((graph.rowptr.diff() * _hub_size(graph).log()).sum()) / len(graph.col)
-    return density * min(_DENSE_POWER, -math.log(_LEAST_TYPICAL_A) / max(typical, 1e-9))
+    return _DENSE_POWER * (_mean_degree(graph) > _DENSE_DEGREE and graph.facts is None)
 
 
 def _hub_size(graph: Graph) -> Tensor:
@@ -79,46 +76,21 @@ def _hub_size(graph: Graph) -> Tensor:
     return (degree / degree[degree > 0].median()).clamp_min(1)
 
 
-def center_shift(
-    predictor: Predictor, table: OldRows, graph: Graph, settings: Settings
-) -> tuple[float, Tensor]:
-    """How far to move the centre, and the whole way: from the mean row to the mean of neighbours' averages.
-
-    A node without edges would land around there once it had some. The move is made by default only where
-    such nodes are common, on a sparse graph, and where chance does not explain it. It must also be short:
-    rows are stretched away from the centre, which distorts them once the centre lies among the hubs.
-    """
-    way = torch.zeros(predictor.space.width, dtype=torch.float64, device=graph.col.device)
-    sparse = 1 - _density(graph)
-    if settings.center_shift is None and not sparse:  # Spares a pass over the whole table.
-        return 0.0, way
+def way_to_averages(predictor: Predictor, table: OldRows, graph: Graph) -> Tensor:
+    """From the mean row to the mean of neighbours' averages, where a node lands once it has edges."""
     strength, backend = graph.row_sums(torch.float64)[:, None], predictor.backend
     linked = strength > 0
     # What a row counts for in all nodes' averages together, less what it counts for in the mean.
     excess = (backend.product(graph, torch.where(linked, 1 / strength, 0)) - linked.double())[:, 0]
     excess /= max(int(linked.sum()), 1)
+    way = excess.new_zeros(predictor.space.width)
     for ids in excess.nonzero().view(-1).split(SAMPLE):
         way += excess[ids] @ table.rows(ids).double()
-    if settings.center_shift is not None:
-        return settings.center_shift, way
-    distance = float(way.norm() / predictor.space.lengths[POOLED])
-    beyond_chance = ramp(distance / (float(excess.norm()) or 1), _SHIFT_RAMP)
-    short = 1 - ramp(distance, _FAR_RAMP)
-    return beyond_chance * short * sparse, way
-
-
-def _density(graph: Graph) -> float:
-    """From 0 on a sparse graph to 1 on a dense one."""
-    return ramp(_mean_degree(graph), _DENSE_RAMP)
+    return way.to(table.dtype)
 
 
 def _mean_degree(graph: Graph) -> float:
     return len(graph.col) / max(1, int((graph.rowptr.diff() > 0).sum()))
-
-
-def ramp(value: float, ends: tuple[float, float]) -> float:
-    """From 0 to 1 as `value` goes from one end to the other."""
-    return min(1.0, max(0.0, (value - ends[0]) / (ends[1] - ends[0])))
 
 
 def with_second_order(predictor: Predictor, graph: Graph, settings: Settings, share: float) -> Predictor:
@@ -130,10 +102,8 @@ def with_second_order(predictor: Predictor, graph: Graph, settings: Settings, sh
         a, product = a[:-1, None].double(), predictor.backend.product
         first = product(graph, a)
         ratio = (product(graph, a.square() * first) / first)[first > 0]
-        edge_weight = 1.0 if graph.weight is None or not len(ratio) else float(graph.weight.median())
-        zeta = (
-            share * predictor.recipe.neighbour / edge_weight / (float(ratio.median()) if len(ratio) else 1.0)
-        )
+        pull = predictor.recipe.neighbour / predictor.recipe.edge_weight
+        zeta = share * pull / (float(ratio.median()) if len(ratio) else 1.0)
     return predictor.changed(conv=layer(settings, predictor.conv.channels, eta, zeta, like))
 
 

@@ -34,6 +34,8 @@ class BudgetedReader(Reader):
             yield region if len(unknown) == region.size else Region.of(self.graph, unknown)
 
     def infer(self, region: Region) -> tuple[Tensor, Uncertainty]:
+        if self.graph.facts is not None:  # Relations mix the columns, so a pack is solved whole.
+            return super().infer(region)
         predictor, evidence, step = self.predictor, self.evidence(region), self._rows(_TRANSFORM_VECTORS)
         precision, z, lengths = predictor.precision(evidence), evidence.first, []
         for start in range(0, len(z), step):
@@ -43,7 +45,7 @@ class BudgetedReader(Reader):
             z[:, block] = precision.columns(block).solve(z[:, block])
 
         def finish(some: slice) -> Tensor:
-            rows, length = predictor.rows(z[some], evidence.rows(some).kind)
+            rows, length = predictor.rows(z[some], evidence.rows(some))
             lengths.append(length)
             return rows
 

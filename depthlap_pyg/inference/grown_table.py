@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..data.features import Features
 from ..data.graph import Graph
-from ..data.inputs import Inputs
+from ..data.inputs import Inputs, as_complex
 from ..data.region import Region
 from ..errors import InputError, UnreachedWarning, warn
 from ..utils import checks
@@ -29,6 +29,10 @@ def check_against(predictor: Predictor, inputs: Inputs) -> Inputs:
         raise InputError("node_type must be given to both fit and predict, or to neither.")
     if inputs.node_type is not None and recipe.num_types is not None:
         checks.ids("node_type", inputs.node_type, x.device, recipe.num_types)
+    if (inputs.edges.relation is None) != (predictor.relations is None):
+        raise InputError("edge_type must be given to both fit and predict, or to neither.")
+    if inputs.edges.relation is not None and predictor.relations is not None:
+        predictor.relations.warn_of_unseen(inputs.edges.relation)
     return inputs
 
 
@@ -115,6 +119,7 @@ def extend(
         return values
 
     n_id = everyone if inputs.n_id is None else inputs.n_id.clone()
+    out = as_complex(out) if inputs.is_complex else out
     return Prediction(out, variance, reached, n_id[new_ids] if only_new else n_id)
 
 

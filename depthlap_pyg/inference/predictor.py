@@ -1,10 +1,11 @@
 """The fitted model: from the evidence about some unknown nodes to their rows.
 
-old rows -> h, a -> first- and second-order sums -> (linear maps) -> + feature prior
+old rows -> h, a -> (relations' messages) -> first- and second-order sums -> (linear maps) -> + feature prior
          -> posterior mean -> (g) -> stretch -> + centre
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 from ..data.features import Features
 from ..linalg import Backend
 from ..linalg.backend import times
+from ..nn import linked
 from ..nn.conv import DepthLapConv
 from ..nn.precision import Precision, Proximity
 from .calibration import Calibration
@@ -20,8 +22,9 @@ from .fitted_rows import FittedRows, OldRows
 from .latent import Latent, Network
 from .maps import LinearMaps
 from .prior import FeaturePrior
+from .relations import Relations
 from .result import Uncertainty
-from .space import POOLED, Space, stretch_factor
+from .space import Space, of_kind, stretch_factor
 
 PARTS = {
     "space": Space,
@@ -31,6 +34,7 @@ PARTS = {
     "latent": Latent,
     "network": Network,
     "prior": FeaturePrior,
+    "relations": Relations,
 }
 
 
@@ -47,6 +51,7 @@ class Recipe:
     feature_weight: float = 0.0  # In neighbours.
     num_features: int | None = None
     num_types: int | None = None
+    edge_weight: float = 1.0  # A typical one.
 
 
 class Predictor(nn.Module):
@@ -57,6 +62,7 @@ class Predictor(nn.Module):
     latent: Latent | None
     network: Network | None
     prior: FeaturePrior | None
+    relations: Relations | None
 
     def __init__(self, recipe: Recipe, conv: DepthLapConv, **parts: nn.Module | None) -> None:
         super().__init__()
@@ -64,11 +70,15 @@ class Predictor(nn.Module):
         for name in PARTS:
             self.add_module(name, parts.get(name))
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._modules.setdefault("relations", None)  # An earlier release pickled none.
+
     def infer(self, evidence: Evidence) -> tuple[Tensor, Uncertainty]:
         """The unknown nodes' rows, and what their variance needs."""
-        precision = self.precision(evidence)
-        z = precision.solve(self.right_side(evidence))
-        rows, length = self.rows(z, evidence.kind)
+        precision, rhs = self.precision(evidence), self.right_side(evidence)
+        z = precision.solve(rhs) if evidence.links is None else linked.solve(precision, evidence.links, rhs)
+        rows, length = self.rows(z, evidence)
         return rows, self.uncertainty(evidence, precision, length)
 
     def precision(self, evidence: Evidence) -> Precision:
@@ -82,21 +92,36 @@ class Predictor(nn.Module):
         """W_UO h for centred h, with the linear maps' share in place of averaging, and the features' pull."""
         proximity, kind = self.proximity(evidence), evidence.kind
         strength = proximity.pull(evidence.first_mass, evidence.second_mass)
-        center = self.encoded(self.space.centers.to(strength))[slice(POOLED, None) if kind is None else kind]
+        center = of_kind(self.encoded(self.space.centers.to(strength)), kind)
         rhs = proximity.pull(evidence.first, evidence.second).addcmul_(strength, center, value=-1)
         if self.maps is not None:
             rhs = rhs.lerp(strength * self.mapped(evidence), self.recipe.linear_share)
+        if self.space.defaults is not None:
+            rhs = torch.where(strength > 0, rhs, of_kind(self.encoded(self.space.defaults.to(rhs)), kind))
         if evidence.guess is not None:
             guess = self.encoded(self.at_typical_length(evidence.guess, kind))
             rhs = rhs + self._feature_pull(evidence) * guess
         return rhs
 
-    def rows(self, z: Tensor, kind: Tensor | None) -> tuple[Tensor, Tensor]:
+    def rows(self, z: Tensor, evidence: Evidence) -> tuple[Tensor, Tensor]:
         """The table's rows for centred states, and their relative lengths before the stretch."""
-        centered, center = self.decoded(z), self.space.center(kind).to(z)
-        length = self.lengths(centered) / self.space.length(kind).to(z)
-        rows = torch.addcmul(center, centered, stretch_factor(length, self.recipe.stretch))
-        return self.normalised(rows), length
+        centered, space, kind = self.decoded(z), self.space, evidence.kind
+        length = self.lengths(centered) / space.length(kind).to(z)
+        if space.length_law is None:
+            factor = stretch_factor(length, self.recipe.stretch)
+        else:
+            factor = space.lawful_stretch(length, self.typical_edges(evidence), kind)
+        return self.normalised(torch.addcmul(space.center(kind).to(z), centered, factor)), length
+
+    def has_second(self, evidence: Evidence) -> Tensor:
+        """Which nodes have a second mean for the maps."""
+        return (evidence.second_mass[:, 0] > 0) & (
+            (self.conv.zeta_start[0] > 0) | (self.relations is not None)
+        )
+
+    def typical_edges(self, evidence: Evidence) -> Tensor:
+        """How many typical edges to known nodes each node has, and at least 1."""
+        return (self.column_mean(evidence.first_mass) / self.recipe.edge_weight).clamp_min(1)
 
     def uncertainty(self, evidence: Evidence, precision: Precision, length: Tensor) -> Uncertainty:
         """Per-column parameters enter the variance by their mean; calibration absorbs the difference."""
@@ -146,8 +171,9 @@ class Predictor(nn.Module):
 
     def mapped(self, evidence: Evidence) -> Tensor:
         assert self.maps is not None
-        has_second = (evidence.second_mass[:, 0] > 0) & (self.conv.zeta_start[0] > 0)
-        return self.maps(evidence.means(), evidence.first_mass[:, 0] > 0, has_second, evidence.kind)
+        return self.maps(
+            evidence.means(), evidence.first_mass[:, 0], self.has_second(evidence), evidence.kind
+        )
 
     def encoded(self, rows: Tensor) -> Tensor:
         return rows if self.latent is None else self.latent.encode(rows)
@@ -168,6 +194,14 @@ class Predictor(nn.Module):
     @property
     def width(self) -> int:
         return self.space.width
+
+    @property
+    def length_law(self) -> Tensor:
+        """The space's, or else the one that is the stretch alone."""
+        space = self.space
+        if space.length_law is not None:
+            return space.length_law
+        return space.centers.new_tensor([0, 0, self.recipe.stretch, 0]).repeat(len(space.centers), 1)
 
     @property
     def per_column(self) -> bool:

@@ -1,17 +1,18 @@
 """Reading a region's `Evidence` off a graph and its table."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from ..data.csr import CsrMatrix
 from ..data.features import Features
+from ..data.graph import Graph
 from ..data.region import Region
 from ..linalg.backend import Backend
 from ..nn.precision import Proximity
 from .evidence import Evidence
+from .facts import read_facts
 from .fitted_rows import OldRows
 from .predictor import Predictor
 from .result import Uncertainty
@@ -21,7 +22,7 @@ from .space import POOLED
 @dataclass(frozen=True)
 class Reader:
     predictor: Predictor
-    graph: CsrMatrix
+    graph: Graph
     table: OldRows
     features: Features | None = None
 
@@ -29,16 +30,20 @@ class Reader:
         return self.predictor.infer(self.evidence(region))
 
     def evidence(self, region: Region) -> Evidence:
+        predictor, ids, facts = self.predictor, region.unknown, self.graph.facts
+        found = self._of_edges(region) if facts is None else read_facts(predictor, facts, self.table, ids)
+        if self.features is None or predictor.prior is None:
+            return found
+        return replace(found, guess=self.guess(ids), has_guess=self.features.present(ids))
+
+    def _of_edges(self, region: Region) -> Evidence:
         predictor, table = self.predictor, self.table
         a = predictor.node_weights(table.fit_id[region.nodes], table.dtype)
         orders = self.orders(predictor.conv.proximity(region, a, table.dtype))
         kind = None if table.node_type is None else table.node_type[region.unknown]
         if kind is None and table.side is not None:
             kind = opposite_sides(predictor.backend, region, table.side[region.nodes])
-        if self.features is None or predictor.prior is None:
-            return Evidence(region, a, *orders, kind)
-        ids = region.unknown
-        return Evidence(region, a, *orders, kind, self.guess(ids), self.features.present(ids))
+        return Evidence(region, a, *orders, kind)
 
     def orders(self, proximity: Proximity) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Both orders of h, and of 1."""

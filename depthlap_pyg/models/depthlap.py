@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from torch_geometric.typing import Adj
 
 from ..data.graph import Graph
-from ..data.inputs import Inputs
+from ..data.inputs import Inputs, as_real
 from ..errors import InputError, NotFittedError
 from ..fitting import selection
-from ..fitting.settings import Settings
+from ..fitting.settings import STRETCH, Settings
 from ..inference import grown_table
 from ..inference.predictor import PARTS, Predictor, Recipe
 from ..inference.result import Prediction
@@ -52,11 +52,15 @@ class DepthLap(nn.Module):
         eta: The weight of an edge. None follows the edge weights.
         zeta: The weight of a shared neighbour. None follows the degrees; 0 turns second order off.
         degree_power: The node weight a starts at (median degree / degree) to this power, at most 1. None is
-            0 on a sparse graph and up to 0.25 on a dense one.
+            0 on a sparse graph and 0.25 on a dense one.
         center_shift: From 0 to 1, how far the prior mean moves from the old rows' mean to the mean of their
-            neighbours' averages. Above 0 it needs variant="plain". None moves it on a sparse graph where the
-            two differ clearly, but by little.
+            neighbours' averages. Above 0 it needs variant="plain". None is 0.
         linear_share: From 0 to 1, how far the linear map replaces plain averaging.
+        linear_map: "mean" (a regression on the neighbours' mean), "sum" (on their sum, as in a factorised
+            matrix), or "fold_in" (for two sides: the row whose inner products single out its neighbours).
+        length_law: Whether a new row gets the length that old rows with such edges have.
+        stretch: From 0 to 1, how far a new row's distance from the mean is moved to the old rows' typical
+            one, on a log scale and by at most 10 times. None is 0.6, or what the length law measures.
         neighbours_alike: Whether an edge between two new nodes pulls them together.
         bipartite: Whether each side of the graph gets its own centre, length and linear map.
         unit_length: Whether new rows are scaled to length 1.
@@ -64,8 +68,6 @@ class DepthLap(nn.Module):
         feature_weight: How many neighbours a node's features count as. 0 drops them.
         feature_ridge: The penalty of the regression from features to rows.
         center: Take the prior mean from the old rows, rather than zero.
-        stretch: From 0 to 1, how far a new row's distance from the mean is moved to the old rows' typical
-            one, on a log scale and by at most 10 times.
         trust_zero_rows: Take an all-zero old row as evidence.
         latent_dim: The width s of h; by default the table's. Needs variant="full".
         hidden_units: The width of g's hidden layer. 0 makes g the identity.
@@ -81,9 +83,11 @@ class DepthLap(nn.Module):
 
     Attributes:
         choices: After `fit`, the automatic choices by keyword.
-        scores: After `fit`, the mean held-out cosine of each candidate tried, and the training steps kept.
+        scores: After `fit`, each candidate's score on held-out nodes, where 1 is perfect and 0 a blind
+            guess, and the training steps kept.
         nodes_per_type: After `fit` with `node_type`, how many nodes of each type it was given.
         names: Optional names of the fitted table's rows, which `save` keeps and `fit` clears.
+        relation_names: The same for the relations.
 
     Example:
         >>> x = torch.tensor([[1.0, 0.5], [3.0, 0.5], [-1.0, 2.0]])
@@ -94,6 +98,7 @@ class DepthLap(nn.Module):
     """
 
     predictor: Predictor | None
+    relation_names: list[str] | None = None
 
     def __init__(self, *, seed: int = 0, **options: Any) -> None:
         super().__init__()
@@ -105,6 +110,7 @@ class DepthLap(nn.Module):
         self.scores: dict[str, float] = {}
         self.nodes_per_type: list[int] | None = None
         self.names: list[str] | None = None
+        self.relation_names = None
         self.add_module("predictor", None)
 
     @classmethod
@@ -135,25 +141,21 @@ class DepthLap(nn.Module):
         features: Any = None,
         trusted: Tensor | str | None = None,
         node_type: Tensor | None = None,
+        edge_type: Tensor | None = None,
     ) -> Self:
         """Learn from the old nodes and the edges among them. Pass the graph that was embedded if you have it.
 
         The arguments are those of `predict`. If `fit` fails, the model stays as it was.
         """
         with torch.inference_mode(False), torch.no_grad():
-            inputs = Inputs.read(x, edge_index, edge_weight, new_mask, features, trusted, node_type)
-            x, graph = inputs.x.detach(), Graph.of(inputs.edges.detached(), inputs.num_nodes)
-            if bool(inputs.new.any()):
-                graph = graph.among(~inputs.new)
-            graph = Graph(graph.rowptr[: len(x) + 1], graph.col, graph.weight)
-            old = ~inputs.new[: len(x)]
-            with torch.autocast(x.device.type, enabled=False):
-                fitted = selection.fit(
-                    x, graph, old, inputs.trusted, inputs.features, inputs.node_type, self._settings
-                )
+            inputs = Inputs.read(
+                x, edge_index, edge_weight, new_mask, features, trusted, node_type, edge_type=edge_type
+            )
+            with torch.autocast(inputs.x.device.type, enabled=False):
+                fitted = selection.fit(inputs, self._settings)
         self.predictor, self.choices, self.scores = fitted.predictor, fitted.choices, fitted.scores
         self.nodes_per_type = None if inputs.node_type is None else inputs.node_type.bincount().tolist()
-        self.names = None
+        self.names = self.relation_names = None
         return self
 
     @torch.no_grad()
@@ -169,6 +171,7 @@ class DepthLap(nn.Module):
         num_nodes: int | None = None,
         n_id: Tensor | None = None,
         node_type: Tensor | None = None,
+        edge_type: Tensor | None = None,
         only_new: bool = False,
         memory_budget: int | None = None,
         smooth_old: bool | float = False,
@@ -176,7 +179,7 @@ class DepthLap(nn.Module):
         """Embed the new nodes of the grown graph. Old rows come back bit for bit.
 
         Args:
-            x: The old table, as a tensor or a NumPy array, which may be memory-mapped.
+            x: The old table, real or complex, as a tensor or a NumPy array, which may be memory-mapped.
             edge_index: The grown graph, undirected, as [2, E] ids or a sparse matrix.
             edge_weight: One weight >= 0 per edge.
             new_mask: The rows to infer. Nodes past the end of `x` are new in any case.
@@ -185,6 +188,8 @@ class DepthLap(nn.Module):
             num_nodes: The number of nodes, where the last ones have no edges.
             n_id: For a subgraph, the id that each of its nodes had in `fit`.
             node_type: Each node's type, from 0, if `fit` had them. Each type gets its own linear map.
+            edge_type: Each edge's relation, from 0, if `fit` had them. An edge is then a directed fact,
+                listed once, and two nodes may share several. A plain directed graph has one relation.
             only_new: Return the new rows alone; `n_id` of the result says whose they are.
             memory_budget: Bytes for the solver's working rows, beside the graph and the new rows.
             smooth_old: Also smooth the old rows, which **changes them**: for classifiers that are refitted
@@ -196,7 +201,7 @@ class DepthLap(nn.Module):
             memory_budget = checks.count("memory_budget", memory_budget)
         if smoothing and (only_new or memory_budget):
             raise InputError("smooth_old rewrites the whole table, so drop only_new and memory_budget.")
-        given = x, edge_index, edge_weight, new_mask, features, trusted, node_type, num_nodes, n_id
+        given = x, edge_index, edge_weight, new_mask, features, trusted, node_type, num_nodes, n_id, edge_type
         inputs = grown_table.check_against(predictor, Inputs.read(*given))
         graph = Graph.of(inputs.edges.detached(), inputs.num_nodes, sort=False)
         with torch.autocast(inputs.x.device.type, enabled=False):
@@ -217,10 +222,11 @@ class DepthLap(nn.Module):
         num_nodes: int | None = None,
         n_id: Tensor | None = None,
         node_type: Tensor | None = None,
+        edge_type: Tensor | None = None,
     ) -> Tensor:
         """The rows of `predict`, with gradients to `x`, `edge_weight` and the model's parameters."""
         predictor = predictor_of(self)
-        given = x, edge_index, edge_weight, new_mask, features, trusted, node_type, num_nodes, n_id
+        given = x, edge_index, edge_weight, new_mask, features, trusted, node_type, num_nodes, n_id, edge_type
         inputs = grown_table.check_against(predictor, Inputs.read(*given))
         graph = predictor.conv.graph(inputs.edges, inputs.num_nodes)
         with torch.autocast(inputs.x.device.type, enabled=False):
@@ -231,7 +237,7 @@ class DepthLap(nn.Module):
 
         An old row is not if it is all zero, or if it had no edge in `fit` and such rows looked untrained.
         """
-        predictor, x = predictor_of(self), checks.table("x", x)
+        predictor, x = predictor_of(self), checks.table("x", as_real(x)[0])
         inputs = Inputs.read(x, x.new_zeros(2, 0, dtype=torch.long), None, new_mask, n_id=n_id)
         checks.table("x", x, predictor.space.width, predictor.space.centers.device)
         zeros = predictor.recipe.trust_zero_rows
@@ -251,6 +257,7 @@ class DepthLap(nn.Module):
             "choices": self.choices,
             "scores": self.scores,
             "nodes_per_type": self.nodes_per_type,
+            "relation_names": self.relation_names,
         }
         storage.write(path, tensors, description)
 
@@ -262,7 +269,10 @@ class DepthLap(nn.Module):
         for key, value in tensors.items():
             part, name = key.split(".")
             stored.setdefault(part, {})[name] = value
-        model = cls(**description["settings"])
+        settings = description["settings"]
+        if "length_law" not in settings and settings["stretch"] == STRETCH:
+            del settings["stretch"]  # It was the default when that file was written.
+        model = cls(**settings)
         layer = stored["conv"]
         conv = model._settings.layer(description["channels"], layer["eta_start"], layer["zeta_start"])
         conv.load_state_dict(layer)
@@ -270,6 +280,7 @@ class DepthLap(nn.Module):
         model.predictor = Predictor(Recipe(**description["recipe"]), conv, **parts)
         model.choices, model.scores = description["choices"], description["scores"]
         model.nodes_per_type = description["nodes_per_type"]
+        model.relation_names = description.get("relation_names")
         if "names" in stored:
             model.names = json.loads(stored["names"]["json"].numpy().tobytes())
         return model

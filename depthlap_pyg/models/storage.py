@@ -14,7 +14,7 @@ from ..errors import StorageError
 from ..utils.atomic import atomic_path
 
 FORMAT = "depthlap_pyg.model"
-FORMAT_VERSION = 2  # Version 1 lacks only the keyword center_shift, so it needs no migration.
+FORMAT_VERSION = 3  # Earlier ones only lack keywords and tensors, so they need no migration.
 
 
 def write(path: str | os.PathLike[str], tensors: dict[str, Tensor], description: dict[str, Any]) -> None:

@@ -36,10 +36,13 @@ class Constants(NamedTuple):
     zeta: ndarray
     centers: ndarray
     encoded_centers: ndarray
+    defaults: ndarray
     lengths: ndarray
+    length_law: ndarray
     factors: ndarray
     map_weight: ndarray
     map_bias: ndarray
+    halfway: ndarray
     encoder: ndarray
     decoder: ndarray
     inner: ndarray  # With the bias as a last row, and for inputs and outputs in the table's units.
@@ -51,7 +54,7 @@ class Constants(NamedTuple):
     has_types: bool
     has_sides: bool
     neighbours_alike: bool
-    stretch: float
+    edge_weight: float
     unit_length: bool
 
     @classmethod
@@ -73,10 +76,13 @@ class Constants(NamedTuple):
             array(conv.zeta.expand(conv.channels)),
             array(space.centers),
             array(predictor.encoded(space.centers.to(dtype))),
+            array(None if space.defaults is None else predictor.encoded(space.defaults.to(dtype))),
             array(space.lengths),
+            array(predictor.length_law),
             array(predictor.calibration.factors),
             array(None if maps is None else maps.weight, 4),
             array(None if maps is None else maps.bias, 3),
+            array(None if maps is None else maps.halfway, 1),
             array(None if predictor.latent is None else predictor.latent.encoder),
             array(None if network is None else network.decoder),
             array(inner),
@@ -88,7 +94,7 @@ class Constants(NamedTuple):
             recipe.num_types is not None,
             predictor.nodes.side is not None,
             bool(recipe.neighbours_alike),
-            float(recipe.stretch),
+            float(recipe.edge_weight),
             bool(recipe.unit_length),
         )
 
@@ -152,12 +158,19 @@ def _right_side(
         pattern = SECOND_ONLY if first_mass[0] <= 0 else BOTH if both else FIRST_ONLY
         weight = model.map_weight[kind, pattern]
         copy(mapped, model.map_bias[kind, pattern])
-        for start, sums, mass in ((0, first, first_mass), (s, second, second_mass)):
+        near = far = 1.0
+        if len(model.halfway):
+            near = first_mass[0] / max(first_mass[0] + model.halfway[kind] * both, 1e-30)
+            far = 1 - near
+        for start, share, sums, mass in ((0, near, first, first_mass), (s, far, second, second_mass)):
             for k in range(s):
                 if mass[min(k, last)] > 0:
-                    add_scaled(mapped, mapped.dtype.type(sums[k] / mass[min(k, last)]), weight[start + k])
+                    mean = share * sums[k] / mass[min(k, last)]
+                    add_scaled(mapped, mapped.dtype.type(mean), weight[start + k])
         for k in range(s):
             rhs[k] += model.linear_share * (anchor[k] * mapped[k] - rhs[k])
+    if len(model.defaults) and anchor[0] <= 0:
+        copy(rhs, model.defaults[kind])
     for k in range(s):
         anchor[k] += 1
 
@@ -219,7 +232,7 @@ def _solve(
 
 
 @leaf
-def _place(model: Constants, kind: int, z: ndarray, inner: ndarray, row: ndarray) -> float:
+def _place(model: Constants, kind: int, mass: float, z: ndarray, inner: ndarray, row: ndarray) -> float:
     """Make `row` of the state `z`, and return its relative length before the stretch."""
     for k in range(len(row)):
         row[k] = 0 if len(model.decoder) else z[k]
@@ -230,7 +243,9 @@ def _place(model: Constants, kind: int, z: ndarray, inner: ndarray, row: ndarray
         inner[k] = max(inner[k], 0.01 * inner[k])
     _add_product(row, inner, model.outer, 1.0)
     relative, center = _length(row) / model.lengths[kind], model.centers[kind]
-    factor = min(max(relative, 1e-30) ** -model.stretch, MAX_STRETCH)
+    law, edges = model.length_law[kind], max(mass / model.edge_weight, 1.0)
+    factor = min(max(relative, 1e-30) ** -law[2], MAX_STRETCH)
+    factor *= np.exp(law[0]) * edges ** law[1] * edges / (edges + law[3])
     for k in range(len(row)):
         row[k] = center[k] + factor * row[k]
     if model.unit_length:
@@ -328,7 +343,7 @@ def infer(
     for i in range(len(rows)):
         for k in range(len(columns)):
             z[i, k] = columns[k, i, 0]
-        relative = _place(model, kinds[i], z[i, :s], inner, row)
+        relative = _place(model, kinds[i], _mean(orders.first_mass[i]), z[i, :s], inner, row)
         copy(rows[i], row)
         factors, posterior = model.factors[np.int64(with_features)], z[i, s + i]
         error[i] = _error(factors, posterior * model.neighbour, relative, posterior * pull[i])

@@ -24,14 +24,7 @@ def test_hubs_are_damped_on_dense_graphs_only():
     assert powers == [0, 0.25]
 
 
-def test_damping_leaves_a_typical_edge_three_quarters_of_its_weight():
-    small, hubs = torch.arange(10, 1000).repeat_interleave(10), torch.arange(10).repeat(990)
-    x, edges = torch.randn(1000, 4), torch.stack([small, hubs])
-    power = DepthLap(variant="plain").fit(x, edges).choices["degree_power"]
-    assert (99**-power) ** 0.5 == pytest.approx(0.75)  # One end has the median degree, one 99 times it.
-
-
-@pytest.mark.parametrize("shift", [None, 0, 0.5])
+@pytest.mark.parametrize("shift", [None, 0.5, 1])
 def test_where_hubs_lie_apart_a_node_without_edges_gets_the_mean_of_neighbour_averages(shift):
     case = stars(hubs=401, apart=0.8)
     old = int((~case.new).sum())
@@ -41,35 +34,22 @@ def test_where_hubs_lie_apart_a_node_without_edges_gets_the_mean_of_neighbour_av
     adjacency = adjacency + adjacency.T
     averages = adjacency @ x / adjacency.sum(1, keepdim=True)
     model = DepthLap(variant="plain", center_shift=shift).fit(x, edges, weight)
-    assert model.choices["center_shift"] == (1 if shift is None else shift)
+    assert model.choices["center_shift"] == (shift or 0)
     expected = x.mean(0).lerp(averages.mean(0), model.choices["center_shift"])
     assert_close(model.predict(x, edges, weight, num_nodes=old + 1).x[old], expected)
 
 
-def test_the_center_stays_where_chance_explains_the_hubs_or_features_set_the_prior():
+def test_the_center_moves_only_in_the_plain_model_without_features():
     case = stars(hubs=401, apart=0.8)
-    assert case.fit(DepthLap()).choices["center_shift"] == 1
-    assert replace(case, truth=torch.randn_like(case.truth)).fit(DepthLap()).choices["center_shift"] == 0
-    assert case.fit(DepthLap(), features=case.features).choices["center_shift"] == 0
     with pytest.raises(InputError, match="center_shift cannot go with features"):
         case.fit(DepthLap(variant="plain", center_shift=1), features=case.features)
     with pytest.raises(InputError, match="variant='plain'"):
         DepthLap(center_shift=1)
 
 
-@pytest.mark.parametrize(("shift", "kept"), [(None, True), (1, False)])
-def test_a_leaf_keeps_its_hubs_direction_where_the_hubs_lie_far_from_the_mean(shift, kept):
-    case = stars(apart=10)
-    rows = case.predict(case.fit(DepthLap(variant="plain", center_shift=shift))).x[case.new]
-    hubs, mean = case.truth[case.edges[1, case.new]], case.truth[~case.new].mean(0)
-    assert (torch.cosine_similarity(rows - mean, hubs - mean).min() > 0.995) == kept
-
-
-def test_the_map_is_left_out_where_averaging_works_though_it_scores_higher():
-    case = stars()
-    model = replace(case, truth=case.truth * torch.tensor([2, 1, 1, 1, 1, 1])).fit(DepthLap())
-    assert model.scores["linear"] > model.scores["plain"] + 0.2 > 0.55
-    assert model.choices["variant"] == "plain"
+def test_the_map_is_left_out_unless_it_wins_by_the_margin():
+    model = communities(nodes=2400, degree=2, mixing=0.25).fit(DepthLap())
+    assert model.scores["linear"] > model.scores["plain"] and model.choices["variant"] == "plain"
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -77,7 +57,7 @@ def test_two_towers_get_a_map_for_each_side(seed):
     case = two_towers(seed)
     model = case.fit(DepthLap())
     assert model.choices["variant"] == "linear" and model.choices["bipartite"]
-    assert model.choices["linear_share"] > 0.7  # Two-step neighbours are alike, and must not hold it back.
+    assert model.choices["linear_share"] == 1
     assert case.accuracy(case.predict(model).x) > 0.97
     assert case.accuracy(neighbour_mean(case.x, case.edges, None, ~case.new)) < 0.1
 

@@ -21,6 +21,9 @@ VARIANTS = {
     "narrow": FULL | {"latent_dim": 4, "feature_weight": 2.0},
     "wide": FULL | {"latent_dim": 9, "per_column": True, "hidden_units": 0},
     "words": {"feature_weight": 1.0},
+    "law": {"length_law": True},
+    "sum": {"variant": "linear", "linear_map": "sum"},
+    "fold_in": {"variant": "linear", "linear_map": "fold_in", "feature_weight": 1.0},
     "types": {"variant": "linear", "linear_share": 0.8},
 }
 

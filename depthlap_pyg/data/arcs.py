@@ -1,0 +1,67 @@
+"""Facts as arcs. A fact sends two messages, one to its head and one to its tail."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from ..utils.pieces import rows_per_piece
+from .csr import CsrMatrix, pointers
+from .edges import Edges
+
+
+@dataclass(frozen=True)
+class Arcs:
+    """In order of their channel: twice the relation, plus 1 if the receiver is the tail."""
+
+    receiver: Tensor
+    sender: Tensor
+    channel: Tensor
+    weight: Tensor
+
+    @classmethod
+    def into(cls, facts: Edges, place: Tensor, dtype: torch.dtype) -> "Arcs":
+        """Those to the nodes that have a `place` from 0 up, by which the receivers are numbered."""
+        assert facts.relation is not None
+        index = facts.index
+        end, fact = ((place >= 0)[index] & (index[0] != index[1])).nonzero().T
+        channel, order = (2 * facts.relation[fact] + end).sort(stable=True)
+        end, fact = end[order], fact[order]
+        weight = torch.ones_like(fact) if facts.weight is None else facts.weight[fact]
+        return cls(place[index[end, fact]], index[1 - end, fact], channel, weight.to(dtype))
+
+    def __len__(self) -> int:
+        return len(self.channel)
+
+    def __getitem__(self, some: Tensor | slice) -> "Arcs":
+        return Arcs(self.receiver[some], self.sender[some], self.channel[some], self.weight[some])
+
+    def scaled(self, factor: Tensor) -> "Arcs":
+        return replace(self, weight=self.weight * factor)
+
+    def pieces(self, width: int) -> Iterator["Arcs"]:
+        """Few enough at a time for each to have a row of that width."""
+        step = rows_per_piece(width)
+        return (self[start : start + step] for start in range(0, len(self), step))
+
+    @cached_property
+    def runs(self) -> tuple[list[int], list[int]]:
+        """The channels that occur, and how many arcs each has."""
+        channels, counts = self.channel.unique_consecutive(return_counts=True)
+        return channels.tolist(), counts.tolist()
+
+    @cached_property
+    def by_receiver(self) -> tuple[Tensor, CsrMatrix]:
+        return self._summing(self.receiver)
+
+    @cached_property
+    def by_sender(self) -> tuple[Tensor, CsrMatrix]:
+        return self._summing(self.sender)
+
+    def _summing(self, node: Tensor) -> tuple[Tensor, CsrMatrix]:
+        """The distinct nodes, and the matrix that gives each the weighted sum of its arcs' rows."""
+        node, order = node.sort(stable=True)
+        ids, row = node.unique_consecutive(return_inverse=True)
+        return ids, CsrMatrix(pointers(row, len(ids)), order, self.weight[order], len(order))
