@@ -2,18 +2,38 @@
 
 import ast
 import hashlib
+import sys
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core import event
 
 _OPTIONS: Any = {"error_model": "numpy", "fastmath": {"contract"}}
 
 
+class _Notice(event.Listener):
+    """Says once, on a terminal, why a call is slow. Code that comes from the disk raises no event."""
+
+    given = False
+
+    def on_start(self, compilation: Any) -> None:
+        is_ours = compilation.data["dispatcher"].py_func.__module__.startswith("depthlap_pyg.")
+        if is_ours and not self.given and sys.stderr and sys.stderr.isatty():
+            _Notice.given = True
+            print("depthlap: compiling kernels, which takes up to a minute on first use", file=sys.stderr)
+
+    def on_end(self, compilation: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Notice())
+
+
 def kernel(function: Callable[..., Any]) -> Any:
-    """Compile on first use, and keep the machine code on disk where a cache folder can be written."""
+    """Compile on first use, and keep the machine code beside the source, or else in the user's cache."""
     # Numba watches only the kernel's own file, but it files the code under the kernel's name.
     function.__qualname__ += "_" + _digest(Path(function.__code__.co_filename))
     try:

@@ -2,6 +2,13 @@ import os
 import subprocess
 import sys
 
+import numba
+import numpy as np
+import pytest
+
+from depthlap_pyg.linalg import kernels
+from depthlap_pyg.utils import compiler
+
 KERNELS = """
 from depthlap_pyg.utils.compiler import kernel
 
@@ -48,3 +55,28 @@ def test_machine_code_is_kept_until_any_file_that_it_draws_on_changes(tmp_path):
     assert result_and_hits() == (23, 0)
     write("helpers.py", HELPERS.replace("*", "-"))
     assert result_and_hits() == (22, 0)
+
+
+def test_an_installation_that_cannot_be_written_keeps_its_kernels_in_the_users_cache(tmp_path):
+    (tmp_path / "sample").mkdir()
+    (tmp_path / "sample" / "__pycache__").touch()  # Unlike permissions, a file in its place stops root too.
+    (tmp_path / "sample" / "kernels.py").write_text(
+        KERNELS.split("from . ")[0] + "@kernel\ndef answer(): return 7"
+    )
+    home = str(tmp_path / "home")
+    env = os.environ | {"HOME": home, "XDG_CACHE_HOME": home, "NUMBA_CACHE_DIR": ""}
+    env["PYTHONPATH"] = os.pathsep.join(sys.path)
+    runs = [subprocess.check_output([sys.executable, "-c", RUN], cwd=tmp_path, env=env) for _ in range(2)]
+    assert [run.split() for run in runs] == [[b"7", b"0"], [b"7", b"1"]]
+    assert list((tmp_path / "home").rglob("*.nbc"))
+
+
+@pytest.mark.parametrize("on_terminal", [True, False])
+def test_compiling_says_so_once_on_a_terminal(monkeypatch, capsys, on_terminal):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: on_terminal)
+    monkeypatch.setattr(compiler._Notice, "given", False)
+    numba.njit(lambda: 1)()
+    assert not capsys.readouterr().err  # The user's own kernel.
+    for _ in range(2):
+        numba.njit(kernels.column_dots.py_func)(np.ones((1, 1)), np.ones((1, 1)), 0, 1)
+    assert capsys.readouterr().err.count("compiling kernels") == on_terminal
