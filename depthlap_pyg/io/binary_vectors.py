@@ -24,11 +24,8 @@ def is_word2vec_binary(source: Source) -> bool:
         rb"[^\r\n]+?(?:[ \t]+[-+.,0-9eE]+){%d}[ \t]*(?:[\r\n]|$)" % min(int(header[2]), 2), rest
     )
     looks_binary = re.search(rb"[\0-\x08\x0e-\x1f\x7f-\xff]", vector) is not None
-    return not text_row and (looks_binary if source.suffix == ".bin" else b"\0" in rest or _is_noise(rest))
-
-
-def _is_noise(data: bytes) -> bool:
-    return 20 * len(re.findall(rb"[\x01-\x08\x0e-\x1a]", data[:10_000])) > len(data[:10_000]) / 2
+    is_noise = 40 * len(re.findall(rb"[\x01-\x08\x0e-\x1a]", rest[:10_000])) > len(rest[:10_000])
+    return not text_row and (looks_binary if source.suffix == ".bin" else b"\0" in rest or is_noise)
 
 
 def read_word2vec_binary(source: Source, options: VectorOptions) -> Vectors:

@@ -15,6 +15,8 @@ from .columns import checked_ids, encode_ends, find_column, is_index_name, liste
 from .source import Source
 from .tables import Table
 
+Ends = tuple[int, int]
+
 _ROW_NUMBER = re.compile(r"(edge|link|row)?(id|no|nr|number|key)?")
 _SINCE_1970 = [(1e8 * unit, 4e9 * unit) for unit in (1, 1e3, 1e6, 1e9)]
 _TIMES = [(1800, 2100), (18e6, 21e6), (18e12, 21e12), *_SINCE_1970]
@@ -91,9 +93,7 @@ def _is_no_weight(name: str, cells: Sequence[str]) -> bool:
     return whole and any(low <= min(numbers) and max(numbers) <= high for low, high in _TIMES)
 
 
-def _choose_ends(
-    table: Table, known: Set[str], options: EdgeOptions, relation: int | None
-) -> tuple[int, int]:
+def _choose_ends(table: Table, known: Set[str], options: EdgeOptions, relation: int | None) -> Ends:
     names, sample, source, headed = table.names, table.sample, table.source, any(table.names)
     if len(names) < 2:
         raise source.fault("has one column. Separate an edge's ends with a comma, a tab or spaces.")
@@ -102,17 +102,17 @@ def _choose_ends(
         if len({first, second, relation}) < 3:
             raise source.fault("--endpoints names one column twice, or that of the relations.")
         return first, second
-    if (
-        ends := named_ends(names) or (options.two_sided and headers.two_kinds(names))
-    ) and relation not in ends:
+    ends = named_ends(names) or (headers.two_kinds(names) if options.two_sided else None)
+    if ends and relation not in ends:
         return ends
     if len(names) == 2 and relation is None and not any(map(like_weight, names)):
         return 0, 1
     is_list = options.layout or relation is not None
     if other := not headed and not is_list and _other_shape(sample, known):
         raise source.fault(f"looks like {other}. If a row is one edge, pass --edge-layout list.")
-    free = [c for c, name in enumerate(names) if not (like_weight(name) or (headed and is_index_name(name)))]
-    if len(free := [c for c in free if c != relation and not (names[2:] and is_time_name(names[c]))]) > 2:
+    no_ends = (like_weight, is_index_name, is_time_name) if headed else ()
+    free = [c for c, name in enumerate(names) if c != relation and not any(test(name) for test in no_ends)]
+    if len(free) > 2:
         row_numbers = headed and _ROW_NUMBER.fullmatch(plain(names[free[0]])) and is_counter(sample[free[0]])
         free = free[1:] if row_numbers or _starts_with_index([sample[c] for c in free], known) else free
     has_known = [not known.isdisjoint(cells) for cells in sample]
@@ -129,10 +129,7 @@ def _choose_ends(
     if first or headed:
         source.notes.append(f"took columns {listed([first, second], names)} for the ends (see --endpoints)")
     elif len(set(sample[0])) == len(sample[0]) and all(map(is_integer, sample[2])) and not is_list:
-        source.notes.append(
-            "took each row for one edge; pass --edge-layout adjacency if it is a node and its neighbours, "
-            "or --endpoints 2,3 if column 1 numbers the rows"
-        )
+        source.notes.append("took each row for one edge (see --edge-layout adjacency, and --endpoints 2,3)")
     return first, second
 
 

@@ -1,4 +1,4 @@
-"""Class labels in delimited text."""
+"""Class labels in delimited text: rows of an id and its classes."""
 
 import os
 from collections.abc import Hashable, Sequence
@@ -20,11 +20,7 @@ _MISSING = ("", "nan", "NaN", "-1")
 def read_labels(
     path: str | os.PathLike[str], ids: Sequence[Hashable], encoding: str | None = None
 ) -> tuple[np.ndarray, str]:
-    """Read rows of an id and its classes. Returns a summary too.
-
-    The result has a class number for each of `ids`, -1 for none; or, if some node has several classes,
-    a row of 0 and 1 for each.
-    """
+    """For each of `ids` a class number or -1, or a row of 0 and 1 if any has several; and a summary."""
     with open_source(path, encoding) as source:
         text = TextFile(source, lambda line: line[1:2].isalnum())  # An unknown id is left out in any case.
         text.delimiter = text.delimiters()[0]

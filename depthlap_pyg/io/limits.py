@@ -42,6 +42,4 @@ def check_loaded(unpacked: int, packed: int, name: str) -> None:
 def check_memory(size: int, name: str) -> None:
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else size
     if size > memory:
-        raise InputError(
-            f"{name}: would unpack to {size / 2**30:,.0f} GiB, and this machine has {memory / 2**30:,.0f}."
-        )
+        raise InputError(f"{name}: needs {size >> 30:,} GiB, and this machine has {memory >> 30:,}.")

@@ -28,6 +28,7 @@ BREAK = "\v"
 """A line break inside a cell. JSON's lists and objects get one too, so that none passes for an id."""
 
 _SAMPLE_ROWS = 200
+_SPELLINGS = {"None": "", "True": "1", "False": "0"}
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 Blocks = Iterator[list[pa.Array]]
@@ -246,7 +247,8 @@ class ParquetTable(Table):
                     table = table.add_column(0, "index", pa.array(labels))
             self._columns = [_spark_vectors_as_lists(column, source) for column in table.columns]
             self.names = table.column_names
-            self.sample = [[_spelled(v) for v in c[:_SAMPLE_ROWS].to_pylist()] for c in self._columns]
+            first = (column[:_SAMPLE_ROWS].to_pylist() for column in self._columns)
+            self.sample = [[_SPELLINGS.get(str(value), str(value)) for value in cells] for cells in first]
 
     def _load(self, part: Path) -> pa.Table:
         with open(part, "rb") as stream:
@@ -276,10 +278,6 @@ class ParquetTable(Table):
 
 def as_floats(column: pa.Array) -> pa.Array:
     return column if pa.types.is_floating(column.type) else column.cast(pa.float64(), safe=False)
-
-
-def _spelled(value: object) -> str:
-    return "" if value is None else str(int(value) if isinstance(value, bool) else value)
 
 
 def _spark_vectors_as_lists(column: pa.ChunkedArray, source: Source) -> pa.ChunkedArray:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from ..named.graphs import from_neighbours
-from ..named.headers import is_id_name, named_ends
+from ..named.headers import is_id_name, like_weight, named_ends
 from ..named.kinds import TWO_SIDED
 from ..named.records import EdgeOptions, NamedEdges, checked_edges
 from .cells import filled_length, is_decimal, is_integer
@@ -21,7 +21,7 @@ from .text import COMMENT_MARKS, SPACES, Row, TextFile, split_line
 _ADJACENCY_SUFFIXES = (".adjlist", ".adj")
 _DICT = re.compile(r"\"?\{(?:'.*)?\}\"?$")
 """NetworkX ends each line with a dict, such as {} or {'weight': 2}."""
-_DICT_ENTRY = re.compile(r"'([^']*)': (?:np\.\w+\()?'?([^,')}\s]*)")
+_DICT_ENTRY = re.compile(r"'([^']*)': (?:np\.\w+\()?'?([^,')}\"]*)")
 _REMARK = re.compile(r'^([^\s,;"]+ +[^,;\t"]*?[^\s,;]|[^"]*?[,;\t][ ]*[0-9.]+)\s+# [^,;\t"]*$')
 """After cells that spaces separate, or after a number. Elsewhere it may be a name, such as Room # 5."""
 
@@ -101,9 +101,7 @@ def _is_adjacency(text: TextFile, sample: list[Row]) -> bool:
 def _read_adjacency(text: TextFile, sample: list[Row], options: EdgeOptions) -> NamedEdges:
     source = text.source
     if options.endpoints or options.typed or (options.weights and not options.unweighted):
-        raise source.fault(
-            "an adjacency list has no columns for --endpoints, --weights or --relations to name."
-        )
+        raise source.fault("an adjacency list has no columns for --endpoints, --weights or --relations.")
     numbered = [is_integer(row.cells[0].rstrip(":")) for row in sample]
     titled = options.header is None and all(numbered[len(sample) // 2 :])
     start = numbered.index(True) if titled else int(bool(options.header))
@@ -122,12 +120,13 @@ def _read_adjacency(text: TextFile, sample: list[Row], options: EdgeOptions) -> 
 
 def _read_with_dicts(text: TextFile, lines: list[str], known: Set[str], options: EdgeOptions) -> NamedEdges:
     """Each key becomes a column. Where an edge lacks one, it has 1."""
-    keys = list(dict.fromkeys(key for line in lines for key, _ in _DICT_ENTRY.findall(line)))
-    keys += [key for key in ["weight"] if not keys]
+    keys = list(dict.fromkeys(key for line in lines for key, _ in _DICT_ENTRY.findall(line))) or ["weight"]
 
     def as_cells(found: re.Match) -> str:
         entries = dict(_DICT_ENTRY.findall(found[0]))
-        return text.delimiter.join(entries.get(key) or "1" for key in keys)
+        if late := [key for key in entries if key not in keys and like_weight(key)]:
+            raise text.source.fault(f"the first lines lack the key {late[0]!r}. Give it to the first edge.")
+        return text.delimiter.join(re.sub("(.* .*)", r'"\1"', entries.get(key) or "1") for key in keys)
 
     text.rewrite = partial(_DICT.sub, as_cells)
     table = delimited_table(text, None, text.sample(text.delimiter), ["source", "target", *keys])
@@ -136,7 +135,8 @@ def _read_with_dicts(text: TextFile, lines: list[str], known: Set[str], options:
 
 def _read_list(text: TextFile, sample: list[Row], known: Set[str], options: EdgeOptions) -> NamedEdges:
     source = text.source
-    counts = is_integer(",".join(sample[0].cells).strip(",")) and len(sample[-1].cells) == 3  # As OpenKE's.
+    lone_number = is_integer(",".join(sample[0].cells).strip(",")) and not options.header
+    counts = lone_number and len(sample) > 1 and len(sample[-1].cells) == 3  # As OpenKE's first line.
     titles, header, body = find_header(sample[counts:], known, source, options.header)
     if not body:
         raise source.fault("has a header and no edges.")

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from ..named.headers import is_id_name, plain
 from ..named.records import VectorOptions, Vectors, checked_vectors, without_repeats
 from . import limits
-from .cells import is_counter, is_integer, is_number, mostly_lists, mostly_numbers, to_number
+from .cells import is_counter, is_decimal, is_integer, is_number, mostly_lists, mostly_numbers, to_number
 from .columns import checked_ids, find_column, is_index_name, listed
 from .source import parsed_as
 from .tables import Table, as_floats
@@ -137,6 +137,9 @@ def _doubt(
     stems = {part[1] for c in family.intersection(values) if (part := _NUMBERED.fullmatch(plain(names[c])))}
     if len(stems - {"", "unnamed"}) > 1:
         return f"has several sets of numbered columns: {', '.join(sorted(stems))}"
+    spare = [c for c in others if c not in values and not _PROPERTY.fullmatch(plain(names[c]))]
+    if decimals := [c for c in spare if mostly_numbers(sample[c]) and any(map(is_decimal, sample[c]))]:
+        return f"column {listed(decimals, names)} may be part of the vector, or not"
     inner = sample[values[len(values) // 2 if len(values) > 2 else 0]], sample[values[len(values) // 2]]
     for column in (c for c in values if c not in family):
         cells = sample[column]

@@ -13,7 +13,10 @@ _LIKE_WEIGHT = re.compile(
     r"(edge)?weights?|w|value|(play)?count|strength|(combined)?score|similarity|rating|freq(uency)?"
     r"|plays|clicks|views|listens|purchases|quantity|stars|confidence"
 )
-_TIME = re.compile(r".*(time|timestamp|date|year)s?|ts?|day|month|week|(created|updated)(at)?|since")
+_TIME = re.compile(
+    r".*(timestamp|datetime)s?|(edge|event|start|end|unix|creation|order|review)*(time|date|year)s?"
+    r"|ts?|day|month|week|(created|updated)(at)?|since"
+)
 _KIND = re.compile(
     r"(user|customer|item|product|movie|(co)?author|paper|citing|cited|follower|followee|parent|child|friend"
     r"|person|gene|protein|page|node)s?(id|name)?[12ab]?"

@@ -36,6 +36,7 @@ def test_facts_read_the_same_however_they_were_saved(save, way, prefix):
         ("1\t0\t2\n2\t7\t3\n", "2", [("1", "0", "2"), ("2", "7", "3")]),
         ("from,to,how\n1,2,likes\n", "how", FACTS[:1]),
         (":START_ID,:END_ID,:TYPE\n1,2,likes\n", None, FACTS[:1]),
+        ("2 3 {'relation': 'born in'}\n", None, FACTS[1:2]),
         ("h,r,t\n1,likes,2\n", None, FACTS[:1]),
         ("subject,predicate,object\n1,likes,2\n", None, FACTS[:1]),
         ("oak\tshades\tash\n", None, [("oak", "shades", "ash")]),

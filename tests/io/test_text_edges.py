@@ -161,6 +161,8 @@ def test_flags_overrule_the_guesses(save, text, options, expected):
         ("a 0.5 b\nb 2 c\n", "column 3 holds ids of nodes too.*--endpoints"),
         ("a b c\nb a c\nc a b\n", "--edge-layout adjacency"),
         ("source,target\na,b\ntarget,source\nb,c\n", "line 1: .*is also a node further down"),
+        ("from,to,playtime\n1,2,5\n", "whether column 'playtime' holds the weights"),
+        ("1 2 {'kind': 'a'}\n" * 1000 + "2 1 {'weight': 2}\n", "the first lines lack the key 'weight'"),
         ("from,to,distance\n1,2,5\n", "whether column 'distance' holds the weights.*--weights"),
         ("1 2 5 7\n2 3 6 8\n1 3 1 1\n", "whether column 3, 4 holds the weights.*--weights"),
         ("Ann Lee,Bo\nb,c\nc,a\n", "line 1: .*may name columns or nodes.*--edge-header"),

@@ -139,6 +139,7 @@ def test_cleora_lists_a_name_once_for_each_of_its_columns(save):
         ("a 7 0.1 0.2\nb 1 0.3 0.4\n", "column 2 may be a count or a label.*--vector-columns"),
         ("name,score,left,right\na,.7,.1,.2\n", "column 'score' may be a count or a label"),
         ('id,title,body\na,"[1, 2]","[3, 4]"\n', "any of the columns 'title', 'body' may be the vector"),
+        ("id,bias,f0,f1\na,.5,.1,.2\n", "column 'bias' may be part of the vector"),
         ("id,u0,u1,v0,v1\na,.1,.2,.3,.4\n", "several sets of numbered columns: u, v"),
         ('id,score,v\na,.5,"{""0"": 1, ""1"": 2}"\n', "column 'v' may hold the vector"),
         ("id,v\na,[1. 2. ... 5.]\n", "line 2: the list was shortened"),
