@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from ..errors import InputError, UnreachedWarning, warn
-from ..models.depthlap import DepthLap
+from ..models.depthlap import DepthLap, predictor_of
 from .kinds import TWO_SIDED
 from .matching import Matched, find_rows, places_in_fit, take_rows
 from .records import SIDES, as_real, counted, shown
@@ -76,7 +76,7 @@ def fit_by_name(model: DepthLap, matched: Matched, device: torch.device) -> None
 def predict_by_name(model: DepthLap, matched: Matched, device: torch.device) -> list[NewRows]:
     """The new rows of each table."""
     num_old, edges = len(matched.x), matched.edges
-    _check_sides(model, matched)
+    _check_kinds(model, matched)
     place = places_in_fit(matched.ids, num_old, model.names)
     size = max(int(place.max()) + 1, len(model.names or ()))
     new_mask = np.ones(size, bool)
@@ -88,10 +88,12 @@ def predict_by_name(model: DepthLap, matched: Matched, device: torch.device) -> 
         given["node_type"][place] = matched.node_type
     if edges.relation is not None:
         given["edge_type"] = relations_in_fit(matched.relation_names, model)[edges.relation]
+        _warn_of_unseen(matched, given["edge_type"], model)
     arrays = _moved(matched.x, place, size), place[edges.index], edges.weight, new_mask
     arguments: list = [as_tensor(values, device) for values in arrays]
     keywords = {name: as_tensor(values, device) for name, values in given.items()}
-    with warnings.catch_warnings(action="ignore", category=UnreachedWarning):  # It cannot name a node.
+    with warnings.catch_warnings(action="ignore", category=UnreachedWarning):  # The model knows no names.
+        warnings.filterwarnings("ignore", ".* relation that fit never saw")
         result = model.to(device).predict(*arguments, **keywords, only_new=True)
     rows = np.searchsorted(result.n_id.cpu().numpy(), place[num_old:])
     x, variance, reached = (v.cpu().numpy()[rows] for v in (result.x, result.variance, result.reached))
@@ -121,12 +123,28 @@ def relations_in_fit(names: Sequence[Hashable], model: DepthLap) -> np.ndarray:
     return numbers
 
 
-def _check_sides(model: DepthLap, matched: Matched) -> None:
+def _check_kinds(model: DepthLap, matched: Matched) -> None:
+    if (untyped := predictor_of(model).relations is None) != (matched.edges.relation is None):
+        raise InputError(
+            f"The model was fitted {'without' if untyped else 'with'} relations, and the graph has "
+            f"{'them' if untyped else 'none'}. Fit another, or read the graph alike (see --relations)."
+        )
     has_sides = bool(model.nodes_per_type and model.names and model.names[0].startswith(SIDES))
     if model.names and has_sides != (matched.node_type is not None):
         remedy = TWO_SIDED if has_sides else "Fit one on both sides."
         raise InputError(
             f"The model was fitted on {'two kinds' if has_sides else 'one kind'} of node. {remedy}"
+        )
+
+
+def _warn_of_unseen(matched: Matched, numbers: np.ndarray, model: DepthLap) -> None:
+    relations, relation = predictor_of(model).relations, matched.edges.relation
+    assert relations is not None and relation is not None
+    if (unseen := ~np.isin(numbers, np.flatnonzero(relations.seen.cpu().numpy()))).any():
+        warn(
+            f"{counted(int(unseen.sum()), 'fact')} with a relation that the fit never saw between old nodes, "
+            f"such as {shown(matched.relation_names[relation[unseen.argmax()]])}, got the map pooled over "
+            "all relations. Check the spelling, or fit again once old nodes have it."
         )
 
 

@@ -46,8 +46,17 @@ def test_each_side_may_have_its_names_in_a_second_file():
     assert "isbn79" in Path("i.csv").read_text() and share_in_taste(table("u.csv"), table("i.csv")) > 0.9
 
 
-def test_evaluate_scores_two_sides():
-    run(f"evaluate {BOTH} --json scores.json")
+@pytest.mark.parametrize("flags", ["--target-vectors items.csv", "--vectors items.csv --two-sided"])
+def test_the_items_alone(flags):
+    run(f"fit {flags} --edges ratings.csv --out model.safetensors")
+    run(f"embed {flags} --edges ratings.csv --model model.safetensors --out u.npy --target-out i.csv")
+    assert np.array_equal(table("i.csv")[:70], ITEMS)
+    assert share_in_taste(np.load("u.npy"), table("i.csv")) > 0.9
+
+
+@pytest.mark.parametrize("flags", [BOTH, "--target-vectors items.csv --edges ratings.csv"])
+def test_evaluate_scores_two_sides(flags):
+    run(f"evaluate {flags} --json scores.json")
     assert "ndcg" in json.dumps(json.loads(Path("scores.json").read_text()))
 
 

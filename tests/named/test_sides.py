@@ -92,6 +92,19 @@ def test_old_interactions_and_arrivals(model):
     assert same(joined, embed((USERS, ITEMS), LIKED, model=model))
 
 
+@pytest.mark.parametrize("name", [int, "user {}".format])
+@pytest.mark.parametrize("items", [ITEMS, pd.DataFrame(ITEMS).rename_axis("item")], ids=["array", "frame"])
+def test_the_items_alone(items, name):
+    users, same_items = embed((None, items), [(name(user), item) for user, item in PAIRS if item < OLD[1]])
+    assert np.array_equal(same_items, ITEMS)
+    rows = users.T if isinstance(users, pd.DataFrame) else users
+    assert share_in_taste([rows[name(user)] for user in range(150)], ITEMS) > 0.9
+
+
+def test_the_users_alone_reach_items_that_arrive_with_new_users():
+    assert share_in_taste(*embed((USERS, None), LIKED)) > 0.9
+
+
 def test_each_side_has_its_own_features():
     liked = scipy.sparse.block_diag([LIKED, scipy.sparse.csr_array((1, 1))])
     features = np.eye(3)[[*TASTE, 1]], scipy.sparse.csr_array(np.eye(5)[[*GENRE, 2]])
