@@ -134,7 +134,7 @@ def _facts(inputs: Inputs, edge_type: Any) -> Links | None:
             f"edge_type must hold one relation for each of the {index.size(1):,} edges, but has "
             f"{len(relation):,}. Give one per column of edge_index."
         )
-    return Links(*(part.cpu().numpy() for part in (index[0], index[1], relation)))
+    return Links(*(part.cpu().numpy().copy() for part in (*index, relation)))  # SciPy must own an index.
 
 
 def degrees(adjacency: sp.csr_array) -> np.ndarray:
