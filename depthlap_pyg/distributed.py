@@ -54,7 +54,7 @@ def predict(
 
     The result has this rank's columns, and the whole `variance` and `reached`.
     """
-    ranks = _Ranks(group)
+    ranks = _Ranks(group, x.device if isinstance(x, Tensor) else torch.device("cpu"))
     with ranks.all_or_none():
         whole = predictor_of(model)
         if whole.relations is not None:
@@ -128,13 +128,16 @@ class _RankPredictor(Predictor):
 
 
 class _Ranks:
-    def __init__(self, group: dist.ProcessGroup | None) -> None:
+    def __init__(self, group: dist.ProcessGroup | None, device: torch.device | None = None) -> None:
         if not dist.is_available() or not dist.is_initialized():
             raise InputError(
                 "There is no process group. Start the script with torchrun, and call "
                 "torch.distributed.init_process_group('gloo') first."
             )
         self.group, self.rank, self.size = group, dist.get_rank(group), dist.get_world_size(group)
+        if device is not None and device.type != "cuda" and dist.get_backend(group) == "nccl":
+            raise InputError(f"NCCL exchanges CUDA tensors, but x is on {device}. Move it, or use 'gloo'.")
+        self._cuda_device = device if device is not None and device.type == "cuda" else -1
 
     def own(self, width: int) -> slice:
         if width < self.size:
@@ -185,7 +188,8 @@ class _Ranks:
     @contextmanager
     def _exchange(self) -> Iterator[None]:
         try:
-            yield
+            with torch.cuda.device(self._cuda_device):  # NCCL sends objects from the current device.
+                yield
         except RuntimeError as error:
             raise DepthLapError(
                 f"Rank {self.rank} lost another rank, dead or timed out ({error}). Start the job again."

@@ -1,11 +1,17 @@
 """Everything runs on the inputs' device. Without a GPU, two stand-ins catch the slips."""
 
+from unittest import mock
+
 import pytest
 import torch
+import torch_geometric.typing
 from torch_geometric.data import Batch
+from torch_geometric.io import read_planetoid_data
 
 from benchmarks import devices
-from depthlap_pyg import ConvergenceWarning, DepthLap, DepthLapConv, EmbedNewNodes, exact_subgraph
+from benchmarks.common import output
+from depthlap_pyg import ConvergenceWarning, DepthLap, DepthLapConv, EmbedNewNodes, InputError, exact_subgraph
+from tests.support.device_work import device_work
 from tests.support.growing import grown_graph, shop
 from tests.support.problems import (
     BACKENDS,
@@ -80,20 +86,71 @@ def test_the_layer_on_a_simulated_device(mode):
     conv.zero_grad()
     with SimulatedDevice() as device:
         results = run_layer(conv.to("cuda"), {name: value.to("cuda") for name, value in problem.items()})
-        assert results[0].device.type == "cuda" and device.largest_download <= 2
+        assert results[0].device.type == "cuda" and device.largest_download <= 4
     for pair in zip(results, expected, strict=True):
         assert_near(*pair)
 
 
 @in_both_modes
-def test_a_solver_step_waits_for_the_device_once(mode):
+def test_the_solver_waits_for_the_device_every_fourth_step(mode):
     def waits(steps):
         with SimulatedDevice() as device, pytest.warns(ConvergenceWarning):
-            conv = DepthLapConv(3, eta=100.0, tol=1e-12, max_iter=steps, message_budget=4000).to("cuda")
-            conv(**in_mode(random_problem(0, 100, 200, device="cuda"), mode))
+            conv = DepthLapConv(3, eta=100.0, tol=1e-12, max_iter=steps, message_budget=40_000).to("cuda")
+            conv(**in_mode(random_problem(0, 1500, 3000, device="cuda"), mode))
         return device.waits
 
-    assert waits(6) - waits(2) == 4
+    assert waits(12) - waits(4) == 2
+
+
+@pytest.mark.filterwarnings("ignore::depthlap_pyg.errors.UnreachedWarning")
+def test_a_prediction_on_cora_takes_few_operations_and_waits(data_dir):
+    edge_index = read_planetoid_data(data_dir / "planetoid" / "Cora" / "raw", "cora").edge_index
+    new = torch.rand(2708) < 0.1
+    x = DepthLapConv(32)(torch.randn(2708, 32), edge_index).detach()
+    model, results = DepthLap().fit(x, edge_index, new_mask=new), []
+    expected = model.predict(x, edge_index, new_mask=new)
+    operations, waits = device_work(
+        lambda: [part.to("cuda") for part in (model, x, edge_index, new)],
+        lambda model, x, edge_index, new: results.append(model.predict(x, edge_index, new_mask=new)),
+    )
+    assert 100 < len(operations) <= 400 and 0 < len(waits) <= 10, waits
+    assert_near(results[0].x, expected.x, 5e-3)
+    assert torch.equal(results[0].reached, expected.reached)
+
+
+def test_the_count_sees_each_kind_of_wait():
+    def call(x):
+        return x[x > 0], x.nonzero(), x.tolist(), int(x.sum()), x.cpu(), x.repeat_interleave(x), x[1:]
+
+    operations, waits = device_work(lambda: [torch.arange(3).to("cuda")], call)
+    assert len(waits) == 6 and "slice" not in operations
+
+
+@in_both_modes
+def test_a_large_solve_on_a_simulated_device(mode):
+    conv, problem = DepthLapConv(3, tol=1e-10).double(), in_mode(random_problem(0, 1500, 3000), mode)
+    expected = conv(**problem)
+    with SimulatedDevice():
+        out = conv.to("cuda")(**{name: value.to("cuda") for name, value in problem.items()})
+    assert_near(out, expected)
+
+
+def test_mps_is_refused():
+    class OnMps(torch.Tensor):
+        is_mps = True
+
+    with pytest.raises(InputError, match=r"x is on MPS.*float64.*cpu\(\)"):
+        DepthLapConv(3)(torch.ones(2, 3).as_subclass(OnMps), torch.tensor([[0], [1]]))
+
+
+@pytest.mark.parametrize(("cuda_version", "is_used"), [(-1, False), (12060, True)])
+def test_a_cpu_build_of_torch_scatter_gets_no_cuda_tensors(cuda_version, is_used, monkeypatch):
+    build = mock.Mock(cuda_version=cuda_version)
+    monkeypatch.setattr(torch_geometric.typing, "WITH_TORCH_SCATTER", True)
+    monkeypatch.setattr(torch_geometric.typing, "torch_scatter", build)
+    with SimulatedDevice():
+        DepthLapConv(1).aggregate(torch.ones(2, 1, device="cuda"), torch.arange(2, device="cuda"), 2)
+    assert build.segment_coo.called == is_used
 
 
 @on_every_kind_of_data
@@ -108,8 +165,10 @@ def test_model_and_transform_on_a_simulated_device(make):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_the_benchmark_runs(device, capsys):
-    devices.main(["--device", device, "--nodes", "300", "--columns", "4", "--repeats", "1"])
-    rows = [line.split("|")[1:-1] for line in capsys.readouterr().out.splitlines()[4:]]
-    assert [row[0].strip() for row in rows[:2]] == ["scatter", "csr"]
-    assert all(float(row[-1]) < 1e-2 for row in rows)
+def test_the_benchmark_runs(device, tmp_path):
+    out = tmp_path / "figures.json"
+    devices.main(
+        ["--device", device, "--nodes", "200", "300", "--columns", "4", "--repeats", "1", f"--out={out}"]
+    )
+    for results in (output.load(out)["nodes"][size] for size in ("200", "300")):
+        assert all(results[backend]["largest_error"] < 1e-2 for backend in ("scatter", "csr"))

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from datetime import timedelta
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -116,3 +117,13 @@ def test_the_example_under_torchrun(tmp_path):
     subprocess.run(command, cwd=tmp_path, env=os.environ | LOOPBACK, check=True, timeout=600)
     rows = np.hstack([np.load(path) for path in sorted((tmp_path / "out").iterdir())])
     assert_close(torch.from_numpy(rows), model.predict(x, edges).x[200:], atol=1e-4, rtol=0)
+
+
+def test_nccl_gets_its_device_and_no_cpu_tensors(monkeypatch):
+    group = mock.Mock(**{"get_backend.return_value": "nccl", "get_world_size.return_value": 1})
+    monkeypatch.setattr(distributed, "dist", group)
+    monkeypatch.setattr(torch.cuda, "device", current := mock.MagicMock())
+    distributed._Ranks(None, torch.device("cuda", 1)).total(torch.ones(1))
+    current.assert_called_once_with(torch.device("cuda", 1))
+    with pytest.raises(InputError, match="NCCL exchanges CUDA tensors"):
+        distributed.predict(DepthLap(), torch.ones(2, 2), torch.tensor([[0], [1]]))

@@ -7,12 +7,15 @@ dropped. So are pairs of weight 0, unless they need a gradient.
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ..utils.compiler import kernel
 from ..utils.threads import over_rows
+from ..utils.waits import ids_of
 from .csr import pointers
 
 Csr = tuple[Tensor, Tensor, Tensor | None]
+_LOOP = (2**31 - 1) << 32  # The sort key of a self-loop, after all others. `pad` needs it exact as a float.
 
 
 def canonical(row: Tensor, col: Tensor, weight: Tensor | None, num_nodes: int) -> tuple[Csr, bool]:
@@ -37,21 +40,26 @@ def canonical(row: Tensor, col: Tensor, weight: Tensor | None, num_nodes: int) -
 
 def by_sorting(row: Tensor, col: Tensor, weight: Tensor | None, num_nodes: int) -> Csr:
     """On any device, and with gradients to the weights."""
-    proper = (row != col).nonzero().view(-1)
-    row, col = row[proper], col[proper]
     # Each edge goes to both of its rows. The key's last bit tells the mirrored copy from the listed one.
-    key, order = torch.cat([row << 32 | col << 1, col << 32 | row << 1 | 1]).sort()
-    pair, repeats = torch.unique_consecutive(key >> 1, return_counts=True)
-    ends = repeats.cumsum(0)
-    directions = 1 + key[ends - 1] - key[ends - repeats]
-    if weight is not None:
-        total = weight.new_zeros(len(pair), dtype=torch.float64)
-        slot = torch.repeat_interleave(repeats, output_size=len(key))
-        weight = (total.index_add(0, slot, weight[proper].repeat(2)[order].double()) / directions).to(weight)
-        if not weight.requires_grad:
-            pair, weight = pair[weight > 0], weight[weight > 0]
-    elif not torch.equal(repeats, directions):
-        weight = repeats.float() / directions
+    key = torch.cat([row << 32 | col << 1, col << 32 | row << 1 | 1])
+    key, order = key.masked_fill_((row == col).repeat(2), _LOOP).sort()
+    following = pad(key[1:], (0, min(1, len(key))), value=_LOOP)
+    last, repeated = ids_of((key ^ following) > 1, (key == following) & (key != _LOOP))
+    pair = key[last] >> 1
+    if weight is not None or len(repeated):
+        first = pad(last + 1, (1, 0))[:-1]
+        directions = 1 + key[last] - key[first]
+        if weight is None:
+            weight = (1 + last - first).float() / directions
+        else:
+            slot = torch.searchsorted(
+                last, torch.arange(len(key), device=key.device)
+            )  # Loops go past the end.
+            total = weight.new_zeros(len(pair) + 1, dtype=torch.float64)
+            weight = (total.index_add(0, slot, weight.repeat(2)[order].double())[:-1] / directions).to(weight)
+            if not weight.requires_grad:
+                (positive,) = ids_of(weight > 0)
+                pair, weight = pair[positive], weight[positive]
     return pointers(pair >> 31, num_nodes), pair & (2**31 - 1), weight
 
 

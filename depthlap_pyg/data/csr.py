@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ..utils.compiler import kernel
 from ..utils.threads import over_rows
@@ -65,20 +66,30 @@ class CsrMatrix:
         """The given rows, with only their entries in the columns that the mask `keep` marks."""
         if rows is None:
             rows = torch.arange(self.num_rows, device=self.device)
-        if keep is None:
-            keep = torch.ones(self.num_cols, dtype=torch.bool, device=self.device)
         take = self._take_with_kernels if self.device.type == "cpu" else self._take_with_torch
         rowptr, col, source = take(rows, keep)
         return CsrMatrix(rowptr, col, None if self.weight is None else self.weight[source], self.num_cols)
 
-    def _take_with_torch(self, rows: Tensor, keep: Tensor) -> tuple[Tensor, ...]:
-        starts, lengths = self.rowptr[rows], self.rowptr[rows + 1] - self.rowptr[rows]
-        row = torch.repeat_interleave(lengths)
-        source = torch.arange(len(row), device=self.device) + (starts + lengths - lengths.cumsum(0))[row]
-        kept = keep[self.col[source]].nonzero().view(-1)
-        return pointers(row[kept], len(rows)), self.col[source[kept]], source[kept]
+    def with_entries(self, ids: Tensor) -> "CsrMatrix":
+        """The matrix with only the entries at these ascending places."""
+        weight = None if self.weight is None else self.weight[ids]
+        return CsrMatrix(torch.searchsorted(ids, self.rowptr), self.col[ids], weight, self.num_cols)
 
-    def _take_with_kernels(self, rows: Tensor, keep: Tensor) -> tuple[Tensor, ...]:
+    def _take_with_torch(self, rows: Tensor, keep: Tensor | None) -> tuple[Tensor, ...]:
+        """Counting the kept entries first makes one wait for the device enough."""
+        before = None if keep is None else pad(keep[self.col].cumsum(0), (1, 0))
+        bounds = self.rowptr if before is None else before[self.rowptr]
+        starts, lengths = bounds[rows], bounds.diff()[rows]
+        rowptr = pad(lengths.cumsum(0), (1, 0))
+        size = int(rowptr[-1])
+        shift = torch.repeat_interleave(starts - rowptr[:-1], lengths, output_size=size)
+        source = torch.arange(size, device=self.device) + shift
+        source = source if before is None else torch.searchsorted(before[1:], source, right=True)
+        return rowptr, self.col[source], source
+
+    def _take_with_kernels(self, rows: Tensor, keep: Tensor | None) -> tuple[Tensor, ...]:
+        if keep is None:
+            keep = torch.ones(self.num_cols, dtype=torch.bool, device=self.device)
         given = [part.contiguous().numpy() for part in (self.rowptr, self.col, rows, keep)]
         work = 8 * len(self.col) * len(rows) // max(self.num_rows, 1)
         rowptr = np.zeros(len(rows) + 1, np.int64)

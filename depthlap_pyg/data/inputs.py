@@ -72,7 +72,7 @@ class Inputs:
         new = torch.ones(num_nodes, dtype=torch.bool, device=device)
         new[:rows] = False if new_mask is None else new_mask[:rows]
         if n_id is None:  # A sampled subgraph may well have no old node.
-            checks.some_old_nodes(num_nodes - int(new.sum()))
+            checks.some_old_nodes(rows if new_mask is None else num_nodes - int(new.count_nonzero()))
         trusted = _trusted(trusted, x, num_nodes)
         return cls(x, edges, num_nodes, new, trusted, features, n_id, node_type, is_complex)
 

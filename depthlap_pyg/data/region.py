@@ -5,8 +5,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ..utils.waits import ids_of
 from .csr import CsrMatrix
 from .graph import Graph, components
+
+_SPREADING_STEPS = 6
 
 
 @dataclass(frozen=True)
@@ -25,14 +28,16 @@ class Region:
     @classmethod
     def around(cls, unknown: Tensor, rows: CsrMatrix) -> "Region":
         """The region of the ids `unknown`, given their `rows` of the adjacency matrix."""
-        links = torch.bincount(rows.col, minlength=rows.num_cols).index_fill_(0, unknown, 0)
-        shared, private = (links > 1).nonzero().view(-1), (links == 1).nonzero().view(-1)
+        links = rows.col.new_zeros(rows.num_cols).index_add_(
+            0, rows.col, rows.col.new_ones(1).expand_as(rows.col)
+        )
+        links.index_fill_(0, unknown, -1)
+        shared, private, relayed = ids_of(links > 1, links == 1, links[rows.col] != 1)
         nodes = torch.cat([unknown, shared, private])
         places = torch.arange(len(nodes), device=rows.device)
         rows = rows.with_columns(links.index_copy_(0, nodes, places)[rows.col], len(nodes))
-        num_relays = len(unknown) + len(shared)
-        kept = rows.take(keep=places < num_relays)
-        to_relays = kept.with_columns(kept.col, num_relays)
+        kept = rows.with_entries(relayed)
+        to_relays = kept.with_columns(kept.col, len(unknown) + len(shared))
         return cls(nodes, rows, to_relays, to_relays.transposed())
 
     @classmethod
@@ -71,6 +76,19 @@ class Region:
         edges = inner.take(doubtful)
         part = components(doubtful[edges.row], edges.col, self.size)
         return torch.zeros_like(reached).index_fill_(0, part[reached], True)[part]
+
+    def unreached(self, asked: Tensor) -> Tensor:
+        """The places of the unknown nodes that the mask `asked` marks and that are not `reached`."""
+        edges = self.rows
+        if edges.device.type != "cpu" and not (edges.weight is not None and edges.weight.requires_grad):
+            # A few steps of spreading nearly always settle it, and need not wait for the device.
+            paths = (torch.arange(edges.num_cols, device=edges.device) >= self.size).float()
+            for _ in range(_SPREADING_STEPS):
+                before, paths = paths, paths.index_add(0, edges.row, paths[edges.col])
+            found, unsettled = ids_of(asked & (paths[: self.size] == 0), (before == 0) & (paths > 0))
+            if len(unsettled) == 0:
+                return found
+        return ids_of(asked & ~self.reached())[0]
 
     def among_unknown(self) -> CsrMatrix:
         edges, end = self.from_unknown, int(self.from_unknown.rowptr[self.size])

@@ -8,8 +8,10 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError
+from ..linalg import tables
 from ..utils import checks
 from ..utils.pieces import in_pieces, rows_per_piece
+from ..utils.waits import counts
 from .part import Part
 
 UNSEEN = -1  # The `fit_id` of a node without stored state. It indexes each vector's last, default entry.
@@ -56,17 +58,26 @@ def with_default(values: Tensor, default: float) -> Tensor:
     return torch.cat([values, values.new_full((1,), default)])
 
 
-def project(x: Tensor, direction: Tensor) -> Tensor:
-    """`x @ direction`, without converting a half-precision or memory-mapped table all at once."""
+def project(x: Tensor, direction: Tensor, copy_to: Tensor | None = None) -> Tensor:
+    """`x @ direction`, without converting a half-precision or memory-mapped table all at once.
+
+    A large table is copied in the same pass, since reading it takes longer than either job.
+    """
     dtype = torch.promote_types(x.dtype, torch.float32)
     direction = direction.to(dtype)
+    if copy_to is not None:
+        if tables.can_copy_and_project(x):
+            return tables.copy_and_project(x, direction, copy_to)
+        copy_to.copy_(x)
     step = rows_per_piece(x.size(1))
     return in_pieces(lambda rows: x[rows].detach().to(dtype) @ direction, len(x), step)
 
 
 def zero_rows(x: Tensor, signature: Tensor, total: Total = lambda partial: partial) -> Tensor:
-    candidates = (signature == 0).nonzero().view(-1)
     step = rows_per_piece(x.size(1))
+    if x.device.type != "cpu":  # Reading every row is quicker than waiting for the candidates.
+        return total(in_pieces(lambda part: x[part].count_nonzero(1), len(x), step)) == 0
+    candidates = (signature == 0).nonzero().view(-1)
     filled = in_pieces(lambda part: x[candidates[part]].count_nonzero(1), len(candidates), step)
     return torch.zeros_like(signature, dtype=torch.bool).index_copy_(0, candidates, total(filled) == 0)
 
@@ -102,20 +113,28 @@ class FittedRows(Part):
         trusted: Tensor | None,
         trust_zero_rows: bool,
         total: Total = lambda partial: partial,
+        *,
+        needs_evidence: bool = False,
+        copy_to: Tensor | None = None,
     ) -> OldRows:
         """Check the old rows and look up their state. `new` covers all nodes, `trusted` those of `x`."""
-        signature, old = total(project(x, self.probe)), ~new[: len(x)]
-        checks.finite_old_rows(signature.isfinite() | ~old)
+        signature, old = total(project(x, self.probe, copy_to)), ~new[: len(x)]
+        sound = (signature.abs() < torch.inf) | ~old
         ids = torch.arange(len(x), device=x.device) if n_id is None else n_id[: len(x)]
         ids = ids.clamp_max(len(self.signature) - 1)
         stored = self.signature[ids]
         same = old & ((signature - stored).abs() <= self.tolerance + 0.004 * stored.abs())
         comparable = old & self.trusted[ids] & ~stored.isnan()
-        self._check_same_table(int((comparable & same).sum()), int(comparable.sum()))
         if trusted is None:
             trusted = old if trust_zero_rows else ~zero_rows(x, signature, total)
             trusted = torch.where(same, self.trusted[ids], trusted)
         known, side = old & trusted, None
+        num_sound, num_same, num_compared, num_known = counts(sound, comparable & same, comparable, known)
+        if num_sound < len(x):
+            checks.finite_old_rows(sound)
+        self._check_same_table(num_same, num_compared)
+        if needs_evidence and num_known == 0:
+            raise checks.no_evidence()
         if self.side is not None and self.side_rule is not None:
             guess = torch.where(total(project(x, self.side_rule[:-1])) + self.side_rule[-1] > 0, 1, -1)
             side = torch.where(same & (self.side[ids] != 0), self.side[ids], guess.to(self.side)) * known

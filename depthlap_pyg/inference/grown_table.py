@@ -2,16 +2,18 @@
 
 from dataclasses import replace
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from ..data.features import Features
 from ..data.graph import Graph
 from ..data.inputs import Inputs, as_complex
+from ..data.nearby import near
 from ..data.region import Region
 from ..errors import InputError, UnreachedWarning, warn
+from ..linalg import tables
 from ..utils import checks
+from ..utils.waits import ids_of
 from .budget import BudgetedReader
 from .fitted_rows import OldRows
 from .predictor import Predictor
@@ -36,12 +38,11 @@ def check_against(predictor: Predictor, inputs: Inputs) -> Inputs:
     return inputs
 
 
-def read_table(predictor: Predictor, inputs: Inputs) -> OldRows:
+def read_table(predictor: Predictor, inputs: Inputs, copy_to: Tensor | None = None) -> OldRows:
     """The rows of inputs that have passed `check_against`, as the fitted model sees them."""
-    given = inputs.x, inputs.new, inputs.n_id, inputs.trusted
-    table = predictor.nodes.read(*given, predictor.recipe.trust_zero_rows, predictor.total)
-    if not bool(table.known.any()) and inputs.n_id is None:  # A subgraph may well hold no evidence.
-        raise checks.no_evidence()
+    given = inputs.x, inputs.new, inputs.n_id, inputs.trusted, predictor.recipe.trust_zero_rows
+    is_whole = inputs.n_id is None  # A subgraph may well hold no evidence.
+    table = predictor.nodes.read(*given, predictor.total, needs_evidence=is_whole, copy_to=copy_to)
     return replace(table, node_type=inputs.node_type)
 
 
@@ -73,41 +74,49 @@ def warn_unreached(count: int, total: int, with_features: bool) -> None:
 def extend(
     predictor: Predictor,
     inputs: Inputs,
-    graph: Graph,
+    graph: Graph | None = None,
     *,
     only_new: bool = False,
     smoothing: float = 0.0,
     memory_budget: int | None = None,
 ) -> Prediction:
-    table, features = read_table(predictor, inputs), usable_features(predictor, inputs.features)
+    """Without a `graph`, as much of one as is needed is made from the edges, with no gradients to them."""
     x, new, device = inputs.x, inputs.new, inputs.x.device
-    new_ids = new.nonzero().view(-1)
-    everyone = torch.arange(len(new), device=device)
-    out = _allocate(len(new_ids) if only_new else len(new), x)
-    if not only_new:
-        out[: len(x)] = x
-    place = new.cumsum(0) - 1 if only_new else everyone
-    reached, later = torch.ones(len(out), dtype=torch.bool, device=device), []
+    out = None if only_new else tables.allocate(len(new), x)
+    table = read_table(predictor, inputs, copy_to=None if out is None else out[: len(x)])
+    features, open_rows = usable_features(predictor, inputs.features), ~table.known
+    if graph is None:
+        edges = inputs.edges.detached()
+        graph = Graph.of(edges if smoothing else near(edges, open_rows), len(new), sort=False)
     # An untrusted old node is solved for like a new one, since it passes evidence on; its row stays as given.
-    unknown = (new | (~table.known & (graph.rowptr.diff() > 0))).nonzero().view(-1)
+    new_ids, unknown = ids_of(new, new | (open_rows & (graph.rowptr.diff() > 0)))
+    out = tables.allocate(len(new_ids), x) if out is None else out
+    reached, later = torch.ones(len(out), dtype=torch.bool, device=device), []
+
+    def places_of(ids: Tensor) -> Tensor:
+        return torch.searchsorted(new_ids, ids) if only_new else ids
+
     if len(new_ids) or (smoothing and len(unknown)):
         whole = Region.of(graph, unknown)
-        reached[place[new_ids]] = whole.reached()[new[unknown]]
+        unreached = unknown[whole.unreached(new[unknown])]
+        reached.index_fill_(0, places_of(unreached), False)
         reader, regions = Reader(predictor, graph, table, features), iter([whole])
         if memory_budget is not None:
             reader = BudgetedReader(predictor, graph, table, features, budget=memory_budget)
             regions = reader.packs(whole)
         for region in regions:
             rows, uncertainty = reader.infer(region)
-            wanted = new[region.unknown]
-            places = place[region.unknown[wanted]]
+            wanted = (
+                torch.searchsorted(unknown, new_ids) if region is whole else ids_of(new[region.unknown])[0]
+            )
+            places = places_of(region.unknown[wanted])
             if smoothing:
                 out[region.unknown] = rows.to(x.dtype)
             else:
                 out.index_copy_(0, places, (rows if len(places) == len(rows) else rows[wanted]).to(x.dtype))
             later.append((places, wanted, uncertainty))
             del rows
-        warn_unreached(int((~reached).sum()), len(new_ids), features is not None)
+        warn_unreached(len(unreached), len(new_ids), features is not None)
     if smoothing:
         out = smoothed(predictor, out.to(table.dtype), graph, features, smoothing).to(x.dtype)
     size, dtype = len(out), table.dtype
@@ -118,14 +127,6 @@ def extend(
             values[places] = uncertainty.variance()[wanted]
         return values
 
-    n_id = everyone if inputs.n_id is None else inputs.n_id.clone()
     out = as_complex(out) if inputs.is_complex else out
-    return Prediction(out, variance, reached, n_id[new_ids] if only_new else n_id)
-
-
-def _allocate(rows: int, like: Tensor) -> Tensor:
-    large = rows * like.size(1) > 2**20
-    if large and like.device.type == "cpu" and like.dtype in (torch.float32, torch.float64):
-        # NumPy asks the system for huge pages, which makes filling a large table several times faster.
-        return torch.from_numpy(np.empty((rows, like.size(1)), f"f{like.element_size()}"))
-    return like.new_empty(rows, like.size(1))
+    ids = new_ids if only_new else torch.arange(len(new), device=device)
+    return Prediction(out, variance, reached, ids if inputs.n_id is None else inputs.n_id[ids])

@@ -45,6 +45,10 @@ class Backend(ABC):
         out = times(scale, _Product.apply(v, matrix.weight, matrix, self))
         if base is None:
             return out
+        in_place = not self.observed and not needs_gradient(out, base, base_scale)
+        if in_place and base_scale is not None and max(base.size(1), base_scale.size(1)) <= out.size(1):
+            out[: len(base)].addcmul_(base_scale, base)
+            return out
         return out + torch.nn.functional.pad(times(base_scale, base), (0, 0, 0, len(out) - len(base)))
 
     def weighted_product(self, matrix: CsrMatrix, factor: Tensor | None, v: Tensor) -> Tensor:

@@ -11,12 +11,16 @@ class ScatterBackend(Backend):
     """Sends the edges in chunks, so that their messages fit `message_budget` bytes."""
 
     def multiply(self, matrix: CsrMatrix, v: Tensor) -> Tensor:
-        out = v.new_zeros(matrix.num_rows, v.size(1))
         chunks = self.entry_chunks(matrix, v)
+        if len(chunks) == 1:
+            edge_index = matrix.derived("edge_index", lambda: torch.stack([matrix.col, matrix.row]))
+            weight = None if matrix.weight is None else matrix.weight.to(v.dtype)
+            return self.send(edge_index, v, weight, matrix.num_rows)
+        out = v.new_zeros(matrix.num_rows, v.size(1))
         plan = matrix.derived(("scatter", chunks[0].stop), lambda: _plan(matrix, chunks)) if chunks else []
         for chunk, (edge_index, first, last) in zip(chunks, plan, strict=True):
             weight = None if matrix.weight is None else matrix.weight[chunk].to(v.dtype)
-            out[first : last + 1] += self.send(edge_index, v, weight, last + 1 - first)
+            out[first : last + 1].add_(self.send(edge_index, v, weight, last + 1 - first))
         return out
 
 

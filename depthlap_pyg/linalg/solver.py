@@ -10,6 +10,8 @@ from ..errors import ConvergenceWarning, InputError, warn
 from ..utils import checks
 from .backend import Backend
 
+_STEPS_PER_WAIT = 4  # On an accelerator. A column that has converged stands still until the next check.
+
 
 class System(Protocol):
     """A symmetric positive definite matrix for each column."""
@@ -50,7 +52,8 @@ class Solver:
         z, residual, steps = torch.zeros_like(r), torch.ones_like(size), 0
         active &= size < torch.inf  # Such a column ends as NaN, which a gradient scaler must see.
         p, energy, solution, columns = r, residual, z, None
-        while (unfinished := int(active.sum())) and steps < max_iter:
+        unfinished, between_checks = len(active), 1 if rhs.device.type == "cpu" else _STEPS_PER_WAIT
+        while unfinished and steps < max_iter:
             if columns is None and system.diagonal.size(1) == 1 and 2 * unfinished <= len(active):
                 # The last steps are often for a few columns. The others need not be read again.
                 columns = active.argsort(descending=True, stable=True)[:unfinished]
@@ -65,6 +68,8 @@ class Solver:
             residual = backend.descend(z, p, r, image, step, by_anchor)
             del image
             active, steps = active & (residual > tol), steps + 1
+            if steps % between_checks == 0 or steps == max_iter:
+                unfinished = int(active.sum())
         self.warn_if_short(name, float(residual[active].max()) if unfinished else 0, system.rounding)
         if columns is not None:
             solution.index_copy_(1, columns, z)
@@ -85,3 +90,11 @@ class Solver:
                 "zeta.",
                 ConvergenceWarning,
             )
+
+
+def solve_densely(system: System, rhs: Tensor) -> Tensor:
+    """For a small matrix that all columns share. An accelerator would spend longer launching the steps."""
+    matrix = system(torch.eye(len(rhs), dtype=rhs.dtype, device=rhs.device)).double()
+    factor = torch.linalg.cholesky_ex(matrix).L
+    half = torch.linalg.solve_triangular(factor, rhs.double(), upper=False)
+    return torch.linalg.solve_triangular(factor.mT, half, upper=True).to(rhs.dtype).contiguous()

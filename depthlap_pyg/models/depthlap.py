@@ -203,10 +203,9 @@ class DepthLap(nn.Module):
             raise InputError("smooth_old rewrites the whole table, so drop only_new and memory_budget.")
         given = x, edge_index, edge_weight, new_mask, features, trusted, node_type, num_nodes, n_id, edge_type
         inputs = grown_table.check_against(predictor, Inputs.read(*given))
-        graph = Graph.of(inputs.edges.detached(), inputs.num_nodes, sort=False)
         with torch.autocast(inputs.x.device.type, enabled=False):
             return grown_table.extend(
-                predictor, inputs, graph, only_new=only_new, smoothing=smoothing, memory_budget=memory_budget
+                predictor, inputs, only_new=only_new, smoothing=smoothing, memory_budget=memory_budget
             )
 
     @eager

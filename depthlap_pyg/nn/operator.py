@@ -10,7 +10,9 @@ from ..data.csr import CsrMatrix
 from ..data.region import Region
 from ..linalg import Backend, FusedBackend
 from ..linalg.backend import Epilogue, times
-from ..linalg.solver import Solver
+from ..linalg.solver import Solver, solve_densely
+
+_MOST_DENSE = 512  # Unknown nodes.
 
 
 class Operator:
@@ -57,6 +59,8 @@ class Operator:
         )
 
     def solve(self, solver: Solver, rhs: Tensor, name: str) -> Tensor:
+        if rhs.device.type != "cpu" and self._is_small(solver):
+            return solve_densely(self, rhs)
         if not self._solves_at_once(rhs):
             return solver.solve(self, rhs, name)
         refine = self.rounding > solver.tol and rhs.dtype != torch.float64
@@ -67,6 +71,12 @@ class Operator:
     def can_refine(self, rhs: Tensor, tol: float) -> bool:
         """Whether a second solve, for the first one's true residual, meets `tol`. It squares the rounding."""
         return self._solves_at_once(rhs) and 4 * self.rounding * self.rounding <= tol
+
+    def _is_small(self, solver: Solver) -> bool:
+        """Whether to form the matrix, which takes a message as long as one of its rows along each edge."""
+        size, edges = self.region.size, len(self.region.to_relays.col)
+        fits = size <= min(_MOST_DENSE, solver.max_iter) and 8 * size * edges <= self.backend.message_budget
+        return fits and self.diagonal.size(1) == 1 and self.rounding <= solver.tol
 
     def _solves_at_once(self, rhs: Tensor) -> bool:
         return self.diagonal.size(1) == 1 and self.backend.solves_at_once(rhs)

@@ -53,7 +53,7 @@ class SparseProducts(MessagePassing):
         return x_j if edge_weight is None else edge_weight.view(-1, 1) * x_j
 
     def aggregate(self, inputs: Tensor, index: Tensor, dim_size: int) -> Tensor:
-        if torch_geometric.typing.WITH_TORCH_SCATTER:
+        if _has_segment_kernels(inputs.device):
             return torch_geometric.typing.torch_scatter.segment_coo(inputs, index, dim_size=dim_size)
         return scatter(inputs, index, dim_size=dim_size)
 
@@ -63,3 +63,11 @@ class SparseProducts(MessagePassing):
 
     def explain_message(self, inputs: Tensor) -> Tensor:
         return inputs  # The mask is in the edge weights already.
+
+
+def _has_segment_kernels(device: torch.device) -> bool:
+    """A CPU build of torch_scatter has the CUDA version -1, and raises on CUDA tensors."""
+    if not torch_geometric.typing.WITH_TORCH_SCATTER:
+        return False
+    on_cuda = device.type == "cuda" and torch_geometric.typing.torch_scatter.cuda_version != -1
+    return device.type == "cpu" or on_cuda

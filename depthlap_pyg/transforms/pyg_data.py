@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
@@ -214,9 +214,7 @@ def _sampled_once(edges: Edges, store: Any, names: tuple[str, ...]) -> Edges:
     keys = [edges.index[0] << 32 | edges.index[1], *([e_id] if "edge_index" in store else [])]
     order = lexsort(keys)
     differs = torch.stack([key[order].diff() != 0 for key in keys]).any(0)
-    kept = torch.cat([order[:1], order[1:][differs]]).sort().values
-    weight = None if edges.weight is None else edges.weight[kept]
-    return replace(edges, index=edges.index[:, kept], weight=weight)
+    return edges.where(torch.cat([order[:1], order[1:][differs]]).sort().values)
 
 
 def _slices(sizes: list[int]) -> list[slice]:

@@ -35,6 +35,8 @@ def tensor(name: str, value: Any, device: torch.device | None = None) -> Tensor:
                 value = torch.from_numpy(value)
     if not isinstance(value, Tensor):
         raise InputError(f"{name} must be a tensor, but is {describe(value)}. Convert it with torch.tensor.")
+    if value.is_mps:
+        raise InputError(f"{name} is on MPS, which lacks the float64 that is needed. Move it with .cpu().")
     if device is not None and value.device != device:
         raise InputError(
             f"{name} is on {value.device}, but the other inputs are on {device}. "

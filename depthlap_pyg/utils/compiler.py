@@ -32,14 +32,19 @@ class _Notice(event.Listener):
 event.register("numba:compile", _Notice())
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., Any], **options: Any) -> Any:
     """Compile on first use, and keep the machine code beside the source, or else in the user's cache."""
     # Numba watches only the kernel's own file, but it files the code under the kernel's name.
     function.__qualname__ += "_" + _digest(Path(function.__code__.co_filename))
     try:
-        return numba.njit(function, cache=True, nogil=True, **_OPTIONS)
+        return numba.njit(function, cache=True, nogil=True, **_OPTIONS | options)
     except RuntimeError:
-        return numba.njit(function, nogil=True, **_OPTIONS)
+        return numba.njit(function, nogil=True, **_OPTIONS | options)
+
+
+def reordering_kernel(function: Callable[..., Any]) -> Any:
+    """A kernel whose sums may be taken in any order, so that they vectorise."""
+    return kernel(function, fastmath={"contract", "reassoc"})
 
 
 def helper(function: Callable[..., Any], **options: Any) -> Any:

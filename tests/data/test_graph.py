@@ -9,7 +9,9 @@ import torch
 from scipy.sparse.csgraph import connected_components
 
 from depthlap_pyg import InputError
+from depthlap_pyg.data.edges import Edges
 from depthlap_pyg.data.graph import Graph, components
+from depthlap_pyg.data.nearby import near
 from depthlap_pyg.data.region import Region
 from tests.support import reference
 from tests.support.problems import DEVICES, assert_near, path, random_problem
@@ -45,6 +47,10 @@ def test_repeats_add_up_and_directions_are_averaged(device):
     edge_index = torch.tensor([[0, 0, 1, 1, 2], [1, 1, 0, 2, 2]], device=device)
     graph = Graph.from_edges(edge_index, torch.tensor([1.0, 2.0, 7.0, 4.0, 9.0], device=device))
     assert dense(graph).tolist() == [[0, 5, 0], [5, 0, 4], [0, 4, 0]]
+
+
+def test_the_last_entry_is_kept_when_no_loop_follows_it(device):
+    assert_near(dense(Graph.from_edges(path(4).to(device))), reference.adjacency(path(4), None, 4))
 
 
 def test_canonical_input_is_not_copied():
@@ -137,3 +143,20 @@ def test_region(device, seed):
     assert region.groups().tolist() == smallest_in_component((adjacency + adjacency @ adjacency)[new][:, new])
     component = torch.tensor(smallest_in_component(adjacency))
     assert torch.equal(region.reached().cpu(), torch.isin(component[new], component[~new]))
+    assert torch.equal(region.unreached(unknown >= 0).cpu(), (~region.reached()).nonzero()[:, 0].cpu())
+
+
+def test_the_far_end_of_a_long_chain_is_reached(device):
+    graph = Graph.from_edges(path(30).to(device), num_nodes=32)
+    unknown = torch.arange(1, 32, device=device)
+    assert Region.of(graph, unknown).unreached(unknown < 31).tolist() == [29]
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_the_edges_near_a_few_nodes_give_their_rows_and_their_neighbours(weighted):
+    index, nodes = torch.randint(30_000, (2, 60_000)), torch.rand(30_000) < 0.002
+    edges = Edges.read(index, torch.rand(60_000) if weighted else None)
+    picked, whole = near(edges, nodes), Graph.of(edges, 30_000)
+    assert 100 < picked.index.size(1) < 3000
+    around = Region.of(whole, nodes.nonzero().view(-1)).nodes
+    assert (Graph.of(picked, 30_000).take(around).to_scipy() != whole.take(around).to_scipy()).nnz == 0

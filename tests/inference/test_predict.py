@@ -7,7 +7,7 @@ import torch
 from torch.testing import assert_close
 
 from benchmarks.common.datasets import planetoid
-from depthlap_pyg import DepthLap, UnreachedWarning
+from depthlap_pyg import DepthLap, InputError, UnreachedWarning
 from tests.support import reference
 from tests.support.model_cases import MODELS, allow_unreached, communities, fitted, on_every_model
 from tests.support.problems import BACKENDS, path
@@ -215,3 +215,16 @@ def test_coras_training_nodes_as_the_only_old_ones(data_dir):
     assert torch.equal(model.trusted_rows(x, new), data.train_mask)
     rows = model.predict(x, data.edge_index, new_mask=new).x
     assert (rows.argmax(1) == data.y)[data.test_mask].float().mean() > 0.62
+
+
+def test_a_large_table_is_copied_and_checked_in_one_pass():
+    x = torch.randn(9000, 128)
+    ring = torch.stack([torch.arange(9000), torch.arange(9000).roll(1)])
+    model = DepthLap(variant="plain").fit(x, ring)
+    edges = torch.cat([ring, torch.tensor([[9000], [5]])], 1)
+    rows = model.predict(x, edges).x
+    assert torch.equal(rows[:9000], x)
+    near(rows[9000:], model.predict(x, edges, only_new=True).x, 1e-6)
+    x[77, 3] = torch.inf
+    with pytest.raises(InputError, match="row 77"):
+        model.predict(x, edges)

@@ -17,6 +17,7 @@ class SimulatedDevice(TorchFunctionMode):
     def __init__(self):
         super().__init__()
         self.waits = 0
+        self.copies = 0  # Between host and device, either way. Each one waits too.
         self.largest_download = 0  # In elements.
         self._in_backward = False  # Autograd's own tensors bypass this mode, and carry no mark.
 
@@ -36,6 +37,8 @@ class SimulatedDevice(TorchFunctionMode):
 
         to_device = _target(name, leaves, tensors, on_device)
         moved = to_device != on_device
+        makes = name in ("tensor", "new_tensor", "as_tensor")
+        self.copies += (bool(tensors) and moved) or (to_device and (makes or name == "tolist"))
         if on_device and (name in _WAITING or moved):
             self.waits += 1
             if moved or name == "tolist":
@@ -46,7 +49,7 @@ class SimulatedDevice(TorchFunctionMode):
 
         args, kwargs = tree_map(lambda leaf: "cpu" if _names(leaf, "cuda") else leaf, (args, kwargs))
         out = func(*args, **kwargs)
-        if isinstance(out, Tensor) and (moved or (name == "to" and to_device != _on_device(out))):
+        if isinstance(out, Tensor) and tensors and (moved or (name == "to" and to_device != _on_device(out))):
             out = out.clone()
         if to_device and name != "copy_":
             for leaf in tree_leaves(out):

@@ -1,0 +1,48 @@
+"""Picking out the edges around a few nodes, so that the rest of a large graph need not be put in order."""
+
+import numpy as np
+import torch
+from numpy import ndarray
+from torch import Tensor
+
+from ..utils.compiler import kernel
+from ..utils.threads import over_rows
+from .edges import Edges
+
+_FEWEST_EDGES = 50_000
+_MOST_NODES = 0.05  # Two steps from a larger share of the nodes reach most edges.
+
+
+def near(edges: Edges, nodes: Tensor) -> Edges:
+    """Edges that include all those of the marked `nodes` and of their neighbours, in the order given."""
+    count = edges.index.size(1)
+    if (
+        nodes.device.type != "cpu"
+        or count < _FEWEST_EDGES
+        or nodes.count_nonzero() > _MOST_NODES * len(nodes)
+    ):
+        return edges
+    row, col = (ends.contiguous().numpy() for ends in edges.index)
+    marked = nodes.numpy().copy()
+    over_rows(_mark_neighbours, row, col, nodes.numpy(), marked, rows=count, work=2 * count)
+    kept = np.concatenate(over_rows(_touching, row, col, marked, rows=count, work=2 * count))
+    return edges if 2 * len(kept) > count else edges.where(torch.from_numpy(kept))
+
+
+@kernel
+def _mark_neighbours(
+    row: ndarray, col: ndarray, nodes: ndarray, marked: ndarray, first: int, last: int
+) -> None:
+    for e in range(np.uint64(first), np.uint64(last)):
+        i, j = np.uint64(row[e]), np.uint64(col[e])
+        if nodes[i] | nodes[j]:
+            marked[i] = marked[j] = True
+
+
+@kernel
+def _touching(row: ndarray, col: ndarray, marked: ndarray, first: int, last: int) -> ndarray:
+    kept, size = np.empty(last - first, np.int64), np.uint64(0)
+    for e in range(np.uint64(first), np.uint64(last)):
+        kept[size] = e  # Writing first and then deciding avoids a hard-to-predict branch.
+        size += np.uint64(marked[np.uint64(row[e])] | marked[np.uint64(col[e])])
+    return kept[:size]
