@@ -3,8 +3,12 @@ VENV ?= .venv
 TORCH ?= torch==2.13.0
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
+CONDA ?= micromamba
+OLDEST ?= $(CURDIR)/.oldest
+OLDEST_TESTS := tests/transforms/test_loaders.py tests/linalg tests/nn/test_conv_pyg.py
+CUDA_TESTS = $(shell grep -rlE --include='test_*.py' 'DEVICES|on_every_backend' tests)
 
-.PHONY: env data demo test lint docs benchmark reproduce-quick test-torch-scatter
+.PHONY: env data demo test lint docs benchmark reproduce-quick test-oldest test-gpu
 
 env: $(READY)
 
@@ -39,9 +43,17 @@ benchmark: $(READY)
 reproduce-quick: $(READY)
 	$(BIN)/python -m benchmarks.reproduce --quick
 
-# torch_scatter compiles against the installed torch (about 8 minutes), hence no build isolation.
-test-torch-scatter: $(READY)
-	$(BIN)/pip install setuptools wheel
-	$(BIN)/pip install --no-build-isolation torch_scatter==2.1.2
-	$(BIN)/python -c "import torch_scatter"
-	$(BIN)/pytest tests/test_backends.py tests/test_conv.py
+# conda-forge has PyG's compiled extensions ready built for the oldest torch that is supported.
+$(OLDEST)/.ready: pyproject.toml Makefile
+	$(CONDA) create --yes --quiet --prefix $(OLDEST) --override-channels --channel conda-forge python=3.11 pip \
+		"pytorch=2.7.1=cpu*" pytorch_geometric=2.6.1 pyg-lib pytorch_sparse pytorch_scatter pytest
+	$(OLDEST)/bin/pip install --quiet --editable .
+	touch $@
+
+test-oldest: $(OLDEST)/.ready
+	NUMBA_CACHE_DIR=$(OLDEST)/kernels $(OLDEST)/bin/pytest --no-skips -m "not cuda" $(OLDEST_TESTS)
+
+test-gpu:
+	$(PYTHON) -c "import sys, torch; sys.exit(None if torch.cuda.is_available() else 'torch finds no GPU.')"
+	$(PYTHON) -m pytest --no-skips -m cuda $(CUDA_TESTS)
+	$(PYTHON) -m benchmarks.devices --device cuda --nodes 20000 1000000 --out benchmarks/results/cuda.json

@@ -2,9 +2,9 @@
 
 import argparse
 import statistics
-import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -13,6 +13,10 @@ from torch_geometric.transforms import FeaturePropagation
 from torch_geometric.utils import remove_self_loops, to_undirected
 
 from depthlap_pyg import DepthLapConv
+
+from .common import output
+from .common.measure import seconds
+from .common.tables import header, row
 
 
 def generated(nodes: int, degree: int, columns: int, device: torch.device) -> Data:
@@ -26,42 +30,61 @@ def generated(nodes: int, degree: int, columns: int, device: torch.device) -> Da
 
 def milliseconds(call: Callable[[], Tensor], device: torch.device, repeats: int) -> float:
     """The median time, after one call that compiles kernels and fills caches."""
-    times = []
-    for _ in range(repeats + 1):
-        start = time.perf_counter()
+
+    def finished() -> None:
         call()
         torch.get_device_module(device).synchronize(device)
-        times.append(1000 * (time.perf_counter() - start))
-    return statistics.median(times[1:])
+
+    return 1000 * statistics.median(seconds(finished, repeats + 1)[1:])
+
+
+def measured(data: Data, repeats: int) -> dict[str, dict[str, float]]:
+    device = data.x.device
+
+    def layer(backend: str, tol: float) -> Callable[[], Tensor]:
+        conv = DepthLapConv(data.x.size(1), eta=10.0, tol=tol, backend=backend).to(device)
+        return partial(conv, data.x, data.edge_index, new_mask=data.new_mask)
+
+    propagation = FeaturePropagation(data.new_mask[:, None].expand_as(data.x).contiguous())
+    results = {"FeaturePropagation": {"ms": milliseconds(lambda: propagation(data).x, device, repeats)}}
+    exact = layer("csr", 1e-6)()
+    for backend in ["scatter", "csr"] + ["fused"] * (device.type == "cpu"):
+        call = layer(backend, 1e-3)
+        error = float((call() - exact).abs().max())
+        results[backend] = {"ms": milliseconds(call, device, repeats), "largest_error": error}
+    return results
 
 
 @torch.no_grad()
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", type=torch.device, default="cpu", help="cpu or cuda")
-    parser.add_argument("--nodes", type=int, default=20_000)
+    parser.add_argument("--nodes", type=int, nargs="+", default=[20_000])
     parser.add_argument("--degree", type=int, default=10)
     parser.add_argument("--columns", type=int, default=128)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--out", type=Path, help="a JSON file for the figures")
     args = parser.parse_args(arguments)
     if args.device.type == "cuda" and not torch.cuda.is_available():
         parser.error("torch finds no CUDA device. Install a CUDA build of torch, or pass --device cpu.")
-    data = generated(args.nodes, args.degree, args.columns, args.device)
-
-    def layer(backend: str, tol: float) -> Callable[[], Tensor]:
-        conv = DepthLapConv(args.columns, eta=10.0, tol=tol, backend=backend).to(args.device)
-        return partial(conv, data.x, data.edge_index, new_mask=data.new_mask)
-
-    propagation = FeaturePropagation(data.new_mask[:, None].expand_as(data.x).contiguous())
-    baseline = milliseconds(lambda: propagation(data).x, args.device, args.repeats)
-    exact = layer("csr", 1e-6)()
-    print(f"{args.device}, {data.num_nodes:,} nodes, {data.num_edges:,} edge entries, {args.columns} columns")
-    print("| Method | ms | Times faster | Largest error |\n| --- | --- | --- | --- |")
-    print(f"| FeaturePropagation | {baseline:.0f} | 1 | |")
-    for backend in ["scatter", "csr"] + ["fused"] * (args.device.type == "cpu"):
-        call = layer(backend, 1e-3)
-        taken, error = milliseconds(call, args.device, args.repeats), (call() - exact).abs().max()
-        print(f"| {backend} | {taken:.0f} | {baseline / taken:.1f} | {error:.0e} |")
+    name, sizes = torch.cuda.get_device_name(args.device) if args.device.type == "cuda" else "cpu", {}
+    header("Nodes", "Method", f"ms on {name}", "Times faster", "Largest error")
+    for nodes in args.nodes:
+        sizes[nodes] = results = measured(
+            generated(nodes, args.degree, args.columns, args.device), args.repeats
+        )
+        for method, result in results.items():
+            gain, error = results["FeaturePropagation"]["ms"] / result["ms"], result.get("largest_error")
+            row(
+                f"{nodes:,}",
+                method,
+                f"{result['ms']:.0f}",
+                f"{gain:.1f}",
+                "" if error is None else f"{error:.0e}",
+            )
+    if args.out:
+        figures = {"device": name, "degree": args.degree, "columns": args.columns, "nodes": sizes}
+        output.save(figures, args.out, ("torch", "torch_geometric"))
 
 
 if __name__ == "__main__":

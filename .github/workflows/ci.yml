@@ -24,3 +24,11 @@ jobs:
       - run: make lint
       - run: make docs
       - run: make reproduce-quick
+
+  oldest:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: mamba-org/setup-micromamba@v2
+      - run: make test-oldest

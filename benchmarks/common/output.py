@@ -31,11 +31,11 @@ def argument_parser(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def save(results: Any, path: Path) -> None:
+def save(results: Any, path: Path, packages: tuple[str, ...] = _PACKAGES) -> None:
     content = {
         "format_version": FORMAT_VERSION,
         "machine": f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores",
-        "versions": {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES},
+        "versions": {"python": platform.python_version()} | {name: version(name) for name in packages},
         "results": results,
     }
     text = json.dumps(content, indent=1)

@@ -6,7 +6,7 @@ from torch.testing import assert_close
 
 from tests.support import reference
 
-_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+_CUDA = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
 DEVICES = ["cpu", pytest.param("cuda", marks=_CUDA)]
 BACKENDS = ["scatter", "csr", "fused"]
 on_every_backend = pytest.mark.parametrize(

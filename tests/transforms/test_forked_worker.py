@@ -6,6 +6,8 @@ import sys
 import pytest
 import torch
 
+from tests.support.problems import DEVICES
+
 IN_A_FORKED_WORKER = """
 import torch
 from torch_geometric.loader import DataLoader
@@ -22,15 +24,17 @@ class Graphs(list):
             print(error, flush=True)
         return EmbedNewNodes()(data)
 
-torch.utils.backend_registration._setup_privateuseone_for_python_backend()  # An accelerator, to autograd.
+if not torch.cuda.is_available():  # Then this makes autograd believe in an accelerator.
+    torch.utils.backend_registration._setup_privateuseone_for_python_backend()
 torch.ones((), requires_grad=True).backward()
 for batch in DataLoader(Graphs([0]), num_workers=1, multiprocessing_context="fork"):
     assert batch.x.isfinite().all()
 """
 
 
-def test_fitting_in_a_forked_worker_beside_an_accelerator(request):
-    if sys.platform != "linux" or torch.__version__ < "2.10" or torch.cuda.is_available():
+@pytest.mark.parametrize("device", DEVICES)
+def test_fitting_in_a_forked_worker_beside_an_accelerator(device, request):
+    if sys.platform != "linux" or (device == "cpu" and torch.__version__ < "2.10"):
         pytest.skip("needs fork, and a torch that can pretend to have an accelerator")
     command = [sys.executable, "-c", IN_A_FORKED_WORKER]
     run = subprocess.run(command, cwd=request.config.rootpath, capture_output=True, text=True)
