@@ -17,7 +17,7 @@ from .source import parsed_as
 from .tables import Table, as_floats
 
 _NUMBERED = re.compile(r"(\D*)([0-9]{1,9})")
-_PROPERTY = re.compile(r"(in|out)?degree|score|label|class|count|pagerank|weight|cluster|community|year")
+_PROPERTY = re.compile(r"(in|out)?degree|score|label|class|count|pagerank|weight|cluster|community|year|norm")
 _NESTED = re.compile(r"""[\[{(].*\d.*,.*\d|b['"].*\\x""")
 
 

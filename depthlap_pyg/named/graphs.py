@@ -63,11 +63,12 @@ def with_relations(edges: NamedEdges, relations: Iterable[Hashable]) -> NamedEdg
 def are_facts(columns: Sequence[Sequence[str]], known: Set[str]) -> bool:
     """Whether a sample of three columns holds head, relation and tail, rather than two ends and more."""
     heads, relations, tails = map(set, columns)
-    if 2 * len(relations & known | relations & heads | relations & tails) > len(relations):
+    nodes = relations & known | relations & heads | relations & tails
+    if 2 * len(nodes) >= len(relations):
         return False
     linked = not (tails.isdisjoint(known) and tails.isdisjoint(heads))
     if 2 * sum(re.match(r"[-+.\d]|$", tail) is None for tail in tails) > len(tails):
-        return linked or len(relations) <= len(tails)
+        return linked or (not nodes and len(relations) <= len(tails))
     # Numbered entities, which ratings resemble.
     named = not any(re.fullmatch(r"[-+.,\d]*", relation) for relation in relations)
     return named and linked and len(relations) <= len(tails) and all(map(str.isdecimal, heads | tails))

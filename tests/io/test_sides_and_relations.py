@@ -52,6 +52,7 @@ def test_where_the_relation_is(save, text, relations, expected):
         ("2\n1 2 4\n2 3 7\n", None, [("1", "2", 4), ("2", "3", 7)]),
         ("1 ash 2\n2 elm 2\n1 fir 2\n", None, [("1", "ash", 2), ("2", "elm", 2), ("1", "fir", 2)]),
         ("1 ash 2020-01-05\n2 ash 2020-01-06\n", None, [("1", "ash", 1), ("2", "ash", 1)]),
+        ("1,2,friend\n2,x,foe\nx,y,kin\ny,z,pal\n", None, list(zip("12xy", "2xyz", [1] * 4, strict=True))),
         ("Source,Target,Type\n1,2,Undirected\n", None, [("1", "2", 1)]),
         ("head,relation,tail\n1,likes,2\n", "none", [("1", "2", 1)]),
         ("1 likes 2\n2 likes 3\n", "none", [("1", "2", 1), ("2", "3", 1)]),
