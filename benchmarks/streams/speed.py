@@ -88,6 +88,12 @@ def calls() -> None:
     model = DepthLap(variant="plain", feature_weight=1.0, feature_ridge=3.0).fit(x, edges, features=words)
     times = query_times(NodeStream(model, x, edges, features=words), neighbours, features=words[:1])
     row("`query`, 1 node, 500 features", *summary(times))
+    types, arriving_types = torch.randint(20, edges.shape[1:]), torch.arange(EDGES)
+    model = DepthLap(variant="linear", length_law=False).fit(x, edges, edge_type=types)
+    times = query_times(
+        NodeStream(model, x, edges, edge_type=types), neighbours[:500], edge_type=arriving_types
+    )
+    row("`query`, 1 node, 8 relations of 20", *summary(times))
     for size in (10, 100, 1000):
         row(
             f"`query`, {size:,} nodes",

@@ -49,10 +49,7 @@ def embed(
         raise InputError(
             "Pass --out. With --target-vectors or --two-sided, --target-out may join or replace it."
         )
-    if model and settings:
-        raise InputError(
-            f"--set shapes a model before it is fitted, and {model} is fitted. Drop one of them."
-        )
+    check_settings(model, settings)
     check_outputs([*outs.values(), report], [model, *files.paths])
     for path in outs.values():
         check_suffix(path, VECTOR_SUFFIXES)
@@ -99,6 +96,13 @@ def _new_rows(matched: Matched, saved: Path | None, settings: dict[str, Any], de
         return predict_by_name(model, matched, place)
     except InputError as error:
         raise InputError(f"{saved}: does not go with these files. {error}") from error
+
+
+def check_settings(model: Path | None, settings: dict[str, Any]) -> None:
+    if model and settings:
+        raise InputError(
+            f"--set shapes a model before it is fitted, and {model} is fitted. Drop one of them."
+        )
 
 
 def new_model(settings: dict[str, Any]) -> "DepthLap":

@@ -13,6 +13,10 @@ from .reporting import reporting, say
 _folder = click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
 _names = click.argument("names", nargs=-1, metavar="[NODE]...")
 _nodes = click.option("--nodes", type=FILE, help="A text file of more nodes, one on each line.")
+_side = click.option(
+    "--side", type=click.Choice(["source", "target"]), help="For two sides, that of the nodes."
+)
+_target_out = click.option("--target-out", type=OUTPUT, help="As --out, for the second of two sides.")
 _batch_id = click.option("--batch-id", metavar="TEXT", help="A repeat with the same id changes nothing.")
 
 
@@ -42,8 +46,10 @@ def stream() -> None:
 @stream.command()
 @click.argument("folder", type=OUTPUT)
 @flags.inputs
+@flags.sides
 @click.option("--old-edges", type=INPUT, help="The graph that was embedded, to fit on.")
 @click.option("--model", type=FILE, help="A model from `depthlap fit`. Without it, one is fitted first.")
+@flags.settings
 @flags.computing
 @flags.reading
 def create(**arguments: Any) -> None:
@@ -59,9 +65,11 @@ def create(**arguments: Any) -> None:
 @_folder
 @click.option("--edges", type=INPUT, required=True, help="The edges that have arrived, and no earlier ones.")
 @click.option("--features", type=INPUT, help="The new nodes' features, if the stream has any.")
+@click.option("--target-features", type=INPUT, help="As --features, for the second of two sides.")
 @click.option("--node-types", type=FILE, help="Rows of a new node and its type's number, if it has types.")
 @_batch_id
 @click.option("--out", type=OUTPUT, help="Write the new nodes' vectors.")
+@_target_out
 @flags.reading
 def add(**arguments: Any) -> None:
     """Add edges, and embed the nodes that are new.
@@ -75,6 +83,7 @@ def add(**arguments: Any) -> None:
 @_folder
 @_names
 @_nodes
+@_side
 @click.option("--edges", type=INPUT, help="Edges to remove, in place of nodes.")
 @_batch_id
 @flags.reading
@@ -90,7 +99,9 @@ def remove(**arguments: Any) -> None:
 @_folder
 @_names
 @_nodes
+@_side
 @click.option("--out", type=OUTPUT, help="Write the vectors that changed.")
+@_target_out
 @flags.encoding
 def refresh(**arguments: Any) -> None:
     """Infer nodes again, from today's graph.
@@ -103,6 +114,7 @@ def refresh(**arguments: Any) -> None:
 @stream.command()
 @_folder
 @click.option("--out", type=OUTPUT, help="Write the vectors.")
+@_target_out
 @click.option("--edges-out", type=OUTPUT, help="Write the graph (.csv, .tsv, .edgelist or .parquet).")
 @click.option(
     "--since",

@@ -14,28 +14,32 @@ from ..io.read import read_vectors
 from ..io.source import open_source
 from ..named.headers import is_id_name
 from ..named.matching import find_rows, take_rows
-from ..named.records import NamedEdges, VectorOptions, Vectors, shown
+from ..named.records import SIDES, NamedEdges, VectorOptions, Vectors, shown
 from ..stream import NodeStream
-from .inputs import InputFiles
+from .inputs import InputFiles, Say
+from .stream_outputs import own_name
 
 
 class StreamFiles:
-    def __init__(self, stream: NodeStream, files: InputFiles) -> None:
-        names = stream.names
-        self.stream, self.files, self.by_name = stream, files, names is not None
+    def __init__(self, say: Say, stream: NodeStream, flags: dict[str, Any]) -> None:
+        if flags.get("target_features") and not stream.two_sided:
+            raise InputError("--target-features is for two sides, and this stream has one. Use --features.")
+        self.files, names = InputFiles(say, two_sided=stream.two_sided or None, **flags), stream.names
+        self.stream, self.by_name = stream, names is not None
         self.names: Sequence[Any] = range(stream.num_nodes) if names is None else names
-        self.known = {str(name) for name in self.names if name is not None}
+        self.texts = {str(name) for name in self.names if name is not None}
+        self.known = set(map(own_name, self.texts)) if stream.two_sided else self.texts
 
     def graph(self) -> NamedEdges:
         assert self.files.edges
         return self.files.graph(self.files.edges, self.known)
 
     def new(self, graph: NamedEdges) -> list[str]:
-        return [name for name in map(str, graph.ids) if name not in self.known]
+        return [name for name in map(str, graph.ids) if name not in self.texts]
 
     def check_only_arrivals(self, graph: NamedEdges) -> None:
         """`embed` takes the whole grown graph. Here that would count each old edge twice."""
-        index = find_rows(graph.ids, self.names)[graph.index]
+        index = find_rows(map(str, graph.ids), self.names)[graph.index]
         index, size = index[:, (index >= 0).all(0)], len(self.names)
         if 4 * index.shape[1] >= size:  # Fewer are not worth a pass over the stream's graph.
             stored = self.stream.edges()[0].numpy()
@@ -50,15 +54,25 @@ class StreamFiles:
         """The arguments of `remove_edges`."""
         if self.by_name:
             return {"edge_index": graph}
-        return {"edge_index": torch.from_numpy(self._numbers(graph.ids, graph.origin)[graph.index])}
+        edges = {"edge_index": torch.from_numpy(self._numbers(graph.ids, graph.origin)[graph.index])}
+        if graph.relation is None:
+            return edges
+        return edges | {
+            "edge_type": self._numbers(graph.relation_names, graph.origin, "relation")[graph.relation]
+        }
 
     def batch(self, graph: NamedEdges, node_types: Path | None) -> dict[str, Any]:
         """The arguments of `add`."""
-        batch, features, types = self.edges(graph), self.files.feature_table(), self._types(node_types)
-        if features is not None and features.ids is None:
-            raise InputError(f"{features.origin}: has no ids. Give each row the id of its node.")
+        batch, types = self.edges(graph), self._types(node_types)
+        features, _ = pair = self.files.feature_table(0), self.files.feature_table(1)
+        for table in filter(None, pair):
+            if table.ids is None:
+                raise InputError(f"{table.origin}: has no ids. Give each row the id of its node.")
         if self.by_name:
-            return batch | {"features": features, "node_type": types}
+            return batch | {
+                "features": pair if self.stream.two_sided and any(pair) else features,
+                "node_type": types,
+            }
         # A repeat cannot tell from the edges which nodes were new, but the features and types list them.
         if features is not None:
             assert features.ids is not None
@@ -67,8 +81,15 @@ class StreamFiles:
             batch["node_type"] = np.array(list(types.values()))[self._in_order(list(types), str(node_types))]
         return batch | {"edge_weight": graph.weight}
 
-    def nodes(self, names: Sequence[str], path: Path | None) -> Any:
+    def nodes(self, names: Sequence[str], path: Path | None, side: str | None) -> Any:
         names = [*names, *([] if path is None else self._listed(path))]
+        if side and not self.stream.two_sided:
+            raise InputError("--side is for two sides, and this stream has one. Leave it out.")
+        if self.stream.two_sided and not side and not all(name.partition(":")[0] in SIDES for name in names):
+            raise InputError(
+                "This stream has two sides. Say which the nodes are on: --side source or target."
+            )
+        names = [f"{side}:{name}" for name in names] if side else names
         return (
             list(dict.fromkeys(names))
             if self.by_name
@@ -104,10 +125,10 @@ class StreamFiles:
         return numbers.argsort()
 
     @staticmethod
-    def _numbers(ids: Sequence[Hashable], origin: str) -> np.ndarray:
+    def _numbers(ids: Sequence[Hashable], origin: str, noun: str = "node") -> np.ndarray:
         for name in ids:
             if not re.fullmatch("[0-9]{1,18}", str(name)):
                 raise InputError(
-                    f"{origin}: has the node {shown(name)}, but this stream goes by number. Use its ids."
+                    f"{origin}: has the {noun} {shown(name)}, but this stream goes by number. Use its ids."
                 )
         return np.array([int(str(name)) for name in ids], np.int64)

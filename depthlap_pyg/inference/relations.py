@@ -36,10 +36,11 @@ class Relations(Part):
     def offset(self, arcs: Arcs) -> Tensor:
         return self.bias[arcs.channel]
 
-    def warn_of_unseen(self, relation: Tensor) -> None:
+    def warn_of_unseen(self, relation: Tensor, names: list[str] | None = None) -> None:
         unseen = relation[~self.seen[relation.clamp_max(len(self.seen) - 1)]]
         if len(unseen):
+            first = repr(names[int(unseen[0])]) if names else f"number {int(unseen[0])}"
             warn(
-                f"{len(unseen):,} facts have a relation that fit never saw between old nodes (first: number "
-                f"{int(unseen[0])}), so they get the map pooled over all relations. Fit again to learn it."
+                f"{len(unseen):,} facts have a relation that fit never saw between old nodes (first: "
+                f"{first}), so they get the map pooled over all relations. Fit again to learn it."
             )

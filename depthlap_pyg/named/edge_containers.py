@@ -14,13 +14,15 @@ from .headers import is_time_name, like_weight, named_ends, relation_column, two
 from .kinds import with_kinds
 from .records import NamedEdges, checked_edges, shown
 
+Known = Set[str] | bool  # Whether triples are facts, or the ids with a vector as text, which help to tell.
+
 _SAMPLED_ROWS = 1000
 
 
 def to_edges(
-    graph: Any, weight: str | None, argument: str, known: Set[str] = frozenset(), two_sided: bool = False
+    graph: Any, weight: str | None, argument: str, known: Known = frozenset(), two_sided: bool = False
 ) -> NamedEdges:
-    """`known`, the ids with a vector as text, helps to tell facts from weighted edges."""
+    known = known is True or (not two_sided and known)
     if is_a(graph, "torch", "Tensor") and str(graph.layout) != "torch.strided":
         graph = as_array(graph)
     if is_a(graph, "networkx", "Graph"):
@@ -40,9 +42,9 @@ def to_edges(
                 "Transpose an edge_index, wrap an adjacency matrix in scipy.sparse.csr_array, and pass "
                 "triples of numbers as a list or a frame."
             )
-        edges = _from_rows(graph.tolist(), weight, argument, None if two_sided else known)
+        edges = _from_rows(graph.tolist(), weight, argument, known)
     elif isinstance(graph, Iterable) and not isinstance(graph, str | bytes | dict):
-        edges = _from_rows(list(graph), weight, argument, None if two_sided else known)
+        edges = _from_rows(list(graph), weight, argument, known)
     else:
         raise InputError(
             f"{argument} must be a NetworkX graph, a SciPy sparse matrix, a DataFrame, an edge_index or "
@@ -68,9 +70,7 @@ def _from_graph(graph: Any, weight: str | None, argument: str, two_sided: bool) 
     return edges
 
 
-def _from_frame(
-    frame: Any, weight: str | None, argument: str, known: Set[str], two_sided: bool
-) -> NamedEdges:
+def _from_frame(frame: Any, weight: str | None, argument: str, known: Known, two_sided: bool) -> NamedEdges:
     names = [str(name) for name in frame.columns]
     weights = [c for c, name in enumerate(names) if weight and name.casefold() == weight.casefold()][:1]
     _check_weight(weight, bool(weights), argument)
@@ -78,7 +78,7 @@ def _from_frame(
     if weight and not weights and (two_sided or not ends):
         weights = [c for c, name in enumerate(names) if like_weight(name) and len(names) > 2]
     free = [c for c, name in enumerate(names) if c not in (relation, *weights) and not like_weight(name)]
-    if len(free) == len(names) == 3 and not two_sided and _hold_facts(frame.to_numpy(), known):
+    if len(free) == len(names) == 3 and _hold_facts(frame.to_numpy(), known):
         relation, free = 1, [0, 2]
     free = free if len(free) == 2 else [c for c in free if not is_time_name(names[c])]
     chosen = ends or (two_kinds(names) if two_sided or len(free) != 2 else None) or free
@@ -100,10 +100,9 @@ def _from_frame(
     return edges if relation is None else with_relations(edges, used.iloc[:, -1].tolist())
 
 
-def _from_rows(rows: list, weight: str | None, argument: str, known: Set[str] | None) -> NamedEdges:
-    """Without `known`, a triple is never a fact."""
+def _from_rows(rows: list, weight: str | None, argument: str, known: Known) -> NamedEdges:
     rows = [row.tolist() if hasattr(row, "tolist") else row for row in rows]
-    if known is None or not _hold_facts(rows, known):
+    if not _hold_facts(rows, known):
         return _from_items(rows, weight, argument)
     for position, row in enumerate(rows):
         if not _is_triple_of_ids(row):
@@ -114,7 +113,9 @@ def _from_rows(rows: list, weight: str | None, argument: str, known: Set[str] | 
     return with_relations(edges, (row[1] for row in rows))
 
 
-def _hold_facts(rows: Sequence, known: Set[str]) -> bool:
+def _hold_facts(rows: Sequence, known: Known) -> bool:
+    if isinstance(known, bool):
+        return known
     sample = [row for row in rows[:: len(rows) // _SAMPLED_ROWS + 1] if _is_triple_of_ids(row)]
     sample = [row for row in sample if isinstance(row[2], str | tuple | np.integer) or type(row[2]) is int]
     return bool(sample) and are_facts([list(map(str, ids)) for ids in zip(*sample, strict=True)], known)

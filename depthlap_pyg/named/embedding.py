@@ -67,7 +67,7 @@ def embed(
     device = checked_device(device)
     model = DepthLap(seed=seed) if model is None else model
     two_sided = isinstance(vectors, tuple)
-    matched = (_match_two if two_sided else _match_one)(vectors, graph, old_graph, features, weight)
+    matched = (match_two if two_sided else _match_one)(vectors, graph, old_graph, features, weight)
     if not model.is_fitted:
         fit_by_name(model, matched, device)
     new = predict_by_name(model, matched, device)
@@ -90,8 +90,8 @@ def _match_one(vectors: Any, graph: Any, old_graph: Any, features: Any, weight: 
     )
 
 
-def _match_two(vectors: Any, graph: Any, old_graph: Any, features: Any, weight: str | None) -> Matched:
-    first, second = _pair(vectors, "vectors")
+def match_two(vectors: Any, graph: Any, old_graph: Any, features: Any, weight: str | None) -> Matched:
+    first, second = pair_of(vectors, "vectors")
     if (present := first or second) is None:
         raise InputError("vectors is (None, None). Pass a table for at least one side.")
     edges = to_edges(graph, weight, "graph", two_sided=True)
@@ -100,11 +100,11 @@ def _match_two(vectors: Any, graph: Any, old_graph: Any, features: Any, weight: 
         [table or no_table(present, numbered) for table in (first, second)],
         edges,
         None if old_graph is None else to_edges(old_graph, weight, "old_graph", two_sided=True),
-        (None, None) if features is None else _pair(features, "features"),
+        (None, None) if features is None else pair_of(features, "features"),
     )
 
 
-def _pair(tables: Any, argument: str) -> list[Vectors | None]:
+def pair_of(tables: Any, argument: str) -> list[Vectors | None]:
     if not isinstance(tables, tuple) or len(tables) != 2:
         raise InputError(f"{argument} must be a pair for two sides, such as (users, items) or (None, items).")
     return [None if t is None else to_vectors(t, f"{argument}[{side}]") for side, t in enumerate(tables)]

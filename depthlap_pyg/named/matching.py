@@ -45,6 +45,8 @@ class Matched:
     """A row for each node, dense or sparse."""
     node_type: np.ndarray | None = None
     """Each node's side, if there are two. The ids are then `SideId`s."""
+    feature_widths: Sequence[int] = (0, 0)
+    """With two sides, the columns of `features` that each has."""
     relation_names: list[Hashable] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     tables: Sequence[Vectors] = ()

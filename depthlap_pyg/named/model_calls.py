@@ -76,7 +76,7 @@ def fit_by_name(model: DepthLap, matched: Matched, device: torch.device) -> None
 def predict_by_name(model: DepthLap, matched: Matched, device: torch.device) -> list[NewRows]:
     """The new rows of each table."""
     num_old, edges = len(matched.x), matched.edges
-    _check_kinds(model, matched)
+    check_kinds(model, matched)
     place = places_in_fit(matched.ids, num_old, model.names)
     size = max(int(place.max()) + 1, len(model.names or ()))
     new_mask = np.ones(size, bool)
@@ -123,7 +123,7 @@ def relations_in_fit(names: Sequence[Hashable], model: DepthLap) -> np.ndarray:
     return numbers
 
 
-def _check_kinds(model: DepthLap, matched: Matched) -> None:
+def check_kinds(model: DepthLap, matched: Matched) -> None:
     if (untyped := predictor_of(model).relations is None) != (matched.edges.relation is None):
         raise InputError(
             f"The model was fitted {'without' if untyped else 'with'} relations, and the graph has "

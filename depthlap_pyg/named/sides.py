@@ -48,6 +48,7 @@ def match_sides(
     matched.node_type, matched.tables = side[order], tables
     if any(features):
         matched.features = _side_by_side(features, names, tables, matched)[order]
+        matched.feature_widths = [0 if given is None else given.x.shape[1] for given in features]
     return matched
 
 

@@ -15,13 +15,16 @@ class Adjacency(NamedTuple):
     relations: ndarray
 
     @classmethod
-    def of(cls, pairs: ndarray, relations: ndarray) -> tuple[ndarray, "Adjacency"]:
+    def of(
+        cls, pairs: ndarray, relations: ndarray, weights: ndarray | None = None
+    ) -> tuple[ndarray, "Adjacency"]:
         """The nodes of these [E, 2] edges, and each edge once at both of its ends, in the order of `keys`."""
         ids, rows = np.unique(pairs.ravel(), return_inverse=True)
         order = rows.argsort(kind="stable")
         ends = (2 * relations[:, None] + [0, 1]).ravel().astype(np.int32)
         rowptr = np.searchsorted(rows[order], np.arange(len(ids) + 1))
-        listed = cls(rowptr, pairs[:, ::-1].ravel()[order], np.ones(len(rows)), ends[order[: len(ends)]])
+        weights = np.ones(len(rows)) if weights is None else weights[order // 2]
+        listed = cls(rowptr, pairs[:, ::-1].ravel()[order], weights, ends[order[: len(ends)]])
         return ids, listed.merged()
 
     @property

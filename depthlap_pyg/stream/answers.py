@@ -46,7 +46,7 @@ class Answer(NamedTuple):
 class Inference:
     def __init__(self, state: State, lock: SharedLock) -> None:
         self.state, self.lock, predictor = state, lock, state.predictor
-        self.uses_sums = direct.applies(predictor) and not state.typed
+        self.uses_sums = direct.applies(predictor)
         self._constants = direct.Constants.of(predictor, state.dtype) if self.uses_sums else None
         # Up to `PROBES` the iterative path's variance is exact too, so the two paths agree.
         self.direct_limit = _DIRECT_PER_COLUMN if predictor.per_column else covariance.PROBES
@@ -80,7 +80,7 @@ class Inference:
     def run(self, batch: Arrivals, guesses: Guesses, commits: bool, chosen: ndarray = NO_IDS) -> Answer:
         """Infer a batch's nodes, or with an empty batch the `chosen` ones."""
         state, count = self.state, batch.num_new + len(chosen)
-        pairs = _NO_PAIRS
+        pairs: tuple[ndarray, ...] = _NO_PAIRS
         if commits or not self.uses_sums:
             pairs = np.empty((batch.edges.shape[1], 2), np.int64), np.empty(batch.edges.shape[1])
         task = (chosen, batch.num_new, batch.edges, batch.weight, batch.first_id, *pairs)
@@ -97,14 +97,16 @@ class Inference:
                 found, num_pairs, unsummed = bulk.survey(state.store, *task)
             if num_pairs == NAMES_REMOVED:
                 state.check_present(np.unique(batch.edges[batch.edges < batch.first_id]), "edge_index")
-            if pairs is not _NO_PAIRS:
+            if state.typed:
+                pairs = batch.facts(state.num_nodes)
+            elif pairs is not _NO_PAIRS:
                 pairs = pairs[0][:num_pairs], pairs[1][:num_pairs]
             if in_torch and self.uses_sums:
                 given: Any = len(chosen) > 0, batch.types, guesses, with_features
                 solve = partial(self._iterate, *bulk.evidence(state, found, unsummed, *given), count)
             elif in_torch:
                 given = pairs, batch.types, guesses if with_features else None
-                solve = partial(local.predict, state, local.inputs(state, found.ids, count, *given))
+                solve = partial(local.predict, state, local.inputs(state, found, count, *given))
         if in_torch:
             x, reached, spread = solve()
             unreached = int((~reached).sum()) if _is_finite(x) else direct.NOT_FINITE

@@ -7,7 +7,7 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from ..data.edges import Edges, mostly_unmentioned
+from ..data.edges import MAX_RELATIONS, Edges, mostly_unmentioned
 from ..errors import InputError
 from ..utils import checks
 from ..utils.compiler import kernel
@@ -29,6 +29,13 @@ class Arrivals(NamedTuple):
     @property
     def ids(self) -> ndarray:
         return np.arange(self.first_id, self.first_id + self.num_new)
+
+    def facts(self, num_nodes: int) -> tuple[ndarray, ndarray, ndarray]:
+        """Its typed edges as a `Change` has them, for a stream of this size."""
+        pairs = np.where(self.edges < self.first_id, self.edges, self.edges + num_nodes - self.first_id).T
+        weight = self.weight if len(self.weight) else np.ones(len(pairs))
+        kept = (pairs[:, 0] != pairs[:, 1]) & (weight > 0)
+        return np.ascontiguousarray(pairs[kept]), weight[kept], self.relations[kept]
 
     def with_types(self, node_type: Any, num_types: int) -> "Arrivals":
         if not num_types:
@@ -56,6 +63,8 @@ class Arrivals(NamedTuple):
                 weight = edges.weight.double().contiguous().numpy()
         if num_new is not None:
             num_new = checks.count("num_new", num_new, 0)
+            if num_new > index.size and features is None:
+                checks.plausible_size("num_new", num_new, index.size)
         shape: Any = getattr(features, "shape", ())
         if len(shape) == 2:
             _check_feature_rows(shape[0], num_new, first_id, end)
@@ -77,9 +86,28 @@ class Arrivals(NamedTuple):
         return cls(index, weight, first_id, num_new, features)
 
 
+def relations_of(edge_type: Any, edges: ndarray, typed: bool) -> ndarray:
+    if not typed:
+        raise InputError("edge_type was given, but the model was fitted without. Leave it out.")
+    if edge_type is None and edges.size:
+        raise InputError(
+            "The model was fitted with relations, and these edges have none. Pass edge_type, or by name "
+            "(head, relation, tail); on the command line, name their column with --relations."
+        )
+    relations = NO_IDS if edge_type is None else _codes("edge_type", edge_type, MAX_RELATIONS)
+    if len(relations) != edges.shape[1]:
+        raise InputError(
+            f"edge_type must hold a relation for each of the {edges.shape[1]:,} edges, but holds "
+            f"{len(relations):,}. Give one per column of edge_index."
+        )
+    return relations
+
+
 def _codes(argument: str, values: Any, limit: int) -> ndarray:
     if isinstance(values, list | tuple):
-        values = np.array(values) if values else NO_IDS
+        if all(type(value) is int and 0 <= value < limit for value in values):
+            return np.array(values, np.int64)
+        values = np.array(values)
     return np.array(checks.ids(argument, values, CPU, limit).numpy())
 
 

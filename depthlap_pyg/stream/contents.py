@@ -20,7 +20,7 @@ from .state import State
 class Contents:
     def __init__(self, model: DepthLap, state: State, names: Names | None, first_nodes: int) -> None:
         self.model, self.state, self.names, self.first_nodes = model, state, names, first_nodes
-        self.lock = SharedLock()
+        self.lock, self.two_sided = SharedLock(), names is not None and names.sides is not None
         self.inference = Inference(state, self.lock)
 
     def apply(self, change: Change, log: Log | None = None, receipt: Receipt | None = None) -> None:
@@ -33,8 +33,10 @@ class Contents:
         self.lock.alone(self._update, change, update)
 
     def _update(self, change: Change, update: Callable[[], None]) -> None:
-        if self.names is not None and change.action is Action.REMOVE:
-            self.names.remove(change.ids.tolist())
+        if self.names is not None:
+            self.names.add_relations(change.relation_names)
+            if change.action is Action.REMOVE:
+                self.names.remove(change.ids.tolist())
         update()
 
     def follow(self, log: Log) -> None:
@@ -47,7 +49,9 @@ class Contents:
         state, names = self.state, self.names
         fit_rows: ndarray = state.nodes(state.having("removed"))["fit_row"]
         model = without(self.model, fit_rows, () if names is None else names.removed())
-        return model, None if names is None else Names(names.present(state.num_nodes))
+        return model, None if names is None else Names(
+            names.present(state.num_nodes), names.relations, names.sides
+        )
 
     def compacted(self) -> "Contents":
         """A copy in memory, as a folder would hold it."""
@@ -56,6 +60,6 @@ class Contents:
             np.concatenate(parts)
             for parts in zip(*snapshot.pieces(old, snapshot.is_weighted(old)), strict=True)
         ]
-        state = State(predictor_of(model), old.table_dtype)
+        state = State(predictor_of(model), old.table_dtype, old.is_complex)
         state.adopt(*arrays, **old.lasting_totals())
         return Contents(model, state, names, self.first_nodes)

@@ -1,22 +1,17 @@
 """Names in place of ids. A name is known by its text, so 7 and "7" are one node, as they are in a file."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence, Sized
-from itertools import count
+import itertools
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from numbers import Number
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import torch
 from numpy import ndarray
 
-from ..data.inputs import Inputs
 from ..errors import InputError
 from ..inference.result import Prediction
-from ..named.containers import to_vectors
-from ..named.edge_containers import to_edges
-from ..named.matching import Matched, as_text, find_rows, places_in_fit, take_rows
-from ..named.records import NamedEdges, Vectors, counted, shown
-from .arrivals import NO_IDS, Arrivals
+from ..named.matching import as_text
+from ..named.records import SIDES, SideId, counted, shown
 
 
 class NamedPrediction(Prediction):
@@ -33,13 +28,16 @@ def has_names(table: Any) -> bool:
 class Names:
     """A removed node's name is free at once, but is known until it is erased. It is then None."""
 
-    def __init__(self, nodes: list[str | None]) -> None:
-        self.texts, self._removed = nodes, list[int]()
+    def __init__(
+        self, nodes: list[str | None], relations: list[str] | None = None, sides: list[int] | None = None
+    ) -> None:
+        """`relations` are the model's, and then later ones. `sides` has the width of each one's features."""
+        self.texts, self.relations, self.sides, self._removed = nodes, relations, sides, list[int]()
         self._ids: dict[Any, int] = {text: i for i, text in enumerate(nodes) if text is not None}
 
     def stored(self) -> dict[str, Any]:
         """The arguments that make it again."""
-        return {"nodes": self.texts}
+        return {"nodes": self.texts, "relations": self.relations, "sides": self.sides}
 
     def set_from(self, first_id: int, texts: Sequence[str]) -> None:
         """Name the nodes from `first_id` on. Names left there by an `add` that failed are dropped."""
@@ -65,18 +63,30 @@ class Names:
     def of(self, ids: Iterable[int]) -> list[Any]:
         return [self.texts[i] for i in ids]
 
-    def find(self, name: Any, num_nodes: int) -> int | None:
-        found = self._ids.get(text_of(name))
+    def text(self, name: Any) -> str:
+        """With two sides, a node is given as "target:7" or as ("target", 7)."""
+        if self.sides is None:
+            return text_of(name)
+        side, own = name if isinstance(name, tuple) and len(name) == 2 else str(name).partition(":")[::2]
+        if side not in (*SIDES, 0, 1) or name in SIDES:
+            raise InputError(
+                f"This stream has two sides, and {shown(name)} does not say which it is on. Write a node of "
+                "the edges' first column as 'source:NAME', and one of the second as 'target:NAME'."
+            )
+        return text_of(SideId(SIDES.index(side) if side in SIDES else int(side), own))
+
+    def find(self, text: str, num_nodes: int) -> int | None:
+        found = self._ids.get(text)
         return None if found is None or found >= num_nodes else found
 
     @staticmethod
-    def listed(names: Any) -> list[Hashable]:
+    def listed(names: Any, argument: str = "ids") -> list[Hashable]:
         if isinstance(names, str | bytes) or not isinstance(names, Iterable):
-            raise InputError(f"ids must be a list of names, but is {shown(names)}. Put it in a list.")
+            raise InputError(f"{argument} must be a list of names, but is {shown(names)}. Put it in a list.")
         return names.tolist() if hasattr(names, "tolist") else list(names)
 
     def ids(self, names: Sequence[Hashable], num_nodes: int, argument: str, remedy: str) -> ndarray:
-        ids = [self.find(name, num_nodes) for name in names]
+        ids = [self.find(self.text(name), num_nodes) for name in names]
         if None in ids:
             raise InputError(
                 f"{argument} has {counted(ids.count(None), 'node')} without a vector, such as "
@@ -84,96 +94,29 @@ class Names:
             )
         return np.array(ids, np.int64)
 
+    def add_relations(self, texts: Sequence[str]) -> None:
+        if texts:
+            self.relations = [*(self.relations or ()), *texts]
 
-class Mentions(NamedTuple):
-    """A graph by name, whose nodes are numbered in the order of their first mention."""
-
-    names: list[Hashable]  # As the caller spelled them.
-    texts: list[str]
-    ends: ndarray
-    weight: Any
-
-    @classmethod
-    def read(cls, graph: Any, edge_weight: Any) -> "Mentions":
-        edges = graph if isinstance(graph, NamedEdges) else to_edges(graph, "weight", "edge_index")
-        first = dict[str, tuple[int, Hashable]]()
-        places = [first.setdefault(text_of(name), (len(first), name))[0] for name in edges.ids]
-        index, names = np.array(places, np.int64)[edges.index], [name for _, name in first.values()]
-        return cls(names, list(first), index, _weight(edges.weight, edge_weight))
-
-    def arrivals(self, ids: list[int | None], first_id: int, features: Any) -> Arrivals:
-        """The batch in ids. The nodes that have none are new."""
-        new, counter = [name for name, i in zip(self.names, ids, strict=True) if i is None], count(first_id)
-        index = np.array([next(counter) if i is None else i for i in ids], np.int64)[self.ends]
-        rows = None if features is None or not new else _feature_rows(features, new)
-        return Arrivals.read(torch.from_numpy(index), self.weight, rows, len(new), first_id)
-
-    def sorted(self) -> "Mentions":
-        """The same in an order that depends on nothing but the names."""
-        order = sorted(range(len(self.texts)), key=self.texts.__getitem__)
-        names, texts = [self.names[i] for i in order], [self.texts[i] for i in order]
-        return Mentions(names, texts, np.argsort(order)[self.ends], self.weight)
-
-
-def read_table(
-    vectors: Any,
-    graph: Any,
-    edge_weight: Any,
-    features: Any,
-    trusted: Any,
-    node_type: Any,
-    new_mask: Any,
-    fitted: list[str] | None,
-) -> tuple[Inputs, Names]:
-    """A stream's first nodes. `fitted` names the model's rows, if it was fitted by name."""
-    table, edges = to_vectors(vectors, "x"), to_edges(graph, "weight", "edge_index")
-    assert table.ids is not None
-    names, size = Names([text_of(name) for name in table.ids]), len(table.x)
-    if len(set(names.texts)) < size:
-        twice = next(text for i, text in enumerate(names.texts) if names.find(text, size) != i)
-        raise InputError(
-            f"x has two names that both read {shown(twice)}. Rename one: names are matched as text."
-        )
-    remedy = "Start the stream with the nodes of x, and add the others."
-    index = names.ids(edges.ids, size, "edge_index", remedy)[edges.index]
-    n_id = None if fitted is None else places_in_fit(table.ids, size, fitted)
-    rows = None if features is None else _feature_rows(features, table.ids)
-    weight = _weight(edges.weight, edge_weight)
-    return Inputs.read(
-        table.x, index, weight, new_mask, rows, trusted, types_of(node_type, table.ids), size, n_id
-    ), names
-
-
-def read_matched(matched: Matched, trusted: Any, fitted: list[str] | None) -> tuple[Inputs, Names]:
-    """The same for what `embed` takes, where nodes without a vector are new."""
-    ids, edges, size = matched.ids, matched.edges, len(matched.ids)
-    n_id = None if fitted is None else places_in_fit(ids, len(matched.x), fitted)
-    given = matched.x, edges.index, edges.weight, None, matched.features, trusted, None, size, n_id
-    return Inputs.read(*given), Names([text_of(name) for name in ids])
-
-
-def types_of(node_type: Any, names: Sequence[Hashable]) -> ndarray | None:
-    if node_type is None:
-        return None
-    if not hasattr(node_type, "keys"):
-        raise InputError(
-            f"node_type must have names, like the stream's nodes, but is a {type(node_type).__name__}. "
-            "Pass a dict from name to type."
-        )
-    if not all(name in node_type for name in names):
-        node_type, names = (
-            {text_of(name): kind for name, kind in node_type.items()},
-            list(map(text_of, names)),
-        )
-    if lacking := [name for name in names if name not in node_type]:
-        raise InputError(
-            f"node_type lacks {counted(len(lacking), 'node')}, such as {shown(lacking[0])}. Add them."
-        )
-    return np.array([node_type[name] for name in names]) if names else NO_IDS
+    def relation_numbers(self, texts: Sequence[str]) -> tuple[ndarray, list[str]]:
+        """Each relation's number, and the relations that are new. Without names, a relation is its number."""
+        if self.relations is None:
+            if lacking := [text for text in texts if not text.isdecimal()]:
+                raise InputError(
+                    f"The model was fitted without the names of its relations, and one here is "
+                    f"{shown(lacking[0])}. Give their numbers, or fit it through embed."
+                )
+            return np.array(list(map(int, texts)), np.int64), []
+        number = dict(zip(self.relations, itertools.count()))
+        new = [text for text in dict.fromkeys(texts) if text not in number]
+        number |= zip(new, itertools.count(len(number)))
+        return np.array([number[text] for text in texts], np.int64), new
 
 
 def text_of(name: Any) -> str:
-    return as_text(name if type(name) is str else _plain(name))
+    if type(name) is SideId:
+        return str(SideId(name.side, text_of(name.name)))
+    return as_text(name if type(name) is str or type(name) is int else _plain(name))
 
 
 def _plain(name: Any) -> Any:
@@ -186,27 +129,3 @@ def _plain(name: Any) -> Any:
             f"A name must be text, a number or a tuple of those, but one is a {type(name).__name__}."
         )
     return int(name) if isinstance(name, float) and name.is_integer() else name
-
-
-def _weight(carried: ndarray | None, given: Any) -> Any:
-    if carried is not None and given is not None:
-        raise InputError(
-            "edge_weight cannot go with edges that carry their own weights. Drop one of the two."
-        )
-    return given if carried is None else torch.from_numpy(carried)
-
-
-def _feature_rows(features: Any, names: Sequence[Hashable]) -> ndarray | None:
-    """A row for each name, of zeros if it has no features. None if that holds for all."""
-    if not has_names(features) and not isinstance(features, Vectors):
-        raise InputError(
-            f"features must have names, like the stream's nodes, but is a {type(features).__name__}. "
-            "Pass a dict from name to features, or a frame indexed by name."
-        )
-    if isinstance(features, Mapping) and all(name in features for name in names):
-        features = {name: features[name] for name in names}  # So that a large dict costs nothing.
-    if isinstance(features, Sized) and not len(features):
-        return None
-    table = features if isinstance(features, Vectors) else to_vectors(features, "features")
-    rows = find_rows(map(text_of, names), [text_of(name) for name in table.ids or ()])
-    return None if (rows < 0).all() else take_rows(table.x, rows)

@@ -1,5 +1,7 @@
 """From a call to the change that it asks for. Nothing here changes the stream."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from numpy import ndarray
@@ -9,7 +11,7 @@ from ..named.records import counted, shown
 from . import updates
 from .adjacency import Adjacency
 from .answers import Answer
-from .arrivals import NO_EDGES, NO_IDS, NO_WEIGHTS, Arrivals
+from .arrivals import NO_EDGES, NO_WEIGHTS, Arrivals
 from .calls import Batch
 from .change import Action, Change
 from .contents import Contents
@@ -18,7 +20,7 @@ _ROUNDING = 64  # Units in the last place of a row's largest number. A row that 
 
 
 def adding(contents: Contents, batch: Batch) -> tuple[Change, Answer]:
-    state, arrivals = contents.state, batch.arrivals
+    state, (arrivals, _, texts, relations) = contents.state, batch
     if arrivals.first_id != state.num_nodes:
         raise InputError(
             f"first_id is {arrivals.first_id:,}, but another add has taken that id: the stream has "
@@ -29,8 +31,8 @@ def adding(contents: Contents, batch: Batch) -> tuple[Change, Answer]:
     nodes, numbers = state.added(
         state.array(answer.x), answer.reached, answer.spread()[1], guesses, arrivals.types
     )
-    pairs, weights = answer.pairs
-    return Change(Action.ADD, arrivals.ids, nodes, numbers, pairs, weights, node_names=batch.texts), answer
+    parts: Any = arrivals.ids, nodes, numbers, *answer.pairs
+    return Change(Action.ADD, *parts)._replace(node_names=texts, relation_names=relations), answer
 
 
 def refreshing(contents: Contents, chosen: ndarray) -> tuple[Change, Answer]:
@@ -61,16 +63,26 @@ def catching_up(contents: Contents) -> tuple[Change, Answer, ndarray]:
     return change, answer.take(np.flatnonzero(moved)), ids[moved]
 
 
-def cutting(contents: Contents, pairs: ndarray, relations: ndarray = NO_IDS) -> Change:
-    ids, edges = Adjacency.of(pairs, relations)
-    found = updates.cut(contents.state.store, ids, edges.rowptr, edges.keys, False)
-    if not found.all():
-        at = found.argmin()
-        ends = [int(ids[edges.rows[at]]), int(edges.others[at])]
-        example = " and ".join(map(shown, ends if contents.names is None else contents.names.of(ends)))
+def cutting(contents: Contents, pairs: ndarray, relations: ndarray) -> Change:
+    """Without relations, a pair stands for every fact from its first node to its second."""
+    state = contents.state
+    if state.typed and not len(relations):
+        stored, _, relations = state.edges_once(np.unique(pairs[:, 0]))
+        keys, wanted = stored[:, 0] << 32 | stored[:, 1], pairs[:, 0] << 32 | pairs[:, 1]
+        lacking, chosen = pairs[~np.isin(wanted, keys)], np.isin(keys, wanted)
+        pairs, relations = stored[chosen], relations[chosen]
+    else:
+        ids, edges = Adjacency.of(pairs, relations)
+        listed = np.column_stack([ids[edges.rows], edges.others])
+        once = edges.relations % 2 == 0 if state.typed else listed[:, 0] < listed[:, 1]
+        lacking = listed[once & ~updates.cut(state.store, ids, edges.rowptr, edges.keys, False)]
+    if len(lacking):
+        ends = lacking[0].tolist()
+        first, second = map(shown, ends if contents.names is None else contents.names.of(ends))
+        example = f"from {first} to {second}" if state.typed else f"between {first} and {second}"
         raise InputError(
-            f"edge_index has {counted(int((~found).sum()) // 2, 'edge')} that the stream lacks, such as one "
-            f"between {example}. Leave those out; nothing was removed."
+            f"edge_index has {counted(len(lacking), 'edge')} that the stream lacks, such as one {example}. "
+            "Leave those out; nothing was removed."
         )
     return Change(Action.REMOVE_EDGES, pairs=pairs, relations=relations)
 

@@ -49,6 +49,7 @@ def write(folder: Path, number: int, contents: Contents, log: Log) -> About:
         {
             "table": number,
             "dtype": str(state.table_dtype).removeprefix("torch."),
+            "complex": state.is_complex,
             "nodes": state.num_nodes,
             "first_nodes": contents.first_nodes,
             "entries": entries,
@@ -82,7 +83,11 @@ def read_model(path: Path, about: About) -> tuple[DepthLap, State, Any]:
             raise damaged(path / name, "it does not match its checksum")
     model = DepthLap.load(path / MODEL).requires_grad_(False)
     names = json.loads((path / NAMES).read_bytes()) if NAMES in about["sha256"] else None
-    return model, State(predictor_of(model), getattr(torch, about["dtype"])), names
+    return (
+        model,
+        State(predictor_of(model), getattr(torch, about["dtype"]), about.get("complex", False)),
+        names,
+    )
 
 
 def map_arrays(path: Path, about: About, state: State, node: np.dtype) -> snapshot.Arrays:

@@ -1,6 +1,6 @@
 """The path that any model can take: `predict` on the part of the graph within two steps of the unknowns.
 
-It reads no stored sums, so a call costs the edges of the unknown nodes' neighbours too.
+It reads no stored sums, so unless edges are facts, a call costs those of the unknown nodes' neighbours too.
 """
 
 from collections.abc import Callable
@@ -13,11 +13,11 @@ from numpy import ndarray
 from torch import Tensor, nn
 
 from ..data.features import Features
-from ..data.graph import Graph
 from ..data.inputs import Inputs
 from ..inference import grown_table
 from .state import State
 from .store import NO_FIT_ROW
+from .surroundings import Surroundings
 
 
 class _StoredGuess(nn.Module):
@@ -28,17 +28,17 @@ class _StoredGuess(nn.Module):
 
 
 def inputs(
-    state: State, near: ndarray, count: int, arriving: tuple[ndarray, ...], types: ndarray,
+    state: State, found: Surroundings, count: int, arriving: tuple[ndarray, ...], types: ndarray,
     guesses: tuple[ndarray, ndarray] | None,
 ) -> Inputs:  # fmt: skip
-    """The arguments of `predict`. `near` has the unknown nodes and their neighbours, `count` wanted first.
+    """The arguments of `predict`. The first `count` nodes found are the new ones.
 
-    Local nodes keep the order of their ids. A last one, without edges, ensures that some node is old.
+    Local nodes keep the order of their ids. A last one, without edges, ensures that there is a row.
     """
-    layout, wanted = state.layout, near[:count]
-    pairs, weights, *_ = map(
-        np.concatenate, zip(state.edges_once(near[near < state.num_nodes]), arriving, strict=False)
-    )
+    layout, wanted = state.layout, found.ids[:count]
+    near = found.ids[found.hidden] if state.typed else found.ids  # Facts have no second order.
+    old = state.edges_once(near[near < state.num_nodes])
+    pairs, weights, *relations = map(np.concatenate, zip(old, arriving, strict=False))
     if not state.typed:  # Weights add up only in one direction.
         pairs.sort(axis=1)
     ids, places = np.unique(np.concatenate([near, pairs.ravel()]), return_inverse=True)
@@ -60,7 +60,8 @@ def inputs(
     node_type = padded(state.types(ids, types)) if state.num_types else None
     index = places[len(near) :].reshape(-1, 2).T
     trusted = padded(nodes["known"] > 0)
-    return Inputs.read(x, index, weights.astype(state.number), new, features, trusted, node_type, size, n_id)
+    given = new, features, trusted, node_type, size, n_id, *relations
+    return Inputs.read(x, index, weights.astype(state.number), *given)
 
 
 @torch.no_grad()
@@ -73,8 +74,7 @@ def predict(state: State, inputs: Inputs) -> tuple[Tensor, ndarray, Callable[[],
         nodes=state.lenient_rows(),
         prior=None if features is None else _StoredGuess(),
     )
-    graph = Graph.of(inputs.edges, inputs.num_nodes, sort=False)
-    result = grown_table.extend(predictor, inputs, graph, only_new=True)
+    result = grown_table.extend(predictor, inputs, only_new=True)
     kind = None if inputs.node_type is None else inputs.node_type[inputs.new]
     typical = predictor.space.length(kind)[:, 0].square() / predictor.width
     return (

@@ -14,20 +14,18 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from ..data.inputs import Inputs
 from ..errors import InputError, StorageError
 from ..inference.result import Prediction
 from ..models.depthlap import DepthLap, predictor_of
-from ..named.matching import Matched
 from ..utils import checks
 from . import calls, description, edits, receipts, views, writer_lock
 from . import folder as files
 from .answers import Answer
-from .arrivals import CPU
 from .change import Action, Change
 from .contents import Contents
 from .database import damaged
-from .directory import NamedPrediction, has_names, read_matched, read_table
+from .directory import NamedPrediction
+from .first_nodes import FirstNodes
 from .log import Log
 from .receipts import Receipt
 from .state import State
@@ -59,13 +57,16 @@ class NodeStream:
     Args:
         model: A fitted `DepthLap`.
         x: The table, a row for every node so far. If it is a dict, a frame or gensim's `KeyedVectors`, nodes
-            go by name from then on, and graphs and features take the forms that `embed` accepts.
+            go by name from then on, and graphs and features take the forms that `embed` accepts. So they do
+            for two sides, `(users, items)` or `(None, items)`, whose nodes are "source:7" and "target:7".
         edge_index: The graph among those nodes.
         edge_weight: One weight >= 0 per edge.
         features: A row per node of `x`, if the model was fitted with features.
         trusted: Which rows are evidence, as in `DepthLap.predict`.
-        new_mask: Nodes that start as inferred ones. With it, the last nodes need no row in `x`.
+        new_mask: Nodes that start as inferred ones. With it or `node_type`, so do any past the end of `x`.
         node_type: Each node's type, if the model was fitted with types. With names, a dict from name to type.
+        edge_type: Each edge's relation, if the model was fitted with them. With names, the edges may be
+            (head, relation, tail) instead.
 
     Example:
         >>> x, edges = torch.tensor([[1.0, 0.5], [3.0, 0.5], [-1.0, 2.0]]), torch.tensor([[0, 1], [1, 2]])
@@ -86,31 +87,17 @@ class NodeStream:
         trusted: Tensor | str | None = None,
         new_mask: Tensor | None = None,
         node_type: Any = None,
+        edge_type: Any = None,
     ) -> None:
         if not isinstance(model, DepthLap):
             raise InputError(
                 f"model must be a DepthLap, but is {checks.describe(model)}. Open a file with DepthLap.load."
             )
         with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
-            if isinstance(x, Matched):
-                inputs, names = read_matched(x, trusted, model.names)
-            elif has_names(x):
-                inputs, names = read_table(
-                    x, edge_index, edge_weight, features, trusted, node_type, new_mask, model.names
-                )
-            else:
-                x = checks.table("x", x, device=CPU)
-                inputs, names = (
-                    Inputs.read(x, edge_index, edge_weight, new_mask, features, trusted, node_type),
-                    None,
-                )
-            if inputs.num_nodes > len(inputs.x) and new_mask is None and names is None:
-                raise InputError(
-                    f"x has {len(inputs.x):,} rows, but edge_index or features has {inputs.num_nodes:,} "
-                    "nodes. Start the stream with the nodes of x, and add the others."
-                )
+            given = features, trusted, new_mask, node_type, edge_type
+            inputs, names = FirstNodes(model, x, edge_index, edge_weight, *given).read()
             model = copy.deepcopy(model).cpu().requires_grad_(False)
-            state = State(predictor_of(model), inputs.x.dtype)
+            state = State(predictor_of(model), inputs.x.dtype, inputs.is_complex)
             state.build(inputs)
             self._start(None)
             self._contents, self._log = Contents(model, state, names, state.num_nodes), Log()
@@ -134,6 +121,17 @@ class NodeStream:
         contents = self._contents
         with contents.lock:
             return None if contents.names is None else contents.names.present(contents.state.num_nodes)
+
+    @property
+    def two_sided(self) -> bool:
+        """Whether it was started with a pair of tables."""
+        return self._contents.two_sided
+
+    @property
+    def relation_names(self) -> list[str] | None:
+        """The name of each relation's number, those that arrived after `fit` included. None without names."""
+        names = self._contents.names
+        return None if names is None or names.relations is None else [*names.relations]
 
     @property
     def version(self) -> int:
@@ -170,6 +168,7 @@ class NodeStream:
         num_new: int | None = None,
         first_id: int | None = None,
         node_type: Any = None,
+        edge_type: Any = None,
     ) -> Prediction:
         """The rows that `predict` would give the new nodes on the grown graph. Nothing changes.
 
@@ -182,12 +181,15 @@ class NodeStream:
             first_id: The id of the first new node; by default `num_nodes`. Pass the value that you read if
                 another thread may have added nodes since.
             node_type: The type of each new node, if the model was fitted with types.
+            edge_type: The relation of each edge, likewise.
         """
         contents = self._contents
-        call = calls.arriving(contents, edge_index, edge_weight, features, num_new, first_id, node_type)
-        arrivals, names, _ = call.batch(contents)
+        call = calls.ById(edge_index, edge_weight, features, num_new, first_id, node_type, edge_type)
+        arrivals, names, _, _ = (call if contents.names is None else calls.by_name(contents, call)).batch(
+            contents
+        )
         answer = contents.inference.run(arrivals, contents.inference.guesses(arrivals), False)
-        return _prediction(answer, arrivals.ids, names)
+        return _prediction(contents, answer, arrivals.ids, names)
 
     @_explaining_damage
     def add(
@@ -199,6 +201,7 @@ class NodeStream:
         num_new: int | None = None,
         first_id: int | None = None,
         node_type: Any = None,
+        edge_type: Any = None,
         batch_id: Any = None,
     ) -> Prediction:
         """`query`, and the nodes and edges join the graph: all of them, or on an error none.
@@ -209,24 +212,28 @@ class NodeStream:
         removed since. The same id with other content is refused. The latest million ids are remembered.
         """
         with self._writing(batch_id) as (contents, earlier):
-            call = calls.arriving(contents, edge_index, edge_weight, features, num_new, first_id, node_type)
+            given = calls.ById(edge_index, edge_weight, features, num_new, first_id, node_type, edge_type)
+            call = given if contents.names is None else calls.by_name(contents, given)
             if earlier is not None:
                 receipts.check_repeat(
                     batch_id, earlier, lambda: call.fingerprint(contents, *earlier.numbering)
                 )
                 kept = np.flatnonzero(contents.state.nodes(earlier.ids)["removed"] == 0)
                 answer = edits.from_bytes(contents, earlier.answer).take(kept)
-                return _prediction(answer, earlier.ids[kept], call.names(earlier.places, kept))
+                return _prediction(
+                    contents, answer, earlier.ids[kept], call.names(contents, earlier.places, kept)
+                )
             batch, receipt = call.batch(contents), None
             change, answer = edits.adding(contents, batch)
+            arrivals, names, texts, _ = batch
             if batch_id is not None:
-                numbering = batch.arrivals.first_id, call.places(batch)
+                numbering = arrivals.first_id, call.places(texts)
                 kept = edits.to_bytes(answer, contents.state.number)
                 receipt = Receipt.of(
                     batch_id, call.fingerprint(contents, *numbering), change.ids, *numbering, kept
                 )
             self._commit(change, receipt)
-        return _prediction(answer, change.ids, batch.names)
+        return _prediction(contents, answer, change.ids, names)
 
     @_explaining_damage
     def refresh(self, ids: Any = None) -> Prediction:
@@ -243,11 +250,13 @@ class NodeStream:
             else:
                 nodes = calls.Nodes.read(contents, ids)
                 ids, names = nodes.ids(contents), nodes.names
+                if contents.names is not None and contents.two_sided:
+                    names = contents.names.of(ids.tolist())
                 chosen, places = np.unique(ids, return_inverse=True)
                 change, answer = edits.refreshing(contents, chosen)
                 answer = answer.take(places)
             self._commit(change)
-        return _prediction(answer, ids, names)
+        return _prediction(contents, answer, ids, names)
 
     @_explaining_damage
     def remove(self, ids: Any, *, batch_id: Any = None) -> Tensor:
@@ -258,22 +267,25 @@ class NodeStream:
         with self._writing(batch_id) as (contents, earlier):
             nodes = calls.Nodes.read(contents, ids)
             if earlier is not None:
-                receipts.check_repeat(batch_id, earlier, nodes.fingerprint)
+                receipts.check_repeat(batch_id, earlier, lambda: nodes.fingerprint(contents))
                 return torch.from_numpy(earlier.ids)
             ids = np.unique(nodes.ids(contents))
-            receipt = None if batch_id is None else Receipt.of(batch_id, nodes.fingerprint(), ids)
+            receipt = None if batch_id is None else Receipt.of(batch_id, nodes.fingerprint(contents), ids)
             self._commit(Change(Action.REMOVE, ids), receipt)
         return torch.from_numpy(ids)
 
     @_explaining_damage
-    def remove_edges(self, edge_index: Any, *, batch_id: Any = None) -> None:
-        """Remove these edges, whatever their weights. If one does not exist, none is removed."""
+    def remove_edges(self, edge_index: Any, *, edge_type: Any = None, batch_id: Any = None) -> None:
+        """Remove these edges, whatever their weights. If one does not exist, none is removed.
+
+        Where edges have relations and none is given, every fact from the first node to the second goes.
+        """
         with self._writing(batch_id) as (contents, earlier):
-            edges = calls.Pairs.read(contents, edge_index)
+            edges = calls.Pairs.read(contents, edge_index, edge_type)
             if earlier is not None:
-                return receipts.check_repeat(batch_id, earlier, edges.fingerprint)
-            receipt = None if batch_id is None else Receipt.of(batch_id, edges.fingerprint())
-            self._commit(edits.cutting(contents, edges.pairs(contents)), receipt)
+                return receipts.check_repeat(batch_id, earlier, lambda: edges.fingerprint(contents))
+            receipt = None if batch_id is None else Receipt.of(batch_id, edges.fingerprint(contents))
+            self._commit(edits.cutting(contents, *edges.pairs(contents)), receipt)
 
     @_explaining_damage
     def vectors(self, ids: Any) -> Tensor:
@@ -281,15 +293,18 @@ class NodeStream:
         contents = self._contents
         nodes = calls.Nodes.read(contents, ids)
         with contents.lock:
-            return contents.state.rows(nodes.ids(contents))
+            return contents.state.shown(contents.state.rows(nodes.ids(contents)))
 
     @_explaining_damage
-    def edges(self) -> tuple[Tensor, Tensor | None]:
-        """Today's graph in ids, with each edge in both directions, and its weights unless all are 1."""
+    def edges(self, *, return_type: bool = False) -> tuple[Any, ...]:
+        """Today's graph in ids, and its weights or None if all are 1.
+
+        A fact is listed once, and any other edge in both directions. `return_type` adds `edge_type`, or None.
+        """
         contents = self._contents
         with contents.lock:
-            index, weights, _ = views.edges(contents.state)
-        return torch.from_numpy(index), None if weights is None else torch.from_numpy(weights)
+            parts = views.edges(contents.state)
+        return tuple(None if part is None else torch.from_numpy(part) for part in parts[: 2 + return_type])
 
     @_explaining_damage
     def export(self, since: int | None = None) -> Export:
@@ -386,7 +401,7 @@ class NodeStream:
     def __contains__(self, node: Any) -> bool:
         state, names = self._contents.state, self._contents.names
         if names is not None:
-            return names.find(node, state.num_nodes) is not None
+            return names.find(names.text(node), state.num_nodes) is not None
         node = checks.count("A node's id", node, 0)
         return node < state.num_nodes and not state.nodes(np.array([node]))["removed"][0]
 
@@ -413,10 +428,10 @@ class NodeStream:
             self._contents.apply(change, self._log, receipt)
 
 
-def _prediction(answer: Answer, ids: ndarray, names: list[Hashable] | None) -> Prediction:
+def _prediction(contents: Contents, answer: Answer, ids: ndarray, names: list[Hashable] | None) -> Prediction:
     spread = answer.spread
     parts = (
-        answer.x,
+        contents.state.shown(answer.x),
         lambda: torch.from_numpy(spread()[0]),
         torch.from_numpy(answer.reached),
         torch.from_numpy(ids),

@@ -10,9 +10,10 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
+from ..data.edges import Edges
 from ..data.features import Features
 from ..data.graph import Graph
-from ..data.inputs import Inputs
+from ..data.inputs import Inputs, as_complex
 from ..errors import InputError
 from ..inference import grown_table
 from ..inference.fitted_rows import UNSEEN, FittedRows, OldRows
@@ -22,7 +23,7 @@ from ..utils.pieces import rows_per_piece
 from ..utils.threads import over_rows
 from . import updates
 from .adjacency import Adjacency
-from .arrivals import CPU
+from .arrivals import CPU, NO_WEIGHTS, Arrivals
 from .change import Action, Change
 from .store import LINK, NO_FIT_ROW, NODE, TOTALS, Store, read_edges, read_nodes, read_numbers
 
@@ -60,11 +61,11 @@ class Layout(NamedTuple):
 class State:
     store: Store
 
-    def __init__(self, predictor: Predictor, dtype: torch.dtype) -> None:
-        self.predictor, self.table_dtype = predictor, dtype
+    def __init__(self, predictor: Predictor, dtype: torch.dtype, is_complex: bool) -> None:
+        self.predictor, self.table_dtype, self.is_complex = predictor, dtype, is_complex
         self.dtype = torch.promote_types(dtype, torch.float32)
         self.number = np.dtype("<f8" if self.dtype == torch.float64 else "<f4")
-        self.layout, self.typed = Layout.of(predictor), False
+        self.layout, self.typed = Layout.of(predictor), predictor.relations is not None
         self.num_types = predictor.recipe.num_types or 0
         encoder = None if predictor.latent is None else predictor.latent.encoder
         self._encoder = None if encoder is None else self.array(encoder)
@@ -101,7 +102,7 @@ class State:
         if inputs.new.any():
             x = torch.nn.functional.pad(table.x, (0, 0, 0, size - len(table.x)))
             table = replace(table, x=x.masked_fill(inputs.new[:, None], 0))
-        graph = Graph.of(inputs.edges.detached(), size, sort=False)
+        rowptr, neighbours, weights, relations = self._first_edges(inputs.edges.detached(), size)
         features = grown_table.usable_features(predictor, inputs.features)
         nodes, numbers = np.zeros(size, NODE), np.empty((size, self.layout.total), self.number)
         step = rows_per_piece(self.layout.total)
@@ -113,18 +114,33 @@ class State:
                 numbers[rows, -self.layout.width :] = 0
             if features is not None:
                 numbers[rows, -self.layout.width :], nodes["has_guess"][rows] = self.guesses(features, ids)
-        rowptr = graph.rowptr.numpy()
         nodes["start"], nodes["degree"] = rowptr[:-1], np.diff(rowptr)
         nodes["fit_row"] = (
             np.arange(size) if inputs.n_id is None else inputs.n_id.clamp_max(NO_FIT_ROW).numpy()
         )
-        weights = np.empty(0, self.number) if graph.weight is None else self.array(graph.weight).copy()
         nodes["basis"], nodes["inferred"] = nodes["degree"], inputs.new.numpy()
         nodes["type"] = 0 if inputs.node_type is None else inputs.node_type.numpy()
-        edges = graph.col.numpy().astype(np.int32), weights, np.empty(0, np.int32)
+        edges = neighbours.astype(np.int32), weights.astype(self.number), relations
         self.adopt(nodes, numbers, *edges, np.empty(0, np.uint64), with_features=features is not None)
-        work = len(graph.col) * self.layout.channels
+        work = int(rowptr[-1]) * self.layout.channels
         over_rows(updates.count_all, self.store, rows=size, work=work, rowptr=rowptr)
+
+    def _first_edges(self, edges: Edges, size: int) -> Adjacency:
+        """Every node's, with no weights if all are 1."""
+        if edges.relation is None:
+            graph = Graph.of(edges, size, sort=False)
+            weights = NO_WEIGHTS if graph.weight is None else self.array(graph.weight)
+            return Adjacency(graph.rowptr.numpy(), graph.col.numpy(), weights, np.empty(0, np.int32))
+        weights = NO_WEIGHTS if edges.weight is None else edges.weight.double().numpy()
+        facts = Arrivals(edges.index.numpy(), weights, size, 0, None, relations=edges.relation.numpy())
+        pairs, weights, relations = facts.facts(size)
+        ids, found = Adjacency.of(pairs, relations, weights)
+        weights = NO_WEIGHTS if (found.weights == 1).all() else found.weights
+        return found._replace(rowptr=found.rowptr[ids.searchsorted(np.arange(size + 1))], weights=weights)
+
+    def shown(self, rows: Tensor) -> Tensor:
+        """Rows as the caller's table has them."""
+        return as_complex(rows) if self.is_complex else rows
 
     def guesses(self, features: Features, ids: Tensor) -> tuple[ndarray, ndarray]:
         return self.array(self.predictor.guess(features, ids, self.dtype)), features.present(ids).numpy()

@@ -41,16 +41,16 @@ def export(contents: Contents, since: int | None) -> Export:
         return None if contents.names is None else contents.names.of(ids.tolist())
 
     n_id, removed_id = torch.from_numpy(kept), torch.from_numpy(removed)
-    return Export(state.rows(kept), n_id, names(kept), removed_id, names(removed), state.version)
+    return Export(state.shown(state.rows(kept)), n_id, names(kept), removed_id, names(removed), state.version)
 
 
-def edges(state: State) -> tuple[ndarray, ndarray | None, ndarray]:
+def edges(state: State) -> tuple[ndarray, ndarray | None, ndarray | None]:
     """Ends, weights and relations. A typed edge is listed once, and any other in both directions."""
     found = state.edges(np.arange(state.num_nodes)).merged()
     index, weights = np.stack([found.rows, found.others]), found.weights.astype(state.number)
     if state.typed:
         index, weights = index[:, found.relations % 2 == 0], weights[found.relations % 2 == 0]
-    relations = found.relations[found.relations % 2 == 0].astype(np.int64) // 2
+    relations = found.relations[found.relations % 2 == 0].astype(np.int64) // 2 if state.typed else None
     return index, None if (weights == 1).all() else weights, relations
 
 
@@ -63,7 +63,7 @@ def counts(state: State) -> dict[str, int]:
         "stale": len(state.having("stale")),
         "removed": state.num_removed,
         "edges": edges(state)[0].shape[1] // (1 if state.typed else 2),
-        "columns": state.layout.width,
+        "columns": state.layout.width // (2 if state.is_complex else 1),
         "version": state.version,
     }
 

@@ -11,7 +11,7 @@ from depthlap_pyg import NodeStream
 from depthlap_pyg.cli import main
 from depthlap_pyg.io.read import read_edges, read_vectors
 from depthlap_pyg.io.write import write_vectors
-from tests.support import worlds
+from tests.support import purchases, turning, worlds
 from tests.support.lives import stored_bytes
 
 OLD, ALL = 100, 120
@@ -168,3 +168,50 @@ def test_an_empty_list_of_nodes_refreshes_none_and_readers_run_beside_a_writer()
     with NodeStream.open("live"):
         assert info()["stale"] > 0
         assert "already has a writer" in run("stream compact live", 2).stderr
+
+
+@pytest.mark.parametrize("users", ["--vectors users.csv", ""])
+def test_two_sides(users):
+    tables, old, arriving = purchases.shop()
+    for name, x in zip(("users.csv", "items.csv"), tables, strict=True):
+        write_vectors(Path(name), list(map(str, range(len(x)))), x)
+    for name, pairs in {"old": old, "arriving": arriving, "all": old + arriving}.items():
+        Path(f"{name}.csv").write_text("user_id,item_id\n" + "".join(f"{u},{i}\n" for u, i in pairs))
+    given = f"{users} --target-vectors items.csv"
+    run(f"embed {given} --edges all.csv --old-edges old.csv --out eu.csv --target-out ei.csv")
+    run(f"stream create live {given} --edges old.csv")
+    assert "would count twice" in run("stream add live --edges all.csv", 2).stderr
+    assert "--target-out writes them" in run("stream add live --edges arriving.csv --out new.csv").stderr
+    assert len(by_id("new.csv")) == purchases.USERS - purchases.OLD_USERS
+    run("stream refresh live")
+    version = int(run("stream export live --out u.csv --target-out i.csv --edges-out graph.csv").stdout)
+    assert_same_table("u.csv", "eu.csv")
+    assert_same_table("i.csv", "ei.csv")
+    assert {*Path("graph.csv").read_text().split()[1:]} == {*Path("all.csv").read_text().split()[1:]}
+    assert "--side source or target" in run("stream remove live 7", 2).stderr
+    run("stream remove live 7 --side target")
+    run(f"stream export live --since {version} --removed-out removed.csv")
+    assert Path("removed.csv").read_text() == "id,side\n7,target\n"
+
+
+def test_relations_and_a_complex_table():
+    names, facts = turning.NAMES, turning.FACTS
+    write_vectors(Path("entities.npz"), names, turning.ring(torch.complex64)[1].numpy())
+    arriving = [("new", "next", names[60]), (names[0], "far", "new")]
+    for name, rows in {
+        "old": facts,
+        "arriving": arriving,
+        "all": facts + arriving,
+        "cut": arriving[1:],
+    }.items():
+        Path(f"{name}.tsv").write_text("".join("\t".join(row) + "\n" for row in rows))
+    run("embed --vectors entities.npz --edges all.tsv --only-new --out expected.npz")
+    run("stream create live --vectors entities.npz --edges old.tsv")
+    assert "cannot hold complex" in run("stream add live --edges arriving.tsv --out new.csv", 2).stderr
+    run("stream add live --edges arriving.tsv --out new.npz")
+    assert_same_table("new.npz", "expected.npz")
+    run("stream remove live --edges cut.tsv")
+    run("stream export live --edges-out graph.tsv")
+    header, *found = (tuple(line.split()) for line in Path("graph.tsv").read_text().splitlines())
+    assert header == ("head", "relation", "tail") and sorted(found) == sorted(facts + arriving[:1])
+    assert (info()["stale"], info()["columns"]) == (1, 3)

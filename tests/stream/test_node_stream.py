@@ -92,7 +92,7 @@ def test_query_accepts_an_overtaken_first_id_and_add_refuses_it():
         ({"edge_weight": torch.ones(3)}, "one real number for each"),
         ({"num_new": 0}, "Number new nodes from 120"),
         ({"num_new": -1}, "num_new must be an integer"),
-        ({"num_new": 2**31}, "at most 2,147,483,647 nodes"),
+        ({"num_new": 2**31}, "2,147,483,647"),
         ({"first_id": OLD + 1}, "first_id must be"),
         ({"first_id": OLD - 1}, "first_id must be"),
         ({"features": torch.ones(1, FEATURES + 1)}, "the 20 columns"),

@@ -1,0 +1,116 @@
+"""A stream's rows, edges and nodes as files."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..errors import InputError, warn
+from ..io.outputs import check_outputs, write_outputs
+from ..io.write import (
+    LIST_SUFFIXES,
+    VECTOR_SUFFIXES,
+    check_ids_fit,
+    check_suffix,
+    check_values_fit,
+    write_vectors,
+)
+from ..named.records import SIDES, counted
+from ..stream import NodeStream
+from .inputs import Say
+
+Writers = dict[Path, Callable[[Path], object]]
+
+
+class StreamOutputs:
+    """`tables` are --out and --target-out."""
+
+    def __init__(
+        self,
+        folder: Path,
+        tables: list[Path | None],
+        lists: Sequence[Path | None] = (),
+        inputs: Iterable[Any] = (),
+    ) -> None:
+        check_outputs([*tables, *lists], [value for value in inputs if isinstance(value, Path)])
+        for paths, suffixes in ((tables, VECTOR_SUFFIXES), (lists, LIST_SUFFIXES)):
+            for path in filter(None, paths):
+                check_suffix(path, suffixes)
+                if path.resolve().is_relative_to(folder.resolve()):
+                    raise InputError(f"{path}: is inside the stream's folder. Write it elsewhere.")
+        self.tables = tables
+
+    def check_will_fit(self, stream: NodeStream, names: Sequence[str]) -> None:
+        """Before a change, whose answer will have some of these nodes."""
+        for path, (_, ids) in zip(self.tables, self._by_side(stream, names), strict=False):
+            if path and path.suffix.lower() == ".npy":
+                raise InputError(f"{path}: a .npy file has no ids, and these are only some rows. Write .npz.")
+            if path:
+                check_ids_fit(path, ids)
+                check_values_fit(path, _array(stream.vectors([])).dtype)
+
+    def writers(self, stream: NodeStream, rows: Any) -> Writers:
+        """For a `Prediction` or an `Export`."""
+        names, writers = list(map(str, getattr(rows, "names", None) or rows.n_id.tolist())), Writers()
+        for side, (places, ids) in enumerate(self._by_side(stream, names)):
+            if path := self.tables[side]:
+                x, first_id = _array(rows.x)[places], int(ids[:1] == ["1"])
+                check_ids_fit(path, ids, first_id)
+                check_values_fit(path, x.dtype)
+                writers[path] = partial(write_vectors, ids=ids, x=x, first_id=first_id)
+            elif ids and any(self.tables):
+                flag = "--target-out" if side else "--out"
+                warn(f"The vectors of {counted(len(ids), SIDES[side])} were not written. {flag} writes them.")
+        return writers
+
+    def _by_side(self, stream: NodeStream, names: Sequence[str]) -> list[tuple[Any, list[str]]]:
+        """Each table's places among the names, and its ids."""
+        if not stream.two_sided:
+            if self.tables[1]:
+                raise InputError("--target-out is for two sides, and this stream has one. Use --out.")
+            return [(slice(None), list(names))]
+        places = [[i for i, name in enumerate(names) if name.startswith(side)] for side in SIDES]
+        return [(own, [own_name(names[i]) for i in own]) for own in places]
+
+
+def own_name(text: str) -> str:
+    """Of a node on one of two sides."""
+    return text.partition(":")[2]
+
+
+def node_columns(stream: NodeStream, nodes: Sequence[Any]) -> dict[str, Any]:
+    if not stream.two_sided:
+        return {"id": list(map(str, nodes))}
+    return {"id": list(map(own_name, nodes)), "side": [text.partition(":")[0] for text in nodes]}
+
+
+def edge_columns(stream: NodeStream) -> dict[str, Any]:
+    """Each edge once, from the first side to the second if there are two."""
+    index, weight, relation = (
+        None if part is None else part.numpy() for part in stream.edges(return_type=True)
+    )
+    assert index is not None
+    texts = [text or "" for text in stream.names or map(str, range(stream.num_nodes))]
+    names = np.array(list(map(own_name, texts)) if stream.two_sided else texts, object)
+    if relation is None:
+        order = np.array([text.startswith(SIDES[1]) for text in texts]) if stream.two_sided else None
+        once = index[0] < index[1] if order is None else order[index[1]]
+        columns = dict(zip(SIDES, names[index[:, once]].tolist(), strict=True))
+        return columns if weight is None else columns | {"weight": weight[once]}
+    relations = np.array(stream.relation_names or list(map(str, range(relation.max(initial=0) + 1))), object)
+    heads, tails = names[index].tolist()
+    columns = {"head": heads, "relation": relations[relation].tolist(), "tail": tails}
+    return columns if weight is None else columns | {"weight": weight}
+
+
+def write(say: Say, writers: Writers) -> None:
+    write_outputs(writers)
+    for path in writers:
+        say(f"wrote {path}")
+
+
+def _array(rows: torch.Tensor) -> np.ndarray:
+    return (rows.float() if rows.dtype == torch.bfloat16 else rows).numpy()

@@ -1,0 +1,141 @@
+"""A graph by name, and what goes with its nodes."""
+
+from collections.abc import Hashable, Mapping, Sequence, Sized
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+import torch
+from numpy import ndarray
+
+from ..errors import InputError, warn
+from ..named.containers import to_vectors
+from ..named.edge_containers import to_edges
+from ..named.graphs import with_relations
+from ..named.matching import find_rows, take_rows
+from ..named.records import SIDES, NamedEdges, Vectors, counted, shown
+from .arrivals import NO_IDS
+from .directory import Names, has_names, text_of
+
+
+class Mentions(NamedTuple):
+    """A graph whose nodes are numbered in the order of their first mention."""
+
+    names: list[Any]  # As the caller spelled them,
+    texts: list[str]  # and as text.
+    ends: ndarray
+    weight: Any
+    relation: ndarray | None  # Places among `relations`.
+    relations: list[str]
+
+    @classmethod
+    def read(cls, graph: Any, edge_weight: Any, edge_type: Any, typed: bool, two_sided: bool) -> "Mentions":
+        edges = named_edges(graph, edge_type, typed, two_sided)
+        names, texts, ends = list(edges.ids), list(map(text_of, edges.ids)), edges.index
+        if len(set(texts)) < len(texts):
+            first = dict[str, tuple[int, Hashable]]()
+            places = [first.setdefault(t, (len(first), n))[0] for t, n in zip(texts, names, strict=True)]
+            names, texts, ends = [name for _, name in first.values()], list(first), np.array(places)[ends]
+        weight = one_weight(edges.weight, edge_weight)
+        return cls(names, texts, ends, weight, edges.relation, list(map(text_of, edges.relation_names)))
+
+    def sorted(self) -> "Mentions":
+        """The same in an order that depends on nothing but the names."""
+        order = sorted(range(len(self.texts)), key=self.texts.__getitem__)
+        names, texts = [self.names[i] for i in order], [self.texts[i] for i in order]
+        return self._replace(names=names, texts=texts, ends=np.argsort(order)[self.ends])
+
+    def edge_type(self, names: Names) -> tuple[ndarray | None, list[str]]:
+        """Each edge's relation as a number, and the relations that the stream does not know yet."""
+        if self.relation is None:
+            return None, []
+        numbers, new = names.relation_numbers(self.relations)
+        return numbers[self.relation], new
+
+
+def named_edges(graph: Any, edge_type: Any, typed: bool, two_sided: bool) -> NamedEdges:
+    """The stream decides whether triples are facts, since a few edges are too few to tell from."""
+    edges = graph
+    if not isinstance(graph, NamedEdges):
+        edges = to_edges(graph, "weight", "edge_index", typed and edge_type is None, two_sided)
+    if two_sided and edges.index.size and not isinstance(graph, list):  # A matrix names removed nodes too.
+        used, index = np.unique(edges.index.ravel(), return_inverse=True)
+        edges = replace(edges, ids=[edges.ids[i] for i in used.tolist()], index=index.reshape(2, -1))
+    if edge_type is not None:
+        listed = Names.listed(edge_type, "edge_type")
+        if edges.relation is not None or len(listed) != edges.index.shape[1]:
+            raise InputError("edge_type must name a relation for each edge, and the edges must carry none.")
+        return with_relations(edges, listed)
+    if edges.relation is not None and not typed:
+        warn(f"{edges.origin} has relations, which are ignored, since the model was fitted without any.")
+        return replace(edges, relation=None, relation_names=())
+    return edges
+
+
+def one_weight(carried: ndarray | None, given: Any) -> Any:
+    if carried is not None and given is not None:
+        raise InputError(
+            "edge_weight cannot go with edges that carry their own weights. Drop one of the two."
+        )
+    return given if carried is None else torch.from_numpy(carried)
+
+
+def types_of(node_type: Any, names: Sequence[Hashable]) -> ndarray | None:
+    if node_type is None:
+        return None
+    if not hasattr(node_type, "keys"):
+        raise InputError(
+            f"node_type must have names, like the stream's nodes, but is a {type(node_type).__name__}. "
+            "Pass a dict from name to type."
+        )
+    if not all(name in node_type for name in names):
+        node_type, names = (
+            {text_of(name): kind for name, kind in node_type.items()},
+            list(map(text_of, names)),
+        )
+    if lacking := [name for name in names if name not in node_type]:
+        raise InputError(
+            f"node_type lacks {counted(len(lacking), 'node')}, such as {shown(lacking[0])}. Add them."
+        )
+    return np.array([node_type[name] for name in names]) if names else NO_IDS
+
+
+def feature_rows(features: Any, names: Sequence[Hashable]) -> Any:
+    """A row for each name, of zeros if it has no features. None if that holds for all."""
+    if not has_names(features) and not isinstance(features, Vectors):
+        raise InputError(
+            f"features must have names, like the stream's nodes, but is a {type(features).__name__}. "
+            "Pass a dict from name to features, or a frame indexed by name."
+        )
+    if isinstance(features, Mapping) and all(name in features for name in names):
+        features = {name: features[name] for name in names}  # So that a large dict costs nothing.
+    if isinstance(features, Sized) and not len(features):
+        return None
+    table = features if isinstance(features, Vectors) else to_vectors(features, "features")
+    rows = find_rows(map(text_of, names), [text_of(name) for name in table.ids or ()])
+    return None if (rows < 0).all() else take_rows(table.x, rows)
+
+
+def sides_features(features: Any, names: Sequence[Any], widths: Sequence[int]) -> Any:
+    """The same for `SideId`s, and a pair of tables. Each side has columns of its own."""
+    if not isinstance(features, tuple) or len(features) != 2:
+        raise InputError("features must be a pair, one for each side, of which one may be None.")
+    blocks = []
+    for side, (table, width) in enumerate(zip(features, widths, strict=True)):
+        own = np.array([name.side == side for name in names])
+        rows = (
+            None if table is None else feature_rows(table, [name.name for name in names if name.side == side])
+        )
+        if rows is not None and rows.shape[1] != width:
+            raise InputError(
+                f"The features of the {SIDES[side]}s have {counted(rows.shape[1], 'column')}, but had "
+                f"{width:,} when the stream was started. Encode old and new nodes alike."
+            )
+        block = (
+            np.zeros((len(names), width))
+            if rows is None
+            else take_rows(rows, np.where(own, own.cumsum() - 1, -1))
+        )
+        blocks.append(scipy.sparse.csr_array(block))
+    return scipy.sparse.hstack(blocks, "csr") if any(widths) else None
