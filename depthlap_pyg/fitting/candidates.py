@@ -88,7 +88,7 @@ class Workshop:
         if self.graph.facts is not None:
             rng = np.random.default_rng(self.settings.seed)
             few = Examples.of_few_facts(predictor, self.table, self.graph, self.examples.ids, rng)
-            return maps.regressed(predictor, few)
+            return maps.corrected(predictor, few)
         alike = settings.neighbours_alike
         if alike is None:
             alike = name == "mean" and self._neighbours_alike(predictor)

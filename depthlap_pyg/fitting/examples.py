@@ -16,7 +16,7 @@ from ..inference.predictor import Predictor
 from ..inference.reader import Reader
 from .holdout import REGRESSION_ROWS
 
-_COPIES = 4
+_COPIES, _MOST_ARCS = 10, 2_000_000
 
 
 @dataclass(frozen=True)
@@ -53,8 +53,8 @@ class Examples:
         cls, predictor: Predictor, table: OldRows, graph: Graph, ids: Tensor, rng: np.random.Generator
     ) -> "Examples":
         """Each node several times, with some of its facts. All of them would give its row away."""
-        copies = min(_COPIES, max(1, REGRESSION_ROWS // len(ids)))
         arcs = _arcs(graph, table, ids)
+        copies = max(1, min(_COPIES, REGRESSION_ROWS // len(ids), _MOST_ARCS // len(arcs)))
         place = torch.arange(len(arcs) * copies, device=ids.device)
         arcs = arcs[place // copies]
         arcs = replace(arcs, receiver=arcs.receiver + place % copies * len(ids))

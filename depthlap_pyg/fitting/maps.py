@@ -1,4 +1,4 @@
-"""Three ways to a linear map from a node's neighbours to its row, and the law for that row's length."""
+"""Ways to a linear map from a node's neighbours to its row, and the law for that row's length."""
 
 import torch
 from torch import Tensor
@@ -19,25 +19,37 @@ def regressed(predictor: Predictor, examples: Examples, summed: bool = False) ->
     """Ridge regression of rows on their means, or if `summed` on their sums, as in a factorised matrix."""
     weight, bias = _blank(predictor)
     s, inputs = bias.size(2), {BOTH: slice(0, 2), FIRST_ONLY: slice(0, 1), SECOND_ONLY: slice(1, 2)}
-    halfway = None
-    if predictor.relations is not None:  # One map for few facts and one for many.
-        halfway, inputs = bias.new_ones(len(bias)), {BOTH: inputs[BOTH]}
     for kind in _kinds(predictor):
         own = examples.of_kind(kind)
         evidence, target = own.evidence, predictor.encoded(own.rows - predictor.space.centers[kind])
         if summed:  # The length law multiplies by the edges again.
             edges = predictor.typical_edges(evidence)
             target = target * edges.median() / edges if len(edges) else target
-        mass, means = evidence.first_mass[:, 0], evidence.means()
-        present = torch.stack([mass > 0, predictor.has_second(evidence)], 1)
-        if halfway is not None and len(mass):
-            halfway[kind] = mass.median()
-            means = blended(means, mass, halfway[kind])
+        means = evidence.means()
+        present = torch.stack([evidence.first_mass[:, 0] > 0, predictor.has_second(evidence)], 1)
         for pattern, halves in inputs.items():
             rows, columns = present[:, halves].all(1), slice(halves.start * s, halves.stop * s)
             if int(rows.sum()) > 1:
                 fitted = ridge(means[rows, columns], target[rows])
                 weight[kind, pattern, columns], bias[kind, pattern] = fitted.weight, fitted.bias
+    return predictor.changed(maps=LinearMaps(weight=weight, bias=bias))
+
+
+def corrected(predictor: Predictor, examples: Examples) -> Predictor:
+    """With relations: what the mean message leaves, by one map for few facts and one for many."""
+    weight, bias = _blank(predictor)
+    halfway, same = bias.new_ones(len(bias)), torch.eye(bias.size(2), device=bias.device).repeat(2, 1)
+    weight, bias = weight + same, bias - predictor.space.centers[:, None]
+    for kind in _kinds(predictor):
+        own = examples.of_kind(kind)
+        own = own.where(own.evidence.first_mass[:, 0] > 0)
+        if len(own.ids):
+            mass = own.evidence.first_mass[:, 0]
+            halfway[kind] = mass.median()
+            means = blended(own.evidence.means(), mass, predictor.has_second(own.evidence), halfway[kind])
+            fitted = ridge(means, own.rows - means @ same.to(means))
+            weight[kind, FIRST_ONLY] += fitted.weight
+            bias[kind, FIRST_ONLY] += fitted.bias
     return predictor.changed(maps=LinearMaps(weight=weight, bias=bias, halfway=halfway))
 
 
@@ -53,6 +65,8 @@ def folded_in(predictor: Predictor, examples: Examples) -> Predictor:
         size = (second * varies).norm() if second.any() else (own.rows - centers[kind]).norm()
         weight[kind, :, :d] = whitening * size / (first @ whitening).norm().clamp_min(1e-30)
         weight[kind, :, d:] = varies.diag()
+        # Where no node of its own side has a row, a regression stands in for their mean.
+        weight[kind, FIRST_ONLY, d:] = inverse_power(first, 1) @ (first.T @ second) * varies
         halfway[kind] = _PRIOR_SHARE * own.evidence.first_mass.median()
     weight[POOLED, :, :d] = torch.eye(d, device=centers.device)  # A node on neither side gets the mean.
     return predictor.changed(maps=LinearMaps(weight=weight, bias=bias, halfway=halfway))

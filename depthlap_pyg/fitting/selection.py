@@ -40,8 +40,8 @@ def fit(inputs: Inputs, settings: Settings) -> Fitted:
         raise InputError("center_shift cannot go with features, which set the prior themselves. Drop one.")
     if inputs.node_type is not None and not settings.may_map:
         raise InputError("node_type needs the linear map. Drop variant='plain' or linear_share=0.")
-    if inputs.edges.relation is not None:
-        settings.check_for_relations()
+    if inputs.edges.relation is not None and (name := settings.against_relations):
+        raise InputError(f"{name}={getattr(settings, name)!r} cannot go with edge_type. Drop one.")
     rng, graph = np.random.default_rng(settings.seed), Graph.of(inputs.edges.detached(), inputs.num_nodes)
     x, old, trusted, invented = _table(inputs, graph, settings)
     graph = graph if bool(old.all()) else graph.among(old)

@@ -106,11 +106,12 @@ class Settings:
                 "Drop length_law=False or variant='full'."
             )
 
-    def check_for_relations(self) -> None:
+    @property
+    def against_relations(self) -> str | None:
+        """A keyword that cannot go with typed edges, if there is one."""
         given = {"zeta": self.zeta, "bipartite": self.bipartite, "center_shift": self.center_shift}
         given |= {"variant": self.variant == "full", "linear_map": self.linear_map not in (None, "mean")}
-        for name in filter(given.get, given):
-            raise InputError(f"{name}={getattr(self, name)!r} cannot go with edge_type. Drop one.")
+        return next(filter(given.get, given), None)
 
     def layer(self, channels: int, eta: Tensor, zeta: Tensor) -> DepthLapConv:
         return DepthLapConv(channels, eta, zeta, tol=self.tol, max_iter=self.max_iter, backend=self.backend)

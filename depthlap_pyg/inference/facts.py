@@ -47,8 +47,7 @@ def from_known(predictor: Predictor, arcs: Arcs, table: OldRows, ids: Tensor, in
         add_sums(predictor.backend, first, some.by_receiver, messages.to(first))
     edges = Edges(torch.stack([inner.receiver, inner.sender]), inner.weight.detach(), None, len(ids))
     region = Region.whole(Graph.of(edges, len(ids)))
-    # There is no second order. Its place in the maps serves the same mean where facts are few.
-    return Evidence(region, None, first, first, mass, mass, kind)
+    return Evidence(region, None, first, torch.zeros_like(first), mass, torch.zeros_like(mass), kind)
 
 
 def centered(predictor: Predictor, table: OldRows, ids: Tensor) -> Tensor:

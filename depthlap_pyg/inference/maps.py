@@ -23,7 +23,7 @@ class LinearMaps(Part):
         pattern = torch.where(mass > 0, torch.where(has_second, BOTH, FIRST_ONLY), SECOND_ONLY)
         kind = torch.full_like(pattern, POOLED) if kind is None else kind
         if self.halfway is not None:
-            means = blended(means, mass, self.halfway[kind].to(mass) * has_second)
+            means = blended(means, mass, has_second, self.halfway[kind].to(mass))
         which = 3 * (kind % len(self.weight)) + pattern
         weight, bias = self.weight.flatten(0, 1), self.bias.flatten(0, 1)
         out = means.new_empty(len(means), bias.size(1))
@@ -33,7 +33,7 @@ class LinearMaps(Part):
         return out
 
 
-def blended(means: Tensor, mass: Tensor, halfway: Tensor) -> Tensor:
-    """The first mean counts for more the more edges a node has, and the second for the rest."""
-    near = mass / (mass + halfway).clamp_min(1e-30)
-    return (means.unflatten(1, (2, -1)) * torch.stack([near, 1 - near], 1)[:, :, None]).flatten(1)
+def blended(means: Tensor, mass: Tensor, has_second: Tensor, halfway: Tensor) -> Tensor:
+    """More edges favour the first mean. The second, or the first again if there is none, gets the rest."""
+    near, (first, second) = (mass / (mass + halfway).clamp_min(1e-30))[:, None], means.chunk(2, dim=1)
+    return torch.cat([near * first, (1 - near) * torch.where(has_second[:, None], second, first)], dim=1)

@@ -115,9 +115,7 @@ class Predictor(nn.Module):
 
     def has_second(self, evidence: Evidence) -> Tensor:
         """Which nodes have a second mean for the maps."""
-        return (evidence.second_mass[:, 0] > 0) & (
-            (self.conv.zeta_start[0] > 0) | (self.relations is not None)
-        )
+        return (evidence.second_mass[:, 0] > 0) & (self.conv.zeta_start[0] > 0)
 
     def typical_edges(self, evidence: Evidence) -> Tensor:
         """How many typical edges to known nodes each node has, and at least 1."""

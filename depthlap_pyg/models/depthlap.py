@@ -296,3 +296,8 @@ def predictor_of(model: DepthLap) -> Predictor:
     if model.predictor is None:
         raise NotFittedError("This DepthLap is not fitted. Call fit(x, edge_index) first, or DepthLap.load.")
     return model.predictor
+
+
+def takes_relations(model: DepthLap) -> bool:
+    """Whether its keywords can go with `edge_type`."""
+    return model._settings.against_relations is None

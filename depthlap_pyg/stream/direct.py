@@ -160,8 +160,12 @@ def _right_side(
         copy(mapped, model.map_bias[kind, pattern])
         near = far = 1.0
         if len(model.halfway):
-            near = first_mass[0] / max(first_mass[0] + model.halfway[kind] * both, 1e-30)
-            far = 1 - near
+            near = first_mass[0] / max(first_mass[0] + model.halfway[kind], 1e-30)
+            far, second, second_mass = (
+                1 - near,
+                second if both else first,
+                second_mass if both else first_mass,
+            )
         for start, share, sums, mass in ((0, near, first, first_mass), (s, far, second, second_mass)):
             for k in range(s):
                 if mass[min(k, last)] > 0:

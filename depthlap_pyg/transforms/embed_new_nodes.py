@@ -10,10 +10,11 @@ from torch import Tensor
 from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.transforms import BaseTransform
 
+from ..data.inputs import as_complex, as_real
 from ..errors import InputError, NotFittedError
 from ..models.depthlap import DepthLap
 from ..utils import checks
-from . import pyg_data
+from . import pyg_data, relations
 from .flat_graph import FlatGraph
 
 AnyData = TypeVar("AnyData", Data, HeteroData)
@@ -36,6 +37,8 @@ class EmbedNewNodes(BaseTransform):
         old_edges_attr: The edges that were embedded, for fitting. The weights of `old_edge_index` are read
             from `old_edge_weight`. By default, fitting uses the edges among the old nodes.
         weight_attr: The edges' weights, of shape [E] or [E, 1]. With None, every edge counts 1.
+        relation_attr: The relation of each edge of a `Data`, which makes it a directed fact. With None, the
+            relations of a `HeteroData` are merged too.
         reached_attr: Where the mask goes that is False for a new node with no path to a trusted row.
 
     Example:
@@ -58,10 +61,13 @@ class EmbedNewNodes(BaseTransform):
         variance_attr: str | None = None,
         old_edges_attr: str | None = None,
         weight_attr: str | None = pyg_data.WEIGHTS,
+        relation_attr: str | None = pyg_data.RELATIONS,
         reached_attr: str | None = None,
     ) -> None:
         self.model = checked_model(model)
-        self._inputs = pyg_data.Attributes(attr, mask_attr, features_attr, old_edges_attr, weight_attr)
+        self._inputs = pyg_data.Attributes(
+            attr, mask_attr, features_attr, old_edges_attr, weight_attr, relation_attr
+        )
         self._out_attr, self._variance_attr = attr if out_attr is None else out_attr, variance_attr
         self._reached_attr = reached_attr
         for argument, name in self._names().items():
@@ -80,7 +86,7 @@ class EmbedNewNodes(BaseTransform):
         return self
 
     def forward(self, data: AnyData) -> AnyData:
-        flat, blocks = pyg_data.read(data, self._inputs)
+        flat, blocks = pyg_data.read(data, self._inputs, fitted_width(self.model))
         if isinstance(data, Batch):
             x = torch.empty_like(flat.nodes.x)
             variance = x.new_empty(len(x), dtype=torch.promote_types(x.dtype, torch.float32))
@@ -91,9 +97,9 @@ class EmbedNewNodes(BaseTransform):
             x, variance, reached = self._embed(flat, len(blocks))
         for block in blocks:
             store = pyg_data.node_store(data, block.key)
-            dtype = checks.tensor("attr", store[self._inputs.attr]).dtype
-            own = x[block.rows, block.columns]
-            outputs = {self._out_attr: own.to(dtype).contiguous()}
+            given, is_complex = as_real(store[self._inputs.attr])
+            own = x[block.rows, block.columns].to(checks.tensor("attr", given).dtype).contiguous()
+            outputs = {self._out_attr: as_complex(own) if is_complex else own}
             if self._variance_attr is not None:  # The model averages over the other types' columns too.
                 outputs[self._variance_attr] = variance[block.rows] * (x.size(1) / own.size(1))
             if self._reached_attr is not None:
@@ -124,14 +130,16 @@ class EmbedNewNodes(BaseTransform):
         else:
             checks.finite_old_rows(nodes.x.isfinite().all(1))
             return nodes.x.detach().clone(), zeros, ~nodes.new_mask
+        edges = relations.for_prediction(flat, model)
         result = model.predict(
             nodes.x,
-            flat.edges.index,
-            flat.edges.weight,
+            edges.index,
+            edges.weight,
             nodes.new_mask,
             features=nodes.features,
             n_id=n_id,
             node_type=nodes.node_type,
+            edge_type=edges.relation,
         )
         variance = zeros if self._variance_attr is None else result.variance.to(variance_dtype)
         return result.x, variance, result.reached
@@ -143,7 +151,7 @@ class EmbedNewNodes(BaseTransform):
     def __repr__(self) -> str:
         # A data set compares its pre_transform by repr, so that must change with the weights.
         settings = [] if self.model is None else [f"model={_digest(self.model)}"]
-        unsaid = {"weight_attr": pyg_data.WEIGHTS}
+        unsaid = pyg_data.OPTIONAL
         settings += [f"{key}={name!r}" for key, name in self._names().items() if name != unsaid.get(key)]
         return f"{type(self).__name__}({', '.join(settings)})"
 
@@ -157,6 +165,10 @@ def checked_model(model: Any) -> DepthLap | None:
     return model
 
 
+def fitted_width(model: DepthLap | None) -> int | None:
+    return None if model is None or model.predictor is None else model.predictor.width
+
+
 def model_ids(model: DepthLap, flat: FlatGraph, num_types: int) -> Tensor | None:
     if not model.is_fitted:
         raise NotFittedError(
@@ -166,10 +178,11 @@ def model_ids(model: DepthLap, flat: FlatGraph, num_types: int) -> Tensor | None
 
 
 def _fitted(model: DepthLap, flat: FlatGraph) -> DepthLap:
-    nodes, edges = flat.nodes, flat.old_edges or flat.edges
-    return model.fit(
-        nodes.x, edges.index, edges.weight, nodes.new_mask, features=nodes.features, node_type=nodes.node_type
-    )
+    nodes, (edges, names) = flat.nodes, relations.for_fit(flat, model)
+    types = {"node_type": nodes.node_type, "edge_type": edges.relation}
+    model.fit(nodes.x, edges.index, edges.weight, nodes.new_mask, features=nodes.features, **types)
+    model.relation_names = names
+    return model
 
 
 def _split_like(batch: Any, key: str | None, name: str, like: str) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
+from torch_geometric.typing import EdgeType
 
 from ..data.edges import Edges
 from ..errors import InputError
@@ -38,6 +39,7 @@ class FlatGraph:
     nodes: FlatNodes
     edges: Edges
     old_edges: Edges | None
+    relation_keys: list[EdgeType] | None = None  # In a `HeteroData`, what each `relation` stands for.
 
     def model_ids(self, num_types: int, fitted_sizes: Sequence[int] | None) -> Tensor | None:
         """Ids for a model that was fitted on `fitted_sizes` nodes of each type. They last as types grow."""
@@ -71,12 +73,11 @@ class FlatGraph:
                     "node before batching, so that PyG offsets the ids by the right amount."
                 )
             for ids, own in zip(members, _grouped(source, len(members)), strict=True):
-                weight = None if edges.weight is None else edges.weight[own]
-                yield Edges(place[edges.index[:, own]], weight, None, len(ids))
+                yield replace(edges.where(own), index=place[edges.index[:, own]], size=None, end=len(ids))
 
         old = [None] * len(members) if self.old_edges is None else split(self.old_edges)
         for ids, edges, old_edges in zip(members, split(self.edges), old, strict=True):
-            yield ids, FlatGraph(self.nodes.select(ids), edges, old_edges)
+            yield ids, FlatGraph(self.nodes.select(ids), edges, old_edges, self.relation_keys)
 
 
 def _grouped(labels: Tensor, least: int) -> Sequence[Tensor]:

@@ -13,11 +13,13 @@ from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.utils import lexsort
 
 from ..data.edges import Edges
+from ..data.inputs import as_real
 from ..errors import InputError, warn
 from ..utils import checks
 from .flat_graph import Block, FlatGraph, FlatNodes
 
-WEIGHTS = "edge_weight"  # PyG's name, and the one attribute that may be named and missing.
+WEIGHTS, RELATIONS = "edge_weight", "edge_type"
+OPTIONAL = {"weight_attr": WEIGHTS, "relation_attr": RELATIONS}  # PyG's names may be given and missing.
 
 
 @dataclass(frozen=True)
@@ -29,10 +31,14 @@ class Attributes:
     features_attr: str | None = None
     old_edges_attr: str | None = None
     weight_attr: str | None = WEIGHTS
+    relation_attr: str | None = RELATIONS
 
 
-def read(data: Any, names: Attributes) -> tuple[FlatGraph, list[Block]]:
-    """The graph, and each node type's block. Types follow each other in the order of their names."""
+def read(data: Any, names: Attributes, width: int | None = None) -> tuple[FlatGraph, list[Block]]:
+    """The graph, and each node type's block. Types follow each other in the order of their names.
+
+    Types of one width share their columns, unless the model has another `width`. Else they lie side by side.
+    """
     if not isinstance(data, Data | HeteroData):
         raise InputError(
             f"data must be a Data, HeteroData or Batch, but is {checks.describe(data)}. "
@@ -46,12 +52,15 @@ def read(data: Any, names: Attributes) -> tuple[FlatGraph, list[Block]]:
             device = parts[0].x.device if parts else None
             store, batched = node_store(data, key), isinstance(data, Batch)
             parts.append(_nodes(store, names, device, data.num_edges, batched, key is not None))
-    rows, columns = _slices([len(p.new_mask) for p in parts]), _slices([p.x.size(1) for p in parts])
-    blocks = list(map(Block, keys, rows, columns))
-    nodes = _stacked(parts) if isinstance(data, HeteroData) else parts[0]
-    edges = partial(_edges, data, blocks, nodes.x.device, names.weight_attr)
+    widths = [part.x.size(1) for part in parts]
+    shared = set(widths) == {width or widths[0]}
+    columns = [slice(0, own) for own in widths] if shared else _slices(widths)
+    blocks = list(map(Block, keys, _slices([len(part.new_mask) for part in parts]), columns))
+    nodes = _stacked(parts, shared) if isinstance(data, HeteroData) else parts[0]
+    edges = partial(_edges, data, blocks, nodes.x.device, names)
     old = None if names.old_edges_attr is None else edges(names.old_edges_attr)
-    return FlatGraph(nodes, edges("edge_index", "adj_t"), old), blocks
+    relation_keys = data.edge_types if isinstance(data, HeteroData) else None
+    return FlatGraph(nodes, edges("edge_index", "adj_t"), old, relation_keys), blocks
 
 
 def node_store(data: Data | HeteroData, key: str | None) -> Any:
@@ -67,12 +76,8 @@ def _check_attributes(data: Data | HeteroData, names: Attributes) -> None:
         return InputError(f"{what} is not in the data, which has {_contents(data) or 'nothing'}. {remedy}")
 
     for argument, name in vars(names).items():
-        stores = data.edge_stores if argument in ("old_edges_attr", "weight_attr") else data.node_stores
-        if (
-            name is not None
-            and (argument, name) != ("weight_attr", WEIGHTS)
-            and not any(name in store for store in stores)
-        ):
+        stores = data.edge_stores if argument in ("old_edges_attr", *OPTIONAL) else data.node_stores
+        if name not in (None, OPTIONAL.get(argument)) and not any(name in store for store in stores):
             remedy = "Set that attribute, or name another."
             if argument == "mask_attr":
                 remedy += " With mask_attr=None, the new nodes are those past the embedding's last row."
@@ -111,7 +116,7 @@ def _contents(data: Data | HeteroData) -> str:
 def _nodes(
     store: Any, names: Attributes, device: torch.device | None, num_edges: int, batched: bool, typed: bool
 ) -> FlatNodes:
-    x = checks.table(names.attr, store[names.attr], device=device)
+    x = checks.table(names.attr, as_real(store[names.attr])[0], device=device)
     mask = features = n_id = None
     if names.mask_attr is not None and names.mask_attr in store:
         mask = checks.mask(names.mask_attr, store[names.mask_attr], x.device)
@@ -150,7 +155,7 @@ def _nodes(
     return FlatNodes(x, new_mask, features, n_id, graph)
 
 
-def _stacked(parts: list[FlatNodes]) -> FlatNodes:
+def _stacked(parts: list[FlatNodes], shared: bool) -> FlatNodes:
     def joined(values: list[Any]) -> Tensor | None:
         return None if values[0] is None else torch.cat(values)
 
@@ -158,8 +163,9 @@ def _stacked(parts: list[FlatNodes]) -> FlatNodes:
     if any(p.features is not None for p in parts):
         tables = [p.x.new_zeros(len(p.new_mask), 0) if p.features is None else p.features for p in parts]
         features = torch.block_diag(*tables)
+    tables = [_padded(p.x, len(p.new_mask)) for p in parts]
     return FlatNodes(
-        torch.block_diag(*[_padded(p.x, len(p.new_mask)) for p in parts]),
+        torch.cat(tables) if shared else torch.block_diag(*tables),
         torch.cat([p.new_mask for p in parts]),
         features,
         joined([p.n_id for p in parts]),
@@ -169,15 +175,19 @@ def _stacked(parts: list[FlatNodes]) -> FlatNodes:
 
 
 def _edges(
-    data: Data | HeteroData, blocks: list[Block], device: torch.device, weight_attr: str | None, *names: str
+    data: Data | HeteroData, blocks: list[Block], device: torch.device, attributes: Attributes, *names: str
 ) -> Edges:
+    weight_attr, relation_attr = attributes.weight_attr, attributes.relation_attr
     if isinstance(data, Data):
         store = data.edge_stores[0]
         edges = Edges.read(*_edges_and_weights(store, names, weight_attr), device)
         edges.check_fit(blocks[0].rows.stop)
+        relation = relation_attr and store.get(names[0].replace("edge_index", relation_attr))
+        if names[0] in store and "edge_index" in names[0] and isinstance(relation, Tensor):
+            edges = edges.typed(relation)
         return _sampled_once(edges, store, names)
     rows_of, relations = {block.key: block.rows for block in blocks}, []
-    for key, store in data.edge_items():
+    for number, (key, store) in enumerate(data.edge_items()):
         if not any(name in store for name in names):
             continue
         with _blaming(key):
@@ -188,11 +198,14 @@ def _edges(
             edges = _sampled_once(
                 Edges.between(*given, device, [e.stop - e.start for e in ends]), store, names
             )
-        relations.append((edges.index + edges.index.new_tensor([[e.start] for e in ends]), edges.weight))
+        index = edges.index + edges.index.new_tensor([[e.start] for e in ends])
+        relations.append((index, edges.weight, torch.full_like(index[0], number)))
+    indices, weights, numbers = zip(*relations, strict=True)
     weight = None
-    if any(w is not None for _, w in relations):
-        weight = torch.cat([torch.ones(i.size(1), device=device) if w is None else w for i, w in relations])
-    return Edges(torch.cat([index for index, _ in relations], 1), weight, None, blocks[-1].rows.stop)
+    if any(w is not None for w in weights):
+        weight = torch.cat([torch.ones(len(n), device=device) if w is None else w for _, w, n in relations])
+    relation = None if relation_attr is None else torch.cat(numbers)
+    return Edges(torch.cat(indices, 1), weight, None, blocks[-1].rows.stop, relation)
 
 
 def _edges_and_weights(store: Any, names: tuple[str, ...], weight_attr: str | None) -> tuple[Any, Any]:

@@ -14,7 +14,7 @@ from ..errors import InputError
 from ..models.depthlap import DepthLap
 from ..utils import checks
 from . import pyg_data
-from .embed_new_nodes import AnyData, checked_model, model_ids
+from .embed_new_nodes import AnyData, checked_model, fitted_width, model_ids
 from .flat_graph import Block, FlatGraph
 
 
@@ -41,10 +41,11 @@ def exact_subgraph(
     """
     if isinstance(data, Batch):
         raise InputError("data must be one graph, but is a Batch. Take the graph that holds the targets.")
-    flat, blocks = pyg_data.read(data, pyg_data.Attributes(attr, mask_attr, weight_attr=None))
+    names = pyg_data.Attributes(attr, mask_attr, weight_attr=None, relation_attr=None)
+    flat, blocks = pyg_data.read(data, names, fitted_width(checked_model(model)))
     rows, targets = _target_rows(targets, blocks, flat.nodes.x.device)
     graph = Graph.of(flat.edges, len(flat.nodes.new_mask))
-    kept = _needed(graph, _unknown(flat, len(blocks), checked_model(model)), targets + rows.start)
+    kept = _needed(graph, _unknown(flat, len(blocks), model), targets + rows.start)
 
     subgraph = _cut(data, blocks, kept, [attr, mask_attr])
     return subgraph, kept[rows].cumsum(0)[targets] - 1

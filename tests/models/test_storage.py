@@ -40,7 +40,16 @@ def test_sides_and_names_are_kept(tmp_path):
 
 @allow_unreached
 @pytest.mark.parametrize(
-    ("version", "name"), [(1, "plain"), (1, "sides"), (1, "latent"), (1, "published"), (2, "shifted")]
+    ("version", "name"),
+    [
+        (1, "plain"),
+        (1, "sides"),
+        (1, "latent"),
+        (1, "published"),
+        (2, "shifted"),
+        (3, "fold_in"),
+        (3, "relations"),
+    ],
 )
 def test_each_format_gives_what_it_gave_when_written(version, name):
     samples = Path(__file__).parent / f"format_{version}"
