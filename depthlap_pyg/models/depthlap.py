@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.typing import Adj
 
-from ..data.graph import Graph
 from ..data.inputs import Inputs, as_real
 from ..errors import InputError, NotFittedError
 from ..fitting import selection

@@ -74,11 +74,11 @@ def _facts(edges: Edges, keys: list[EdgeType], names: list[str]) -> Edges:
     forward = [_forward(key, keys) for key in keys]
     relation = edges.index.new_tensor([number.setdefault(_name(key), len(number)) for key in forward])
     reverse = edges.index.new_tensor([one != key for one, key in zip(forward, keys, strict=True)])
-    relation, reverse = relation[edges.relation], reverse[edges.relation]
-    index = torch.where(reverse.bool(), edges.index.flip(0), edges.index)
-    # The same relation between the same two nodes is one tie, however many ways it is listed in.
-    ties, tie = (_pairs(index)[1] * len(number) + relation).unique(return_inverse=True)
-    ways = (tie * 4 + reverse * 2 + (index[0] > index[1])).unique()
-    share = 1 / (ways // 4).bincount(minlength=len(ties))[tie]
+    relation, reverse = relation[edges.relation], reverse[edges.relation].bool()
+    index = torch.where(reverse, edges.index.flip(0), edges.index)
+    fact = (_pairs(index)[1] * len(number) + relation) * 2 + (index[0] > index[1])
+    # `ToUndirected` lists a relation within one type both ways, and each way then counts half.
+    share = 1 - torch.isin(fact ^ 1, fact) / 2
     weight = share if edges.weight is None else edges.weight * share
-    return replace(edges, index=index, weight=weight, relation=relation)
+    repeated = reverse & torch.isin(fact, fact[~reverse])
+    return replace(edges, index=index, weight=weight, relation=relation).where(~repeated)

@@ -76,15 +76,15 @@ def test_a_regression_with_more_columns_than_rows_is_the_usual_one():
     assert (fitted(inputs) - target).square().mean() < 0.05 * target.var()
 
 
-@pytest.mark.parametrize("typed", [False, True])
-def test_two_sides_are_folded_in_and_keep_their_constants_and_lengths(typed):
-    case = factorised(typed)
+@pytest.mark.parametrize(("typed", "biased"), [(False, True), (True, True), (False, False)])
+def test_two_sides_are_folded_in_and_keep_their_constants_and_lengths(typed, biased):
+    case = factorised(typed, biased)
     model = case.fit(DepthLap())
     rows = case.predict(model).x
-    assert model.choices["linear_map"] == "fold_in" and bool((rows[:USERS, -1] == 1).all())
+    assert model.choices["linear_map"] == "fold_in" and bool((rows[:USERS, -1] == 1).all()) == biased
     for side in (slice(OLD_USERS, USERS), slice(USERS + OLD_ITEMS, None)):
         found, true = rows[side, :4], case.truth[side, :4]
-        assert torch.cosine_similarity(found, true).mean() > 0.97
+        assert torch.cosine_similarity(found, true).mean() > (0.9 if biased else 0.97)
         assert 0.75 < found.norm(dim=1).mean() / true.norm(dim=1).mean() < 1.1
         assert torch.corrcoef(torch.stack([found.norm(dim=1), true.norm(dim=1)]))[0, 1] > 0.85
     again = case.fit(DepthLap(**model.choices))

@@ -51,7 +51,7 @@ def test_a_useless_relation_does_no_harm_among_several_node_types():
 
 
 def test_reverse_relations_count_once_whichever_a_batch_holds(tmp_path):
-    data = as_hetero(rotations(), kinds=2)
+    data = as_hetero(rotations(), kinds=2).coalesce()
     both = T.ToUndirected(merge=False)(data)
     EmbedNewNodes().fit(both).model.save(tmp_path / "model")
     transform, expected = EmbedNewNodes(DepthLap.load(tmp_path / "model")), table(EmbedNewNodes()(data))
