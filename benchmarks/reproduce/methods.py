@@ -109,7 +109,7 @@ DEFAULT_ABLATION = _variants(
         "no stretch": {"stretch": 0.0},
         "no scaling to unit length": {"unit_length": False},
         "no damping of hubs": {"degree_power": 0.0},
-        "no shift of the centre": {"center_shift": 0.0},
+        "the length law": {"length_law": True},
         "untrained rows trusted": {"trust_zero_rows": True, "trust_isolated": True},
         "half the linear map": {"linear_share": 0.5},
         "the whole linear map": {"variant": "linear"},

@@ -52,7 +52,7 @@ def allowed(candidates: dict[str, Candidate], settings: Settings, whole_map: boo
         if one.linear_map in (None, "mean"):
             one = one._replace(length_law=one.length_law if law is None else law)
         else:
-            fits = fits and settings.length_law is not False and settings.variant != "full"
+            fits = fits and settings.may_fold_in
         if fits and one not in kept.values():
             kept[name] = one
     return kept

@@ -22,7 +22,7 @@ class FeatureFit:
     held_out: Predictor  # Its prior has not seen the held-out nodes.
     prior: FeaturePrior | None  # This one has.
     ridge: float | None
-    score: float | None
+    scores: dict[str, float]
 
 
 def fit_features(
@@ -32,9 +32,10 @@ def fit_features(
     predictor = predictor.changed(replace(predictor.recipe, num_features=features.width))
     ids = sample(table.known, REGRESSION_ROWS, rng)
     ids, held = ids[features.present(ids)], holdout.ids[features.present(holdout.ids)]
-    others, measures, score = ids[~torch.isin(ids, held)], len(held) >= FEWEST, None
+    others, measures = ids[~torch.isin(ids, held)], len(held) >= FEWEST
+    scores: dict[str, float] = {}
     if weight == 0 or len(others) == 0 or (weight is None and not measures):
-        return FeatureFit(predictor, None, ridge, score)
+        return FeatureFit(predictor, None, ridge, scores)
 
     def centered(ids: Tensor) -> Tensor:
         return table.rows(ids) - predictor.space.center(table.kind(ids))
@@ -56,11 +57,11 @@ def fit_features(
             guess = prior(features, held, table.dtype, predictor.backend)
             losses[one] = 1 - cosine(guess - base, centered(held) - base)
         best = simplest(losses)
-        score = 1 - float(losses[best].mean())
+        scores["features"] = 1 - float(losses[best].mean())
         if weight is None and not beats(losses[best], torch.ones_like(losses[best])):
-            return FeatureFit(predictor, None, best, score)
+            return FeatureFit(predictor, None, best, scores)
     if weight is None:
         weight = (
             simplest({one: loss(weighted(one), features) for one in _WEIGHTS}) if holdout.decides else 1.0
         )
-    return FeatureFit(weighted(weight), regression(ids, best), best, score)
+    return FeatureFit(weighted(weight), regression(ids, best), best, scores)

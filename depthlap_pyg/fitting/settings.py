@@ -100,7 +100,7 @@ class Settings:
                     f"{name}={getattr(self, name)!r} needs the linear map. "
                     "Drop variant='plain' or linear_share=0."
                 )
-        if self.linear_map in ("sum", "fold_in") and (self.length_law is False or self.variant == "full"):
+        if self.linear_map in ("sum", "fold_in") and not self.may_fold_in:
             raise InputError(
                 f"linear_map={self.linear_map!r} needs the length law, and no network. "
                 "Drop length_law=False or variant='full'."
@@ -119,6 +119,11 @@ class Settings:
     @property
     def may_map(self) -> bool:
         return self.variant != "plain" and self.linear_share != 0
+
+    @property
+    def may_fold_in(self) -> bool:
+        """The fold-in and the map of the sum both rely on the length law, which training does not see."""
+        return self.length_law is not False and self.variant != "full"
 
     @property
     def must_map(self) -> bool:

@@ -1,22 +1,37 @@
 """The two sides of a bipartite graph."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ..data.graph import Graph
+from ..data.inputs import Inputs
+from ..errors import InputError
 from ..inference.fitted_rows import OldRows, project
 from ..linalg import Backend
 from ..utils.compiler import kernel
 from .holdout import REGRESSION_ROWS, sample
 from .maps import inverse_power
 from .regression import ridge
+from .settings import Settings
 
 
-def find_sides(graph: Graph, table: OldRows, rng: np.random.Generator) -> tuple[Tensor, Tensor] | None:
+def find_sides(
+    graph: Graph, table: OldRows, settings: Settings, rng: np.random.Generator
+) -> tuple[Tensor, Tensor] | None:
     """Each known node's side (1 or -1) and a linear rule that guesses it from a row, if bipartite."""
+    if settings.bipartite is False or not settings.may_map or table.node_type is not None or graph.facts:
+        return None
     bipartite, *arrays = _two_colour(graph.rowptr.numpy(force=True), graph.col.numpy(force=True))
     if not bipartite or len(graph.col) == 0:
+        if settings.bipartite:
+            raise InputError(
+                "bipartite=True, but the old graph has no edges or an odd cycle. Pass node_type to name "
+                "each node's side, or leave bipartite out."
+            )
         return None
     side, part = (torch.from_numpy(array).to(graph.device) for array in arrays)
     largest = part == torch.bincount(part).argmax()
@@ -36,17 +51,23 @@ def are_two_sides(graph: Graph, table: OldRows) -> bool:
     return bool((kind[graph.row] != kind[graph.col]).all())
 
 
-def stand_ins(
-    x: Tensor, graph: Graph, old: Tensor, node_type: Tensor, backend: Backend
-) -> tuple[Tensor, Tensor]:
-    """The nodes of a side that has no table, and rows to fit on: the least-squares fit of their edges."""
-    lacking = ~torch.isin(node_type, node_type[old])
-    ids = (lacking & (graph.rowptr.diff() > 0)).nonzero().view(-1)
+def with_stand_ins(inputs: Inputs, graph: Graph, backend: Backend) -> tuple[Inputs, Tensor]:
+    """If one of two sides has no table, least-squares rows to fit on in its place. Also returns their ids."""
+    x, old, node_type = inputs.x.detach(), ~inputs.new, inputs.node_type
+    unchanged = inputs, graph.col[:0]
+    if node_type is None or graph.facts is not None or int(node_type.max()) != 1:
+        return unchanged
+    ids = (~torch.isin(node_type, node_type[old]) & (graph.rowptr.diff() > 0)).nonzero().view(-1)
     edges, neighbours = graph.take(ids, keep=old).compacted()
     rows = x[neighbours].to(torch.promote_types(x.dtype, torch.float32))
-    if int(node_type.max()) != 1 or not len(rows) or not bool(rows.isfinite().all()):
-        return ids[:0], x[:0]
-    return ids, backend.product(edges, rows) @ inverse_power(rows, 1)
+    if not len(rows) or not bool(rows.isfinite().all()):
+        return unchanged
+    more, trusted = len(old) - len(x), inputs.trusted
+    x = pad(x.to(rows), (0, 0, 0, more)).index_copy(
+        0, ids, backend.product(edges, rows) @ inverse_power(rows, 1)
+    )
+    trusted = None if trusted is None else pad(trusted, (0, more)).index_fill(0, ids, True)
+    return replace(inputs, x=x, new=inputs.new.index_fill(0, ids, False), trusted=trusted), ids
 
 
 def _linear_rule(table: OldRows, side: Tensor, ids: Tensor) -> Tensor:

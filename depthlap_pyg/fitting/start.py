@@ -56,6 +56,8 @@ def plain_predictor(
         nodes=nodes,
         calibration=Calibration.start(rows),
     )
+    if settings.center_shift:
+        space.centers = space.centers + settings.center_shift * _way_to_averages(predictor, table, graph)
     if graph.facts is not None:
         return predictor.changed(relations=fit_relations(predictor, graph.facts, table, rng))
     # Two-step neighbours help where direct ones are few. On a dense graph they are nearly everyone.
@@ -76,7 +78,7 @@ def _hub_size(graph: Graph) -> Tensor:
     return (degree / degree[degree > 0].median()).clamp_min(1)
 
 
-def way_to_averages(predictor: Predictor, table: OldRows, graph: Graph) -> Tensor:
+def _way_to_averages(predictor: Predictor, table: OldRows, graph: Graph) -> Tensor:
     """From the mean row to the mean of neighbours' averages, where a node lands once it has edges."""
     strength, backend = graph.row_sums(torch.float64)[:, None], predictor.backend
     linked = strength > 0

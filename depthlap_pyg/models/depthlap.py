@@ -12,7 +12,7 @@ from torch_geometric.typing import Adj
 
 from ..data.inputs import Inputs, as_real
 from ..errors import InputError, NotFittedError
-from ..fitting import selection
+from ..fitting import steps
 from ..fitting.settings import STRETCH, Settings
 from ..inference import grown_table
 from ..inference.predictor import PARTS, Predictor, Recipe
@@ -151,7 +151,7 @@ class DepthLap(nn.Module):
                 x, edge_index, edge_weight, new_mask, features, trusted, node_type, edge_type=edge_type
             )
             with torch.autocast(inputs.x.device.type, enabled=False):
-                fitted = selection.fit(inputs, self._settings)
+                fitted = steps.fit(inputs, self._settings)
         self.predictor, self.choices, self.scores = fitted.predictor, fitted.choices, fitted.scores
         self.nodes_per_type = None if inputs.node_type is None else inputs.node_type.bincount().tolist()
         self.names = self.relation_names = None

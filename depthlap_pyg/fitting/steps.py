@@ -1,0 +1,122 @@
+"""The steps of `fit`, from checked inputs to a predictor."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..data.features import Features
+from ..data.graph import Graph
+from ..data.inputs import Inputs
+from ..errors import InputError
+from ..inference.fitted_rows import OldRows, with_default
+from ..inference.predictor import Predictor
+from . import start
+from .features import fit_features
+from .holdout import Holdout
+from .losses import RowLoss
+from .selection import choose
+from .settings import Settings
+from .sides import find_sides, with_stand_ins
+from .training import train
+from .trust import survey
+
+# A generator for each, so that overriding one choice leaves the others' samples as they were.
+_STAGES = ("encoder", "linear", "full", "features", "variance", "sides", "edges")
+
+
+@dataclass(frozen=True)
+class Fitted:
+    predictor: Predictor
+    choices: dict[str, Any]
+    scores: dict[str, float]
+
+
+def fit(inputs: Inputs, settings: Settings) -> Fitted:
+    _check(inputs, settings)
+    rng, graph = np.random.default_rng(settings.seed), Graph.of(inputs.edges.detached(), inputs.num_nodes)
+    backend = start.layer(settings, 1, 1, 0, inputs.x).backend_on(inputs.x.device)
+    inputs, stand_ins = with_stand_ins(inputs, graph, backend)
+    if len(stand_ins) and settings.linear_map is None and settings.may_fold_in:
+        settings = replace(settings, linear_map="fold_in")
+    x, old = inputs.x.detach(), ~inputs.new
+    graph, old = (graph if bool(old.all()) else graph.among(old)).first(len(x)), old[: len(x)]
+    nodes, table, trust_isolated = survey(x, graph, old, inputs.trusted, settings, rng)
+    nodes.signature[stand_ins] = torch.nan
+    graph = graph if torch.equal(table.known, old) else graph.among(table.known)
+    table = replace(table, node_type=inputs.node_type)
+    plain = start.plain_predictor(nodes, table, graph, settings, rng)
+    fitted = _improved(plain, table, Holdout.draw(graph, table.known, rng), inputs.features, settings, rng)
+    return replace(fitted, choices=fitted.choices | {"trust_isolated": trust_isolated})
+
+
+def _check(inputs: Inputs, settings: Settings) -> None:
+    if settings.center_shift and inputs.features is not None and settings.feature_weight != 0:
+        raise InputError("center_shift cannot go with features, which set the prior themselves. Drop one.")
+    if inputs.node_type is not None and not settings.may_map:
+        raise InputError("node_type needs the linear map. Drop variant='plain' or linear_share=0.")
+    if inputs.edges.relation is not None and (name := settings.against_relations):
+        raise InputError(f"{name}={getattr(settings, name)!r} cannot go with edge_type. Drop one.")
+
+
+def _improved(
+    plain: Predictor, table: OldRows, holdout: Holdout, features: Features | None, settings: Settings,
+    seeded: np.random.Generator,
+) -> Fitted:  # fmt: skip
+    graph, rng = holdout.graph, dict(zip(_STAGES, seeded.spawn(len(_STAGES)), strict=True))
+    if settings.latent_dim not in (None, plain.space.width):
+        plain = start.with_encoder(plain, table, settings, rng["encoder"])
+    sides = find_sides(graph, table, settings, rng["sides"])
+    sided = table if sides is None else replace(table, side=sides[0])
+    choice = choose(plain, sided, holdout, settings, rng)
+    best, scores, ridge = choice.held_out, choice.scores, None
+    if sides is not None and best.maps is not None:
+        table, best.nodes.side, best.nodes.side_rule = sided, with_default(sides[0], 0), sides[1]
+    # Reported before training moves them, so that the same keywords give the same fit.
+    eta, zeta = float(best.conv.eta_start[0]), float(best.conv.zeta_start[0])
+    if settings.variant == "full":
+        best, scores["steps"] = train(best, table, holdout, settings, rng["full"])
+        if holdout.decides:
+            scores["full"] = 1 - float(RowLoss(holdout, table, best)(best).mean())
+    _calibrate(best, table, holdout, None, rng["variance"])
+    if features is not None:
+        found = fit_features(best, features, RowLoss(holdout, table, best), settings, rng["features"])
+        best, ridge, scores = found.held_out, found.ridge, scores | found.scores
+        if found.prior is not None:
+            _calibrate(best, table, holdout, features, rng["variance"])
+            best.prior = found.prior
+    if choice.refitted is not None and settings.variant != "full":
+        best = best.changed(maps=choice.refitted.maps, space=choice.refitted.space)
+    choices = {
+        "variant": "full" if best.latent else "linear" if best.maps else "plain",
+        "eta": eta,
+        "zeta": zeta,
+        "degree_power": start.degree_power(graph, settings),
+        "center_shift": settings.center_shift or 0.0,
+        **choice.candidate._asdict(),
+        "neighbours_alike": best.recipe.neighbours_alike,
+        "bipartite": best.nodes.side is not None,
+        "unit_length": best.recipe.unit_length,
+        "feature_weight": best.recipe.feature_weight,
+        "feature_ridge": ridge,
+    }
+    return Fitted(best, choices, scores)
+
+
+def _calibrate(
+    predictor: Predictor,
+    table: OldRows,
+    holdout: Holdout,
+    features: Features | None,
+    rng: np.random.Generator,
+) -> None:
+    if not holdout.decides:
+        return
+    count, signals, errors = len(holdout.ids), [], []
+    for hidden in (holdout, holdout.deepened(rng)):
+        rows, uncertainty = predictor.infer(hidden.evidence(predictor, table, features))
+        error = (rows - table.rows(hidden.hidden)).double().square().mean(1) / uncertainty.scale
+        signals.append(uncertainty.signals()[:count])
+        errors.append(error[:count])
+    predictor.calibration.fit(features is not None, torch.cat(signals), torch.cat(errors))
