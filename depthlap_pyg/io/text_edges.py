@@ -135,8 +135,8 @@ def _read_with_dicts(text: TextFile, lines: list[str], known: Set[str], options:
 
 def _read_list(text: TextFile, sample: list[Row], known: Set[str], options: EdgeOptions) -> NamedEdges:
     source = text.source
-    lone_number = is_integer(",".join(sample[0].cells).strip(",")) and not options.header
-    counts = lone_number and len(sample) > 1 and len(sample[-1].cells) == 3  # As OpenKE's first line.
+    count = re.fullmatch(r"([0-9]{1,18}),*", ",".join(sample[0].cells))  # OpenKE's first line.
+    counts = bool(count and not options.header and sample[1:] and len(sample[-1].cells) == 3)
     titles, header, body = find_header(sample[counts:], known, source, options.header)
     if not body:
         raise source.fault("has a header and no edges.")
