@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from depthlap_pyg.data import inputs
+
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped")
@@ -41,3 +43,9 @@ def user_files(data_dir):
 def seeded():
     """A test draws the same numbers whichever tests ran before it."""
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def kernels_on_tiny_graphs(monkeypatch):
+    """Tests use tiny graphs to check what large ones get. tests/test_start.py checks what tiny ones get."""
+    monkeypatch.setattr(inputs, "TINY_NODES", 0)

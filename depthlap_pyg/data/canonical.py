@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..utils.compiler import kernel
+from ..utils.compiler import kernel, uses_kernels
 from ..utils.threads import over_rows
 from ..utils.waits import ids_of
 from .csr import pointers
@@ -20,7 +20,7 @@ _LOOP = (2**31 - 1) << 32  # The sort key of a self-loop, after all others. `pad
 
 def canonical(row: Tensor, col: Tensor, weight: Tensor | None, num_nodes: int) -> tuple[Csr, bool]:
     """The matrix, and whether each row's columns are in order."""
-    if row.device.type != "cpu" or (weight is not None and weight.requires_grad):
+    if not uses_kernels(row.device.type) or (weight is not None and weight.requires_grad):
         return by_sorting(row, col, weight, num_nodes), True
     row, col = row.contiguous(), col.contiguous()
     values = np.empty(0) if weight is None else weight.double().contiguous().numpy()

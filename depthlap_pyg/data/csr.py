@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..utils.compiler import kernel
+from ..utils.compiler import kernel, uses_kernels
 from ..utils.threads import over_rows
 
 
@@ -56,7 +56,7 @@ class CsrMatrix:
         return CsrMatrix(rowptr, col, None if self.weight is None else self.weight[source], self.num_rows)
 
     def _transposed_pattern(self) -> tuple[Tensor, ...]:
-        if self.device.type == "cpu":
+        if uses_kernels(self.device.type):
             arrays = _transpose(self.rowptr.numpy(), self.col.numpy(), self.num_cols)
             return tuple(map(torch.from_numpy, arrays))
         source = self.col.argsort(stable=True)
@@ -66,7 +66,7 @@ class CsrMatrix:
         """The given rows, with only their entries in the columns that the mask `keep` marks."""
         if rows is None:
             rows = torch.arange(self.num_rows, device=self.device)
-        take = self._take_with_kernels if self.device.type == "cpu" else self._take_with_torch
+        take = self._take_with_kernels if uses_kernels(self.device.type) else self._take_with_torch
         rowptr, col, source = take(rows, keep)
         return CsrMatrix(rowptr, col, None if self.weight is None else self.weight[source], self.num_cols)
 

@@ -74,8 +74,11 @@ def evaluate(
         inputs = joined(x, edge_index, edge_weight)
     else:
         inputs = Inputs.read(x, edge_index, edge_weight, new_mask, features, trusted, node_type)
-    problem = Problem.of(inputs, edge_type, features, labels, model)
+    with inputs.computing():
+        return _report(Problem.of(inputs, edge_type, features, labels, model), share, seed, progress)
 
+
+def _report(problem: Problem, share: float, seed: int, progress: bool | None) -> Report:
     rng = np.random.default_rng(seed)
     order = rng.permutation(np.flatnonzero(problem.hideable))
     size = max(int(share * len(order)), 1)
@@ -86,6 +89,6 @@ def evaluate(
             score_round(problem, nodes, rng, bar.update) for nodes in np.split(order[: rounds * size], rounds)
         ]
     setup = {"nodes": len(order), "hidden": rounds * size, "rounds": rounds, "seed": seed}
-    setup |= {"features": features is not None, "labels": labels is not None}
-    setup |= {"two_sided": problem.side is not None, "relations": edge_type is not None}
+    setup |= {"features": problem.features is not None, "labels": problem.labels is not None}
+    setup |= {"two_sided": problem.side is not None, "relations": problem.facts is not None}
     return summarise(found, degrees(problem.adjacency), setup)

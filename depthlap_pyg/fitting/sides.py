@@ -12,7 +12,7 @@ from ..data.inputs import Inputs
 from ..errors import InputError
 from ..inference.fitted_rows import OldRows, project
 from ..linalg import Backend
-from ..utils.compiler import kernel
+from ..utils.compiler import kernel, uses_kernels
 from .holdout import REGRESSION_ROWS, sample
 from .maps import inverse_power
 from .regression import ridge
@@ -25,7 +25,8 @@ def find_sides(
     """Each known node's side (1 or -1) and a linear rule that guesses it from a row, if bipartite."""
     if settings.bipartite is False or not settings.may_map or table.node_type is not None or graph.facts:
         return None
-    bipartite, *arrays = _two_colour(graph.rowptr.numpy(force=True), graph.col.numpy(force=True))
+    two_colour = _two_colour if uses_kernels() else _two_colour.py_func
+    bipartite, *arrays = two_colour(graph.rowptr.numpy(force=True), graph.col.numpy(force=True))
     if not bipartite or len(graph.col) == 0:
         if settings.bipartite:
             raise InputError(

@@ -150,7 +150,7 @@ class DepthLap(nn.Module):
             inputs = Inputs.read(
                 x, edge_index, edge_weight, new_mask, features, trusted, node_type, edge_type=edge_type
             )
-            with torch.autocast(inputs.x.device.type, enabled=False):
+            with inputs.computing():
                 fitted = steps.fit(inputs, self._settings)
         self.predictor, self.choices, self.scores = fitted.predictor, fitted.choices, fitted.scores
         self.nodes_per_type = None if inputs.node_type is None else inputs.node_type.bincount().tolist()
@@ -202,7 +202,7 @@ class DepthLap(nn.Module):
             raise InputError("smooth_old rewrites the whole table, so drop only_new and memory_budget.")
         given = x, edge_index, edge_weight, new_mask, features, trusted, node_type, num_nodes, n_id, edge_type
         inputs = grown_table.check_against(predictor, Inputs.read(*given))
-        with torch.autocast(inputs.x.device.type, enabled=False):
+        with inputs.computing():
             return grown_table.extend(
                 predictor, inputs, only_new=only_new, smoothing=smoothing, memory_budget=memory_budget
             )
@@ -226,8 +226,8 @@ class DepthLap(nn.Module):
         predictor = predictor_of(self)
         given = x, edge_index, edge_weight, new_mask, features, trusted, node_type, num_nodes, n_id, edge_type
         inputs = grown_table.check_against(predictor, Inputs.read(*given))
-        graph = predictor.conv.graph(inputs.edges, inputs.num_nodes)
-        with torch.autocast(inputs.x.device.type, enabled=False):
+        with inputs.computing():
+            graph = predictor.conv.graph(inputs.edges, inputs.num_nodes)
             return grown_table.extend(predictor, inputs, graph).x
 
     def trusted_rows(self, x: Rows, new_mask: Tensor | None = None, n_id: Tensor | None = None) -> Tensor:

@@ -11,6 +11,7 @@ from ..data.region import Region
 from ..linalg import Backend, FusedBackend
 from ..linalg.backend import Epilogue, times
 from ..linalg.solver import Solver, solve_densely
+from ..utils.compiler import uses_kernels
 
 _MOST_DENSE = 512  # Unknown nodes.
 
@@ -59,7 +60,7 @@ class Operator:
         )
 
     def solve(self, solver: Solver, rhs: Tensor, name: str) -> Tensor:
-        if rhs.device.type != "cpu" and self._is_small(solver):
+        if not uses_kernels(rhs.device.type) and self._is_small(solver):
             return solve_densely(self, rhs)
         if not self._solves_at_once(rhs):
             return solver.solve(self, rhs, name)

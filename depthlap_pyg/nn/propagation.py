@@ -12,6 +12,7 @@ from torch_geometric.utils import scatter
 from .. import linalg
 from ..errors import InputError
 from ..utils import checks
+from ..utils.compiler import uses_kernels
 
 _HOOKS = {
     step: (f"_{step}_forward_hooks", f"_{step}_forward_pre_hooks")
@@ -30,7 +31,7 @@ class SparseProducts(MessagePassing):
     def backend_on(self, device: torch.device) -> linalg.Backend:
         if self.backend == "fused" and device.type != "cpu":
             raise InputError(f"backend='fused' runs on a CPU, but the inputs are on {device}. Use 'auto'.")
-        name = self.backend if self.backend != "auto" else "fused" if device.type == "cpu" else "scatter"
+        name = self.backend if self.backend != "auto" else "fused" if uses_kernels(device.type) else "scatter"
         watched = [step for step in _HOOKS if self._is_watched(step)]
         if self.explain or "message" in watched or "aggregate" in watched:
             name = "scatter"  # The others form no messages, so the change would be ignored.

@@ -3,7 +3,9 @@
 import ast
 import hashlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,7 @@ import numba
 from numba.core import event
 
 _OPTIONS: Any = {"error_model": "numpy", "fastmath": {"contract"}}
+_SPARED = ContextVar("spared", default=False)
 
 
 class _Notice(event.Listener):
@@ -30,6 +33,20 @@ class _Notice(event.Listener):
 
 
 event.register("numba:compile", _Notice())
+
+
+@contextmanager
+def without_kernels(spared: bool = True) -> Iterator[None]:
+    """Have a CPU take the plain path that an accelerator takes, for work too small to wait for a compiler."""
+    token = _SPARED.set(spared)
+    try:
+        yield
+    finally:
+        _SPARED.reset(token)
+
+
+def uses_kernels(device_type: str = "cpu") -> bool:
+    return device_type == "cpu" and not _SPARED.get()
 
 
 def kernel(function: Callable[..., Any], **options: Any) -> Any:
