@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+import numba
 import numpy as np
 import torch
 from numpy import ndarray
@@ -48,6 +49,7 @@ class Inference:
         self.state, self.lock, predictor = state, lock, state.predictor
         self.uses_sums = direct.applies(predictor)
         self._constants = direct.Constants.of(predictor, state.dtype) if self.uses_sums else None
+        self._infer: Callable[..., Any] | None = None
         # Up to `PROBES` the iterative path's variance is exact too, so the two paths agree.
         self.direct_limit = _DIRECT_PER_COLUMN if predictor.per_column else covariance.PROBES
         self.no_guesses = np.empty((0, state.layout.width), state.number), np.empty(0, bool)
@@ -89,10 +91,8 @@ class Inference:
             if count <= self.direct_limit and self.uses_sums:
                 rows, reached = np.empty((count, state.layout.width), state.number), np.empty(count, bool)
                 spread: Any = np.empty((2, count), state.number)
-                unreached, num_pairs = direct.infer(
-                    state.store, self._constants, self.direct_limit, *task, batch.types, *guesses,
-                    rows, spread, reached,
-                )  # fmt: skip
+                given: Any = state.store, self._constants, self.direct_limit, *task, batch.types, *guesses
+                unreached, num_pairs = (self._infer or self._bind)(*given, rows, spread, reached)
             if in_torch := unreached == direct.TOO_MANY:
                 found, num_pairs, unsummed = bulk.survey(state.store, *task)
             if num_pairs == NAMES_REMOVED:
@@ -102,7 +102,7 @@ class Inference:
             elif pairs is not _NO_PAIRS:
                 pairs = pairs[0][:num_pairs], pairs[1][:num_pairs]
             if in_torch and self.uses_sums:
-                given: Any = len(chosen) > 0, batch.types, guesses, with_features
+                given = len(chosen) > 0, batch.types, guesses, with_features
                 solve = partial(self._iterate, *bulk.evidence(state, found, unsummed, *given), count)
             elif in_torch:
                 given = pairs, batch.types, guesses if with_features else None
@@ -123,6 +123,14 @@ class Inference:
         if unreached and self.uses_sums:  # `predict` warns by itself.
             grown_table.warn_unreached(unreached, count, with_features)
         return Answer(x, reached, spread if in_torch else lambda: spread, pairs)
+
+    def _bind(self, *arguments: Any) -> Any:
+        """Pick the kernel's machine code once. Numba would do so on each call, in the time that a node takes.
+
+        So the types must never differ: each array is contiguous, and has the dtype of its empty stand-in.
+        """
+        self._infer = infer = direct.infer.compile(tuple(map(numba.typeof, arguments)))
+        return infer(*arguments)
 
     def _iterate(
         self, evidence: Evidence, places: ndarray, count: int

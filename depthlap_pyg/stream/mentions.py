@@ -1,5 +1,6 @@
 """A graph by name, and what goes with its nodes."""
 
+import math
 from collections.abc import Hashable, Mapping, Sequence, Sized
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from numpy import ndarray
 from ..errors import InputError, warn
 from ..named.containers import to_vectors
 from ..named.edge_containers import to_edges
-from ..named.graphs import with_relations
+from ..named.graphs import from_triples, with_relations
 from ..named.matching import find_rows, take_rows
 from ..named.records import SIDES, NamedEdges, Vectors, counted, shown
 from .arrivals import NO_IDS
@@ -56,6 +57,8 @@ class Mentions(NamedTuple):
 
 def named_edges(graph: Any, edge_type: Any, typed: bool, two_sided: bool) -> NamedEdges:
     """The stream decides whether triples are facts, since a few edges are too few to tell from."""
+    if edge_type is None and not (typed or two_sided) and (plain := _plain_edges(graph)) is not None:
+        return plain
     edges = graph
     if not isinstance(graph, NamedEdges):
         edges = to_edges(graph, "weight", "edge_index", typed and edge_type is None, two_sided)
@@ -71,6 +74,22 @@ def named_edges(graph: Any, edge_type: Any, typed: bool, two_sided: bool) -> Nam
         warn(f"{edges.origin} has relations, which are ignored, since the model was fitted without any.")
         return replace(edges, relation=None, relation_names=())
     return edges
+
+
+def _plain_edges(graph: Any) -> NamedEdges | None:
+    """An ordinary, sound list. `to_edges` takes any other, but takes longer than embedding one node."""
+    if type(graph) is not list:
+        return None
+    triples = []
+    for edge in graph:
+        if type(edge) not in (tuple, list) or len(edge) not in (2, 3):
+            return None
+        weight = edge[2] if len(edge) == 3 else 1
+        is_plain = type(edge[0]) in (str, int) and type(edge[1]) in (str, int)
+        if not (is_plain and type(weight) in (int, float) and 0 <= weight < math.inf):
+            return None
+        triples.append((edge[0], edge[1], weight))
+    return from_triples(triples, "edge_index")
 
 
 def one_weight(carried: ndarray | None, given: Any) -> Any:
