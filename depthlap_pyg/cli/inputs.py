@@ -152,7 +152,8 @@ class InputFiles:
     def _name_the_numbers(self, graph: NamedEdges, side: int) -> None:
         """Trainers that keep the names in a file of their own list the edges by row number."""
         nodes = list(map(str, names_on(side, graph) if self.two_sided else graph.ids))
-        if not all(map(str.isdecimal, nodes)) or not set(self._names[side]).isdisjoint(nodes):
+        others = names_on(1, graph) if self.two_sided and not self.target_vectors else []  # It may be theirs.
+        if not all(map(str.isdecimal, nodes)) or not set(self._names[side]).isdisjoint([*nodes, *others]):
             return
         first, file = graph.first_id if self.first_id is None else self.first_id, self._ids_file(side)
         name_of: dict[Hashable, Hashable] = {

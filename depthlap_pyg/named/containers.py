@@ -49,7 +49,9 @@ def to_vectors(table: Any, argument: str) -> Vectors:
     elif scipy.sparse.issparse(table) and argument.startswith("features"):
         x = table
     else:
-        hint = " Pass its .wv." if hasattr(table, "wv") else ""
+        hint = (
+            " Pass its .wv." if hasattr(table, "wv") else " Two sides go in a tuple." * (type(table) is list)
+        )
         raise InputError(
             f"{argument} must be a KeyedVectors, a dict, a DataFrame, an array or a tensor, "
             f"but it is a {type(table).__name__}.{hint}"

@@ -72,9 +72,8 @@ def embed(
         fit_by_name(model, matched, device)
     new = predict_by_name(model, matched, device)
     given = vectors if two_sided else [vectors]
-    results, reports = zip(
-        *(_grown(given, matched, s, new[s], only_new) for s in range(len(new))), strict=True
-    )
+    grown = (_grown(given, matched, side, rows, only_new) for side, rows in enumerate(new))
+    results, reports = zip(*grown, strict=True)
     result, report = (results, reports) if two_sided else (results[0], reports[0])
     return (result, report) if return_report else result
 
@@ -95,7 +94,9 @@ def match_two(vectors: Any, graph: Any, old_graph: Any, features: Any, weight: s
     if (present := first or second) is None:
         raise InputError("vectors is (None, None). Pass a table for at least one side.")
     edges = to_edges(graph, weight, "graph", two_sided=True)
-    numbered = present.ids is None and all(isinstance(n, Integral) for n in names_on(int(not second), edges))
+    nodes = names_on(int(not second), edges)
+    rows = range(len(nodes) + edges.index.shape[1])  # Sparser numbers would leave most of an array empty.
+    numbered = present.ids is None and all(isinstance(node, Integral) and int(node) in rows for node in nodes)
     return match_sides(
         [table or no_table(present, numbered) for table in (first, second)],
         edges,

@@ -54,6 +54,14 @@ def test_the_items_alone(flags):
     assert share_in_taste(np.load("u.npy"), table("i.csv")) > 0.9
 
 
+def test_two_sided_finds_the_column_that_has_the_tables_names():
+    np.save("items.npy", ITEMS)
+    write_lines("names.txt", [[f"isbn{item:02}"] for item in range(70)])
+    write_lines("few.txt", [(u, f"isbn{i:02}") for u, i in zip(*LIKED[:60, :70].nonzero(), strict=True)])
+    summary = run("embed --vectors items.npy --ids names.txt --two-sided --edges few.txt --out u.csv").stderr
+    assert "Took it for --target-vectors" in summary and table("u.csv").shape == (60, 4)
+
+
 @pytest.mark.parametrize("flags", [BOTH, "--target-vectors items.csv --edges ratings.csv"])
 def test_evaluate_scores_two_sides(flags):
     run(f"evaluate {flags} --json scores.json")

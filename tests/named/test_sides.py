@@ -92,13 +92,21 @@ def test_old_interactions_and_arrivals(model):
     assert same(joined, embed((USERS, ITEMS), LIKED, model=model))
 
 
-@pytest.mark.parametrize("name", [int, "user {}".format])
+@pytest.mark.parametrize("name", [int, "user {}".format, lambda user: 10**9 + user])
 @pytest.mark.parametrize("items", [ITEMS, pd.DataFrame(ITEMS).rename_axis("item")], ids=["array", "frame"])
 def test_the_items_alone(items, name):
     users, same_items = embed((None, items), [(name(user), item) for user, item in PAIRS if item < OLD[1]])
     assert np.array_equal(same_items, ITEMS)
     rows = users.T if isinstance(users, pd.DataFrame) else users
     assert share_in_taste([rows[name(user)] for user in range(150)], ITEMS) > 0.9
+
+
+def test_a_model_of_the_items_alone_serves_later_days():
+    model = DepthLap()
+    users, _ = embed((None, ITEMS), LIKED[:100, : OLD[1]], model=model)
+    assert share_in_taste(*embed((None, ITEMS), LIKED, model=model)) > 0.9
+    assert share_in_taste(*embed((users, ITEMS), LIKED, model=model)) > 0.9
+    assert [len(rows) for rows in embed((None, ITEMS), [], model=model, only_new=True)] == [0, 0]
 
 
 def test_the_users_alone_reach_items_that_arrive_with_new_users():
