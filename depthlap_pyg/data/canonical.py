@@ -1,4 +1,4 @@
-"""Three ways from a list of edges to symmetric CSR: recognise it, bucket it on a CPU, or sort it anywhere.
+"""From a list of edges to symmetric CSR: recognise it, bucket it on a CPU, or sort it anywhere.
 
 Repeats in one direction add up, a pair's weight is the mean over the directions listed, and self-loops are
 dropped. So are pairs of weight 0, unless they need a gradient.
@@ -13,8 +13,9 @@ from ..utils.compiler import kernel, uses_kernels
 from ..utils.threads import over_rows
 from ..utils.waits import ids_of
 from .csr import pointers
+from .shuffled import Csr, dealt, signed_hash
 
-Csr = tuple[Tensor, Tensor, Tensor | None]
+_FEWEST_TO_DEAL = 50_000  # Fewer edges would not repay compiling its kernels.
 _LOOP = (2**31 - 1) << 32  # The sort key of a self-loop, after all others. `pad` needs it exact as a float.
 
 
@@ -32,6 +33,8 @@ def canonical(row: Tensor, col: Tensor, weight: Tensor | None, num_nodes: int) -
         )
         if all(valid) and sum(map(int, digests)) % 2**64 == 0:
             return (torch.from_numpy(np.maximum.accumulate(rowptr, out=rowptr)), col, weight), all(ordered)
+    if len(row) >= _FEWEST_TO_DEAL and values.all() and (csr := dealt(row, col, weight, values, num_nodes)):
+        return csr, False
     rowptr, merged, values = bucket(row.numpy(), col.numpy(), values, np.ones(num_nodes, bool), 0)
     dtype = torch.float32 if weight is None else weight.dtype
     weight = None if weight is None and (values == 1).all() else torch.from_numpy(values).to(dtype)
@@ -64,14 +67,6 @@ def by_sorting(row: Tensor, col: Tensor, weight: Tensor | None, num_nodes: int) 
 
 
 @kernel
-def _mix(value: np.uint64) -> np.uint64:
-    """The finaliser of SplitMix64 (Steele, Lea and Flood 2014)."""
-    value = (value ^ (value >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    value = (value ^ (value >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return value ^ (value >> np.uint64(31))
-
-
-@kernel
 def _scan(
     row: np.ndarray, col: np.ndarray, bits: np.ndarray, row_ends: np.ndarray, first: int, last: int
 ) -> tuple[bool, bool, np.uint64]:
@@ -89,10 +84,7 @@ def _scan(
         while end < len(row) and row[end] == i:
             j = col[end]
             ascending, loops, previous = ascending & (j > previous), loops | (j == i), j
-            mixed = _mix(np.uint64(min(i, j) << 32 | max(i, j)))
-            if len(bits):
-                mixed = _mix(mixed ^ bits[end])
-            digest += mixed if i < j else np.uint64(0) - mixed
+            digest += signed_hash(i, j, bits, end)
             end += 1
         if loops or (end < len(row) and row[end] < i):
             return False, False, digest

@@ -9,8 +9,9 @@ import numpy as np
 from numpy import ndarray
 
 from ..utils.compiler import inlined, kernel
+from ..utils.prefetch import prefetch
 from ..utils.threads import over_rows
-from .kernels import LONGEST_SUM, prefetch, weighted
+from .kernels import LONGEST_SUM, weighted
 from .lanes import LANES, lanes, load, peak, store
 
 LEAST_COLUMNS = 16  # With fewer, most of a block would be padding.

@@ -9,10 +9,12 @@ import torch
 from scipy.sparse.csgraph import connected_components
 
 from depthlap_pyg import InputError
+from depthlap_pyg.data.canonical import bucket
 from depthlap_pyg.data.edges import Edges
 from depthlap_pyg.data.graph import Graph, components
 from depthlap_pyg.data.nearby import near
 from depthlap_pyg.data.region import Region
+from depthlap_pyg.data.shuffled import dealt
 from tests.support import reference
 from tests.support.problems import DEVICES, assert_near, path, random_problem
 from tests.support.simulated_device import SimulatedDevice
@@ -160,3 +162,21 @@ def test_the_edges_near_a_few_nodes_give_their_rows_and_their_neighbours(weighte
     assert 100 < picked.index.size(1) < 3000
     around = Region.of(whole, nodes.nonzero().view(-1)).nodes
     assert (Graph.of(picked, 30_000).take(around).to_scipy() != whole.take(around).to_scipy()).nnz == 0
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("listing", ["once", "both ways", "mixed", "repeats", "loop", "unequal"])
+def test_the_threaded_counting_sort_equals_its_twin_or_gives_up(listing, weighted, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    pairs = torch.randint(9000, (2, 170_000)).sort(0).values
+    pairs = pairs[:, np.unique(pairs[0] * 9000 + pairs[1], return_index=True)[1]]
+    pairs = pairs[:, pairs[0] != pairs[1]]
+    extra = {"once": pairs[:, :0], "mixed": pairs[:, :9].flip(0), "loop": torch.tensor([[3], [3]])}
+    index = torch.cat([pairs, extra.get(listing, pairs.flip(0))], 1).repeat(1, 1 + (listing == "repeats"))
+    index = index[:, torch.randperm(index.size(1))].contiguous()
+    weight = 1.0 + index.sum(0) % 7 + (listing == "unequal") * index[0] if weighted else None
+    values = np.empty(0) if weight is None else weight.double().numpy()
+    is_plain = listing in ("once", "both ways") or (listing == "unequal" and not weighted)
+    assert (dealt(*index, weight, values, 9000) is not None) == is_plain
+    twin = sp.csr_array(bucket(*index.numpy(), values, np.ones(9000, bool), 0)[::-1], (9000, 9000))
+    assert (Graph.from_edges(index, weight, 9000).to_scipy() != twin).nnz == 0
