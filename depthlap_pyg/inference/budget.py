@@ -51,7 +51,7 @@ class BudgetedReader(Reader):
 
         return in_pieces(finish, len(z), step), predictor.uncertainty(evidence, precision, torch.cat(lengths))
 
-    def orders(self, proximity: Proximity) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def _orders_from_sums(self, proximity: Proximity) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """`Proximity.orders` is linear in the sums, so it can take them a few nodes at a time."""
         region, a = proximity.region, proximity.a
         back, widths = region.rows.transposed(), (self.predictor.conv.channels, 1 if a is None else a.size(1))

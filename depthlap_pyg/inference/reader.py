@@ -47,6 +47,14 @@ class Reader:
 
     def orders(self, proximity: Proximity) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Both orders of h, and of 1."""
+        table, region = self.table, proximity.region
+        if self._reads_in_place:
+            factors = self._every_a, None if proximity.a is None else proximity.a.square()
+            if fused := proximity.backend.two_steps(self.graph, region, table.known, factors, table.x):
+                return fused[0], fused[1], *proximity.orders(fused[2])
+        return self._orders_from_sums(proximity)
+
+    def _orders_from_sums(self, proximity: Proximity) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         sums, mass = self.sums(proximity.region.nodes)
         return *proximity.orders(sums), *proximity.orders(mass)
 
@@ -54,8 +62,7 @@ class Reader:
         """These nodes' sums over their known neighbours, of a h and of a."""
         predictor, table, backend = self.predictor, self.table, self.predictor.backend
         to_known, h = self.graph.take(nodes, keep=table.known), table.x
-        # The plain case reads the caller's table where it lies; any other gathers the rows that it needs.
-        if predictor.latent is None and h.dtype == table.dtype and h.is_contiguous():
+        if self._reads_in_place:
             to_known, a = to_known.with_columns(to_known.col, len(h)), self._every_a
         else:
             to_known, ids = to_known.compacted()
@@ -66,6 +73,12 @@ class Reader:
     def guess(self, ids: Tensor) -> Tensor:
         assert self.features is not None
         return self.predictor.guess(self.features, ids, self.table.dtype)
+
+    @property
+    def _reads_in_place(self) -> bool:
+        """The plain case reads the caller's table where it lies; any other gathers the rows that it needs."""
+        x = self.table.x
+        return self.predictor.latent is None and x.dtype == self.table.dtype and x.is_contiguous()
 
     @cached_property
     def _every_a(self) -> Tensor | None:

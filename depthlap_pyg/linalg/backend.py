@@ -1,7 +1,7 @@
 """What every backend offers, in terms of the one product that each must define."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from ..data.csr import CsrMatrix
+from ..data.region import Region
 
 MESSAGE_BUDGET = 2**26  # Bytes of per-edge rows that may exist at one time.
 
@@ -57,6 +58,12 @@ class Backend(ABC):
             return self.product(matrix, times(factor, v))
         per_entry = factor.reshape(-1).index_select(0, matrix.col)
         return self.product(matrix.with_weight(times(matrix.weight, per_entry)), v)
+
+    def two_steps(
+        self, graph: CsrMatrix, region: Region, keep: Tensor, factors: Sequence[Tensor | None], v: Tensor
+    ) -> tuple[Tensor, ...] | None:
+        """`two_steps.two_steps` on a region, if the backend has it for these operands."""
+        return None
 
     def entry_chunks(self, matrix: CsrMatrix, v: Tensor) -> list[slice]:
         step = max(1, self.message_budget // (2 * v.size(1) * v.element_size()))

@@ -9,10 +9,13 @@ import torch
 from torch import Tensor
 
 from ..data.csr import CsrMatrix
+from ..data.region import Region
 from ..utils.threads import over_rows
-from . import block_solver, cholesky, kernels
+from . import block_solver, cholesky, kernels, two_steps
 from .backend import PLAIN, Backend, Epilogue, needs_gradient
+from .lanes import LANES
 
+_FEWEST_FOR_TWO_STEPS = 500  # Fewer nodes would not repay compiling the kernel.
 _NUMPY = {torch.float32: np.float32, torch.float64: np.float64}
 _ONE = {dtype: np.ones((1, 1), twin) for dtype, twin in _NUMPY.items()}
 
@@ -35,6 +38,18 @@ class FusedBackend(Backend):
             return self.send(matrix.to_torch(v.dtype), v)
         # Any sparse tensor leads to `message_and_aggregate`. The true one costs as much as a small product.
         return self.send(_stand_in(), v, kernel=partial(_product, matrix, epilogue))
+
+    def two_steps(
+        self, graph: CsrMatrix, region: Region, keep: Tensor, factors: Sequence[Tensor | None], v: Tensor
+    ) -> tuple[Tensor, ...] | None:
+        suits = v.size(1) >= LANES and len(region.nodes) >= _FEWEST_FOR_TWO_STEPS
+        if self.observed or not suits or needs_gradient(graph.weight, *factors, v):
+            return None
+        factor, relay = (_ONE[v.dtype][0, :0] if part is None else _array(part[:, 0]) for part in factors)
+        edges, back = (_arrays(matrix, v.dtype) for matrix in (graph, region.rows.transposed()))
+        nodes, keep_, table = map(_array, (region.nodes, keep, v))
+        parts = two_steps.two_steps(edges, nodes, keep_, factor, table, back, relay, region.size)
+        return tuple(map(torch.from_numpy, parts))
 
     def entry_dots(self, matrix: CsrMatrix, left: Tensor, right: Tensor) -> Tensor:
         out = left.new_empty(len(matrix.col))
@@ -108,7 +123,7 @@ def _product(matrix: CsrMatrix, epilogue: Epilogue, v: Tensor) -> Tensor:
     shape, one = (matrix.num_rows, v.size(1)), _ONE[v.dtype]
     # NumPy asks the system for huge pages, which makes a large new array much cheaper to fill.
     out = spare.numpy() if spare is not None and spare.shape == shape else np.empty(shape, one.dtype)
-    rowptr, col, weight = matrix.derived(("arrays", v.dtype), lambda: _arrays(matrix, v.dtype))
+    rowptr, col, weight = _arrays(matrix, v.dtype)
     over_rows(
         kernels.product, rowptr, col, weight, _array(v),
         one if scale is None else _array(scale),
@@ -120,8 +135,11 @@ def _product(matrix: CsrMatrix, epilogue: Epilogue, v: Tensor) -> Tensor:
 
 
 def _arrays(matrix: CsrMatrix, dtype: torch.dtype) -> tuple[np.ndarray, ...]:
-    weight = np.empty(0, _NUMPY[dtype]) if matrix.weight is None else _array(matrix.weight.to(dtype))
-    return _array(matrix.rowptr), _array(matrix.col), weight
+    def build() -> tuple[np.ndarray, ...]:
+        weight = np.empty(0, _NUMPY[dtype]) if matrix.weight is None else _array(matrix.weight.to(dtype))
+        return _array(matrix.rowptr), _array(matrix.col), weight
+
+    return matrix.derived(("arrays", dtype), build)
 
 
 def _array(tensor: Tensor) -> np.ndarray:

@@ -73,6 +73,8 @@ def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     data = context.make_array(signature.args[0])(context, builder, args[0]).data
     row = context.cast(builder, args[1], signature.args[1], types.int64)
     vector = context.get_value_type(Lanes(signature.args[0].dtype))
+    if signature.args[0].ndim == 1:
+        return builder.bitcast(builder.gep(data, [row]), vector.as_pointer())
     return builder.gep(builder.bitcast(data, vector.as_pointer()), [row])
 
 
@@ -102,6 +104,6 @@ def _lanes(_: Any, values: Any, like: Any) -> Any:
     return Lanes(like)(values, like), generate
 
 
-load: Any = _load  # load(array, i) is row i of a contiguous array of `LANES` columns.
+load: Any = _load  # load(array, i) is row i of a matrix of `LANES` columns, or a vector from entry i on.
 store: Any = _store  # store(array, i, values) writes it, in the array's precision.
 lanes: Any = _lanes  # lanes(values, like) is a row, or a float in every lane, in the precision of `like`.

@@ -1,5 +1,6 @@
 import copy
 import pickle
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,6 +9,12 @@ from torch.testing import assert_close
 
 from benchmarks.common.datasets import planetoid
 from depthlap_pyg import DepthLap, InputError, UnreachedWarning
+from depthlap_pyg.data.graph import Graph
+from depthlap_pyg.data.inputs import Inputs
+from depthlap_pyg.data.region import Region
+from depthlap_pyg.inference.grown_table import read_table
+from depthlap_pyg.inference.reader import Reader
+from depthlap_pyg.linalg import two_steps
 from tests.support import reference
 from tests.support.model_cases import MODELS, allow_unreached, communities, fitted, on_every_model
 from tests.support.problems import BACKENDS, path
@@ -228,3 +235,24 @@ def test_a_large_table_is_copied_and_checked_in_one_pass():
     x[77, 3] = torch.inf
     with pytest.raises(InputError, match="row 77"):
         model.predict(x, edges)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_both_orders_in_one_kernel_equal_their_twin(weighted, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    x, new = torch.randn(2900, 75), torch.rand(3000) < 0.2
+    edges = (3000 * torch.rand(2, 12_000) ** 3).long()  # With hubs, old and new.
+    new[0], new[1], new[2900:], weight = True, False, True, torch.rand(12_000) if weighted else None
+    x[new[:2900]] = torch.nan
+    model = DepthLap(variant="plain", degree_power=0.3 * weighted).fit(x, edges, weight, new)
+    inputs = Inputs.read(x, edges, weight, new)
+    graph, table = Graph.of(inputs.edges, 3000), read_table(model.predictor, inputs)
+    reader, region = Reader(model.predictor, graph, table), Region.of(graph, new.nonzero()[:, 0])
+    with torch.no_grad(), mock.patch.object(two_steps, "_two_steps", wraps=two_steps._two_steps) as kernel:
+        fused = reader.evidence(region)
+        model.predictor.conv.register_propagate_forward_hook(lambda *_: None)  # A hook sees each product.
+        plain = reader.evidence(region)
+    assert kernel.call_count == 2
+    for name in ("first", "second", "first_mass", "second_mass"):
+        scale = getattr(plain, name).abs().amax(1, keepdim=True).clamp_min(1)
+        near(getattr(fused, name) / scale, getattr(plain, name) / scale, 1e-5)
