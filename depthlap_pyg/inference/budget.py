@@ -1,19 +1,21 @@
 """Cutting a prediction into pieces that fit a memory budget and give the same rows."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from ..data.region import Region
 from ..linalg.backend import times
-from ..nn.precision import Proximity
+from ..linalg.lanes import LANES
+from ..nn.precision import Precision, Proximity
 from ..utils.pieces import in_pieces
 from .reader import Reader
 from .result import Uncertainty
 
-_SOLVER_VECTORS = 8  # Per unknown node: the solver's five, and temporaries.
+_SOLVER_VECTORS = 7  # Per unknown node: the solver's five, and temporaries.
+_LINE = 16  # Numbers in a cache line.
 _TRANSFORM_VECTORS = 8  # Per row that goes through the maps, the prior or g.
 
 
@@ -40,9 +42,7 @@ class BudgetedReader(Reader):
         precision, z, lengths = predictor.precision(evidence), evidence.first, []
         for start in range(0, len(z), step):
             z[start : start + step] = predictor.right_side(evidence.rows(slice(start, start + step)))
-        columns = max(1, z.size(1) * self._rows(1) // (len(region.nodes) + _SOLVER_VECTORS * len(z)))
-        for block in (slice(start, start + columns) for start in range(0, z.size(1), columns)):
-            z[:, block] = precision.columns(block).solve(z[:, block])
+        self._solve_in_place(precision, z)
 
         def finish(some: slice) -> Tensor:
             rows, length = predictor.rows(z[some], evidence.rows(some))
@@ -50,6 +50,16 @@ class BudgetedReader(Reader):
             return rows
 
         return in_pieces(finish, len(z), step), predictor.uncertainty(evidence, precision, torch.cat(lengths))
+
+    def _solve_in_place(self, precision: Precision, z: Tensor) -> None:
+        relays, (size, width) = precision.proximity.region.to_relays.num_cols, z.shape
+        columns = max(1, width * self._rows(1) // (relays + _SOLVER_VECTORS * size))
+        in_blocks = width * self._rows(1) // (2 * relays + _SOLVER_VECTORS * size) // LANES * LANES
+        # Whole cache lines are read at no extra cost.
+        columns = in_blocks or (columns if columns < _LINE else columns // _LINE * _LINE)
+        precision = replace(precision, solver=replace(precision.solver, in_blocks=in_blocks > 0))
+        for block in (slice(start, start + columns) for start in range(0, width, columns)):
+            z[:, block] = precision.columns(block).solve(z[:, block])
 
     def _orders_from_sums(self, proximity: Proximity) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """`Proximity.orders` is linear in the sums, so it can take them a few nodes at a time."""

@@ -40,7 +40,7 @@ def _converted(context: Any, builder: Any, value: Any, source: Any, target: Lane
 def _define(function: Callable[..., Any], build: Callable[..., Any]) -> None:
     def result(left: Any, right: Any) -> Lanes | None:
         if isinstance(right, Lanes) and isinstance(left, Lanes | types.Float):
-            return Lanes(max(getattr(left, "dtype", left), right.dtype))
+            return Lanes(max(left.dtype if isinstance(left, Lanes) else left, right.dtype))
         return None
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:

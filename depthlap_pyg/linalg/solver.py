@@ -33,6 +33,7 @@ class Solver:
 
     tol: float
     max_iter: int
+    in_blocks: bool = True  # Whether `block_solver` may stand in, whose memory goes by whole blocks.
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "tol", checks.number("tol", self.tol, positive=True))

@@ -13,7 +13,7 @@ from .kernels import LONGEST_SUM, weighted
 from .lanes import LANES, lanes, load, store
 
 _BATCH = 2048  # Entries that are looked up before their rows are added, so that those can be asked for early.
-_LOOK_AHEAD = 8
+_LOOK_AHEAD = 16
 
 Edges = tuple[ndarray, ...]
 

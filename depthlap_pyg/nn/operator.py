@@ -62,16 +62,16 @@ class Operator:
     def solve(self, solver: Solver, rhs: Tensor, name: str) -> Tensor:
         if not uses_kernels(rhs.device.type) and self._is_small(solver):
             return solve_densely(self, rhs)
-        if not self._solves_at_once(rhs):
+        if not self._solves_at_once(rhs, solver):
             return solver.solve(self, rhs, name)
         refine = self.rounding > solver.tol and rhs.dtype != torch.float64
         z, residual = self._whole_solver(rhs, solver.tol, solver.max_iter, refine)
         solver.warn_if_short(name, residual, 0 if refine else self.rounding)
         return z
 
-    def can_refine(self, rhs: Tensor, tol: float) -> bool:
+    def can_refine(self, rhs: Tensor, solver: Solver) -> bool:
         """Whether a second solve, for the first one's true residual, meets `tol`. It squares the rounding."""
-        return self._solves_at_once(rhs) and 4 * self.rounding * self.rounding <= tol
+        return self._solves_at_once(rhs, solver) and 4 * self.rounding * self.rounding <= solver.tol
 
     def _is_small(self, solver: Solver) -> bool:
         """Whether to form the matrix, which takes a message as long as one of its rows along each edge."""
@@ -79,8 +79,8 @@ class Operator:
         fits = size <= min(_MOST_DENSE, solver.max_iter) and 8 * size * edges <= self.backend.message_budget
         return fits and self.diagonal.size(1) == 1 and self.rounding <= solver.tol
 
-    def _solves_at_once(self, rhs: Tensor) -> bool:
-        return self.diagonal.size(1) == 1 and self.backend.solves_at_once(rhs)
+    def _solves_at_once(self, rhs: Tensor, solver: Solver) -> bool:
+        return solver.in_blocks and self.diagonal.size(1) == 1 and self.backend.solves_at_once(rhs)
 
     @cached_property
     def _whole_solver(self) -> Callable[..., tuple[Tensor, float]]:
@@ -102,8 +102,8 @@ class Operator:
         at_g, at_z = backend.multiply(forth, sent_g), backend.multiply(forth, sent_z)
 
         def to_own() -> Tensor:
-            pairs = (g, z), (z, g)
-            return -sum(one * backend.multiply(back, self._relayed(other)) for one, other in pairs)
+            from_z, from_g = (backend.multiply(back, self._relayed(v)) for v in (z, g))
+            return -(g * from_z + z * from_g)
 
         formulas: list[Callable[[], Tensor]] = [
             lambda: _dots(g, z, self._degree),

@@ -56,7 +56,7 @@ class Precision:
 
     def solve(self, rhs: Tensor) -> Tensor:
         """`inverse(M_UU) @ rhs`, with gradients to `rhs` and to whatever M was made from."""
-        operator = self._as_given if self._as_given.can_refine(rhs, self.solver.tol) else self.operator
+        operator = self._as_given if self._as_given.can_refine(rhs, self.solver) else self.operator
         given = rhs.to(operator.anchor.dtype)
         return implicit.solve(operator, self.solver, given).to(rhs.dtype)
 
@@ -65,6 +65,9 @@ class Precision:
         return Precision(self.proximity.map(change), change(self.anchor), self.solver)
 
     def columns(self, block: slice) -> "Precision":
+        w = self.proximity
+        if all(factor is None or factor.size(1) == 1 for factor in (w.eta, w.zeta, w.a, self.anchor)):
+            return self  # So the blocks share the work of preparing a solve.
         return self.map(lambda factor: factor if factor.size(1) == 1 else factor[:, block])
 
     @cached_property
