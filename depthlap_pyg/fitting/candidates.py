@@ -79,6 +79,8 @@ class Workshop:
             predictor = self._mapped[name]
             recipe = replace(predictor.recipe, linear_share=candidate.linear_share)
             predictor = predictor.changed(recipe)
+        elif candidate.length_law and self.settings.eta is None:
+            predictor = start.with_weaker_prior(predictor, self.settings)
         if candidate.length_law:
             predictor = maps.with_length_law(predictor, examples, self.settings.stretch)
         return predictor

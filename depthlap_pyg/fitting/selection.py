@@ -37,7 +37,8 @@ def choose(
     rng: dict[str, np.random.Generator],
 ) -> Choice:
     graph = holdout.graph
-    two_sided = settings.may_map and graph.facts is None and are_two_sides(graph, table)
+    kind = table.kind(torch.arange(graph.num_nodes, device=graph.device))
+    two_sided = settings.may_map and are_two_sides(graph, kind)
     if settings.linear_map == "fold_in" and not two_sided:
         raise InputError("linear_map='fold_in' needs two sides, with every edge across. Leave it out.")
     whole_map = settings.may_map and (table.node_type is not None or graph.facts is not None)

@@ -9,7 +9,7 @@ from torch.nn.functional import pad
 
 from ..data.graph import Graph
 from ..data.inputs import Inputs
-from ..errors import InputError
+from ..errors import InputError, warn
 from ..inference.fitted_rows import OldRows, project
 from ..linalg import Backend
 from ..utils.compiler import kernel, uses_kernels
@@ -44,10 +44,9 @@ def find_sides(
     return side, _linear_rule(table, side, sample(table.known, REGRESSION_ROWS, rng))
 
 
-def are_two_sides(graph: Graph, table: OldRows) -> bool:
-    """Whether there are two kinds of node, and every edge joins one of each."""
-    kind = table.kind(torch.arange(graph.num_nodes, device=graph.device))
-    if kind is None or not len(graph.col) or int(kind.max()) != 1:
+def are_two_sides(graph: Graph, kind: Tensor | None) -> bool:
+    """Whether there are two kinds of node, and every edge joins one of each and has no relation."""
+    if kind is None or graph.facts is not None or not len(graph.col) or int(kind.max()) != 1:
         return False
     return bool((kind[graph.row] != kind[graph.col]).all())
 
@@ -56,9 +55,16 @@ def with_stand_ins(inputs: Inputs, graph: Graph, backend: Backend) -> tuple[Inpu
     """If one of two sides has no table, least-squares rows to fit on in its place. Also returns their ids."""
     x, old, node_type = inputs.x.detach(), ~inputs.new, inputs.node_type
     unchanged = inputs, graph.col[:0]
-    if node_type is None or graph.facts is not None or int(node_type.max()) != 1:
+    if node_type is None or graph.facts is not None:
         return unchanged
     ids = (~torch.isin(node_type, node_type[old]) & (graph.rowptr.diff() > 0)).nonzero().view(-1)
+    if not (len(ids) and are_two_sides(graph, node_type)):
+        if len(ids):
+            warn(
+                f"No node of type {int(node_type[ids[0]])} has a row, so they all get the mean row. To get "
+                "rows that score against another type, keep only those two and the edges between them."
+            )
+        return unchanged
     edges, neighbours = graph.take(ids, keep=old).compacted()
     rows = x[neighbours].to(torch.promote_types(x.dtype, torch.float32))
     if not len(rows) or not bool(rows.isfinite().all()):

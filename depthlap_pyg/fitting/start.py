@@ -1,5 +1,7 @@
 """The plain posterior, with starting values that are read off the table and the graph."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -107,6 +109,14 @@ def with_second_order(predictor: Predictor, graph: Graph, settings: Settings, sh
         pull = predictor.recipe.neighbour / predictor.recipe.edge_weight
         zeta = share * pull / (float(ratio.median()) if len(ratio) else 1.0)
     return predictor.changed(conv=layer(settings, predictor.conv.channels, eta, zeta, like))
+
+
+def with_weaker_prior(predictor: Predictor, settings: Settings) -> Predictor:
+    """Where length is position, a pull towards the centre moves a node. So edges count ten times more."""
+    conv, recipe = predictor.conv, predictor.recipe
+    eta, zeta = (_NEIGHBOUR * float(value[0]) for value in (conv.eta_start, conv.zeta_start))
+    conv = layer(settings, conv.channels, eta, settings.zeta or zeta, predictor.space.centers)
+    return predictor.changed(replace(recipe, neighbour=_NEIGHBOUR * recipe.neighbour), conv)
 
 
 def layer(settings: Settings, channels: int, eta: float, zeta: float, like: Tensor) -> DepthLapConv:
