@@ -9,7 +9,7 @@ OLDEST ?= $(CURDIR)/.oldest
 OLDEST_TESTS := tests/transforms/test_loaders.py tests/linalg tests/nn/test_conv_pyg.py -k "not to_hetero"
 CUDA_TESTS = $(shell grep -rlE --include='test_*.py' 'DEVICES|on_every_backend' tests)
 
-.PHONY: env data demo test lint docs benchmark reproduce-quick test-oldest test-gpu
+.PHONY: env data demo test lint docs benchmark tutorial-figures reproduce-quick test-oldest test-gpu
 
 env: $(READY)
 
@@ -40,6 +40,10 @@ docs: $(READY)
 # One seed. `make benchmark FULL=1` runs all five, and the timings.
 benchmark: $(READY)
 	$(BIN)/python -m benchmarks.accuracy.citation $(if $(FULL),,--quick)
+
+tutorial-figures: $(READY)
+	sed -n '/^```python/,/^```$$/{/^```/!p}' docs/tutorial.md | (cd docs/figures && $(abspath $(BIN))/python -)
+	rm docs/figures/model.safetensors
 
 reproduce-quick: $(READY)
 	$(BIN)/python -m benchmarks.reproduce --quick

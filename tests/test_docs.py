@@ -10,7 +10,7 @@ from depthlap_pyg.nn import conv
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-NOT_SELF_CONTAINED = {"pyg.md", "scale.md"}
+NOT_SELF_CONTAINED = {"pyg.md"}
 
 
 def code_of(page):
