@@ -92,7 +92,7 @@ def with_length_law(predictor: Predictor, examples: Examples, stretch: float | N
                 law[kind, 2] = (1 - ridge(logs[:, 1:], true).weight[1, 0]).clamp(0, 1)
             rest = ridge(edges, true - (1 - law[kind, 2]) * inferred)
             law[kind, 0], law[kind, 1] = rest.bias[0], rest.weight[0, 0]
-    if predictor.maps is not None and predictor.maps.halfway is not None:
+    if predictor.maps is not None and predictor.maps.halfway is not None and predictor.relations is None:
         # A row of doubtful direction must not outscore old ones. Beside a constant column, though, length
         # sets the balance of a row's own scores.
         law[:, 3] = predictor.maps.halfway / predictor.recipe.edge_weight * ~space.centers.any(1)

@@ -64,6 +64,12 @@ def test_a_chain_of_new_entities_is_reached_with_rising_variance():
     assert bool((result.variance[300:].diff() > 0).all())
 
 
+def test_the_length_law_keeps_rows_whole_without_a_centre():
+    case = rotations()
+    rows = case.predict(case.fit(DepthLap(center=False, length_law=True))).x
+    assert rows[case.new].norm(dim=1).median() == pytest.approx(3**0.5, rel=0.05)
+
+
 def test_a_relation_of_random_facts_counts_for_nothing():
     case = rotations(noise=3000)
     model = case.fit(DepthLap())
