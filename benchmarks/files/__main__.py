@@ -2,7 +2,7 @@
 
     python -m benchmarks.files
 
-Each load runs in a process of its own, on a generated file that the operating system has cached.
+Each generated file, which the operating system has cached, is loaded in a process of its own.
 """
 
 import argparse

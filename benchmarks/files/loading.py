@@ -1,4 +1,4 @@
-"""One load of a generated file, in a process of its own."""
+"""Loading a generated file, in a process of its own."""
 
 import tempfile
 from collections.abc import Callable
@@ -12,11 +12,11 @@ from .formats import Format
 
 
 def load(read: Callable[[Path], object], small: Path, path: Path) -> tuple[float, int]:
-    """CPU seconds, and the rise of peak memory. Reading the `small` file first leaves imports out of both."""
+    """The fewer CPU seconds of two loads, and the rise of peak memory. `small` takes imports out of both."""
     read(small)
     seconds: list[float] = []
     memory = extra_peak_bytes(lambda: seconds.append(timed(read, path)[1]))
-    return seconds[0], memory
+    return min(seconds[0], timed(read, path)[1]), memory
 
 
 def measure(kind: Format, size: int, read: Callable[[Path], object]) -> tuple[float, int]:

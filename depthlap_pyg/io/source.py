@@ -1,6 +1,7 @@
 """An input file, or a folder of parts, as bytes or as numbered lines. It can be read more than once."""
 
 import codecs
+import gc
 import io
 import os
 import re
@@ -166,6 +167,9 @@ class Source:
 def open_source(path: str | os.PathLike[str], encoding: str | None = None) -> Iterator[Source]:
     name, place = os.fspath(path), Path(path)
     with ExitStack() as stack:
+        if gc.isenabled():  # Parsers make millions of lists and no cycles, and each collection visits all.
+            gc.disable()
+            stack.callback(gc.enable)
         try:
             parts = _parts_of(place) if place.is_dir() else [place]
             if place.is_fifo():

@@ -86,17 +86,17 @@ class TextTable(Table):
         return "\n".join([*block, ""])
 
     def _parsed(self, data: bytes, separator: str, types: dict, threads: bool) -> pa.Table:
-        names = list(map(str, range(len(self.names))))
+        names, size = list(map(str, range(len(self.names)))), BLOCK_SIZE // 4 if threads else len(data)
         wanted = {"column_types": types, "include_columns": list(types)}
         try:
             return csv.read_csv(
                 pa.BufferReader(data),
-                csv.ReadOptions(use_threads=threads, block_size=len(data), column_names=names),
+                csv.ReadOptions(use_threads=threads, block_size=size, column_names=names),
                 csv.ParseOptions(delimiter=separator, quote_char=False, ignore_empty_lines=False),
                 csv.ConvertOptions(**wanted, null_values=[], decimal_point=self._decimal_mark or "."),
             )
         except pa.ArrowInvalid as error:
-            if threads:  # Arrow counts rows only on one thread.
+            if threads:  # Only in one piece does Arrow count rows, and take a line of any length.
                 return self._parsed(data, separator, types, threads=False)
             fault = re.search(r"Row #(\d+): (?:.*?invalid value '(.*)'$)?", str(error), re.DOTALL)
             row, cell = (int(fault[1]) - 1, fault[2]) if fault else (0, None)

@@ -94,7 +94,8 @@ def from_matrix(
             f"{origin}: a matrix of edges is real and has two dimensions, but this one is {matrix.dtype} of "
             f"shape {list(matrix.shape)}."
         )
-    entries = scipy.sparse.coo_array(matrix.astype(float))
+    is_native = matrix.dtype.isnative and matrix.dtype != np.float16
+    entries = scipy.sparse.coo_array(matrix if is_native else matrix.astype(float))
     stored = entries.data != 0
     index = np.stack([entries.row[stored], entries.col[stored]], dtype=np.int64)
     ids = range(max(matrix.shape)) if ids is None else ids
@@ -103,7 +104,7 @@ def from_matrix(
         position = {name: at for at, name in enumerate(dict.fromkeys([*ids, *columns]))}
         ids, sides[1] = list(position), [position[name] for name in columns]
         index[1] = np.array(sides[1])[index[1]]
-    return NamedEdges(ids, index, entries.data[stored], origin, sides=sides)
+    return NamedEdges(ids, index, entries.data[stored].astype(float), origin, sides=sides)
 
 
 def from_ends(ends: np.ndarray, weight: np.ndarray | None, origin: str) -> NamedEdges:
