@@ -13,14 +13,16 @@ _FEWEST_EDGES = 50_000
 _MOST_NODES = 0.05  # Two steps from a larger share of the nodes reach most edges.
 
 
+def are_few(edges: Edges, nodes: Tensor) -> bool:
+    """Whether it pays to pick out the edges around the marked nodes."""
+    is_large = nodes.device.type == "cpu" and edges.index.size(1) >= _FEWEST_EDGES
+    return is_large and int(nodes.count_nonzero()) <= _MOST_NODES * len(nodes)
+
+
 def near(edges: Edges, nodes: Tensor) -> Edges:
     """Edges that include all those of the marked `nodes` and of their neighbours, in the order given."""
     count = edges.index.size(1)
-    if (
-        nodes.device.type != "cpu"
-        or count < _FEWEST_EDGES
-        or nodes.count_nonzero() > _MOST_NODES * len(nodes)
-    ):
+    if not are_few(edges, nodes):
         return edges
     row, col = (ends.contiguous().numpy() for ends in edges.index)
     marked = nodes.numpy().copy()

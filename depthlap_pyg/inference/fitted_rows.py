@@ -123,7 +123,7 @@ class FittedRows(Part):
         ids = torch.arange(len(x), device=x.device) if n_id is None else n_id[: len(x)]
         ids = ids.clamp_max(len(self.signature) - 1)
         stored = self.signature[ids]
-        same = old & ((signature - stored).abs() <= self.tolerance + 0.004 * stored.abs())
+        same = old & self._matches(signature, stored)
         comparable = old & self.trusted[ids] & ~stored.isnan()
         if trusted is None:
             trusted = old if trust_zero_rows else ~zero_rows(x, signature, total)
@@ -144,6 +144,28 @@ class FittedRows(Part):
 
         fit_id = padded(torch.where(same & known, ids, UNSEEN), UNSEEN)
         return OldRows(x, padded(known, 0), fit_id, None if side is None else padded(side, 0))
+
+    def as_fitted(self, x: Tensor, new: Tensor, trusted: Tensor | None) -> OldRows | None:
+        """What `read` gives if no old row has changed, where that can be said without reading any."""
+        old = ~new[: len(x)]
+        if (
+            self.side is not None
+            or len(x) >= len(self.signature)
+            or self.signature[: len(x)][old].isnan().any()
+        ):
+            return None
+        known = torch.zeros_like(new)
+        known[: len(x)] = old & (self.trusted[: len(x)] if trusted is None else trusted)
+        return OldRows(x, known, torch.where(known, torch.arange(len(new), device=x.device), UNSEEN))
+
+    def are_unchanged(self, x: Tensor, ids: Tensor) -> bool:
+        def check(some: slice) -> Tensor:
+            return self._matches(project(x[ids[some]], self.probe), self.signature[ids[some]])
+
+        return bool(in_pieces(check, len(ids), rows_per_piece(x.size(1))).all())
+
+    def _matches(self, signature: Tensor, stored: Tensor) -> Tensor:
+        return (signature - stored).abs() <= self.tolerance + 0.004 * stored.abs()
 
     @staticmethod
     def _check_same_table(same: int, compared: int) -> None:

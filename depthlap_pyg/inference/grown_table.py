@@ -5,10 +5,11 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from ..data.edges import Edges
 from ..data.features import Features
 from ..data.graph import Graph
 from ..data.inputs import Inputs, as_complex
-from ..data.nearby import near
+from ..data.nearby import are_few, near
 from ..data.region import Region
 from ..errors import InputError, UnreachedWarning, warn
 from ..linalg import tables
@@ -44,6 +45,23 @@ def read_table(predictor: Predictor, inputs: Inputs, copy_to: Tensor | None = No
     is_whole = inputs.n_id is None  # A subgraph may well hold no evidence.
     table = predictor.nodes.read(*given, predictor.total, needs_evidence=is_whole, copy_to=copy_to)
     return replace(table, node_type=inputs.node_type)
+
+
+def _read_nearby(predictor: Predictor, inputs: Inputs) -> tuple[OldRows, Edges] | None:
+    """The table and the edges around a few new nodes, having read no other row.
+
+    None if there are many, or if a row that they depend on has changed: all rows must be checked then.
+    """
+    edges, x = inputs.edges.detached(), inputs.x
+    if inputs.n_id is not None or not are_few(edges, inputs.new):
+        return None
+    table = predictor.nodes.as_fitted(x, inputs.new, inputs.trusted)
+    if table is None or not table.known.any() or (picked := near(edges, ~table.known)) is edges:
+        return None
+    used = torch.zeros_like(inputs.new).index_fill_(0, picked.index.flatten(), True) & ~inputs.new
+    if not predictor.nodes.are_unchanged(x, *ids_of(used)):
+        return None
+    return replace(table, node_type=inputs.node_type), picked
 
 
 def usable_features(predictor: Predictor, features: Features | None) -> Features | None:
@@ -83,11 +101,12 @@ def extend(
     """Without a `graph`, as much of one as is needed is made from the edges, with no gradients to them."""
     x, new, device = inputs.x, inputs.new, inputs.x.device
     out = None if only_new else tables.allocate(len(new), x)
-    table = read_table(predictor, inputs, copy_to=None if out is None else out[: len(x)])
+    table, edges = (only_new and graph is None and _read_nearby(predictor, inputs)) or (None, None)
+    table = table or read_table(predictor, inputs, copy_to=None if out is None else out[: len(x)])
     features, open_rows = usable_features(predictor, inputs.features), ~table.known
     if graph is None:
-        edges = inputs.edges.detached()
-        graph = Graph.of(edges if smoothing else near(edges, open_rows), len(new), sort=False)
+        edges = edges or (inputs.edges.detached() if smoothing else near(inputs.edges.detached(), open_rows))
+        graph = Graph.of(edges, len(new), sort=False)
     # An untrusted old node is solved for like a new one, since it passes evidence on; its row stays as given.
     new_ids, unknown = ids_of(new, new | (open_rows & (graph.rowptr.diff() > 0)))
     out = tables.allocate(len(new_ids), x) if out is None else out

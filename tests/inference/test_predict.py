@@ -256,3 +256,27 @@ def test_both_orders_in_one_kernel_equal_their_twin(weighted, monkeypatch):
     for name in ("first", "second", "first_mass", "second_mass"):
         scale = getattr(plain, name).abs().amax(1, keepdim=True).clamp_min(1)
         near(getattr(fused, name) / scale, getattr(plain, name) / scale, 1e-5)
+
+
+def test_a_few_new_rows_alone_read_only_the_rows_that_they_depend_on():
+    ring = torch.stack([torch.arange(60_000), torch.arange(60_000).roll(1)])
+    x, edges = torch.randn(60_000, 4), torch.cat([ring, torch.tensor([[60_000], [500]])], 1)
+    model = DepthLap(variant="plain", zeta=1.0, degree_power=0.5).fit(x, ring)
+
+    def both_ways(row, value):
+        changed = x.index_fill(0, torch.tensor(row), value)
+        return model.predict(changed, edges, only_new=True).x, model.predict(changed.nan_to_num(), edges).x[
+            -1:
+        ]
+
+    untouched = model.predict(x, edges).x[-1:]
+    for rows in both_ways(9000, torch.nan):
+        near(rows, untouched, 1e-6)
+    for value in (0.0, 7.0):  # A zero row is no evidence, which brings in its own neighbours.
+        alone, whole = both_ways(501, value)
+        near(alone, whole, 1e-6)
+        assert not torch.allclose(alone, untouched)
+    with pytest.raises(InputError, match="row 501"):
+        both_ways(501, torch.nan)
+    with pytest.raises(InputError, match="not the table"):
+        model.predict(x.flip(0), edges, only_new=True)
