@@ -10,7 +10,6 @@ from depthlap_pyg.nn import conv
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-NOT_SELF_CONTAINED = {"pyg.md"}
 
 
 def code_of(page):
@@ -23,7 +22,7 @@ def code_of(page):
 
 @pytest.mark.parametrize(
     "page",
-    [p for p in PAGES if code_of(p).strip() and p.name not in NOT_SELF_CONTAINED],
+    [p for p in PAGES if code_of(p).strip()],
     ids=lambda p: p.name,
 )
 def test_the_code_of_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
