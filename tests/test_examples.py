@@ -30,6 +30,15 @@ def test_new_users(score):
     assert score("new_users", "--users", 300) > 0.9
 
 
+@pytest.mark.filterwarnings("ignore:OpenBLAS")
+def test_extend_implicit(score):
+    assert score("extend_implicit", "--users", 600) > 0.9
+
+
+def test_extend_kge(score):
+    assert score("extend_kge", "--entities", 300, "--epochs", 40) > 0.7
+
+
 @pytest.mark.parametrize(
     ("name", "least"), [("extend_gcn", 0.6), ("cora_classifier", 0.75), ("fill_features", 0.65)]
 )

@@ -10,11 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from depthlap_pyg.data.inputs import as_complex
+
 WIDTH, BATCH, CANDIDATES, RATE, PENALTY = 64, 512, 512, 0.04, 0.01
-
-
-def as_complex(x: Tensor) -> Tensor:
-    return torch.view_as_complex(x.unflatten(1, (-1, 2)))
 
 
 def as_real(x: Tensor) -> Tensor:

@@ -27,7 +27,7 @@ class Edges:
 
     @classmethod
     def read(cls, edge_index: Any, edge_weight: Any = None, device: torch.device | None = None) -> "Edges":
-        edges, shape = cls.of_any_shape(edge_index, edge_weight, device)
+        edges, shape = cls._read(edge_index, edge_weight, device)
         if shape is not None and shape[0] != shape[1]:
             raise InputError(
                 f"edge_index must be a square matrix, but its shape is {shape}. "
@@ -38,7 +38,7 @@ class Edges:
     @classmethod
     def between(cls, edge_index: Any, edge_weight: Any, device: torch.device, sizes: list[int]) -> "Edges":
         """Edges from `sizes[0]` nodes to `sizes[1]` others. A matrix is transposed, like `adj_t`."""
-        edges, shape = cls.of_any_shape(edge_index, edge_weight, device)
+        edges, shape = cls._read(edge_index, edge_weight, device)
         index = edges.index if shape is None else edges.index.flip(0)
         limits = index.new_tensor(sizes)[:, None]
         rule = "below the number of nodes, " + " and ".join(f"{size:,}" for size in dict.fromkeys(sizes))
@@ -48,7 +48,7 @@ class Edges:
         return cls(index, edges.weight, None, edges.end)
 
     @classmethod
-    def of_any_shape(
+    def _read(
         cls, edge_index: Any, edge_weight: Any, device: torch.device | None
     ) -> tuple["Edges", list[int] | None]:
         shape = None

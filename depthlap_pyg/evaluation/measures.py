@@ -1,12 +1,10 @@
 """Scores that need no labels: one for each node, in percent. All take centred rows."""
 
 import numpy as np
-import scipy.sparse as sp
 
 from .ranking import best_targets
 
 NEIGHBOURS = 10
-_STAND_IN_STEPS, _STAND_IN_ENTRIES = 20, 1 << 23
 
 
 def unit(x: np.ndarray) -> np.ndarray:
@@ -38,18 +36,3 @@ def auc(true: np.ndarray, false: np.ndarray) -> np.ndarray:
     """For each true score, the share of the false ones that are lower. A tie counts as half."""
     false = np.sort(false)
     return 50 * (false.searchsorted(true, "left") + false.searchsorted(true, "right")) / len(false)
-
-
-def stand_in(adjacency: sp.csr_array, rng: np.random.Generator) -> np.ndarray:
-    """A quick embedding: noise that has diffused along lazy random walks. A node without edges gets zeros."""
-    degree = adjacency.sum(1, dtype=np.float64)
-    inverse = 1 / np.where(degree > 0, degree, np.inf)
-    step = (sp.diags_array(inverse.astype(np.float32)) @ adjacency).astype(np.float32, copy=False)
-    limit = (degree / degree.sum()).astype(np.float32)
-    columns = np.clip(_STAND_IN_ENTRIES // len(degree), 32, 128)
-    table = rng.standard_normal((len(degree), columns), np.float32)
-    table *= np.sqrt(inverse * degree.mean())[:, None]
-    for _ in range(_STAND_IN_STEPS):
-        table += step @ table
-        table -= limit @ table  # The walk's limit tells no nodes apart.
-    return unit(table * (degree > 0)[:, None])

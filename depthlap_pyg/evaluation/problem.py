@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..data.edges import Edges
 from ..data.graph import Graph
 from ..data.inputs import Inputs
 from ..errors import InputError
@@ -38,18 +39,18 @@ class Problem:
     trusted: np.ndarray
     hideable: np.ndarray
     side: np.ndarray | None  # For a graph with two sides, true on the second.
-    facts: Links | None  # With relations: heads, tails and relations as they were listed.
-    fact_weight: Tensor | None
+    facts: Edges | None  # The edges as they were listed, if they have relations.
     features: Any
     labels: np.ndarray | None
     node_type: Tensor | None
     model: DepthLap
 
     @classmethod
-    def of(cls, inputs: Inputs, edge_type: Any, features: Any, labels: Any, model: DepthLap) -> "Problem":
+    def of(cls, inputs: Inputs, features: Any, labels: Any, model: DepthLap) -> "Problem":
         x, new = _table(inputs), inputs.new.cpu().numpy()
-        adjacency = Graph.of(inputs.edges.detached(), inputs.num_nodes).to_scipy()
-        side = None if edge_type is not None else _sides(adjacency, inputs.node_type)
+        graph = Graph.of(inputs.edges.detached(), inputs.num_nodes)
+        adjacency = graph.to_scipy()
+        side = None if graph.facts else _sides(adjacency, inputs.node_type)
         has_row = x.any(1).cpu().numpy()
         rowless = [] if side is None else [members for members in (side, ~side) if not has_row[members].any()]
         if rowless:
@@ -76,9 +77,8 @@ class Problem:
                 "labels cannot be scored where one side has no rows. Pass both tables, or no labels."
             )
         matrix = None if labels is None else label_matrix(labels, len(inputs.x), trusted)
-        facts = _facts(inputs, edge_type), inputs.edges.detached().weight
         return cls(
-            x, adjacency, new, trusted, hideable, side, *facts, features, matrix, inputs.node_type, model
+            x, adjacency, new, trusted, hideable, side, graph.facts, features, matrix, inputs.node_type, model
         )
 
     @property
@@ -91,20 +91,19 @@ class Problem:
         device = self.x.device
         if self.facts is None:
             return *_edge_list(adjacency, device), {}
-        kept = has_edge(adjacency, self.facts.own, self.facts.other)
-        head, tail, relation = (torch.from_numpy(part).to(device) for part in self.facts.take(kept))
-        weight = None if self.fact_weight is None else self.fact_weight[torch.from_numpy(kept).to(device)]
-        return torch.stack([head, tail]), weight, {"edge_type": relation}
+        kept = has_edge(adjacency, *self.facts.index.cpu().numpy())
+        facts = self.facts.where(torch.from_numpy(kept).to(device))
+        return facts.index, facts.weight, {"edge_type": facts.relation}
 
     def links(self, nodes: np.ndarray, edges: sp.csr_array) -> Links:
         """The entries of `edges`, whose rows are `nodes`. `own` counts within `nodes`."""
-        if self.facts is None:
+        if self.facts is None or self.facts.relation is None:
             own, other = edges.nonzero()
             types = np.zeros(len(self.x), int) if self.node_type is None else self.node_type.cpu().numpy()
             return Links(own, other, types[nodes[own]] * (types.max() + 1) + types[other])
         place = np.full(len(self.x), -1)
         place[nodes] = np.arange(len(nodes))
-        head, tail, relation = self.facts
+        (head, tail), relation = self.facts.index.cpu().numpy(), self.facts.relation.cpu().numpy()
         both = Links(place[np.r_[head, tail]], np.r_[tail, head], np.r_[2 * relation, 2 * relation + 1])
         both = both.take(both.own >= 0)
         return both.take(has_edge(edges, both.own, both.other))
@@ -125,24 +124,13 @@ def _sides(adjacency: sp.csr_array, node_type: Tensor | None) -> np.ndarray | No
     return side if (np.repeat(side, degrees(adjacency)) != side[adjacency.indices]).all() else None
 
 
-def _facts(inputs: Inputs, edge_type: Any) -> Links | None:
-    if edge_type is None:
-        return None
-    relation, index = checks.ids("edge_type", edge_type, inputs.x.device, 2**31), inputs.edges.index
-    if len(relation) != index.size(1):
-        raise InputError(
-            f"edge_type must hold one relation for each of the {index.size(1):,} edges, but has "
-            f"{len(relation):,}. Give one per column of edge_index."
-        )
-    return Links(*(part.cpu().numpy().copy() for part in (*index, relation)))  # SciPy must own an index.
-
-
 def degrees(adjacency: sp.csr_array) -> np.ndarray:
     return np.diff(adjacency.indptr)
 
 
 def has_edge(adjacency: sp.csr_array, row: np.ndarray, col: np.ndarray) -> np.ndarray:
-    return adjacency[row, col] > 0 if len(row) else np.zeros(0, bool)
+    # SciPy cannot index with an array that shares a tensor's memory.
+    return adjacency[row.copy(), col.copy()] > 0 if len(row) else np.zeros(0, bool)
 
 
 def without(adjacency: sp.csr_array, nodes: np.ndarray) -> sp.csr_array:

@@ -13,8 +13,8 @@ FORMAT_VERSION = 1
 
 _LEAK = (
     "If the embedding was trained on this graph, the neighbours' rows have seen each hidden node.\n"
-    "That flatters every method, and averaging most. The stand-in is a quick embedding of the graph\n"
-    "without the hidden nodes, so its scores are free of that leak."
+    "That flatters every method, and averaging and fold-in most. A stand-in is a table made from\n"
+    "the graph without the hidden nodes, so its scores are largely free of that leak."
 )
 
 

@@ -42,9 +42,10 @@ def evaluate(
     go on until 2,000 nodes are scored, five times at most.
 
     Args:
-        x: The embedding, [nodes, columns]. For two sides, `(users, items)` or `(None, items)`.
-        edge_index: The graph that was embedded, as for `DepthLap.fit`. For a pair of tables, a sparse
-            matrix of users by items, or [2, E] ids in which each side counts from 0.
+        x: The embedding, [nodes, columns]. For two sides, `(users, items)` or `(None, items)`, in any
+            form that `embed` takes.
+        edge_index: The graph that was embedded, as for `DepthLap.fit`. For a pair of tables, their
+            interactions, as for `embed`.
         edge_weight: Its weights.
         new_mask: Nodes without a vector. They take no part, like those past the last row of `x`.
         features: Node features, which DepthLap gets and the baselines cannot use.
@@ -69,13 +70,14 @@ def evaluate(
         raise InputError(f"model must be a DepthLap, but is {checks.describe(model)}. Or leave it out.")
     model = DepthLap(seed=seed) if model is None else model
     if isinstance(x, tuple):
-        others = {"new_mask": new_mask, "trusted": trusted, "node_type": node_type, "edge_type": edge_type}
-        refuse_beside_tables(features=features, labels=labels, **others)
-        inputs = joined(x, edge_index, edge_weight)
-    else:
-        inputs = Inputs.read(x, edge_index, edge_weight, new_mask, features, trusted, node_type)
+        by_node = {"new_mask": new_mask, "labels": labels, "trusted": trusted, "node_type": node_type}
+        refuse_beside_tables(edge_weight=edge_weight, edge_type=edge_type, **by_node)
+        graph, keywords = joined(x, edge_index, features)
+        return evaluate(*graph, **keywords, model=model, share=share, seed=seed, progress=progress)
+    given = x, edge_index, edge_weight, new_mask, features, trusted, node_type
+    inputs = Inputs.read(*given, edge_type=edge_type)
     with inputs.computing():
-        return _report(Problem.of(inputs, edge_type, features, labels, model), share, seed, progress)
+        return _report(Problem.of(inputs, features, labels, model), share, seed, progress)
 
 
 def _report(problem: Problem, share: float, seed: int, progress: bool | None) -> Report:

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 
-from . import link_predictor, measures, ranking
+from . import link_predictor, measures, ranking, stand_ins
 from .labels import FrozenClassifier
 from .links import MOST_CANDIDATES, LinkTask
 from .problem import Problem, degrees
@@ -31,12 +31,9 @@ def score_round(
     """`hidden` holds ids in random order. `done` is called `STEPS` times along the way."""
     trial = Trial(problem, hidden)
     done()
-    task = LinkTask.draw(problem.adjacency, hidden[:SEARCHED_NODES], trial.visible, rng, problem.side)
-    inferred = trial.infer(task.remaining(problem.adjacency))
+    task, inferred = _with_edges_withheld(trial, rng)
     done()
-    found = _link_measures(
-        trial, task, {name: rows[: len(task.nodes)] for name, rows in inferred.items()}, rng
-    )
+    found = _link_measures(trial, task, _first(inferred), rng)
     if problem.has_true_rows and len(hidden) >= 10 * SEARCHED_NODES:
         # So few have lost edges that the others can be scored without inferring them again.
         rest = {name: rows[SEARCHED_NODES:] for name, rows in inferred.items()}
@@ -44,12 +41,32 @@ def score_round(
     elif problem.has_true_rows:
         found |= _row_measures(trial, hidden, trial.infer(problem.adjacency), rng)
     done()
-    old_adjacency = trial.old_adjacency
+    old_adjacency, visible = trial.old_adjacency, trial.visible
     del trial, inferred
-    if problem.has_true_rows and old_adjacency.nnz and (table := measures.stand_in(old_adjacency, rng)).any():
-        found["stand_in_auc"] = _without_leak(problem, hidden, table, rng)
+    if (
+        problem.has_true_rows
+        and old_adjacency.nnz
+        and (table := stand_ins.diffused(old_adjacency, rng)).any()
+    ):
+        trial, task, inferred = _on_stand_in(problem, table, hidden, rng)
+        found["stand_in_auc"] = _cosine_auc(trial, task, inferred)
+    if (side := problem.side) is not None and (
+        table := stand_ins.rebuilt(problem.x.cpu().numpy(), old_adjacency, visible, side)
+    ).any():
+        trial, task, inferred = _on_stand_in(problem, table, hidden, rng)
+        found["stand_in_ndcg"] = _ndcg(trial, task, side, inferred, rng)
     done()
     return found
+
+
+def _with_edges_withheld(trial: Trial, rng: np.random.Generator) -> tuple[LinkTask, ByMethod]:
+    adjacency = trial.problem.adjacency
+    task = LinkTask.draw(adjacency, trial.hidden[:SEARCHED_NODES], trial.visible, rng, trial.problem.side)
+    return task, trial.infer(task.remaining(adjacency))
+
+
+def _first(inferred: ByMethod) -> ByMethod:
+    return {name: rows[:SEARCHED_NODES] for name, rows in inferred.items()}
 
 
 def _row_measures(
@@ -64,7 +81,8 @@ def _row_measures(
 
     found = {"cosine": against_true(measures.cosine)}
     found["retrieval"] = Scored(nodes[:SEARCHED_NODES], _retrieval(trial, rows, true, rng))
-    if trial.problem.side is None:
+    # With sides or relations, a mean lies in the wrong place, and its length is right only by accident.
+    if trial.problem.side is None and trial.problem.facts is None:
         found["length"] = against_true(measures.length)
     labels = trial.problem.labels
     if labels is not None and labels[trial.visible].any():
@@ -146,12 +164,10 @@ def _catalogue_ndcg(
     )
 
 
-def _without_leak(
-    problem: Problem, hidden: np.ndarray, table: np.ndarray, rng: np.random.Generator
-) -> Scored:
-    """The user's rows may have been trained with the hidden nodes present. Those of `table` were not."""
+def _on_stand_in(
+    problem: Problem, table: np.ndarray, hidden: np.ndarray, rng: np.random.Generator
+) -> tuple[Trial, LinkTask, ByMethod]:
     x = torch.from_numpy(table).to(problem.x.device)
-    trial = Trial(replace(problem, x=x, trusted=x.any(1).cpu().numpy(), side=None), hidden)
-    task = LinkTask.draw(problem.adjacency, hidden[:SEARCHED_NODES], trial.visible, rng, problem.side)
-    inferred = trial.infer(task.remaining(problem.adjacency))
-    return _cosine_auc(trial, task, {name: rows[: len(task.nodes)] for name, rows in inferred.items()})
+    trial = Trial(replace(problem, x=x, trusted=x.any(1).cpu().numpy()), hidden)
+    task, inferred = _with_edges_withheld(trial, rng)
+    return trial, task, _first(inferred)

@@ -15,6 +15,7 @@ MEASURES = {
     "stand_in_auc": "stand-in link AUC",
     "ndcg": "NDCG of hidden nodes",
     "catalogue_ndcg": "NDCG of the catalogue",
+    "stand_in_ndcg": "stand-in NDCG",
     "accuracy": "frozen classifier",
 }
 

@@ -1,12 +1,11 @@
 """The report's last sentence.
 
 The neighbours' rows may have been trained with a hidden node present, which helps averaging most. So cosine
-alone would call useful features harmful. Labels decide where there are enough, then NDCG where the graph
-has two sides, and else the stand-in table.
+alone would call useful features harmful. Labels decide where there are enough, and else a stand-in table.
 """
 
 from .estimate import Estimate
-from .terms import CHANCE, FOLD_IN, LEAD, METHODS, RIVALS, TRUE_ROWS
+from .terms import CHANCE, FOLD_IN, LEAD, METHODS, OURS, RIVALS, TRUE_ROWS
 
 _FEWEST_NODES, _NODES_TO_RULE_OUT = 20, 100
 # In points. A smaller difference is not worth having, even where it is certain.
@@ -17,7 +16,7 @@ _WEAK_AUC = 80.0  # Citation graphs score 85 and more, and the actor graph 75.
 _VETOES = {
     "length": "length",
     "frozen_link_auc": "frozen link AUC",
-    "ndcg": "NDCG",
+    "ndcg": "NDCG on your own table",
     "catalogue_ndcg": "NDCG over the whole catalogue",
 }
 
@@ -29,8 +28,8 @@ def verdict(overall: dict[str, Row], features: bool) -> Verdict:
     enough = {measure: row for measure, row in overall.items() if row[LEAD].nodes >= _FEWEST_NODES}
     if "accuracy" in enough:
         outcome, sentence = _with_labels(enough["accuracy"])
-    elif "ndcg" in enough:
-        outcome, sentence = _with_two_sides(enough["ndcg"])
+    elif "stand_in_ndcg" in enough:
+        outcome, sentence = _with_two_sides(enough["stand_in_ndcg"], enough.get("catalogue_ndcg"))
     elif "cosine" in enough:
         outcome, sentence = _without_labels(enough["cosine"], enough.get("stand_in_auc"), features)
     else:
@@ -39,14 +38,18 @@ def verdict(overall: dict[str, Row], features: bool) -> Verdict:
     if outcome == "better" and losses:
         row = overall[worst := min(losses, key=lambda measure: overall[measure][LEAD].mean)]
         gain = sentence[sentence.index("leads") : -1]
+        links = None if "accuracy" in enough else enough.get("stand_in_auc")
+        advice = (
+            ", and neighbours say little about each other, so check with labels" if _is_weak(links) else ""
+        )
         return "mixed", (
             f"It depends on the use: DepthLap {gain}, but trails "
-            f"{RIVALS[_rival(row)]} by {-row[LEAD].mean:.1f} points of {_VETOES[worst]}."
+            f"{RIVALS[_rival(row)]} by {-row[LEAD].mean:.1f} points of {_VETOES[worst]}{advice}."
         )
     return outcome, sentence
 
 
-def _with_two_sides(row: Row) -> Verdict:
+def _with_two_sides(row: Row, catalogue: Row | None) -> Verdict:
     best, popular = _best(row), row[CHANCE]
     if (
         best.nodes >= _NODES_TO_RULE_OUT
@@ -57,7 +60,14 @@ def _with_two_sides(row: Row) -> Verdict:
             f"Nothing works here: the best method has an NDCG of {best.mean:.1f} by inner product, where "
             f"ranking by popularity has {popular.mean:.1f}."
         )
-    return _compare(row, "NDCG")
+    outcome, sentence = _compare(row, "stand-in NDCG")
+    if (
+        outcome != "better"
+        and catalogue
+        and (gap := catalogue[OURS].mean - catalogue[_rival(row)].mean) > _LARGE
+    ):
+        sentence = f"{sentence[:-1]}, but it leads by {gap:.1f} where old and new items are ranked together."
+    return outcome, sentence
 
 
 def _with_labels(row: Row) -> Verdict:
@@ -88,7 +98,7 @@ def _without_labels(cosine: Row, links: Row | None, features: bool) -> Verdict:
     if links is None:
         return "inconclusive", "Too few nodes have two neighbours to tell the methods apart without labels."
     outcome, sentence = _compare(links, "stand-in link AUC")
-    if outcome != "better" and _best(links).high < _WEAK_AUC:
+    if outcome != "better" and _is_weak(links):
         return "doubtful", (
             "Nothing is shown to work here: DepthLap does not beat averaging, and a node's neighbours say "
             f"little about each other (stand-in link AUC {_best(links).mean:.0f}), so check with labels."
@@ -108,6 +118,10 @@ def _compare(row: Row, measure: str) -> Verdict:
     if lead.high > _LARGE:
         return "inconclusive", f"Too few nodes could be scored to tell: {evidence}"
     return "as_good", f"{others.capitalize()} is as good here: {evidence}"
+
+
+def _is_weak(links: Row | None) -> bool:
+    return links is not None and _best(links).high < _WEAK_AUC
 
 
 def _trails(lead: Estimate) -> bool:

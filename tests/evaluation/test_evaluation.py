@@ -249,4 +249,4 @@ def test_on_the_actor_graph_nothing_works(data_dir):
     x = small_embedding(actor)
     found = quick(x, actor.edge_index, labels=actor.y, share=0.3)
     assert found.outcome == "nothing_works" and "true rows do not predict" in found.verdict
-    assert evaluate(x, actor.edge_index, share=0.3).outcome in ("doubtful", "mixed")
+    assert evaluate(x, actor.edge_index, share=0.3).verdict.endswith("check with labels.")

@@ -85,11 +85,18 @@ def row(ours, rival, half=0.5, nodes=1000):
         ({"accuracy": row(83, 80), "length": row(70, 95)}, False, "mixed"),
         ({"accuracy": row(83, 80), "frozen_link_auc": row(90, 92)}, False, "mixed"),
         ({"accuracy": row(83, 80), "frozen_link_auc": row(91.5, 92, half=0.1)}, False, "better"),
-        ({"ndcg": row(33, 30), "catalogue_ndcg": row(30, 35)}, False, "mixed"),
-        ({"ndcg": row(30, 33), "cosine": row(95, 60)}, False, "worse"),
-        ({"ndcg": row(20, 21), "cosine": row(95, 60)}, False, "nothing_works"),
+        ({"stand_in_ndcg": row(33, 30), "catalogue_ndcg": row(30, 35)}, False, "mixed"),
+        ({"stand_in_ndcg": row(33, 30), "ndcg": row(40, 45)}, False, "mixed"),
+        ({"stand_in_ndcg": row(30, 30), "ndcg": row(40, 45)}, False, "as_good"),
+        ({"stand_in_ndcg": row(30, 33), "cosine": row(95, 60)}, False, "worse"),
+        ({"stand_in_ndcg": row(20, 21), "cosine": row(95, 60)}, False, "nothing_works"),
     ],
 )
 def test_verdict(rows, features, outcome):
     found, sentence = verdict(rows, features)
     assert found == outcome and sentence.endswith(".") and ". " not in sentence
+
+
+def test_a_rival_that_ruins_the_catalogue_is_not_simply_as_good():
+    outcome, sentence = verdict({"stand_in_ndcg": row(30, 30), "catalogue_ndcg": row(58, 8)}, False)
+    assert outcome == "as_good" and "leads by 50.0 where old and new items" in sentence

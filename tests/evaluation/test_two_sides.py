@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 import torch
@@ -34,17 +35,17 @@ def means(report, measure):
 def test_two_tables_are_judged_by_ndcg_beside_fold_in(report, tmp_path):
     found = means(report, "ndcg")
     assert min(found["depthlap"], found["fold_in"], found["neighbour_mean"]) > 60 > 20 > found["chance"]
-    assert "points of NDCG" in report.verdict and "fold-in" in str(report)
+    assert "points of stand-in NDCG" in report.verdict and "fold-in" in str(report)
     assert json.loads(report.to_json())["setup"]["two_sided"]
     report.plot(tmp_path / "report.svg")
 
 
-def test_a_matrix_pairs_and_one_typed_table_agree(shop, report):
+def test_a_matrix_a_frame_and_one_typed_table_agree(shop, report):
     users, items, bought = shop
     pairs = torch.from_numpy(np.stack(bought.nonzero())).long()
-    without_rows = torch.tensor([[10**9, 3], [2, ITEMS + 5]])
+    frame = pd.DataFrame([*pairs.T.tolist(), (10**9, 2), (3, ITEMS + 5)], columns=["user", "item"])
     forms = [
-        evaluate((users, items), torch.cat([pairs, without_rows], 1), share=0.51),
+        evaluate((pd.DataFrame(users), dict(enumerate(items))), frame, share=0.51),
         evaluate(
             np.vstack([users, items]),
             pairs + torch.tensor([[0], [USERS]]),
@@ -68,18 +69,25 @@ def test_only_the_catalogue_notices_rows_that_are_too_long(shop, report):
     assert means(found, "catalogue_ndcg")["depthlap"] < means(report, "catalogue_ndcg")["depthlap"] - 10
 
 
+def test_the_stand_in_forgets_most_edges_that_the_tables_only_memorised():
+    bought = (np.random.default_rng(0).random((300, 300)) < 0.03).astype(np.float32)
+    left, scale, right = np.linalg.svd(bought)
+    found = evaluate((left[:, :16] * scale[:16], right[:16].T), sp.csr_array(bought), share=0.2)
+    leaking, clean = (means(found, measure) for measure in ("ndcg", "stand_in_ndcg"))
+    assert leaking["fold_in"] > 2 * clean["fold_in"]
+
+
 def test_with_the_items_alone_users_are_hidden(shop):
     found = evaluate((None, shop[1]), shop[2], share=0.5)
-    assert list(found.scores) == ["ndcg"] and found.setup["hidden"] == USERS
-    assert means(found, "ndcg")["fold_in"] > 60
+    assert list(found.scores) == ["ndcg", "stand_in_ndcg"] and found.setup["hidden"] == USERS
+    assert min(means(found, "ndcg")["depthlap"], means(found, "stand_in_ndcg")["depthlap"]) > 60
 
 
 def test_bad_pairs_of_tables(shop):
     users, items, bought = shop
     for tables, edges, keywords, message in [
-        ((users, items), bought.T, {}, "a row for each row of the first table"),
-        ((users, items[:, :4]), bought, {}, "as many columns"),
-        ((None, None), bought, {}, r"Pass \(users, items\)"),
+        ((users, items[:, :4]), bought, {}, "two tables of one embedding"),
+        ((None, None), bought, {}, "at least one side"),
         ((users, items), bought, {"labels": torch.zeros(USERS)}, "labels cannot go with a pair"),
         (items, bought, {}, "square"),
     ]:
