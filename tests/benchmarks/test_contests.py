@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks.common import contest
+from benchmarks.common import contest, output
 from benchmarks.common.arrivals import Arrivals
 from benchmarks.common.cache import Cache
 from benchmarks.common.cases import Case
+from benchmarks.common.tables import fill
 from benchmarks.knowledge_graphs import __main__ as knowledge_graphs
+from benchmarks.knowledge_graphs import scale
 from benchmarks.knowledge_graphs.trainers import SCORERS, questions, train
 from benchmarks.recommenders import __main__ as recommenders
 from benchmarks.recommenders.trainers import als
@@ -81,3 +83,16 @@ def test_every_rival_recommends_within_the_genre(tmp_path):
 def test_each_measure_gets_its_best_setting():
     runs = [[{"a": 1, "b": 5, "seconds": 9}] * 2, [{"a": 2, "b": 3, "seconds": 7}] * 2]
     assert contest.at_best_settings(runs) == {"a": [2, 2], "b": [5, 5], "seconds": [7, 7]}
+
+
+@pytest.mark.parametrize(
+    ("page", "stored", "tables"),
+    [
+        ("recommenders", "recommenders", recommenders.tables),
+        ("knowledge_graphs", "knowledge_graphs", knowledge_graphs.tables),
+        ("knowledge_graphs", "knowledge_graph_scale", lambda results: {"scale": scale.table(results)}),
+    ],
+)
+def test_the_page_shows_the_stored_results(page, stored, tables):
+    text = (output.DOCS / f"{page}.md").read_text(encoding="utf-8")
+    assert fill(text, tables(output.load(output.RESULTS / f"{stored}.json"))) == text
