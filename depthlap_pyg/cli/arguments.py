@@ -20,6 +20,7 @@ def main() -> None:
     Examples:
       depthlap embed --vectors old.emb --edges grown.edgelist --out all.emb
       depthlap evaluate --vectors old.emb --edges old.edgelist
+      depthlap stream create live --vectors old.emb --edges old.edgelist
       depthlap demo
 
     The exit status is 0 on success and 2 on bad input.

@@ -102,6 +102,7 @@ def remove(**arguments: Any) -> None:
 @_side
 @click.option("--out", type=OUTPUT, help="Write the vectors that changed.")
 @_target_out
+@click.option("--id-column", metavar="COLUMN", help="Where --nodes has the nodes, if it has columns.")
 @flags.encoding
 def refresh(**arguments: Any) -> None:
     """Infer nodes again, from today's graph.

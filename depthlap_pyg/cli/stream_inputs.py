@@ -97,15 +97,23 @@ class StreamFiles:
         )
 
     def _listed(self, path: Path) -> list[str]:
+        """A line is one node, unless a header or --id-column names a column. No column is guessed."""
         with open_source(path, self.files.encoding) as source:
             lines = [line for _, line in source.lines() if line.strip("\t,;")]
-        if not lines:
-            return []
-        cells = [cell.strip('" ') for cell in re.split("[\t,;]", lines[0])]
-        has_header = any(map(is_id_name, cells)) and self.known.isdisjoint([lines[0], *cells])
-        count = len(lines) - has_header
-        options = VectorOptions(self.files.id_column, encoding=self.files.encoding)
-        return read_ids(path, count, options) if count else []
+        cells = [cell.strip('" ') for cell in re.split("[\t,;]", lines[0])] if lines else []
+        named = [cell for cell in cells if is_id_name(cell) or cell.casefold() == "name"]
+        has_header = bool(named) and self.known.isdisjoint([lines[0], *cells])
+        column, count = self.files.id_column, len(lines) - has_header
+        if column is None and has_header and len(cells) > 1:
+            if len(named) > 1:
+                raise InputError(f"{path}: has several columns. Name that of the nodes with --id-column.")
+            column = named[0]
+        if column and column in cells and not column.isdecimal():
+            count = len(lines) - 1
+        if column is not None and count:
+            return read_ids(path, count, VectorOptions(column, encoding=self.files.encoding))
+        bare = (line if line in self.known else line.rstrip("\t,;") for line in lines[has_header:])
+        return [line[1:-1].replace('""', '"') if re.fullmatch('".+"', line) else line for line in bare]
 
     def _types(self, path: Path | None) -> dict[Hashable, int] | None:
         if path is None:

@@ -204,7 +204,7 @@ def test_an_interrupted_run_leaves_no_file(monkeypatch, stop):
     assert set(Path().iterdir()) == before
 
 
-@pytest.mark.parametrize("command", ["", "embed", "fit", "evaluate", "demo"])
+@pytest.mark.parametrize("command", ["", "embed", "fit", "evaluate", "stream", "demo"])
 def test_help_has_examples_and_does_not_import_torch(command):
     arguments = [sys.executable, "-X", "importtime", "-m", "depthlap_pyg", *command.split(), "--help"]
     result = subprocess.run(

@@ -215,3 +215,24 @@ def test_relations_and_a_complex_table():
     header, *found = (tuple(line.split()) for line in Path("graph.tsv").read_text().splitlines())
     assert header == ("head", "relation", "tail") and sorted(found) == sorted(facts + arriving[:1])
     assert (info()["stale"], info()["columns"]) == (1, 3)
+
+
+@pytest.mark.parametrize(
+    ("content", "flags", "expected"),
+    [
+        ("\ufeff1\r\n2\r\n".encode(), "", [1, 2]),
+        ("user_id\n1\n2\n".encode("utf-16"), "", [1, 2]),
+        (b'"1",\n"2",\n,\n', "", [1, 2]),
+        (b"id,reason\n1,5\n2,9\n", "", [1, 2]),
+        (b",id\n0,5\n1,9\n", "", [5, 9]),
+        (b"who;why\n1;5\n2;9\n", "--id-column who", [1, 2]),
+        (b"1,5\n2,9\n", "--id-column 1", [1, 2]),
+        (b"1,5\n2,9\n", "", []),
+        (b"user_id,item_id\n1,5\n", "", []),
+    ],
+)
+def test_a_file_of_nodes_removes_those_that_it_means_or_none(content, flags, expected):
+    worlds.stream_of().save("live")
+    Path("gone.csv").write_bytes(content)
+    run(f"stream remove live --nodes gone.csv {flags}", 0 if expected else 2)
+    assert NodeStream.open("live", read_only=True).export(since=0).removed.tolist() == expected
