@@ -1,10 +1,12 @@
 """A stream's speed on generated power-law graphs: by their size, by kind of call, and over many adds."""
 
 import argparse
+import shutil
 import tempfile
 import warnings
 from collections.abc import Callable, Iterable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -79,6 +81,9 @@ def calls() -> None:
     header("Call", "Median (us)", "99th percentile (us)")
     row("NumPy's mean of 8 rows", *summary(microseconds(lambda ids: table[ids].mean(0), neighbours.numpy())))
     row("`query`, 1 node", *summary(query_times(stream, neighbours)))
+    named = NodeStream(DepthLap(variant="plain").fit(x, edges), dict(enumerate(table)), edges)
+    by_name = [[("new", v) for v in ids] for ids in neighbours.tolist()]
+    row("`query`, 1 node, by name", *summary(microseconds(named.query, by_name)[200:]))
     full = {"variant": "full", "max_steps": 0}
     variants = {"linear": {"variant": "linear"}, "full": full | {"linear_share": 0.0}}
     variants["full, per column"] = variants["full"] | {"per_column": True}
@@ -101,26 +106,29 @@ def calls() -> None:
         )
     singles = [arriving(part, len(x) + i) for i, part in enumerate(neighbours.split(1))]
     with tempfile.TemporaryDirectory() as scratch:
-        stream.save(scratch)
-
-        def openings(name: str) -> None:
-            row(f"`open`, {name}", *summary(1e6 * seconds(lambda: NodeStream.open(scratch).close(), 11)[1:]))
-
-        row("`add`, 1 node", *summary(microseconds(stream.add, singles)[200:]))
-        openings("a new folder")
-        with NodeStream.open(scratch) as durable:
-            half = len(singles) // 2
-            row("`add`, 1 node, in a folder", *summary(microseconds(durable.add, singles[:half])[200:]))
-            times = microseconds(lambda i: durable.add(singles[i], batch_id=i), range(half, len(singles)))
-            row("The same with a `batch_id`", *summary(times))
-        openings(f"with {len(singles):,} adds")
-        with NodeStream.open(scratch) as durable:
-            row("`compact`", *summary(1e6 * seconds(durable.compact, 6)[1:]))
-        openings("after `compact`")
+        in_folders(stream, singles, Path(scratch))
     added = torch.arange(len(x), len(x) + 300)[:, None]
     row("`refresh`, 1 node", *summary(microseconds(stream.refresh, added)[30:]))
     row(f"`refresh`, all {len(singles):,} inferred nodes", *summary(1e6 * seconds(stream.refresh, 6)[1:]))
     row("`remove`, 1 node", *summary(microseconds(stream.remove, added)[30:]))
+
+
+def in_folders(stream: NodeStream, singles: list[Tensor], root: Path) -> None:
+    folders = {name: root / name for name in ("a new folder", f"after {len(singles):,} adds", "compacted")}
+    new, grown, compacted = folders.values()
+    stream.save(new)
+    stream.save(grown)
+    row("`add`, 1 node", *summary(microseconds(stream.add, singles)[200:]))
+    with NodeStream.open(grown) as durable:
+        half = len(singles) // 2
+        row("`add`, 1 node, in a folder", *summary(microseconds(durable.add, singles[:half])[200:]))
+        times = microseconds(lambda i: durable.add(singles[i], batch_id=i), range(half, len(singles)))
+        row("The same with a `batch_id`", *summary(times))
+    with NodeStream.open(shutil.copytree(grown, compacted)) as durable:
+        row("`compact`", *summary(1e6 * seconds(durable.compact, 6)[1:]))
+    times = microseconds(lambda folder: NodeStream.open(folder).close(), [*folders.values()] * 21)
+    for name, own in zip(folders, times.reshape(-1, len(folders))[1:].T, strict=True):
+        row(f"`open`, {name}", *summary(own))
 
 
 def adds(count: int = 100_000, parts: int = 5) -> None:

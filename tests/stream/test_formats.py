@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from depthlap_pyg import NodeStream, StorageError
 from tests.support.worlds import stream_of
@@ -51,6 +52,21 @@ def test_a_sample_of_format_2_keeps_its_receipts_and_what_is_stale(tmp_path):
         for batch_id, (batch, x) in expected["receipts"].items():
             assert stream.add(**batch, batch_id=batch_id).x.tolist() == x
         assert stream.version == expected["info"]["version"]
+
+
+@pytest.mark.parametrize("kind", ["facts", "sides"])
+def test_samples_with_relations_and_with_two_sides(kind):
+    source = Path(__file__).parent / "format_2"
+    expected = json.loads((source / "kinds.json").read_text())[kind]
+    stream = NodeStream.open(source / kind, read_only=True)
+    assert (stream.names, stream.relation_names) == (expected["names"], expected["relation_names"])
+    assert [None if part is None else part.tolist() for part in stream.edges(return_type=True)] == expected[
+        "edges"
+    ]
+    found = stream.query(expected["query"]).x
+    np.testing.assert_allclose(
+        torch.view_as_real(found) if kind == "facts" else found, expected["x"], atol=1e-5
+    )
 
 
 def test_only_a_writer_brings_format_1_up_to_date(tmp_path):
