@@ -114,8 +114,7 @@ def calls() -> None:
 
 
 def in_folders(stream: NodeStream, singles: list[Tensor], root: Path) -> None:
-    folders = {name: root / name for name in ("a new folder", f"after {len(singles):,} adds", "compacted")}
-    new, grown, compacted = folders.values()
+    new, grown, compacted = root / "new", root / "grown", root / "compacted"
     stream.save(new)
     stream.save(grown)
     row("`add`, 1 node", *summary(microseconds(stream.add, singles)[200:]))
@@ -126,9 +125,11 @@ def in_folders(stream: NodeStream, singles: list[Tensor], root: Path) -> None:
         row("The same with a `batch_id`", *summary(times))
     with NodeStream.open(shutil.copytree(grown, compacted)) as durable:
         row("`compact`", *summary(1e6 * seconds(durable.compact, 6)[1:]))
-    times = microseconds(lambda folder: NodeStream.open(folder).close(), [*folders.values()] * 21)
-    for name, own in zip(folders, times.reshape(-1, len(folders))[1:].T, strict=True):
-        row(f"`open`, {name}", *summary(own))
+    # The quick ones take turns, and the slow one would empty the processor's caches between them.
+    times = microseconds(lambda folder: NodeStream.open(folder).close(), [new, compacted] * 50 + [grown] * 10)
+    row("`open`, a new folder", *summary(times[2:100:2]))
+    row(f"`open`, after {len(singles):,} adds", *summary(times[100:]))
+    row("`open`, after those and `compact`", *summary(times[3:100:2]))
 
 
 def adds(count: int = 100_000, parts: int = 5) -> None:
