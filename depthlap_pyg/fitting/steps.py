@@ -1,10 +1,12 @@
 """The steps of `fit`, from checked inputs to a predictor."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
+from tqdm import tqdm
 
 from ..data.features import Features
 from ..data.graph import Graph
@@ -24,6 +26,7 @@ from .trust import survey
 
 # A generator for each, so that overriding one choice leaves the others' samples as they were.
 _STAGES = ("encoder", "linear", "full", "features", "variance", "sides", "edges")
+_STEPS, _QUIET_SECONDS = 5, 2  # Of the progress bar, which a quick fit does not show.
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,14 @@ class Fitted:
 
 def fit(inputs: Inputs, settings: Settings) -> Fitted:
     _check(inputs, settings)
+    hide_bar = None if settings.progress is None else not settings.progress
+    with tqdm(
+        total=_STEPS, desc="fit", unit="step", leave=False, disable=hide_bar, delay=_QUIET_SECONDS
+    ) as bar:
+        return _fit(inputs, settings, bar.update)
+
+
+def _fit(inputs: Inputs, settings: Settings, step_done: Callable[[], object]) -> Fitted:
     rng, graph = np.random.default_rng(settings.seed), Graph.of(inputs.edges.detached(), inputs.num_nodes)
     backend = start.layer(settings, 1, 1, 0, inputs.x).backend_on(inputs.x.device)
     inputs, stand_ins = with_stand_ins(inputs, graph, backend)
@@ -42,12 +53,16 @@ def fit(inputs: Inputs, settings: Settings) -> Fitted:
         settings = replace(settings, linear_map="fold_in")
     x, old = inputs.x.detach(), ~inputs.new
     graph, old = (graph if bool(old.all()) else graph.among(old)).first(len(x)), old[: len(x)]
+    step_done()
     nodes, table, trust_isolated = survey(x, graph, old, inputs.trusted, settings, rng)
     nodes.signature[stand_ins] = torch.nan
     graph = graph if torch.equal(table.known, old) else graph.among(table.known)
     table = replace(table, node_type=inputs.node_type)
     plain = start.plain_predictor(nodes, table, graph, settings, rng)
-    fitted = _improved(plain, table, Holdout.draw(graph, table.known, rng), inputs.features, settings, rng)
+    holdout = Holdout.draw(graph, table.known, rng)
+    step_done()
+    fitted = _improved(plain, table, holdout, inputs.features, settings, rng, step_done)
+    step_done()
     return replace(fitted, choices=fitted.choices | {"trust_isolated": trust_isolated})
 
 
@@ -62,7 +77,7 @@ def _check(inputs: Inputs, settings: Settings) -> None:
 
 def _improved(
     plain: Predictor, table: OldRows, holdout: Holdout, features: Features | None, settings: Settings,
-    seeded: np.random.Generator,
+    seeded: np.random.Generator, step_done: Callable[[], object],
 ) -> Fitted:  # fmt: skip
     graph, rng = holdout.graph, dict(zip(_STAGES, seeded.spawn(len(_STAGES)), strict=True))
     if settings.latent_dim not in (None, plain.space.width):
@@ -70,6 +85,7 @@ def _improved(
     sides = find_sides(graph, table, settings, rng["sides"])
     sided = table if sides is None else replace(table, side=sides[0])
     choice = choose(plain, sided, holdout, settings, rng)
+    step_done()
     best, scores, ridge = choice.held_out, choice.scores, None
     if sides is not None and best.maps is not None:
         table, best.nodes.side, best.nodes.side_rule = sided, with_default(sides[0], 0), sides[1]
@@ -80,6 +96,7 @@ def _improved(
         if holdout.decides:
             scores["full"] = 1 - float(RowLoss(holdout, table, best)(best).mean())
     _calibrate(best, table, holdout, None, rng["variance"])
+    step_done()
     if features is not None:
         found = fit_features(best, features, RowLoss(holdout, table, best), settings, rng["features"])
         best, ridge, scores = found.held_out, found.ridge, scores | found.scores

@@ -14,11 +14,15 @@ from ..utils.threads import over_rows
 from .kernels import LONGEST_SUM, weighted
 from .lanes import LANES, lanes, load, peak, store
 
-LEAST_COLUMNS = 16  # With fewer, most of a block would be padding.
 _ROWS_PER_CARRY = 256  # A dot product moves its partial sum to float64 this often.
 _LOOK_AHEAD = 16  # Entries between asking for a row and needing it.
 
 Edges = tuple[ndarray, ...]
+
+
+def suits(rows: int, columns: int) -> bool:
+    """A block that is mostly padding is still quick, but on many rows it wastes too much memory."""
+    return columns >= (4 if rows <= 200_000 else LANES // 2)
 
 
 class Laplacian(NamedTuple):

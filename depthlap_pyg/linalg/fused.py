@@ -87,7 +87,7 @@ class FusedBackend(Backend):
         return solve
 
     def solves_at_once(self, rhs: Tensor) -> bool:
-        return not self.observed and rhs.size(1) >= block_solver.LEAST_COLUMNS
+        return not self.observed and block_solver.suits(*rhs.shape)
 
     def whole_solver(
         self, edges: tuple[CsrMatrix, CsrMatrix], factors: Sequence[Tensor | None], rough: tuple[Tensor, Any]

@@ -78,7 +78,7 @@ class DepthLap(nn.Module):
         learning_rate: Adam's rate for h and a. That of g is a third of it, and that of eta and zeta 5 times.
         patience: Steps without a better held-out error before training stops. None runs `max_steps`.
         tol, max_iter, backend: As in `DepthLapConv`.
-        progress: Show a bar while training. None shows it on a terminal only.
+        progress: Show a bar while training, and in a long fit. None shows it on a terminal only.
 
     Attributes:
         choices: After `fit`, the automatic choices by keyword.

@@ -160,3 +160,10 @@ def test_episodes_have_the_papers_sizes_and_training_stores_only_what_they_touch
     case = communities(nodes=8000)
     model = case.fit(DepthLap.hlgp(max_steps=1, episodes_per_step=2, patience=None))
     assert 2 < len(model.predictor.latent.shift) < 600
+
+
+@pytest.mark.parametrize(("progress", "quiet_seconds"), [(True, 0), (False, 0), (True, 600)])
+def test_only_a_long_fit_shows_its_progress(progress, quiet_seconds, monkeypatch, capsys):
+    monkeypatch.setattr("depthlap_pyg.fitting.steps._QUIET_SECONDS", quiet_seconds)
+    communities().fit(DepthLap(variant="plain", progress=progress))
+    assert ("fit:" in capsys.readouterr().err) == (progress and not quiet_seconds)
