@@ -12,7 +12,7 @@ from ..utils.compiler import inlined, kernel
 from ..utils.prefetch import prefetch
 from ..utils.threads import over_rows
 from .kernels import LONGEST_SUM, weighted
-from .lanes import LANES, lanes, load, peak, store
+from .lanes import LANES, aligned, lanes, load, peak, store
 
 _ROWS_PER_CARRY = 256  # A dot product moves its partial sum to float64 this often.
 _LOOK_AHEAD = 16  # Entries between asking for a row and needing it.
@@ -58,17 +58,22 @@ class BlockSolver:
         )
         self._degree = _degree(self._matrix)
 
-    def __call__(self, rhs: ndarray, tol: float, max_iter: int, refine: bool) -> tuple[ndarray, float]:
+    def __call__(self, rhs: ndarray, tol: float, max_iter: int, doubtful: ndarray) -> tuple[ndarray, float]:
         """The solution, and the largest relative residual.
 
-        With `refine`, the residual is taken again in float64, and what rounding has left is solved for.
+        The residual of the rows that `doubtful` marks is taken again in float64, and what rounding has left
+        of it is solved for.
         """
         matrix, order, n, relays = self._matrix, self._order, len(rhs), len(self._matrix.relay)
-        out, residual = np.empty(rhs.shape, rhs.dtype), np.zeros(rhs.shape[1])
+        out, residual = aligned(n, rhs.shape[1], rhs.dtype), np.zeros(rhs.shape[1])
         system = matrix, self._degree.astype(rhs.dtype), *self._factor
+        checked = np.flatnonzero(doubtful[order])
+        refine, needed = len(checked) > 0, np.zeros(relays, bool)
+        if refine:
+            needed[matrix.back[1][doubtful[order].repeat(np.diff(matrix.back[0]))]] = True
 
         def some_blocks(first: int, last: int) -> None:
-            space = _aligned(4 * n + max(relays, 2 * relays - 2 * n if refine else 0), rhs.dtype)
+            space = aligned(4 * n + max(relays, 2 * relays - n if refine else 0), LANES, rhs.dtype)
             z, r, p, work = space[: 4 * n].reshape(4, n, LANES)
             vectors, (size, by_size, left) = (z, r, p, work, space[4 * n :]), np.empty((3, LANES), rhs.dtype)
             for low in range(first * LANES, last * LANES, LANES):
@@ -77,21 +82,15 @@ class BlockSolver:
                 steps = _iterate(*system, *vectors, tol, max_iter, left)
                 _write(z, size, out, order, low, False)
                 if refine and steps < max_iter:
-                    _read(rhs, order, low, r)
-                    _subtract_image(matrix, self._degree, z, by_size, r, space[2 * n :].view(np.float64))
+                    _read(rhs, order[checked], low, p)
+                    relayed = space[3 * n :].view(np.float64)
+                    _true_residual(matrix, self._degree, checked, needed, z, by_size, p, r, relayed)
                     if _iterate(*system, *vectors, tol, max_iter - steps, left):
                         _write(z, size, out, order, low, True)
                 residual[low : low + LANES] = left[: rhs.shape[1] - low]
 
         over_rows(some_blocks, rows=-(-rhs.shape[1] // LANES), work=32 * rhs.size)
         return out, residual.max()
-
-
-def _aligned(rows: int, dtype: np.dtype) -> ndarray:
-    """Rows that start on a cache line."""
-    space = np.empty((rows + 1) * LANES, dtype)
-    start = -space.ctypes.data % 64 // dtype.itemsize
-    return space[start : start + rows * LANES].reshape(rows, LANES)
 
 
 @kernel
@@ -190,22 +189,24 @@ def _row_sum(edges: Edges, i: int, v: ndarray, one: Any) -> Any:
 
 
 @inlined
-def _relay(matrix: Laplacian, v: ndarray, relayed: ndarray, one: Any) -> None:
-    """What the relays hand back, so that W v is `back @ relayed`."""
-    for k in range(len(matrix.relay)):
-        total = matrix.relay[k] * _row_sum(matrix.forth, k, v, one)
-        store(relayed, k, total + one * matrix.direct[k] * load(v, k) if k < len(v) else total)
+def _relayed(matrix: Laplacian, k: int, v: ndarray, one: Any) -> Any:
+    """What relay k hands back, so that W v is `back @ relayed`."""
+    total = matrix.relay[k] * _row_sum(matrix.forth, k, v, one)
+    return total + one * matrix.direct[k] * load(v, k) if k < len(v) else total
 
 
 @kernel
-def _subtract_image(
-    matrix: Laplacian, degree: ndarray, z: ndarray, by_size: ndarray, r: ndarray, relayed: ndarray
-) -> None:
-    """From the right side in r to the true residual of z."""
-    _relay(matrix, z, relayed, 1.0)
-    for i in range(len(z)):
+def _true_residual(
+    matrix: Laplacian, degree: ndarray, rows: ndarray, needed: ndarray, z: ndarray, by_size: ndarray,
+    rhs: ndarray, r: ndarray, relayed: ndarray,
+) -> None:  # fmt: skip
+    """Into some `rows` of r. `rhs` holds those rows alone, and `needed` marks the relays next to them."""
+    for k in range(len(needed)):
+        if needed[k]:
+            store(relayed, k, _relayed(matrix, k, z, 1.0))
+    for place, i in enumerate(rows):
         image = degree[i] * load(z, i) - _row_sum(matrix.back, i, relayed, 1.0)
-        store(r, i, load(by_size, 0) * load(r, i) - image)
+        store(r, i, load(by_size, 0) * load(rhs, place) - image)
 
 
 @inlined
@@ -229,8 +230,6 @@ def _iterate(
     largest = zero = lanes(0.0, one)
     for i in range(n):
         store(z, i, zero)
-        store(p, i, zero)
-        store(work, i, load(r, i))
         largest = peak(largest, one / matrix.anchor[i] * load(r, i))
     while True:
         store(left, 0, largest)
@@ -239,6 +238,9 @@ def _iterate(
             unfinished += left[k] > tol
         if not unfinished or steps == max_iter:
             return steps
+        for i in range(0 if steps else n):
+            store(p, i, zero)
+            store(work, i, load(r, i))
 
         # The factor's forward sweep gives r's energy, and so the backward sweep can already turn p.
         store(previous, 0, load(energy, 0))
@@ -260,7 +262,8 @@ def _iterate(
             store(work, i, row)
             store(p, i, row + load(share, 0) * load(p, i))
 
-        _relay(matrix, p, relayed, one)
+        for k in range(len(matrix.relay)):
+            store(relayed, k, _relayed(matrix, k, p, one))
         for i in range(n):
             row = degree[i] * load(p, i) - _row_sum(matrix.back, i, relayed, one)
             store(work, i, row)

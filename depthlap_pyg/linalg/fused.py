@@ -99,8 +99,8 @@ class FusedBackend(Backend):
         matrix = block_solver.Laplacian(forth, back, anchor, relay, direct)
         solver = block_solver.BlockSolver(matrix, own, _factor(*rough))
 
-        def solve(rhs: Tensor, tol: float, max_iter: int, refine: bool) -> tuple[Tensor, float]:
-            z, residual = solver(_array(rhs), tol, max_iter, refine)
+        def solve(rhs: Tensor, tol: float, max_iter: int, doubtful: Tensor) -> tuple[Tensor, float]:
+            z, residual = solver(_array(rhs), tol, max_iter, _array(doubtful))
             return torch.from_numpy(z), residual
 
         return solve

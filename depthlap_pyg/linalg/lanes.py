@@ -7,11 +7,19 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 32
+
+
+def aligned(rows: int, columns: int, dtype: np.dtype) -> np.ndarray:
+    """An empty array that starts on a cache line, so that threads with other blocks share no line."""
+    space = np.empty(rows * columns + LANES, dtype)
+    start = -space.ctypes.data % 64 // dtype.itemsize
+    return space[start : start + rows * columns].reshape(rows, columns)
 
 
 class Lanes(types.Type):

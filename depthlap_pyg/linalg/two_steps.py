@@ -10,7 +10,7 @@ from ..utils.compiler import kernel
 from ..utils.prefetch import prefetch
 from ..utils.threads import over_rows
 from .kernels import LONGEST_SUM, weighted
-from .lanes import LANES, lanes, load, store
+from .lanes import LANES, aligned, lanes, load, store
 
 _BATCH = 2048  # Entries that are looked up before their rows are added, so that those can be asked for early.
 _LOOK_AHEAD = 16
@@ -33,12 +33,13 @@ def two_steps(
     Empty weights or factors stand for ones. Threads share the columns, of which there are `LANES` or more.
     """
     width = v.shape[1]
-    first, second = np.empty((size, width), v.dtype), np.zeros((size, width), v.dtype)
+    first, second = aligned(size, width, v.dtype), aligned(size, width, v.dtype)
     mass = np.empty((len(nodes), 1), v.dtype)
     places = nodes.argsort(kind="stable")  # Nodes with close ids often share neighbours.
 
     def some_blocks(start: int, stop: int) -> None:
         columns = start * LANES, width if stop == width // LANES else stop * LANES
+        second[:, columns[0] : columns[1]] = 0
         _two_steps(graph, nodes, places, keep, factor, v, back, relay, first, second, mass, *columns)
 
     over_rows(some_blocks, rows=width // LANES, work=8 * len(nodes) * width)

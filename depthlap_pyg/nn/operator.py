@@ -43,8 +43,8 @@ class Operator:
             terms = self.region.from_unknown.rowptr.diff().clamp_max(self.backend.longest_sum)
             growth = 1 + terms[:, None].to(anchor) / 64
             error = self.backend.product(edges, growth * relayed, Epilogue(self._own))
-            error = (error + growth[: len(anchor)] * self._degree) / anchor
-            self.rounding = float(error.max()) * torch.finfo(anchor.dtype).eps
+            self._error = (error + growth[: len(anchor)] * self._degree) / anchor
+            self.rounding = float(self._error.max()) * torch.finfo(anchor.dtype).eps
 
     def __call__(self, v: Tensor) -> Tensor:
         self._spare = self._relayed(v, self._spare)
@@ -65,7 +65,8 @@ class Operator:
         if not self._solves_at_once(rhs, solver):
             return solver.solve(self, rhs, name)
         refine = self.rounding > solver.tol and rhs.dtype != torch.float64
-        z, residual = self._whole_solver(rhs, solver.tol, solver.max_iter, refine)
+        doubtful = self._error[:, 0] > (solver.tol / torch.finfo(rhs.dtype).eps if refine else torch.inf)
+        z, residual = self._whole_solver(rhs, solver.tol, solver.max_iter, doubtful)
         solver.warn_if_short(name, residual, 0 if refine else self.rounding)
         return z
 

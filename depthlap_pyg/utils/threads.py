@@ -1,12 +1,15 @@
-"""Run Numba kernels on plain threads.
+"""Run Numba kernels, which release the GIL, on several threads.
 
 Numba's own threading layers either abort after a fork or are not thread-safe, and `DataLoader` workers and
-servers meet both. Kernels that release the GIL, on an ordinary pool, have neither fault.
+servers meet both. torch's OpenMP threads spin for milliseconds after each operation, and would take the cores
+from a second pool, so they get the work. After a fork, or without OpenMP, an ordinary pool does.
 """
 
+import ctypes
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -18,6 +21,8 @@ from .compiler import kernel
 # Below this many multiply-adds, waking a thread costs more than it saves.
 _WORK_PER_THREAD = 400_000
 
+_TASK = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+_on_torchs_threads = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
 _pool: ThreadPoolExecutor
 
 
@@ -26,9 +31,16 @@ def _start_pool() -> None:
     _pool = ThreadPoolExecutor(max(32, os.cpu_count() or 1), thread_name_prefix="depthlap")
 
 
+def _after_fork() -> None:
+    """A child inherits both pools, but not their threads."""
+    global _on_torchs_threads
+    _on_torchs_threads = None
+    _start_pool()
+
+
 _start_pool()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_start_pool)  # A child inherits the pool but not its threads.
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def over_rows(
@@ -41,9 +53,26 @@ def over_rows(
     cuts = [rows * part // parts for part in range(parts + 1)]
     if rowptr is not None:
         cuts[1:-1] = [_balanced_cut(rowptr, part / parts) for part in range(1, parts)]
-    mine, *others = pairwise(cuts)
-    futures = [_pool.submit(function, *args, *share) for share in others]
-    return [function(*args, *mine), *(future.result() for future in futures)]
+    return _side_by_side([partial(function, *args, *share) for share in pairwise(cuts)])
+
+
+def _side_by_side(jobs: list[Callable[[], Any]]) -> list[Any]:
+    if _on_torchs_threads is None:
+        futures = [_pool.submit(job) for job in jobs[1:]]
+        return [jobs[0](), *(future.result() for future in futures)]
+    waiting, results, errors = enumerate(jobs), {}, []
+
+    def work(_: object) -> None:
+        try:
+            for place, job in waiting:
+                results[place] = job()
+        except BaseException as error:  # It cannot pass through OpenMP.
+            errors.append(error)
+
+    _on_torchs_threads(_TASK(work), None, len(jobs), 0)
+    if errors:
+        raise errors[0]
+    return [results[place] for place in range(len(jobs))]
 
 
 @kernel
