@@ -55,11 +55,12 @@ def _rows_of_text(source: Source, count: int, options: VectorOptions) -> list[li
 def _numbered(rows: list[list[str]]) -> list[str] | None:
     """The names in the order of their numbers, if each row has a name and a number, either way round."""
     readings = []
-    for column in (0, 1) if all(len(row) == 2 for row in rows) else ():
-        name_of = {row[column]: row[1 - column] for row in rows}
-        numbers = [str(row + ("0" not in name_of)) for row in range(len(rows))]
-        if len({name_of.get(number, "") for number in numbers} - {""}) == len(rows):
-            if list(name_of) == numbers:
-                return list(name_of.values())
-            readings.append([name_of[number] for number in numbers])
+    for column in (c for c in (0, 1) if all(len(row) == 2 and row[c].isdecimal() for row in rows)):
+        ordered = sorted(rows, key=lambda row: row[column].zfill(20))
+        first = int(not rows or ordered[0][column] != "0")
+        names = [row[1 - column] for number, row in enumerate(ordered, first) if row[column] == str(number)]
+        if len(set(names) - {""}) == len(rows):
+            if ordered == rows:
+                return names
+            readings.append(names)
     return readings[0] if len(readings) == 1 else None

@@ -25,8 +25,8 @@ from . import limits
 CHUNK_SIZE = 2**16
 PACKED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst")
 
-AsRun = Callable[[int, str], str | None]
-"""Given a block of lines and its first number, may return a run: many lines that pass as one, for speed."""
+AsRun = Callable[[range, str], str | None]
+"""Given some lines' numbers and their text, may return a run: many lines that pass as one, for speed."""
 
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 _CONTAINERS = {
@@ -104,7 +104,7 @@ class Source:
             self.notes.append("is not UTF-8, so read as Windows-1252 (see --encoding)")
         return found or "cp1252"
 
-    def lines(self, as_run: AsRun = lambda number, block: None) -> Iterator[tuple[int, str]]:
+    def lines(self, as_run: AsRun = lambda numbers, block: None) -> Iterator[tuple[int, str]]:
         """The lines that are not blank, without outer spaces, and their numbers."""
         number, encoding = 1, self.encoding
         for part in self.parts:
@@ -116,13 +116,13 @@ class Source:
             ):
                 while block := text.read(CHUNK_SIZE) + text.readline(limits.LINE_LENGTH):
                     self._check_text(block := block.removesuffix("\n"), number)
-                    if run := as_run(number, block):
+                    if run := as_run(numbers := range(number, number + count_of("\n", block) + 1), block):
                         yield number, run
                     elif not block.isspace():
                         for at, line in enumerate(block.split("\n"), number):
                             if line := line.strip(" \ufeff"):  # Files joined by cat keep each one's mark.
                                 yield at, line
-                    number += count_of("\n", block) + 1
+                    number = numbers.stop
                     bar.update(file.tell() - bar.n)
 
     def place(self, line: int) -> str:

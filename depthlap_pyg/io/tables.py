@@ -145,12 +145,12 @@ def delimited_table(
     repeated = next(text.lines(header.line))[1] if header and repeats else "\0"
     marks, odd_start = [*'"#%[{\t\ufeff'.replace(delimiter, ""), repeated], re.compile(rf"\n[\s{delimiter}]")
 
-    def as_run(number: int, block: str) -> str | None:
+    def as_run(numbers: range, block: str) -> str | None:
         """A block whose lines need no tidying."""
-        if number < body[0].line or delimiter == "::" or any(mark in block for mark in marks):
+        if numbers[0] < body[0].line or delimiter == "::" or any(mark in block for mark in marks):
             return None
         block = block.replace(f"{delimiter}\n", "\n")[:-1] if block.endswith(delimiter) else block
-        even = count_of(delimiter, block) == (width - 1) * (count_of("\n", block) + 1)
+        even = count_of(delimiter, block) == (width - 1) * len(numbers)
         return block if even and "\n" in block and not odd_start.search(f"\n{block}\n") else None
 
     def tidied() -> Lines:

@@ -48,7 +48,7 @@ class TextFile:
         hint = re.fullmatch(r'"?sep=([\t;,|])"?[\t;,|]*', first)  # Excel reads such a line.
         self._declared, self._start = (str(hint[1]), number + 1) if hint else ("", 0)
 
-    def lines(self, start: int = 0, as_run: AsRun = lambda number, block: None) -> Lines:
+    def lines(self, start: int = 0, as_run: AsRun = lambda numbers, block: None) -> Lines:
         start = max(start, self._start)
         for number, line in self.source.lines(as_run):
             if line[0] in COMMENT_MARKS and not self.is_data(line):
