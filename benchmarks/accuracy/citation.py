@@ -81,7 +81,9 @@ def main() -> None:
     if arguments.only != "times":
         add_accuracy(results, arguments.data_dir, 1 if arguments.quick else arguments.seeds, arguments.jobs)
     if arguments.only != "accuracy" and not arguments.quick:
-        add_times(results, arguments.data_dir)
+        torch.set_num_threads(1)
+        with threadpool_limits(1):
+            add_times(results, arguments.data_dir)
     texts = tables(results)
     print("\n\n".join(f"{HEADINGS[key]}\n\n{text}" for key, text in texts.items()))
     if arguments.write:

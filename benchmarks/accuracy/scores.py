@@ -4,11 +4,10 @@ import statistics
 from typing import Any
 
 import numpy as np
-import torch
 
-from ..common import measure
 from ..common.cache import source_digest
 from ..common.cases import Case
+from ..common.measure import timed
 from . import sage
 from .measures import OF_CLASSES, OF_LINKS
 from .methods import METHODS, RETRAINED, fitted_model
@@ -63,22 +62,23 @@ def accuracy(name: str, cases: list[Case]) -> dict[str, Any]:
 
 
 def seconds(name: str, case: Case, setting: dict[str, Any]) -> dict[str, float]:
-    """One fit, and the median prediction. The baselines are timed once, and DepthLap on every run."""
+    """CPU time of one fit, and of the median prediction. The baselines are timed once, and DepthLap on every run."""
     method, edges = METHODS[name], case.split.grown_edges
     if name in RETRAINED:
         return {"fit": 0.0, "predict": round(case.embed(edges)[1], 2)}
 
     def compute() -> dict[str, float]:
-        if name != "sage":  # This loads compiled kernels, and the model that gensim's update starts from.
-            method.fit(case, **setting)(edges)
+        if name == "gensim":  # Its model is the old embedding, whose training is not counted.
+            method.fit(case)
+        elif name != "sage":
+            method.fit(case, **setting)(edges)  # Loads compiled kernels.
         fitted_model.cache_clear()
         sage.train.cache_clear()
-        fitted, calls = [], []
-        (fitting,) = measure.seconds(lambda: fitted.append(method.fit(case, **setting)))
+        (predict, fitting), calls = timed(method.fit, case, **setting), []
         while sum(calls) < _TIMING_SECONDS and len(calls) < _TIMING_CALLS:
-            calls.extend(measure.seconds(lambda: fitted[0](edges)))
+            calls.append(timed(predict, edges)[1])
         return {"fit": fitting, "predict": statistics.median(calls)}
 
-    inputs = [case.x, setting, torch.get_num_threads()]
+    inputs = [case.x, setting]
     stored = case.cache.get(f"seconds-{name}", inputs, compute, redo=method.ours)
     return {step: round(float(value), 5) for step, value in stored.items()}
