@@ -62,7 +62,7 @@ def accuracy(name: str, cases: list[Case]) -> dict[str, Any]:
 
 
 def seconds(name: str, case: Case, setting: dict[str, Any]) -> dict[str, float]:
-    """CPU time of one fit, and of the median prediction. The baselines are timed once, and DepthLap on every run."""
+    """CPU time of one fit and of the median prediction. Rivals are timed once, and DepthLap on every run."""
     method, edges = METHODS[name], case.split.grown_edges
     if name in RETRAINED:
         return {"fit": 0.0, "predict": round(case.embed(edges)[1], 2)}

@@ -67,7 +67,7 @@ def test_no_node_is_scored_with_a_setting_that_it_chose():
 def test_the_page_shows_the_stored_results():
     page = (output.DOCS / citation.PAGE).read_text(encoding="utf-8")
     shown = {key: text in page for key, text in tables(output.load(citation.RESULTS)).items()}
-    assert shown == dict.fromkeys(["frozen", "refitted", "lead", "time"], True)
+    assert shown == dict.fromkeys(["frozen", "refitted", "links", "cosine", "lead", "time"], True)
 
 
 def test_it_runs_as_a_file_from_another_folder(tmp_path):
