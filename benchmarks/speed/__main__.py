@@ -24,10 +24,10 @@ def main() -> None:
     parser.add_argument("--only", nargs="*", choices=parts, default=parts)
     parser.add_argument("--largest", type=int, default=7, help="of 10 to this power; 7 needs 14 GB")
     parser.add_argument("--graph", type=Path, help="time this .npz with an edge_index, not Cora and DBLP")
-    parser.add_argument("--retrain", action="store_true", help="time DeepWalk too, for several minutes")
+    parser.add_argument("--retrain", action="store_true", help="time DeepWalk beyond Cora, for minutes")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
-    if args.retrain:
+    if "rivals" in args.only:
         node2vec(torch.tensor([[0], [1]]))  # So that retraining is not charged for imports.
     if {"floor", "rivals"} & set(args.only):
         if args.graph:
@@ -40,7 +40,7 @@ def main() -> None:
             if "floor" in args.only:
                 floor(name, edges, graph.num_nodes)
             if "rivals" in args.only:
-                rivals(name, edges, graph.num_nodes, args.retrain)
+                rivals(name, edges, graph.num_nodes, args.retrain or name == "Cora")
     for name, measure in _ON_ONE_GRAPH.items():
         if name in args.only:
             measure(10 ** min(args.largest, 6))
