@@ -25,8 +25,9 @@ data: $(READY)
 demo: $(READY)
 	$(BIN)/depthlap demo
 
+# A thread for each process, since idle OpenMP threads spin.
 test: $(READY)
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(READY)
 	$(BIN)/ruff check .

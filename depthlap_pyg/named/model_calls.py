@@ -2,13 +2,14 @@
 
 import warnings
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from ..errors import InputError, UnreachedWarning, warn
-from ..models.depthlap import DepthLap, predictor_of
+from ..models.depthlap import DepthLap, predictor_of, takes_relations
 from .kinds import TWO_SIDED
 from .matching import Matched, find_rows, places_in_fit, take_rows
 from .records import SIDES, as_real, counted, shown
@@ -66,6 +67,8 @@ def _old_relations(matched: Matched) -> list[str]:
 
 
 def fit_by_name(model: DepthLap, matched: Matched, device: torch.device) -> None:
+    if not takes_relations(model):
+        matched = _merged(matched, "the model's keywords cannot go with them")
     arguments, keywords = old_graph(matched, device)
     model.to(device).fit(*arguments, **keywords)
     model.names = [str(name) for name in matched.ids[: len(matched.x)]]
@@ -75,8 +78,8 @@ def fit_by_name(model: DepthLap, matched: Matched, device: torch.device) -> None
 
 def predict_by_name(model: DepthLap, matched: Matched, device: torch.device) -> list[NewRows]:
     """The new rows of each table."""
+    matched = as_in_fit(model, matched)
     num_old, edges = len(matched.x), matched.edges
-    check_kinds(model, matched)
     place = places_in_fit(matched.ids, num_old, model.names)
     size = max(int(place.max()) + 1, len(model.names or ()))
     new_mask = np.ones(size, bool)
@@ -123,11 +126,23 @@ def relations_in_fit(names: Sequence[Hashable], model: DepthLap) -> np.ndarray:
     return numbers
 
 
-def check_kinds(model: DepthLap, matched: Matched) -> None:
-    if (untyped := predictor_of(model).relations is None) != (matched.edges.relation is None):
+def _merged(matched: Matched, cause: str) -> Matched:
+    """Without its relations, for a model that has no use for them."""
+    if matched.edges.relation is None:
+        return matched
+    warn(f"The graph has relations and {cause}, so they are merged into one undirected graph.")
+    edges, old_edges = (replace(some, relation=None) for some in (matched.edges, matched.old_edges))
+    return replace(matched, edges=edges, old_edges=old_edges, relation_names=[])
+
+
+def as_in_fit(model: DepthLap, matched: Matched) -> Matched:
+    """Checked against the kinds of node and edge that the model was fitted on."""
+    if predictor_of(model).relations is None:
+        matched = _merged(matched, "the model was fitted without")
+    elif matched.edges.relation is None:
         raise InputError(
-            f"The model was fitted {'without' if untyped else 'with'} relations, and the graph has "
-            f"{'them' if untyped else 'none'}. Fit another, or read the graph alike (see --relations)."
+            "The model was fitted with relations, and the graph has none. Fit another, or read the graph "
+            "alike (see --relations)."
         )
     has_sides = bool(model.nodes_per_type and model.names and model.names[0].startswith(SIDES))
     if model.names and has_sides != (matched.node_type is not None):
@@ -135,6 +150,7 @@ def check_kinds(model: DepthLap, matched: Matched) -> None:
         raise InputError(
             f"The model was fitted on {'two kinds' if has_sides else 'one kind'} of node. {remedy}"
         )
+    return matched
 
 
 def _warn_of_unseen(matched: Matched, numbers: np.ndarray, model: DepthLap) -> None:

@@ -11,7 +11,7 @@ from ..models.depthlap import DepthLap, predictor_of
 from ..named.containers import to_vectors
 from ..named.embedding import match_two
 from ..named.matching import Matched, places_in_fit
-from ..named.model_calls import check_kinds
+from ..named.model_calls import as_in_fit
 from ..named.records import shown
 from ..utils import checks
 from .arrivals import CPU
@@ -71,7 +71,7 @@ class FirstNodes(NamedTuple):
 
     def _matched(self, matched: Matched) -> tuple[Inputs, Names]:
         """As for `embed`, a node without a vector is new."""
-        check_kinds(self.model, matched)
+        matched = as_in_fit(self.model, matched)
         ids, edges = matched.ids, matched.edges
         names = self._names(ids, None if matched.node_type is None else list(matched.feature_widths))
         edge_type = _learn_relations(names, edges.relation, list(map(text_of, matched.relation_names)))

@@ -85,3 +85,13 @@ def test_a_complex_table_comes_back_complex(vectors):
 def test_bad_input(model, arguments, message):
     with pytest.raises(InputError, match=message):
         embed(**{"vectors": OLD, "graph": FACTS, "model": model, **arguments})
+
+
+def test_a_model_without_relations_merges_them_and_says_so():
+    table, pairs = dict(zip(NAMES, TURNS, strict=True)), [(head, tail) for head, _, tail in FACTS]
+    model = DepthLap(zeta=0.1)
+    expected = embed(table, pairs, model=model)
+    for given in (model, model.unfitted()):
+        with pytest.warns(DepthLapWarning, match="merged into one undirected graph"):
+            rows = embed(table, FACTS, model=given)
+        assert np.allclose(rows["after"], expected["after"])
