@@ -1,5 +1,6 @@
 """Everything runs on the inputs' device. Without a GPU, two stand-ins catch the slips."""
 
+from dataclasses import replace
 from unittest import mock
 
 import pytest
@@ -23,6 +24,7 @@ from tests.support.problems import (
     without,
 )
 from tests.support.simulated_device import SimulatedDevice
+from tests.support.trained_tables import Grown, factorised, rotations
 
 
 def run_layer(conv, problem):
@@ -172,3 +174,28 @@ def test_the_benchmark_runs(device, tmp_path):
     )
     for results in (output.load(out)["nodes"][size] for size in ("200", "300")):
         assert all(results[backend]["largest_error"] < 1e-2 for backend in ("scatter", "csr"))
+
+
+def without_users():
+    case = factorised(typed=True, biased=False)
+    return replace(case, new=case.new | (case.types["node_type"] == 0))
+
+
+@pytest.mark.filterwarnings("ignore::depthlap_pyg.errors.UnreachedWarning")
+@pytest.mark.parametrize("make", [factorised, without_users, rotations])
+def test_the_fold_in_and_relations_stay_on_their_device(make):
+    def run(case):
+        result = case.predict(case.fit(DepthLap(tol=1e-5)))
+        return result.x, result.variance
+
+    case = make()
+    expected = run(case)
+    with torch.device("meta"):
+        found = [run(case)]
+    with SimulatedDevice():
+        tensors = (part.to("cuda") for part in (case.truth, case.edges, case.new))
+        found.append(run(Grown(*tensors, {name: part.to("cuda") for name, part in case.types.items()})))
+        assert found[-1][0].device.type == "cuda"
+    for results in found:
+        for pair in zip(results, expected, strict=True):
+            assert_near(*pair, 2e-3)

@@ -75,7 +75,8 @@ def choose_weight(
     likely = named or [c for c in used if like_weight(names[c]) and mostly_numbers(rest[c])]
     if len(likely or numbers) > 1 or (headed and numbers and not likely):
         cause = f"cannot tell whether column {listed(likely or numbers, names)} holds the weights"
-        raise source.fault(f"{cause}. Name their column with --weights, or pass --weights none.")
+        matrix = " If the file is an adjacency matrix, pass --edge-layout matrix." * (len(numbers) > 2)
+        raise source.fault(f"{cause}. Name their column with --weights, or pass --weights none.{matrix}")
     found = next(iter(likely or numbers), None)
     if found is not None and not named:
         source.notes.append(f"took column {listed([found], names)} for weights; pass --weights none if not")

@@ -87,7 +87,7 @@ def test_a_saved_model_knows_both_sides_by_name(model, tmp_path):
 
 
 def test_old_interactions_and_arrivals(model):
-    is_old = (RATINGS < OLD).all(axis=1)
+    is_old = (list(OLD) > RATINGS).all(axis=1)
     joined = embed((USERS, ITEMS), RATINGS[~is_old], old_graph=RATINGS[is_old])
     assert same(joined, embed((USERS, ITEMS), LIKED, model=model))
 
