@@ -38,6 +38,10 @@ class UnreachedWarning(DepthLapWarning):
     """Some new nodes have no path to a trusted row."""
 
 
+class UnseenRelationWarning(DepthLapWarning):
+    """Some facts have a relation that `fit` never saw."""
+
+
 def warn(message: str, category: type[Warning] = DepthLapWarning) -> None:
     """Warn at the line of the user's program, however deep the call is."""
     frame: FrameType | None = sys._getframe()

@@ -80,11 +80,7 @@ class Edges:
             raise InputError(
                 "edge_type cannot go with a sparse matrix. Pass the facts as a [2, E] edge_index."
             )
-        if len(relation) != self.index.size(1):
-            raise InputError(
-                f"edge_type must hold a relation for each of the {self.index.size(1):,} edges, but holds "
-                f"{len(relation):,}. Give one per column of edge_index."
-            )
+        check_one_relation_each(len(relation), self.index.size(1))
         return replace(self, relation=relation)
 
     def where(self, chosen: Tensor) -> "Edges":
@@ -119,6 +115,14 @@ class Edges:
             remedy = "Number the nodes from 0, and count every node in x, new_mask or num_nodes."
             rule = f"below the number of nodes, {num_nodes:,}"
             checks.entries("edge_index", self.index, self.index < num_nodes, rule, remedy)
+
+
+def check_one_relation_each(relations: int, edges: int) -> None:
+    if relations != edges:
+        raise InputError(
+            f"edge_type must hold a relation for each of the {edges:,} edges, but holds "
+            f"{relations:,}. Give one per column of edge_index."
+        )
 
 
 def mostly_unmentioned(index: Any, first: int, count: int) -> bool:

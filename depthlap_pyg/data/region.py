@@ -97,6 +97,4 @@ class Region:
 
 
 def _without_zeros(matrix: CsrMatrix) -> CsrMatrix:
-    kept = matrix.weights(torch.float64) > 0
-    rowptr = torch.nn.functional.pad(kept.cumsum(0), (1, 0))[matrix.rowptr]
-    return CsrMatrix(rowptr, matrix.col[kept], None, matrix.num_cols)
+    return matrix.with_entries(*ids_of(matrix.weights(torch.float64) > 0))

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 
-from ..errors import UnreachedWarning
+from ..errors import UnreachedWarning, UnseenRelationWarning
 from . import baselines, ranking
 from .links import LinkTask
 from .problem import Problem, degrees, without
@@ -65,7 +65,7 @@ class Trial:
     def _predicted(self, adjacency: sp.csr_array) -> np.ndarray:
         index, weight, relations = self.problem.edge_arguments(adjacency)
         with warnings.catch_warnings(action="ignore", category=UnreachedWarning):  # Hiding cut them off.
-            warnings.filterwarnings("ignore", ".* a relation that fit never saw")  # And hid those from fit.
+            warnings.simplefilter("ignore", UnseenRelationWarning)  # And hid those from fit.
             result = self.model.predict(self.x, index, weight, **relations, **self.options, only_new=True)
         return result.x.cpu().numpy()[result.n_id.cpu().numpy().searchsorted(self.hidden)]
 

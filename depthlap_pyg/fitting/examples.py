@@ -41,8 +41,8 @@ class Examples:
         h, (sums, mass) = predictor.states(table, region.nodes), reader.sums(region.nodes)
         # What comes back to a node over two steps, out to a neighbour and home again.
         own = backend.product(rows.with_weight(rows.weights(dtype) * whole), a.square()) * a[: len(ids)]
-        second_mass = backend.weighted_product(rows, a.square(), mass)
-        second = backend.weighted_product(rows, a.square(), sums) - own * h[: len(ids)]
+        proximity = predictor.conv.proximity(region, a, dtype)
+        second, second_mass = proximity.orders(sums)[1] - own * h[: len(ids)], proximity.orders(mass)[1]
         has_second = second_mass > own * 1.001
         first, first_mass = backend.weighted_product(rows, a, h), backend.product(rows, a)
         orders = first, second * has_second, first_mass, (second_mass - own) * has_second

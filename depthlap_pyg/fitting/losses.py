@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ..data.features import Features
+from ..inference.facts import places
 from ..inference.fitted_rows import OldRows
 from ..inference.predictor import Predictor
 from .examples import Examples, thinned
@@ -79,7 +80,7 @@ class EdgeLoss:
         kind = table.kind(torch.arange(graph.num_nodes, device=graph.device))
         assert kind is not None
         rivals = torch.cat([sample(table.known & (kind == k), _RIVALS, rng) for k in (0, 1)])
-        place = torch.full_like(kind, -1).index_copy_(0, rivals, torch.arange(len(rivals), device=ids.device))
+        place = places(rivals, table)
         self._rivals, self._counted = table.rows(rivals), kind[ids, None] != kind[rivals]
         linked = place[edges.col] >= 0
         self._counted[edges.row[linked], place[edges.col[linked]]] = False

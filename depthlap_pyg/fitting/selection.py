@@ -60,7 +60,8 @@ def choose(
         by_edges = EdgeLoss(holdout, table, plain, rng["edges"])
         listed, loss = (BY_EDGES, by_edges) if by_edges.applies() else (listed, loss)
     listed = allowed(listed, settings, whole_map)
-    losses = {name: loss(others.fitted(candidate)) for name, candidate in listed.items()}
+    tried = {candidate: others.fitted(candidate) for candidate in listed.values()}
+    losses = {name: loss(tried[candidate]) for name, candidate in listed.items()}
     scores = {name: 1 - float(values.mean()) for name, values in losses.items()}
 
     rival = min(losses.values(), key=lambda values: float(values.mean()))
@@ -69,13 +70,13 @@ def choose(
     if may_train and starts and float(rival.mean()) > _EXPLAINED:
         start = listed[simplest(starts)]
         hopeless = _pace(by_rows, rival)
-        full, steps = train(others.fitted(start), table, holdout, settings, rng["full"], hopeless)
+        full, steps = train(tried[start], table, holdout, settings, rng["full"], hopeless)
         values = by_rows(full)
         scores |= {"full": 1 - float(values.mean()), "steps": steps}
         if beats(values, rival):
             return Choice(start, full, None, scores)
     candidate = listed[simplest(losses)]
-    return Choice(candidate, others.fitted(candidate), everyone.fitted(candidate), scores)
+    return Choice(candidate, tried[candidate], everyone.fitted(candidate), scores)
 
 
 def _pace(loss: RowLoss, rival: Tensor) -> Callable[[Predictor, int], bool]:

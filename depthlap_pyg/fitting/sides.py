@@ -11,12 +11,12 @@ from ..data.graph import Graph
 from ..data.inputs import Inputs
 from ..errors import InputError, warn
 from ..inference.fitted_rows import OldRows, project
-from ..linalg import Backend
 from ..utils.compiler import kernel, uses_kernels
 from .holdout import REGRESSION_ROWS, sample
 from .maps import inverse_power
 from .regression import ridge
 from .settings import Settings
+from .start import layer
 
 
 def find_sides(
@@ -51,7 +51,7 @@ def are_two_sides(graph: Graph, kind: Tensor | None) -> bool:
     return bool((kind[graph.row] != kind[graph.col]).all())
 
 
-def with_stand_ins(inputs: Inputs, graph: Graph, backend: Backend) -> tuple[Inputs, Tensor]:
+def with_stand_ins(inputs: Inputs, graph: Graph, settings: Settings) -> tuple[Inputs, Tensor]:
     """If one of two sides has no table, least-squares rows to fit on in its place. Also returns their ids."""
     x, old, node_type = inputs.x.detach(), ~inputs.new, inputs.node_type
     unchanged = inputs, graph.col[:0]
@@ -69,6 +69,7 @@ def with_stand_ins(inputs: Inputs, graph: Graph, backend: Backend) -> tuple[Inpu
     rows = x[neighbours].to(torch.promote_types(x.dtype, torch.float32))
     if not len(rows) or not bool(rows.isfinite().all()):
         return unchanged
+    backend = layer(settings, 1, 1, 0, x).backend_on(x.device)
     more, trusted = len(old) - len(x), inputs.trusted
     x = pad(x.to(rows), (0, 0, 0, more)).index_copy(
         0, ids, backend.product(edges, rows) @ inverse_power(rows, 1)

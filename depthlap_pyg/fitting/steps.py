@@ -47,8 +47,7 @@ def fit(inputs: Inputs, settings: Settings) -> Fitted:
 
 def _fit(inputs: Inputs, settings: Settings, step_done: Callable[[], object]) -> Fitted:
     rng, graph = np.random.default_rng(settings.seed), Graph.of(inputs.edges.detached(), inputs.num_nodes)
-    backend = start.layer(settings, 1, 1, 0, inputs.x).backend_on(inputs.x.device)
-    inputs, stand_ins = with_stand_ins(inputs, graph, backend)
+    inputs, stand_ins = with_stand_ins(inputs, graph, settings)
     if len(stand_ins) and settings.linear_map is None and settings.may_fold_in:
         settings = replace(settings, linear_map="fold_in")
     x, old = inputs.x.detach(), ~inputs.new

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..data.arcs import Arcs
-from ..errors import warn
+from ..errors import UnseenRelationWarning, warn
 from .part import Part
 
 
@@ -42,5 +42,6 @@ class Relations(Part):
             first = repr(names[int(unseen[0])]) if names else f"number {int(unseen[0])}"
             warn(
                 f"{len(unseen):,} facts have a relation that fit never saw between old nodes (first: "
-                f"{first}), so they get the map pooled over all relations. Fit again to learn it."
+                f"{first}), so they get the map pooled over all relations. Fit again to learn it.",
+                UnseenRelationWarning,
             )

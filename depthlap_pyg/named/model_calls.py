@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from ..errors import InputError, UnreachedWarning, warn
+from ..errors import InputError, UnreachedWarning, UnseenRelationWarning, warn
 from ..models.depthlap import DepthLap, predictor_of, takes_relations
 from .kinds import TWO_SIDED
 from .matching import Matched, find_rows, places_in_fit, take_rows
@@ -96,7 +96,7 @@ def predict_by_name(model: DepthLap, matched: Matched, device: torch.device) -> 
     arguments: list = [as_tensor(values, device) for values in arrays]
     keywords = {name: as_tensor(values, device) for name, values in given.items()}
     with warnings.catch_warnings(action="ignore", category=UnreachedWarning):  # The model knows no names.
-        warnings.filterwarnings("ignore", ".* relation that fit never saw")
+        warnings.simplefilter("ignore", UnseenRelationWarning)
         result = model.to(device).predict(*arguments, **keywords, only_new=True)
     rows = np.searchsorted(result.n_id.cpu().numpy(), place[num_old:])
     x, variance, reached = (v.cpu().numpy()[rows] for v in (result.x, result.variance, result.reached))

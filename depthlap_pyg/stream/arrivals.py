@@ -7,7 +7,7 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from ..data.edges import MAX_RELATIONS, Edges, mostly_unmentioned
+from ..data.edges import MAX_RELATIONS, Edges, check_one_relation_each, mostly_unmentioned
 from ..errors import InputError
 from ..utils import checks
 from ..utils.compiler import kernel
@@ -95,11 +95,7 @@ def relations_of(edge_type: Any, edges: ndarray, typed: bool) -> ndarray:
             "(head, relation, tail); on the command line, name their column with --relations."
         )
     relations = NO_IDS if edge_type is None else _codes("edge_type", edge_type, MAX_RELATIONS)
-    if len(relations) != edges.shape[1]:
-        raise InputError(
-            f"edge_type must hold a relation for each of the {edges.shape[1]:,} edges, but holds "
-            f"{len(relations):,}. Give one per column of edge_index."
-        )
+    check_one_relation_each(len(relations), edges.shape[1])
     return relations
 
 

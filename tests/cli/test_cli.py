@@ -18,6 +18,7 @@ from depthlap_pyg.cli import commands, main
 from depthlap_pyg.io.read import read_vectors
 from depthlap_pyg.io.write import write_vectors
 from depthlap_pyg.named.embedding import embed
+from tests.support.lines import write_lines
 
 OLD, ALL = 100, 120
 NAMES = [f"n{node}" for node in range(ALL)]
@@ -25,10 +26,6 @@ GROUP = np.arange(ALL) % 3
 X = (np.eye(3, 6)[GROUP] + 0.2 * np.random.default_rng(0).normal(size=(ALL, 6))).astype(np.float32)
 PAIRS = [(NAMES[node], NAMES[(node + step) % ALL]) for node in range(ALL) for step in (3, 9, 30)]
 HEADLINE = "embed --vectors old.emb --edges grown.edgelist --out all.emb"
-
-
-def write_lines(name, rows):
-    Path(name).write_text("".join(" ".join(map(str, row)) + "\n" for row in rows))
 
 
 @pytest.fixture(autouse=True)

@@ -7,8 +7,9 @@ import torch
 
 from depthlap_pyg import DepthLap
 from depthlap_pyg.io.write import write_vectors
-from tests.cli.test_cli import by_id, run, write_lines
+from tests.cli.test_cli import by_id, run
 from tests.support.facts import FACTS, NAMES, NEW_FACTS, PLACES, TABLE, TURNS, places
+from tests.support.lines import write_lines
 
 
 @pytest.fixture(autouse=True)

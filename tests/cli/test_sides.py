@@ -7,7 +7,8 @@ import pytest
 
 from depthlap_pyg import DepthLap, embed
 from depthlap_pyg.io.write import write_vectors
-from tests.cli.test_cli import run, write_lines
+from tests.cli.test_cli import run
+from tests.support.lines import write_lines
 from tests.support.shop import ITEMS, LIKED, USERS, share_in_taste
 
 BOTH = "--vectors users.csv --target-vectors items.csv --edges ratings.csv"

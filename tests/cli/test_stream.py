@@ -12,6 +12,7 @@ from depthlap_pyg.cli import main
 from depthlap_pyg.io.read import read_edges, read_vectors
 from depthlap_pyg.io.write import write_vectors
 from tests.support import purchases, turning, worlds
+from tests.support.lines import write_lines
 from tests.support.lives import stored_bytes
 
 OLD, ALL = 100, 120
@@ -19,10 +20,6 @@ NAMES = [f"node-{node:03}" for node in range(ALL)]
 X = (np.eye(3, 6)[np.arange(OLD) % 3] + 0.2 * np.random.default_rng(0).normal(size=(OLD, 6))).astype("f4")
 PAIRS = [(NAMES[node], NAMES[(node + step) % ALL]) for node in range(ALL) for step in (3, 9, 30)]
 CREATE = "stream create live --vectors old.emb --edges old.edgelist"
-
-
-def write_lines(name, rows):
-    Path(name).write_text("".join(" ".join(map(str, row)) + "\n" for row in rows))
 
 
 @pytest.fixture(autouse=True)
