@@ -7,7 +7,7 @@ CONDA ?= micromamba
 OLDEST ?= $(CURDIR)/.oldest
 # to_hetero of PyG 2.6.1 fails on any module under torch 2.7.
 OLDEST_TESTS := tests/transforms/test_loaders.py tests/linalg tests/nn/test_conv_pyg.py -k "not to_hetero"
-CUDA_TESTS = $(shell grep -rlE --include='test_*.py' 'DEVICES|on_every_backend' tests)
+CUDA_TESTS = $(shell grep -rlE --include='test_*.py' 'CUDA|DEVICES|on_every_backend' tests)
 
 .PHONY: env data demo test lint docs benchmark tutorial-figures reproduce-quick test-oldest test-gpu
 

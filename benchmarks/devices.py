@@ -1,7 +1,8 @@
-"""Time the layer's backends beside PyG's FeaturePropagation on one device, on a generated graph."""
+"""Time the layer's backends and `predict` beside PyG's FeaturePropagation on one device."""
 
 import argparse
 import statistics
+import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,7 @@ from torch_geometric.data import Data
 from torch_geometric.transforms import FeaturePropagation
 from torch_geometric.utils import remove_self_loops, to_undirected
 
-from depthlap_pyg import DepthLapConv
+from depthlap_pyg import DepthLap, DepthLapConv, UnreachedWarning
 
 from .common import output
 from .common.measure import seconds
@@ -52,7 +53,9 @@ def measured(data: Data, repeats: int) -> dict[str, dict[str, float]]:
         call = layer(backend, 1e-3)
         error = float((call() - exact).abs().max())
         results[backend] = {"ms": milliseconds(call, device, repeats), "largest_error": error}
-    return results
+    model = DepthLap(variant="plain", progress=False).fit(data.x, data.edge_index, new_mask=data.new_mask)
+    predict = partial(model.predict, data.x, data.edge_index, new_mask=data.new_mask)
+    return results | {"predict": {"ms": milliseconds(lambda: predict().x, device, repeats)}}
 
 
 @torch.no_grad()
@@ -67,6 +70,7 @@ def main(arguments: list[str] | None = None) -> None:
     args = parser.parse_args(arguments)
     if args.device.type == "cuda" and not torch.cuda.is_available():
         parser.error("torch finds no CUDA device. Install a CUDA build of torch, or pass --device cpu.")
+    warnings.simplefilter("ignore", UnreachedWarning)
     name, sizes = torch.cuda.get_device_name(args.device) if args.device.type == "cuda" else "cpu", {}
     header("Nodes", "Method", f"ms on {name}", "Times faster", "Largest error")
     for nodes in args.nodes:
@@ -78,7 +82,7 @@ def main(arguments: list[str] | None = None) -> None:
             row(
                 f"{nodes:,}",
                 method,
-                f"{result['ms']:.0f}",
+                f"{result['ms']:.1f}",
                 f"{gain:.1f}",
                 "" if error is None else f"{error:.0e}",
             )

@@ -6,12 +6,12 @@ from torch.testing import assert_close
 
 from tests.support import reference
 
-_CUDA = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
-DEVICES = ["cpu", pytest.param("cuda", marks=_CUDA)]
+CUDA = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
+DEVICES = ["cpu", pytest.param("cuda", marks=CUDA)]
 BACKENDS = ["scatter", "csr", "fused"]
 on_every_backend = pytest.mark.parametrize(
     ("backend", "device"),
-    [(name, "cpu") for name in BACKENDS] + [pytest.param(name, "cuda", marks=_CUDA) for name in BACKENDS[:2]],
+    [(name, "cpu") for name in BACKENDS] + [pytest.param(name, "cuda", marks=CUDA) for name in BACKENDS[:2]],
 )
 
 
