@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..utils.compiler import kernel, uses_kernels
+from ..utils.compiler import kernel, leaf, uses_kernels
 from ..utils.threads import over_rows
 from ..utils.waits import ids_of
 from .csr import pointers
@@ -75,27 +75,32 @@ def _scan(
 
     An asymmetric list cancels with a chance of 2^-64. An exact test would cost a cache miss per edge.
     """
-    digest, ordered, start = np.uint64(0), True, first
-    seen_in = np.zeros(len(row_ends), np.int32)
-    while 0 < start < last and row[start] == row[start - 1]:
-        start += 1
-    while start < last:
-        i, end, previous, ascending, loops = row[start], start, -1, True, False
-        while end < len(row) and row[end] == i:
-            j = col[end]
-            ascending, loops, previous = ascending & (j > previous), loops | (j == i), j
-            digest += signed_hash(i, j, bits, end)
-            end += 1
-        if loops or (end < len(row) and row[end] < i):
+    first, last = _row_start(row, first), _row_start(row, last)
+    digest, ordered, loops = np.uint64(0), True, False
+    i, j = row[first - 1] if first else -1, -1
+    for e in range(np.uint64(first), np.uint64(last)):
+        if row[e] < i:
             return False, False, digest
-        if not ascending:
-            ordered = False
-            for entry in range(start, end):
-                if seen_in[col[entry]] == i + 1:
-                    return False, False, digest
-                seen_in[col[entry]] = i + 1
-        row_ends[i + 1], start = end, end
-    return True, ordered, digest
+        ordered &= (row[e] > i) | (col[e] > j)
+        i, j = row[e], col[e]
+        loops |= i == j
+        digest += signed_hash(i, j, bits, e)
+        row_ends[np.uint64(i + 1)] = e + np.uint64(1)
+    if not ordered:
+        seen_in = np.zeros(len(row_ends), np.int32)
+        for e in range(np.uint64(first), np.uint64(last)):
+            if seen_in[col[e]] == row[e] + 1:
+                return False, False, digest
+            seen_in[col[e]] = row[e] + 1
+    return not loops, ordered, digest
+
+
+@leaf
+def _row_start(row: np.ndarray, entry: int) -> int:
+    """The first entry from this one on that begins a row."""
+    while 0 < entry < len(row) and row[entry] == row[entry - 1]:
+        entry += 1
+    return entry
 
 
 @kernel

@@ -12,7 +12,10 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ..utils.compiler import kernel, uses_kernels
+from ..utils.prefetch import ahead, prefetch
 from ..utils.threads import over_rows
+
+_LOOK_AHEAD = 16
 
 
 class CsrMatrix:
@@ -57,8 +60,10 @@ class CsrMatrix:
 
     def _transposed_pattern(self) -> tuple[Tensor, ...]:
         if uses_kernels(self.device.type):
-            arrays = _transpose(self.rowptr.numpy(), self.col.numpy(), self.num_cols)
-            return tuple(map(torch.from_numpy, arrays))
+            cursor, col = np.zeros(self.num_cols + 2, np.int64), np.empty(len(self.col), np.int64)
+            source = np.empty(0 if self.weight is None else len(col), np.int64)
+            _transpose(self.rowptr.numpy(), self.col.numpy(), cursor, col, source)
+            return tuple(map(torch.from_numpy, (cursor[:-1], col, source)))
         source = self.col.argsort(stable=True)
         return pointers(self.col[source], self.num_cols), self.row[source], source
 
@@ -75,6 +80,11 @@ class CsrMatrix:
         weight = None if self.weight is None else self.weight[ids]
         return CsrMatrix(torch.searchsorted(ids, self.rowptr), self.col[ids], weight, self.num_cols)
 
+    def top(self, rows: int, entries: int) -> "CsrMatrix":
+        """The first rows, which hold so many entries."""
+        weight = None if self.weight is None else self.weight[:entries]
+        return CsrMatrix(self.rowptr[: rows + 1], self.col[:entries], weight, self.num_cols)
+
     def _take_with_torch(self, rows: Tensor, keep: Tensor | None) -> tuple[Tensor, ...]:
         """Counting the kept entries first makes one wait for the device enough."""
         before = None if keep is None else pad(keep[self.col].cumsum(0), (1, 0))
@@ -89,7 +99,7 @@ class CsrMatrix:
 
     def _take_with_kernels(self, rows: Tensor, keep: Tensor | None) -> tuple[Tensor, ...]:
         if keep is None:
-            keep = torch.ones(self.num_cols, dtype=torch.bool, device=self.device)
+            keep = torch.ones(0, dtype=torch.bool, device=self.device)
         given = [part.contiguous().numpy() for part in (self.rowptr, self.col, rows, keep)]
         work = 8 * len(self.col) * len(rows) // max(self.num_rows, 1)
         rowptr = np.zeros(len(rows) + 1, np.int64)
@@ -149,10 +159,12 @@ def _count_kept(
     rowptr: np.ndarray, col: np.ndarray, rows: np.ndarray, keep: np.ndarray, counts: np.ndarray,
     first: int, last: int,
 ) -> None:  # fmt: skip
+    """An empty `keep` keeps all."""
     for i in range(first, last):
-        kept = 0
-        for entry in range(rowptr[rows[i]], rowptr[rows[i] + 1]):
-            kept += keep[col[entry]]
+        start, end = rowptr[rows[i]], rowptr[rows[i] + 1]
+        kept = end - start
+        for entry in range(start, end if len(keep) else start):
+            kept -= not keep[col[entry]]
         counts[i + 1] = kept
 
 
@@ -167,21 +179,24 @@ def _copy_kept(
             out_col[slot] = col[entry]
             if len(source):
                 source[slot] = entry
-            slot += keep[col[entry]]
+            slot += len(keep) == 0 or keep[col[entry]]
             entry += 1
 
 
 @kernel
-def _transpose(rowptr: np.ndarray, col: np.ndarray, num_cols: int) -> tuple[np.ndarray, ...]:
-    cursor = np.zeros(num_cols + 2, np.int64)
+def _transpose(
+    rowptr: np.ndarray, col: np.ndarray, cursor: np.ndarray, out_col: np.ndarray, source: np.ndarray
+) -> None:
     for j in col:
-        cursor[j + 2] += 1
-    for j in range(num_cols):
-        cursor[j + 2] += cursor[j + 1]
-    out_col, source = np.empty_like(col), np.empty_like(col)
+        cursor[np.uint64(j + 2)] += 1
+    for j in range(2, len(cursor)):
+        cursor[j] += cursor[j - 1]
     for i in range(len(rowptr) - 1):
         for entry in range(rowptr[i], rowptr[i + 1]):
-            slot = cursor[col[entry] + 1]
-            cursor[col[entry] + 1] += 1
-            out_col[slot], source[slot] = i, entry
-    return cursor[:-1], out_col, source
+            prefetch(cursor, ahead(col, entry + 2 * _LOOK_AHEAD) + 1)
+            prefetch(out_col, cursor[np.uint64(ahead(col, entry + _LOOK_AHEAD) + 1)])
+            j = np.uint64(col[np.uint64(entry)] + 1)
+            slot = np.uint64(cursor[j])
+            cursor[j], out_col[slot] = slot + np.uint64(1), i
+            if len(source):
+                source[slot] = entry

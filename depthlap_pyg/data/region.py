@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ..utils.compiler import uses_kernels
 from ..utils.waits import ids_of
+from . import region_kernels
 from .csr import CsrMatrix
 from .graph import Graph, components
 
@@ -28,17 +30,13 @@ class Region:
     @classmethod
     def around(cls, unknown: Tensor, rows: CsrMatrix) -> "Region":
         """The region of the ids `unknown`, given their `rows` of the adjacency matrix."""
-        links = rows.col.new_zeros(rows.num_cols).index_add_(
-            0, rows.col, rows.col.new_ones(1).expand_as(rows.col)
-        )
-        links.index_fill_(0, unknown, -1)
-        shared, private, relayed = ids_of(links > 1, links == 1, links[rows.col] != 1)
-        nodes = torch.cat([unknown, shared, private])
-        places = torch.arange(len(nodes), device=rows.device)
-        rows = rows.with_columns(links.index_copy_(0, nodes, places)[rows.col], len(nodes))
+        number = region_kernels.numbered if uses_kernels(rows.device.type) else _numbered
+        nodes, relays, places, relayed = number(unknown, rows)
+        rows = rows.with_columns(places, len(nodes))
         kept = rows.with_entries(relayed)
-        to_relays = kept.with_columns(kept.col, len(unknown) + len(shared))
-        return cls(nodes, rows, to_relays, to_relays.transposed())
+        return cls(
+            nodes, rows, kept.with_columns(kept.col, relays), rows.transposed().top(relays, len(relayed))
+        )
 
     @classmethod
     def of(cls, graph: CsrMatrix, unknown: Tensor) -> "Region":
@@ -68,8 +66,12 @@ class Region:
 
     def reached(self) -> Tensor:
         """Which unknown nodes have a path to a known one."""
-        rows, inner = self.rows, self.among_unknown()
-        if rows.weight is not None and rows.weight.requires_grad:  # Only then are edges of weight 0 kept.
+        rows = self.rows
+        keeps_zeros = rows.weight is not None and rows.weight.requires_grad
+        if uses_kernels(rows.device.type):
+            return region_kernels.reached(_without_zeros(rows) if keeps_zeros else rows)
+        inner = self.among_unknown()
+        if keeps_zeros:
             rows, inner = _without_zeros(rows), _without_zeros(inner)
         reached = rows.rowptr.diff() > inner.rowptr.diff()
         doubtful = (~reached).nonzero().view(-1)
@@ -91,9 +93,19 @@ class Region:
         return ids_of(asked & ~self.reached())[0]
 
     def among_unknown(self) -> CsrMatrix:
-        edges, end = self.from_unknown, int(self.from_unknown.rowptr[self.size])
-        weight = None if edges.weight is None else edges.weight[:end]
-        return CsrMatrix(edges.rowptr[: self.size + 1], edges.col[:end], weight, self.size)
+        return self.from_unknown.top(self.size, int(self.from_unknown.rowptr[self.size]))
+
+
+def _numbered(unknown: Tensor, rows: CsrMatrix) -> tuple[Tensor, int, Tensor, Tensor]:
+    """The region's nodes, how many are relays, each entry's place among them, and the entries of relays."""
+    links = rows.col.new_zeros(rows.num_cols).index_add_(
+        0, rows.col, rows.col.new_ones(1).expand_as(rows.col)
+    )
+    links.index_fill_(0, unknown, -1)
+    shared, private, relayed = ids_of(links > 1, links == 1, links[rows.col] != 1)
+    nodes = torch.cat([unknown, shared, private])
+    places = links.index_copy_(0, nodes, torch.arange(len(nodes), device=rows.device))[rows.col]
+    return nodes, len(unknown) + len(shared), places, relayed
 
 
 def _without_zeros(matrix: CsrMatrix) -> CsrMatrix:

@@ -121,13 +121,14 @@ class FittedRows(Part):
         signature, old = total(project(x, self.probe, copy_to)), ~new[: len(x)]
         sound = (signature.abs() < torch.inf) | ~old
         ids = torch.arange(len(x), device=x.device) if n_id is None else n_id[: len(x)]
-        ids = ids.clamp_max(len(self.signature) - 1)
-        stored = self.signature[ids]
+        in_order = n_id is None and len(x) < len(self.signature)
+        places = slice(len(x)) if in_order else ids.clamp_max(len(self.signature) - 1)
+        stored, was_trusted = self.signature[places], self.trusted[places]
         same = old & self._matches(signature, stored)
-        comparable = old & self.trusted[ids] & ~stored.isnan()
+        comparable = old & was_trusted & ~stored.isnan()
         if trusted is None:
             trusted = old if trust_zero_rows else ~zero_rows(x, signature, total)
-            trusted = torch.where(same, self.trusted[ids], trusted)
+            trusted = (same & was_trusted) | (~same & trusted)
         known, side = old & trusted, None
         num_sound, num_same, num_compared, num_known = counts(sound, comparable & same, comparable, known)
         if num_sound < len(x):
@@ -137,7 +138,9 @@ class FittedRows(Part):
             raise checks.no_evidence()
         if self.side is not None and self.side_rule is not None:
             guess = torch.where(total(project(x, self.side_rule[:-1])) + self.side_rule[-1] > 0, 1, -1)
-            side = torch.where(same & (self.side[ids] != 0), self.side[ids], guess.to(self.side)) * known
+            side = (
+                torch.where(same & (self.side[places] != 0), self.side[places], guess.to(self.side)) * known
+            )
 
         def padded(values: Tensor, fill: int) -> Tensor:
             return torch.nn.functional.pad(values, (0, len(new) - len(x)), value=fill)

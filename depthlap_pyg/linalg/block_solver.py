@@ -9,7 +9,7 @@ import numpy as np
 from numpy import ndarray
 
 from ..utils.compiler import inlined, kernel
-from ..utils.prefetch import prefetch
+from ..utils.prefetch import ahead, prefetch
 from ..utils.threads import over_rows
 from .kernels import LONGEST_SUM, weighted
 from .lanes import LANES, aligned, lanes, load, peak, store
@@ -129,7 +129,7 @@ def _degree(matrix: Laplacian) -> ndarray:
 def _read(rhs: ndarray, order: ndarray, low: int, r: ndarray) -> None:
     width = min(LANES, rhs.shape[1] - low)
     for place, i in enumerate(order):
-        prefetch(rhs, order[min(place + _LOOK_AHEAD, len(order) - 1)] * rhs.shape[1] + low)
+        prefetch(rhs, ahead(order, place + _LOOK_AHEAD) * rhs.shape[1] + low)
         if width == LANES:
             store(r, place, load(rhs[i, low:], 0))
         else:
@@ -165,7 +165,7 @@ def _normalise(r: ndarray, anchor: ndarray, size: ndarray, by_size: ndarray) -> 
 @inlined
 def _ask(v: ndarray, col: ndarray, entry: int) -> None:
     """Start loading the row of v that an entry will need."""
-    start = LANES * np.int64(col[np.uint64(max(0, min(entry, len(col) - 1)))])
+    start = LANES * ahead(col, entry)
     prefetch(v, start)
     prefetch(v, start + LANES // 2)
 

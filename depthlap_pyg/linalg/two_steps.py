@@ -6,8 +6,8 @@ The rows between the two products are never stored. They would be the largest ar
 import numpy as np
 from numpy import ndarray
 
-from ..utils.compiler import kernel
-from ..utils.prefetch import prefetch
+from ..utils.compiler import inlined, kernel
+from ..utils.prefetch import ahead, prefetch
 from ..utils.threads import over_rows
 from .kernels import LONGEST_SUM, weighted
 from .lanes import LANES, aligned, lanes, load, store
@@ -36,11 +36,13 @@ def two_steps(
     first, second = aligned(size, width, v.dtype), aligned(size, width, v.dtype)
     mass = np.empty((len(nodes), 1), v.dtype)
     places = nodes.argsort(kind="stable")  # Nodes with close ids often share neighbours.
+    kept = keep.astype(v.dtype)  # So an entry costs one look-up, not two.
+    kept[: len(factor)] *= factor
 
     def some_blocks(start: int, stop: int) -> None:
         columns = start * LANES, width if stop == width // LANES else stop * LANES
         second[:, columns[0] : columns[1]] = 0
-        _two_steps(graph, nodes, places, keep, factor, v, back, relay, first, second, mass, *columns)
+        _two_steps(graph, nodes, places, kept, v, back, relay, first, second, mass, *columns)
 
     over_rows(some_blocks, rows=width // LANES, work=8 * len(nodes) * width)
     return first, second, mass
@@ -48,21 +50,22 @@ def two_steps(
 
 @kernel
 def _two_steps(
-    graph: Edges, nodes: ndarray, places: ndarray, keep: ndarray, factor: ndarray, v: ndarray, back: Edges,
-    relay: ndarray, first: ndarray, second: ndarray, mass: ndarray, low: int, high: int,
+    graph: Edges, nodes: ndarray, places: ndarray, factor: ndarray, v: ndarray, back: Edges, relay: ndarray,
+    first: ndarray, second: ndarray, mass: ndarray, low: int, high: int,
 ) -> None:  # fmt: skip
     rowptr, col, weight = graph
-    one, room = v.dtype.type(1), _BATCH + LONGEST_SUM + _LOOK_AHEAD
+    room = _BATCH + LONGEST_SUM + _LOOK_AHEAD
     source, share, partial = np.zeros(room, np.int64), np.empty(room, v.dtype), np.zeros(2 * v.shape[1])
     runs, size, num_runs = np.empty((_BATCH, 3), np.int64), np.uint64(0), 0
     for turn, place in enumerate(places):
         start, end, total = rowptr[nodes[place]], rowptr[nodes[place] + 1], 0.0
         for run in range(start, max(end, start + 1), LONGEST_SUM):
             for e in range(np.uint64(run), np.uint64(min(run + LONGEST_SUM, end))):
+                prefetch(factor, ahead(col, np.int64(e) + 2 * _LOOK_AHEAD))
                 j = np.uint64(col[e])  # Writing first and then deciding avoids a hard-to-predict branch.
-                source[size], share[size] = j, weighted(weighted(one, weight, e), factor, j * keep[j])
-                total += share[size] * keep[j]
-                size += np.uint64(keep[j])
+                source[size], share[size] = j, weighted(factor[j], weight, e)
+                total += share[size]
+                size += np.uint64(factor[j] != 0)
             goes_on = run + LONGEST_SUM < end
             runs[num_runs, 0], runs[num_runs, 1], runs[num_runs, 2] = size, place, 2 * (run > start) + goes_on
             num_runs += 1
@@ -71,6 +74,14 @@ def _two_steps(
                 size, num_runs = np.uint64(0), 0
         if low == 0:
             mass[place, 0] = total
+
+
+@inlined
+def _ask(flat: ndarray, start: int) -> None:
+    """Start loading a block. A caller's table need not start on a cache line, so a block may span three."""
+    prefetch(flat, start)
+    prefetch(flat, start + LANES // 2)
+    prefetch(flat, start + LANES - 1)
 
 
 @kernel
@@ -90,9 +101,7 @@ def _add_runs(
         for block in range(low, high, LANES):
             at, total = min(block, high - LANES), lanes(0.0, one)
             for e in range(start, end):
-                ahead = source[e + np.uint64(_LOOK_AHEAD)] * width + at
-                prefetch(flat, ahead)
-                prefetch(flat, ahead + LANES // 2)
+                _ask(flat, source[e + np.uint64(_LOOK_AHEAD)] * width + at)
                 total = total + share[e] * load(flat, source[e] * width + at)
             if flags:  # A hub's partial sums are added in float64.
                 store(partial, block, load(partial, block) + total if flags > 1 else lanes(total, 1.0))
@@ -103,6 +112,7 @@ def _add_runs(
                 store(flat_first, place * width + at, total)
             total = weighted(one, relay, place) * load(fresh, LANES - (block - at)) * total
             for entry in range(np.uint64(rowptr[place]), np.uint64(rowptr[place + 1])):
+                _ask(flat_second, ahead(col, np.int64(entry) + _LOOK_AHEAD // 4) * width + at)
                 to = col[entry] * width + at
                 store(flat_second, to, load(flat_second, to) + weighted(one, weight, entry) * total)
         start = end

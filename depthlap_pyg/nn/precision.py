@@ -39,7 +39,7 @@ class Proximity:
 
     def pull(self, first: Tensor, second: Tensor) -> Tensor:
         """W_UO h, from its two `orders`."""
-        return torch.addcmul(self.eta * first, self.zeta, second)
+        return (self.eta * first).addcmul_(self.zeta, second)
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Proximity":
         a = None if self.a is None else change(self.a)

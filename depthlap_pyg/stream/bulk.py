@@ -40,12 +40,12 @@ def _sum_known(
 @kernel
 def _complete(
     store: Store, found: Surroundings, unknown: ndarray, out: Orders, a: ndarray, side: ndarray,
-    given: tuple[ndarray, ndarray], guesses: ndarray, has_guess: ndarray,
+    given: tuple[ndarray, ndarray], guesses: ndarray, has_guess: ndarray, first: int, last: int,
 ) -> None:  # fmt: skip
     total = np.empty(store.channels + store.scales, np.float64)
-    add_unknown(found, unknown, np.empty(len(found.ids), np.int64), out, total)
-    read_traits(store, found, a, side)
-    for i in range(len(guesses)):
+    add_unknown(found, unknown, np.empty(len(found.ids), np.int64), out, total, first, last)
+    read_traits(store, found, a, side, len(a) * first // len(unknown), len(a) * last // len(unknown))
+    for i in range(first, min(last, len(guesses))):
         has_guess[i] = read_guess(store, found.ids[unknown[i]], given[0], given[1], guesses[i])
 
 
@@ -77,7 +77,8 @@ def evidence(
     side = np.empty(0 if predictor.nodes.side is None else len(found.ids))
     guesses = np.zeros((size if with_features else 0, layout.width), number)
     has_guess = np.empty(len(guesses), bool)
-    _complete(state.store, found, unknown, out, a, side, given, guesses, has_guess)
+    parts = out, a, side, given, guesses, has_guess
+    over_rows(_complete, state.store, found, unknown, *parts, rows=size, work=work)
 
     nodes, (first, first_mass, second, second_mass) = region.nodes.numpy(), map(torch.from_numpy, out)
     kind = None

@@ -303,9 +303,9 @@ def infer(
     add_known(
         store, found, len(chosen) > 0, corrections(store, found), unknown, orders, partial, total, 0, size
     )
-    add_unknown(found, unknown, np.empty(len(ids), np.int64), orders, total[0])
+    add_unknown(found, unknown, np.empty(len(ids), np.int64), orders, total[0], 0, size)
     a, side = np.empty((len(ids), c)), np.empty(len(ids) if model.has_sides else 0)
-    read_traits(store, found, a, side)
+    read_traits(store, found, a, side, 0, len(ids))
     _reach(found.rowptr, found.col, unknown, linked)
     if model.has_sides:
         _spread(found.rowptr, found.col, found.weight, unknown, side, np.empty(size))

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from ..linalg.kernels import prefetch
 from ..utils.compiler import helper, leaf
+from ..utils.prefetch import ahead, prefetch
 from .store import Store, add_message, add_scaled, add_weighted, copy, fill, locate, node_of
 from .surroundings import Surroundings
 
@@ -63,9 +63,9 @@ def add_known(
             for order in range(2):
                 fill(partial[order], 0.0)
             for entry in range(piece, min(piece + _LONGEST_SUM, end)):
-                v = found.ids[found.col[min(entry + _LOOK_AHEAD, len(found.col) - 1)]]
+                v = found.ids[ahead(found.col, entry + _LOOK_AHEAD)]
                 for k in range(0, 2 * (s + c) if v < len(store.nodes[0]) else 0, 16):
-                    prefetch(store.numbers[0], v * store.numbers[0].shape[1] + k)  # type: ignore[call-arg]
+                    prefetch(store.numbers[0], v * store.numbers[0].shape[1] + k)
                 j, weight = found.col[entry], number(found.weight[entry])
                 if found.hidden[j]:
                     continue
@@ -86,13 +86,15 @@ def add_known(
 
 
 @leaf
-def add_unknown(found: Surroundings, unknown: ndarray, rank: ndarray, out: Orders, total: ndarray) -> None:
+def add_unknown(
+    found: Surroundings, unknown: ndarray, rank: ndarray, out: Orders, total: ndarray, first: int, last: int
+) -> None:
     """Add to the second order what comes through unknown neighbours. `rank` is scratch, one per node."""
     sums, mass = total[: out.first.shape[1]], total[out.first.shape[1] :]
     for i, place in enumerate(unknown):
         rank[place] = i
-    for i, place in enumerate(unknown):
-        started = False
+    for i in range(first, last):
+        place, started = unknown[i], False
         for entry in range(found.rowptr[place], found.rowptr[place + 1]):
             if found.hidden[found.col[entry]]:
                 if not started:
@@ -107,14 +109,17 @@ def add_unknown(found: Surroundings, unknown: ndarray, rank: ndarray, out: Order
 
 
 @leaf
-def read_traits(store: Store, found: Surroundings, a: ndarray, side: ndarray) -> None:
+def read_traits(store: Store, found: Surroundings, a: ndarray, side: ndarray, first: int, last: int) -> None:
     """Each node's a and, unless `side` is empty, its side. They are 1 and 0 for an unknown node."""
-    for place, v in enumerate(found.ids):
+    numbers, start = store.numbers[0], store.channels + store.scales
+    for place in range(first, last):
+        v = found.ids[place]
+        prefetch(numbers, ahead(found.ids, place + 8 * _LOOK_AHEAD) * numbers.shape[1] + start)
         if found.hidden[place]:
             fill(a[place], 1.0)
         else:
             part, row = locate(store, v)
-            copy(a[place], store.numbers[part][row][store.channels + store.scales :])
+            copy(a[place], store.numbers[part][row][start:])
         if len(side):
             side[place] = 0 if found.hidden[place] else node_of(store, v).side
 

@@ -2,10 +2,13 @@
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+from .compiler import inlined
 
 
 @intrinsic
@@ -25,3 +28,9 @@ def _prefetch(_: Any, array: Any, offset: Any) -> Any:
 
 
 prefetch: Any = _prefetch
+
+
+@inlined
+def ahead(ids: np.ndarray, entry: int) -> np.int64:
+    """The id that an entry names, or the nearest one if the entry lies outside."""
+    return np.int64(ids[np.uint64(max(0, min(np.int64(entry), len(ids) - 1)))])
