@@ -16,6 +16,7 @@ from .csr import pointers
 from .shuffled import Csr, dealt, signed_hash
 
 _FEWEST_TO_DEAL = 50_000  # Fewer edges would not repay compiling its kernels.
+_STRIDE = 1024  # Edges that stay in the cache between passes.
 _LOOP = (2**31 - 1) << 32  # The sort key of a self-loop, after all others. `pad` needs it exact as a float.
 
 
@@ -76,23 +77,27 @@ def _scan(
     An asymmetric list cancels with a chance of 2^-64. An exact test would cost a cache miss per edge.
     """
     first, last = _row_start(row, first), _row_start(row, last)
-    digest, ordered, loops = np.uint64(0), True, False
-    i, j = row[first - 1] if first else -1, -1
-    for e in range(np.uint64(first), np.uint64(last)):
-        if row[e] < i:
+    digest, falls, unordered, loops = np.uint64(0), 0, 0, 0
+    for start in range(first, last, _STRIDE):  # Each loop is simple enough to run without branches.
+        end = min(start + _STRIDE, last)
+        for e in range(np.uint64(max(start, 1)), np.uint64(end)):
+            before = e - np.uint64(1)
+            falls += row[e] < row[before]
+            unordered += (row[e] << 32 | col[e]) <= (row[before] << 32 | col[before])
+        for e in range(np.uint64(start), np.uint64(end)):
+            loops += row[e] == col[e]
+            digest += signed_hash(row[e], col[e], bits, e)
+        if falls or loops:
             return False, False, digest
-        ordered &= (row[e] > i) | (col[e] > j)
-        i, j = row[e], col[e]
-        loops |= i == j
-        digest += signed_hash(i, j, bits, e)
-        row_ends[np.uint64(i + 1)] = e + np.uint64(1)
-    if not ordered:
+        for e in range(np.uint64(start), np.uint64(end)):
+            row_ends[np.uint64(row[e] + 1)] = e + np.uint64(1)
+    if unordered:
         seen_in = np.zeros(len(row_ends), np.int32)
         for e in range(np.uint64(first), np.uint64(last)):
             if seen_in[col[e]] == row[e] + 1:
                 return False, False, digest
             seen_in[col[e]] = row[e] + 1
-    return not loops, ordered, digest
+    return True, not unordered, digest
 
 
 @leaf

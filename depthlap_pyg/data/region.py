@@ -31,12 +31,8 @@ class Region:
     def around(cls, unknown: Tensor, rows: CsrMatrix) -> "Region":
         """The region of the ids `unknown`, given their `rows` of the adjacency matrix."""
         number = region_kernels.numbered if uses_kernels(rows.device.type) else _numbered
-        nodes, relays, places, relayed = number(unknown, rows)
-        rows = rows.with_columns(places, len(nodes))
-        kept = rows.with_entries(relayed)
-        return cls(
-            nodes, rows, kept.with_columns(kept.col, relays), rows.transposed().top(relays, len(relayed))
-        )
+        nodes, rows, to_relays = number(unknown, rows)
+        return cls(nodes, rows, to_relays, rows.transposed().top(to_relays.num_cols, len(to_relays.col)))
 
     @classmethod
     def of(cls, graph: CsrMatrix, unknown: Tensor) -> "Region":
@@ -96,8 +92,8 @@ class Region:
         return self.from_unknown.top(self.size, int(self.from_unknown.rowptr[self.size]))
 
 
-def _numbered(unknown: Tensor, rows: CsrMatrix) -> tuple[Tensor, int, Tensor, Tensor]:
-    """The region's nodes, how many are relays, each entry's place among them, and the entries of relays."""
+def _numbered(unknown: Tensor, rows: CsrMatrix) -> tuple[Tensor, CsrMatrix, CsrMatrix]:
+    """A region's `nodes`, `rows` and `to_relays`."""
     links = rows.col.new_zeros(rows.num_cols).index_add_(
         0, rows.col, rows.col.new_ones(1).expand_as(rows.col)
     )
@@ -105,7 +101,9 @@ def _numbered(unknown: Tensor, rows: CsrMatrix) -> tuple[Tensor, int, Tensor, Te
     shared, private, relayed = ids_of(links > 1, links == 1, links[rows.col] != 1)
     nodes = torch.cat([unknown, shared, private])
     places = links.index_copy_(0, nodes, torch.arange(len(nodes), device=rows.device))[rows.col]
-    return nodes, len(unknown) + len(shared), places, relayed
+    rows = rows.with_columns(places, len(nodes))
+    kept = rows.with_entries(relayed)
+    return nodes, rows, kept.with_columns(kept.col, len(unknown) + len(shared))
 
 
 def _without_zeros(matrix: CsrMatrix) -> CsrMatrix:

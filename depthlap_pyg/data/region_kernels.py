@@ -9,20 +9,21 @@ from ..utils.compiler import kernel
 from .csr import CsrMatrix
 
 
-def numbered(unknown: Tensor, rows: CsrMatrix) -> tuple[Tensor, int, Tensor, Tensor]:
+def numbered(unknown: Tensor, rows: CsrMatrix) -> tuple[Tensor, CsrMatrix, CsrMatrix]:
     col = rows.col.contiguous().numpy()
     # NumPy asks the system for huge pages, and Numba does not.
-    links, nodes = np.zeros(rows.num_cols, np.int32), np.empty(len(unknown) + len(col), np.int64)
-    places, relayed = np.empty_like(col), np.empty_like(col)
+    links, places = np.zeros(rows.num_cols, np.int32), np.empty_like(col)
+    nodes = np.empty(min(len(unknown) + len(col), rows.num_cols), np.int64)
     nodes[: len(unknown)] = unknown.numpy()
-    relays, size = _number(col, len(unknown), links, nodes, places, relayed)
-    relayed = relayed[: len(col) - (size - relays)]
-    return torch.from_numpy(nodes[:size].copy()), relays, torch.from_numpy(places), torch.from_numpy(relayed)
+    relays, size = _number(col, len(unknown), links, nodes, places)
+    rows = rows.with_columns(torch.from_numpy(places), size)
+    kept = rows.take(keep=torch.from_numpy(np.arange(size) < relays))
+    return torch.from_numpy(nodes[:size]), rows, kept.with_columns(kept.col, relays)
 
 
 @kernel
 def _number(
-    col: ndarray, num_unknown: int, links: ndarray, nodes: ndarray, places: ndarray, relayed: ndarray
+    col: ndarray, num_unknown: int, links: ndarray, nodes: ndarray, places: ndarray
 ) -> tuple[int, int]:
     """Returns the numbers of relays and of all nodes."""
     for j in col:
@@ -41,10 +42,6 @@ def _number(
         links[nodes[place]] = place
     for entry, j in enumerate(col):
         places[entry] = links[np.uint64(j)]
-    kept = 0
-    for entry, place in enumerate(places):
-        relayed[kept] = entry  # Writing first and then deciding avoids a hard-to-predict branch.
-        kept += place < relays
     return relays, size
 
 

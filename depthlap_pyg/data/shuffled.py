@@ -49,7 +49,7 @@ def signed_hash(i: int, j: int, bits: np.ndarray, entry: int) -> np.uint64:
     mixed = _mix(np.uint64(min(i, j) << 32 | max(i, j)))
     if len(bits):
         mixed = _mix(mixed ^ bits[entry])
-    return mixed if i < j else np.uint64(0) - mixed
+    return mixed * np.uint64(2 * (i < j) - 1)
 
 
 @kernel

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from ..data.features import Features
 from ..linalg import Backend
 from ..linalg.backend import times
+from ..linalg.tables import room_for
 from ..nn import linked
 from ..nn.conv import DepthLapConv
 from ..nn.precision import Precision, Proximity
@@ -111,7 +112,9 @@ class Predictor(nn.Module):
             factor = stretch_factor(length, self.recipe.stretch)
         else:
             factor = space.lawful_stretch(length, self.typical_edges(evidence), kind)
-        return self.normalised(torch.addcmul(space.center(kind).to(z), centered, factor)), length
+        center = space.center(kind).to(z)
+        rows = torch.addcmul(center, centered, factor, out=room_for(centered, center, factor))
+        return self.normalised(rows), length
 
     def has_second(self, evidence: Evidence) -> Tensor:
         """Which nodes have a second mean for the maps."""

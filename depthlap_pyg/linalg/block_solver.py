@@ -16,6 +16,7 @@ from .lanes import LANES, aligned, lanes, load, peak, store
 
 _ROWS_PER_CARRY = 256  # A dot product moves its partial sum to float64 this often.
 _LOOK_AHEAD = 16  # Entries between asking for a row and needing it.
+_DROPPED = 2**32 - 1
 
 Edges = tuple[ndarray, ...]
 
@@ -45,15 +46,16 @@ class BlockSolver:
     def __init__(self, matrix: Laplacian, own: ndarray, factor: tuple[ndarray, ...]) -> None:
         self._order, starts, later, multiplier, by_pivot = factor
         n, none = len(self._order), own[:0]
-        relays = np.concatenate([self._order, np.arange(n, len(matrix.relay))])
-        rank = np.empty(len(relays), np.uint32)
+        relay = _merged_twins(matrix.forth, matrix.relay, n)
+        relays = np.concatenate([self._order, n + np.flatnonzero(relay[n:])])
+        rank = np.full(len(relay), _DROPPED, np.uint32)
         rank[relays] = np.arange(len(relays))
         self._factor = (starts, rank[later], multiplier), by_pivot[self._order]
         self._matrix = Laplacian(
             _renumbered(matrix.forth, relays, rank, none, own),
             _renumbered(matrix.back, self._order, rank, own, none),
             matrix.anchor[self._order],
-            matrix.relay[relays],
+            relay[relays].astype(matrix.relay.dtype),
             (matrix.direct * own if len(own) else matrix.direct.repeat(n))[self._order],
         )
         self._degree = _degree(self._matrix)
@@ -94,18 +96,50 @@ class BlockSolver:
 
 
 @kernel
+def _merged_twins(forth: Edges, relay: ndarray, n: int) -> ndarray:
+    """`relay`, with that of a known node moved to an earlier one that has the same edges.
+
+    A clique or a web site is full of such twins, and they enter W only through the sum.
+    """
+    rowptr, col, weight = forth
+    merged, latest = relay.astype(np.float64), np.full(2 * n, -1)
+    for k in range(n, len(relay)):
+        start, count, digest = rowptr[k], rowptr[k + 1] - rowptr[k], 0
+        for j in col[start : start + count]:
+            digest += j
+        twin = latest[digest % len(latest)]
+        same = twin >= 0 and rowptr[twin + 1] - rowptr[twin] == count
+        for e in range(count if same else 0):
+            own, other = start + e, rowptr[twin] + e
+            same &= col[own] == col[other] and (len(weight) == 0 or weight[own] == weight[other])
+        if same:
+            merged[twin], merged[k] = merged[twin] + merged[k], 0
+        else:
+            latest[digest % len(latest)] = k
+    return merged
+
+
 def _renumbered(edges: Edges, rows: ndarray, rank: ndarray, by_row: ndarray, by_column: ndarray) -> Edges:
-    rowptr, col, weight = edges
-    starts, slot = np.empty_like(rowptr), 0
-    out_col, out = np.empty(len(col), np.uint32), np.empty(len(col), weight.dtype)
+    _, col, weight = edges
+    out = np.empty(len(rows) + 1, np.int64), np.empty(len(col), np.uint32), np.empty(len(col), weight.dtype)
+    _renumber(edges, rows, rank, by_row, by_column, out)
+    return out[0], out[1][: out[0][-1]], out[2][: out[0][-1]]
+
+
+@kernel
+def _renumber(
+    edges: Edges, rows: ndarray, rank: ndarray, by_row: ndarray, by_column: ndarray, out: Edges
+) -> None:
+    (rowptr, col, weight), (starts, out_col, out_weight), slot = edges, out, 0
     for place, i in enumerate(rows):
+        prefetch(rowptr, ahead(rows, place + _LOOK_AHEAD))
+        prefetch(col, rowptr[ahead(rows, place + _LOOK_AHEAD // 2)])
         starts[place] = slot
         for e in range(rowptr[i], rowptr[i + 1]):
             out_col[slot] = rank[col[e]]
-            out[slot] = weighted(weighted(weighted(1.0, weight, e), by_row, i), by_column, col[e])
-            slot += 1
+            out_weight[slot] = weighted(weighted(weighted(1.0, weight, e), by_row, i), by_column, col[e])
+            slot += rank[col[e]] != _DROPPED
     starts[-1] = slot
-    return starts, out_col, out
 
 
 @kernel

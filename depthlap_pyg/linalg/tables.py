@@ -24,6 +24,12 @@ def allocate(rows: int, like: Tensor) -> Tensor:
     return like.new_empty(rows, like.size(1))
 
 
+def room_for(table: Tensor, *factors: Tensor) -> Tensor | None:
+    """The `out` for an operation on a table and its factors, or None where torch's own will do."""
+    fits = _is_large(len(table), table) and all(factor.size(1) <= table.size(1) for factor in factors)
+    return allocate(len(table), table) if fits and not needs_gradient(table, *factors) else None
+
+
 def can_copy_and_project(x: Tensor) -> bool:
     return _is_large(len(x), x) and x.is_contiguous() and not needs_gradient(x)
 

@@ -19,6 +19,7 @@ from ..data.region import Region
 from ..errors import InputError
 from ..linalg import Backend, implicit
 from ..linalg.solver import Solver
+from ..linalg.tables import room_for
 from .operator import Operator
 
 
@@ -39,7 +40,7 @@ class Proximity:
 
     def pull(self, first: Tensor, second: Tensor) -> Tensor:
         """W_UO h, from its two `orders`."""
-        return (self.eta * first).addcmul_(self.zeta, second)
+        return torch.mul(self.eta, first, out=room_for(first, self.eta)).addcmul_(self.zeta, second)
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Proximity":
         a = None if self.a is None else change(self.a)

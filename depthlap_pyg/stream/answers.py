@@ -15,7 +15,7 @@ from ..errors import InputError, warn
 from ..inference import grown_table
 from ..inference.evidence import Evidence
 from ..nn import covariance
-from . import bulk, direct, local, twins
+from . import bulk, direct, local
 from .arrivals import CPU, NO_IDS, NO_WEIGHTS, Arrivals
 from .lock import SharedLock
 from .state import State
@@ -136,7 +136,7 @@ class Inference:
         self, evidence: Evidence, places: ndarray, count: int
     ) -> tuple[Tensor, ndarray, Callable[[], ndarray]]:
         with torch.no_grad(), torch.autocast("cpu", enabled=False):
-            rows, uncertainty = self.state.predictor.infer(twins.merged(evidence))
+            rows, uncertainty = self.state.predictor.infer(evidence)
         places = places[:count]
 
         def spread() -> ndarray:
