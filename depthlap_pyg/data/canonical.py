@@ -116,32 +116,34 @@ def bucket(
 
     A node that `wants_all` does not mark gets no entries for the first `skipped` nodes.
     """
-    size = len(wants_all)
+    size, u = len(wants_all), np.uint64  # An unsigned index needs no check for counting from the end.
     rowptr = np.zeros(size + 2, np.int64)
+    counts, cursor = rowptr[2:], rowptr[1:]
     for e in range(len(row)):
         for i, j in ((row[e], col[e]), (col[e], row[e])):
-            rowptr[i + 2] += j >= skipped or wants_all[i]
+            if (j >= skipped) | wants_all[u(i)]:
+                counts[u(i)] += 1
     for i in range(size):
-        rowptr[i + 2] += rowptr[i + 1]
+        counts[i] += cursor[i]
     tagged = np.empty(rowptr[-1], np.uint32)  # A column, and a last bit that marks the mirrored copy.
     out_col, out = np.empty(len(tagged), np.int64), np.empty(len(tagged))
     for e in range(len(row)):
         for i, j, mirrored in ((row[e], col[e], 0), (col[e], row[e], 1)):
-            if j >= skipped or wants_all[i]:
-                tagged[rowptr[i + 1]] = 2 * j + mirrored
+            if (j >= skipped) | wants_all[u(i)]:
+                slot = u(cursor[u(i)])
+                tagged[slot], cursor[u(i)] = 2 * j + mirrored, slot + u(1)
                 if len(weight):
-                    out[rowptr[i + 1]] = weight[e]
-                rowptr[i + 1] += 1
-    total, directions, kept, start = np.zeros(size), np.zeros(size, np.uint8), 0, 0
+                    out[slot] = weight[e]
+    total, directions, kept, start = np.zeros(size), np.zeros(size, np.uint8), u(0), u(0)
     for i in range(size):
-        for entry in range(start, rowptr[i + 1]):
-            total[tagged[entry] >> 1] += out[entry] if len(weight) else 1.0
-            directions[tagged[entry] >> 1] |= 1 << (tagged[entry] & 1)
-        for entry in range(start, rowptr[i + 1]):
-            j = tagged[entry] >> 1
-            if j != i and total[j] > 0:
-                out_col[kept], out[kept] = j, total[j] / 2 if directions[j] == 3 else total[j]
-                kept += 1
-            total[j], directions[j] = 0, 0
-        start, rowptr[i + 1] = rowptr[i + 1], kept
+        end = u(cursor[i])
+        for entry in range(start, end):
+            total[u(tagged[entry] >> 1)] += out[entry] if len(weight) else 1.0
+            directions[u(tagged[entry] >> 1)] |= 1 << (tagged[entry] & 1)
+        for entry in range(start, end):
+            other = u(tagged[entry] >> 1)
+            out_col[kept], out[kept] = other, total[other] * (0.5 if directions[other] == 3 else 1.0)
+            kept += u((other != u(i)) & (total[other] > 0))
+            total[other], directions[other] = 0, 0
+        start, cursor[i] = end, kept
     return rowptr[:-1], out_col[:kept], out[:kept]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy import ndarray
 
 from ..utils.compiler import inlined, kernel
-from ..utils.prefetch import prefetch
+from ..utils.prefetch import ahead, prefetch
 
 LONGEST_SUM = 64
 _ROWS_IN_CACHE = 128
@@ -57,6 +57,7 @@ def product(
         if width == 1:
             exact = 0.0
             for e in range(entry, end):
+                prefetch(v, ahead(col, e + 4 * _LOOK_AHEAD))
                 exact += weighted(one, weight, e) * v[col[e], 0]
             out[i, 0] = scale[row, 0] * exact + (base_scale[base_row, 0] * base[i, 0] if i < len(base) else 0)
             continue

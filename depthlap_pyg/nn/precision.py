@@ -40,7 +40,8 @@ class Proximity:
 
     def pull(self, first: Tensor, second: Tensor) -> Tensor:
         """W_UO h, from its two `orders`."""
-        return torch.mul(self.eta, first, out=room_for(first, self.eta)).addcmul_(self.zeta, second)
+        out = room_for(first, second, self.eta, self.zeta)
+        return torch.addcmul(torch.mul(self.eta, first, out=out), self.zeta, second, out=out)
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Proximity":
         a = None if self.a is None else change(self.a)

@@ -180,3 +180,19 @@ def test_the_threaded_counting_sort_equals_its_twin_or_gives_up(listing, weighte
     assert (dealt(*index, weight, values, 9000) is not None) == is_plain
     twin = sp.csr_array(bucket(*index.numpy(), values, np.ones(9000, bool), 0)[::-1], (9000, 9000))
     assert (Graph.from_edges(index, weight, 9000).to_scipy() != twin).nnz == 0
+
+
+@pytest.mark.parametrize("place", [1023, 1024, 1025, 149_999, 150_000])
+@pytest.mark.parametrize("fault", ["swap", "repeat"])
+def test_a_fault_between_two_stretches_of_a_sorted_list_is_found(fault, place, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    index = Graph.from_edges(path(150_001))
+    index = torch.stack([index.row, index.col])
+    if fault == "swap":
+        index[:, [place - 1, place]] = index[:, [place, place - 1]]
+    else:
+        index = torch.cat([index, index[:, [place]], index[:, [place]].flip(0)], 1)
+        index = index[:, (index[0] << 32 | index[1]).argsort()]
+    expected = sp.csr_array((np.ones(index.size(1)), index.numpy()))
+    found = Graph.from_edges(index).to_scipy()
+    assert found.has_canonical_format and (found != expected).nnz == 0

@@ -81,3 +81,19 @@ def test_an_overflowed_gradient_stays_visible_and_in_its_column(overflow):
 def test_a_graph_without_edges_changes_nothing():
     x = torch.randn(5, WIDTH)
     assert_near(DepthLapConv(WIDTH)(x, torch.zeros(2, 0, dtype=torch.long)), x, 1e-6)
+
+
+@pytest.mark.parametrize(("weighted", "relays"), [(False, 2), (True, 3)])
+@torch.no_grad()
+def test_known_nodes_relay_as_one_only_if_their_edges_are_equal(weighted, relays, monkeypatch):
+    # Nodes 4 to 6 join the new nodes 1 and 2. Node 7 joins 0 and 3, whose ids have the same sum.
+    edge_index = torch.tensor([[4, 4, 5, 5, 6, 6, 7, 7], [1, 2, 1, 2, 1, 2, 0, 3]])
+    problem = {"x": torch.randn(8, WIDTH), "edge_index": edge_index, "new_mask": torch.arange(8) < 4}
+    problem["node_weight"] = torch.rand(8)
+    if weighted:
+        problem["edge_weight"] = torch.tensor([2.0, 3, 2, 3, 2, 4, 2, 3])
+    found, merge = [], block_solver._merged_twins
+    monkeypatch.setattr(block_solver, "_merged_twins", lambda *given: found.append(merge(*given)) or found[0])
+    conv = DepthLapConv(WIDTH, 2.0, 3.0, tol=1e-5)
+    assert_near(conv(**problem), expected_of(conv, **problem), 1e-4)
+    assert (found[0][4:] > 0).sum() == relays
