@@ -67,25 +67,27 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--columns", type=int, default=128)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--out", type=Path, help="a JSON file for the figures")
+    output.add_write_flag(parser)
     args = parser.parse_args(arguments)
     if args.device.type == "cuda" and not torch.cuda.is_available():
         parser.error("torch finds no CUDA device. Install a CUDA build of torch, or pass --device cpu.")
     warnings.simplefilter("ignore", UnreachedWarning)
     name, sizes = torch.cuda.get_device_name(args.device) if args.device.type == "cuda" else "cpu", {}
-    header("Nodes", "Method", f"ms on {name}", "Times faster", "Largest error")
-    for nodes in args.nodes:
-        sizes[nodes] = results = measured(
-            generated(nodes, args.degree, args.columns, args.device), args.repeats
-        )
-        for method, result in results.items():
-            gain, error = results["FeaturePropagation"]["ms"] / result["ms"], result.get("largest_error")
-            row(
-                f"{nodes:,}",
-                method,
-                f"{result['ms']:.1f}",
-                f"{gain:.1f}",
-                "" if error is None else f"{error:.0e}",
+    with output.published("pyg", args.device.type, args.write):
+        header("Nodes", "Method", f"ms on {name}", "Times faster", "Largest error")
+        for nodes in args.nodes:
+            sizes[nodes] = results = measured(
+                generated(nodes, args.degree, args.columns, args.device), args.repeats
             )
+            for method, result in results.items():
+                gain, error = results["FeaturePropagation"]["ms"] / result["ms"], result.get("largest_error")
+                row(
+                    f"{nodes:,}",
+                    method,
+                    f"{result['ms']:.1f}",
+                    f"{gain:.1f}",
+                    "" if error is None else f"{error:.0e}",
+                )
     if args.out:
         figures = {"device": name, "degree": args.degree, "columns": args.columns, "nodes": sizes}
         output.save(figures, args.out, ("torch", "torch_geometric"))

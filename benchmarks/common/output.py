@@ -5,6 +5,8 @@ import json
 import os
 import platform
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,7 @@ from typing import Any
 from depthlap_pyg.errors import InputError
 from depthlap_pyg.utils.atomic import atomic_path
 
-from .tables import fill
+from .tables import PRINTED, as_printed, fill
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 RESULTS, DOCS = CHECKOUT / "benchmarks" / "results", CHECKOUT / "docs"
@@ -51,6 +53,20 @@ def load(path: Path) -> Any:
 
 def update_page(page: str, tables: dict[str, str], folder: Path = DOCS) -> None:
     _write(fill((DOCS / page).read_text(encoding="utf-8"), tables), folder / page)
+
+
+def add_write_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--write", action="store_true", help="store the results, and update their page")
+
+
+@contextmanager
+def published(page: str, name: str, write: bool) -> Iterator[None]:
+    """With `write`, store the tables that the block prints, and put them at their place in a page."""
+    before = len(PRINTED)
+    yield
+    if write:
+        save(PRINTED[before:], RESULTS / page / f"{name}.json")
+        update_page(f"{page}.md", {name: as_printed(PRINTED[before:])})
 
 
 def _write(text: str, path: Path) -> None:

@@ -6,6 +6,9 @@ from typing import Any
 
 import numpy as np
 
+Cells = list[list[str]]  # A header, and then the rows.
+PRINTED: list[Cells] = []
+
 
 def markdown(names: Iterable[str], rows: Iterable[Iterable[Any]]) -> str:
     names = list(names)
@@ -14,11 +17,18 @@ def markdown(names: Iterable[str], rows: Iterable[Iterable[Any]]) -> str:
 
 def header(*names: str) -> None:
     """Start a printed table, for a benchmark that shows each `row` as soon as it is measured."""
+    PRINTED.append([list(names)])
     print(f"\n{markdown(names, [])}", flush=True)
 
 
 def row(*cells: Any) -> None:
+    if PRINTED:
+        PRINTED[-1].append(list(map(str, cells)))
     print(_line(cells), flush=True)
+
+
+def as_printed(tables: list[Cells]) -> str:
+    return "\n\n".join(markdown(names, rows) for names, *rows in tables)
 
 
 def _line(cells: Iterable[Any]) -> str:

@@ -10,7 +10,6 @@ from torch_geometric.data import Data
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.utils import to_torch_coo_tensor, to_torch_csr_tensor
 
-from benchmarks.common import output
 from benchmarks.common.datasets import planetoid
 from benchmarks.common.tables import markdown, mean_and_spread
 from benchmarks.pyg import tuning
@@ -118,24 +117,29 @@ def run(
     return tuning.train(model, step, score, EPOCHS, PATIENCE)
 
 
+def table(results: dict[str, Any]) -> str:
+    rows = (
+        [*f"{case} %".split("-"), *(mean_and_spread(one["test"]) for one in found.values())]
+        for case, found in results.items()
+    )
+    return markdown(["Graph", "Nodes without features", *GRIDS], rows)
+
+
 def main() -> None:
     args = tuning.parser(__doc__).parse_args()
     torch.set_flush_denormal(True)  # Far from known nodes, filled values are tiny, and would be slow.
-    results, rows = {}, []
+    results = {}
     for name in args.datasets:
         data = planetoid(name, args.data_dir)
         for per_cent in PER_CENT_MISSING:
             case = f"{name}-{per_cent}"
-            found = results[case] = {
+            results[case] = {
                 method: tuning.tuned(
                     f"missing-{case}-{method}", partial(run, data, method, per_cent), grid, args.seeds
                 )
                 for method, grid in GRIDS.items()
             }
-            rows.append([name, f"{per_cent} %", *(mean_and_spread(one["test"]) for one in found.values())])
-    print(markdown(["Graph", "Missing", *GRIDS], rows))
-    if args.output:
-        output.save(results, args.output)
+    tuning.report("missing_features", results, table(results), args)
 
 
 if __name__ == "__main__":

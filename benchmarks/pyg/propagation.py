@@ -12,7 +12,6 @@ from torch_geometric.data import Data
 from torch_geometric.nn import APPNP, GCNConv
 from torch_geometric.transforms import NormalizeFeatures
 
-from benchmarks.common import output
 from benchmarks.common.datasets import planetoid
 from benchmarks.common.measure import seconds
 from benchmarks.common.tables import markdown, mean_and_spread
@@ -121,12 +120,26 @@ def milliseconds_per_epoch(data: Data, settings: dict[str, dict[str, float]]) ->
     return {method: round(statistics.median(values), 2) for method, values in times.items()}
 
 
+def table(results: dict[str, Any]) -> str:
+    rows = (
+        [
+            name,
+            method,
+            mean_and_spread(one["test"]),
+            f"{one['ms_per_epoch']:.1f}" if one["ms_per_epoch"] else "",
+        ]
+        for name, found in results.items()
+        for method, one in found.items()
+    )
+    return markdown(["Graph", "Method", "Accuracy", "ms per epoch"], rows)
+
+
 def main() -> None:
     parser = tuning.parser(__doc__)
     parser.add_argument("--no-timing", action="store_true")
     args = parser.parse_args()
     torch.set_flush_denormal(True)  # Weight decay makes unused weights tiny, which would be slow.
-    results, rows = {}, []
+    results = {}
     for name in args.datasets:
         data = NormalizeFeatures()(planetoid(name, args.data_dir))
         found = results[name] = {
@@ -137,10 +150,7 @@ def main() -> None:
         times = {} if args.no_timing else milliseconds_per_epoch(data, settings)
         for method, one in found.items():
             one |= {"ms_per_epoch": times.get(method), "threads": torch.get_num_threads()}
-            rows.append([name, method, mean_and_spread(one["test"]), str(times.get(method, ""))])
-    print(markdown(["Graph", "Method", "Accuracy", "ms per epoch"], rows))
-    if args.output:
-        output.save(results, args.output)
+    tuning.report("propagation", results, table(results), args)
 
 
 if __name__ == "__main__":

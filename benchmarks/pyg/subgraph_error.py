@@ -7,7 +7,7 @@ from torch_geometric.data import Data
 from torch_geometric.utils import k_hop_subgraph, subgraph
 
 from benchmarks.common.datasets import planetoid
-from benchmarks.common.output import argument_parser
+from benchmarks.common.output import add_write_flag, argument_parser, published
 from benchmarks.common.tables import header, row
 from depthlap_pyg import EmbedNewNodes, UnreachedWarning, exact_subgraph, node2vec
 
@@ -32,12 +32,7 @@ def measure(data: Data, targets: torch.Tensor) -> dict[str, list[tuple[int, floa
     return found
 
 
-def main() -> None:
-    parser = argument_parser(__doc__)
-    parser.add_argument("--targets", type=int, default=50)
-    args = parser.parse_args()
-    warnings.simplefilter("ignore", UnreachedWarning)
-    cora = planetoid("Cora", args.data_dir)
+def show(cora: Data, targets: int) -> None:
     header("New", "Subgraph", "Targets", "Median nodes", "Median error", "Largest error")
     for per_cent in (10, 50):
         order = torch.randperm(cora.num_nodes, generator=torch.Generator().manual_seed(0))
@@ -46,11 +41,21 @@ def main() -> None:
         data = Data(x, cora.edge_index, new_mask=new, n_id=torch.arange(len(x)))
         reached = EmbedNewNodes().fit(data).model.predict(x, cora.edge_index, new_mask=new).reached
         ids = order.argsort()
-        found = measure(data, ids[(new & reached)[ids]][: args.targets])
+        found = measure(data, ids[(new & reached)[ids]][:targets])
         for name in [*(f"{hops} hops" for hops in HOPS), "exact_subgraph"]:
             sizes, errors = torch.tensor(found[name]).t()
             cells = f"{sizes.median():.0f}", f"{errors.median():.2%}", f"{errors.max():.2%}"
-            row(f"{per_cent} %", name, len(sizes), *cells)
+            row(f"{per_cent} %", name.replace("1 hops", "1 hop"), len(sizes), *cells)
+
+
+def main() -> None:
+    parser = argument_parser(__doc__)
+    parser.add_argument("--targets", type=int, default=50)
+    add_write_flag(parser)
+    args = parser.parse_args()
+    warnings.simplefilter("ignore", UnreachedWarning)
+    with published("pyg", "subgraph_error", args.write):
+        show(planetoid("Cora", args.data_dir), args.targets)
 
 
 if __name__ == "__main__":

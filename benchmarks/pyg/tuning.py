@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from benchmarks.common import output
 from benchmarks.common.cache import Cache
 from benchmarks.common.datasets import cache_dir
-from benchmarks.common.output import argument_parser
 
 DATASETS = ("Cora", "CiteSeer")
 TUNING_SEEDS = 3
@@ -70,8 +70,18 @@ def tuned(name: str, run: Callable[..., Scores], grid: dict[str, list[Any]], see
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
-    parser = argument_parser(description)
+    parser = output.argument_parser(description)
     parser.add_argument("--datasets", nargs="+", choices=DATASETS, default=DATASETS)
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--output", type=Path, help="write every seed's scores to this JSON file")
+    output.add_write_flag(parser)
     return parser
+
+
+def report(name: str, results: dict[str, Any], table: str, args: argparse.Namespace) -> None:
+    print(table)
+    if args.output:
+        output.save(results, args.output)
+    if args.write:
+        output.save(results, output.RESULTS / f"{name}.json")
+        output.update_page("pyg.md", {name: table})

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from benchmarks.common import datasets
-from benchmarks.common.output import argument_parser
+from benchmarks.common.output import add_write_flag, argument_parser, published
 from depthlap_pyg import node2vec
 from depthlap_pyg.data.graph import Graph
 
@@ -25,27 +25,28 @@ def main() -> None:
     parser.add_argument("--largest", type=int, default=7, help="of 10 to this power; 7 needs 14 GB")
     parser.add_argument("--graph", type=Path, help="time this .npz with an edge_index, not Cora and DBLP")
     parser.add_argument("--retrain", action="store_true", help="time DeepWalk beyond Cora, for minutes")
+    add_write_flag(parser)
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     if "rivals" in args.only:
         node2vec(torch.tensor([[0], [1]]))  # So that retraining is not charged for imports.
-    if {"floor", "rivals"} & set(args.only):
-        if args.graph:
-            given = {args.graph.stem: np.load(args.graph)["edge_index"]}
-        else:
-            cora, dblp = datasets.planetoid("Cora", args.data_dir), datasets.dblp(args.data_dir)
-            given = {"Cora": cora.edge_index, "DBLP": dblp.edge_index}
-        for name, graph in zip(given, map(Graph.from_edges, given.values()), strict=True):
-            edges = torch.stack([graph.row, graph.col])
-            if "floor" in args.only:
-                floor(name, edges, graph.num_nodes)
-            if "rivals" in args.only:
-                rivals(name, edges, graph.num_nodes, args.retrain or name == "Cora")
-    for name, measure in _ON_ONE_GRAPH.items():
-        if name in args.only:
-            measure(10 ** min(args.largest, 6))
-    if "scaling" in args.only:
-        large.scaling(args.largest)
+    for part in (part for part in parts if part in args.only):
+        with published("speed", part, args.write):
+            if part == "scaling":
+                large.scaling(args.largest)
+            elif part in _ON_ONE_GRAPH:
+                _ON_ONE_GRAPH[part](10 ** min(args.largest, 6))
+            else:
+                for name, graph in _graphs(args.graph, args.data_dir).items():
+                    given = name, torch.stack([graph.row, graph.col]), graph.num_nodes
+                    floor(*given) if part == "floor" else rivals(*given, args.retrain or name == "Cora")
+
+
+def _graphs(path: Path | None, data_dir: str | None) -> dict[str, Graph]:
+    if path:
+        return {path.stem: Graph.from_edges(np.load(path)["edge_index"])}
+    given = {"Cora": datasets.planetoid("Cora", data_dir), "DBLP": datasets.dblp(data_dir)}
+    return {name: Graph.from_edges(data.edge_index) for name, data in given.items()}
 
 
 if __name__ == "__main__":

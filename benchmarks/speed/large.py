@@ -62,13 +62,13 @@ def one_rank(rank: int, size: int, folder: Path) -> None:
     extra, held = extra_peak_bytes(predict), status_bytes("VmHWM") - before
     taken = np.median(seconds(predict, 3))
     if rank == 0:
-        row(size, f"{taken:.2f}", *(f"{value / 1e6:,.0f}" for value in (x.nbytes, extra, held)))
+        np.save(folder / f"figures{size}.npy", [taken, x.nbytes, extra, held])
     dist.destroy_process_group()
 
 
 def ranks(num_nodes: int, columns: int = 256) -> None:
     model, x, edges = grown_power_law(num_nodes, columns)
-    header("Ranks", "Seconds", "Table per rank (MB)", "Extra per rank (MB)", "Peak per rank (MB)")
+    header("Ranks", "Seconds", "Speed", "Table per rank (MB)", "Extra per rank (MB)", "Peak per rank (MB)")
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         model.save(folder / "model")
@@ -77,6 +77,9 @@ def ranks(num_nodes: int, columns: int = 256) -> None:
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
         for size in (1, 2):
             torch.multiprocessing.spawn(one_rank, (size, folder), size)
+        figures = {size: np.load(folder / f"figures{size}.npy") for size in (1, 2)}
+    for size, (taken, *held) in figures.items():
+        row(size, f"{taken:.2f}", f"{figures[1][0] / taken:.2f}", *(f"{value / 1e6:,.0f}" for value in held))
 
 
 def budget(num_nodes: int) -> None:
@@ -86,7 +89,7 @@ def budget(num_nodes: int) -> None:
         predict = partial(model.predict, x, edges, only_new=True, memory_budget=size)
         predict()
         memory, taken = extra_peak_bytes(predict) / 1e6, np.median(seconds(predict, 3))
-        row(size and f"{size / 2**20:.0f} MiB", f"{taken:.2f}", f"{memory:,.0f}")
+        row(f"{size / 2**20:.0f} MiB" if size else "None", f"{taken:.2f}", f"{memory:,.0f}")
 
 
 def bandwidth(num_nodes: int) -> None:

@@ -44,7 +44,9 @@ def rivals(name: str, edges: Tensor, num_nodes: int, retrain: bool) -> None:
     def show(label: str, times: np.ndarray) -> None:
         tail = f"{1000 * np.percentile(times, 99):,.2f}" if len(times) >= 100 else ""
         median = float(np.median(times))
-        row(label, len(times), f"{1000 * median:,.2f}", tail, f"{median / np.median(ours):.4g}")
+        row(
+            label, len(times), f"{1000 * median:,.2f}", tail, f"{float(f'{median / np.median(ours):.2g}'):,g}"
+        )
 
     def timed(call: Callable[[], object], repeats: int = 3) -> np.ndarray:
         first = seconds(call)
@@ -78,4 +80,5 @@ def rivals(name: str, edges: Tensor, num_nodes: int, retrain: bool) -> None:
     show(f"`fit` (it chose {model.choices['variant']})", timed(fit))
     if retraining is not None:
         show("Retraining, DeepWalk", retraining)
-    print(f"\nPeak extra memory of `predict`: {extra_peak_bytes(predict) / x.nbytes:.2f} tables")
+    header(name, "In copies of the table")
+    row("Peak extra memory of `predict`", f"{extra_peak_bytes(predict) / x.nbytes:.1f}")

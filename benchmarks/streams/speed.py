@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from benchmarks.common.measure import seconds, status_bytes
+from benchmarks.common.output import add_write_flag, published
 from benchmarks.common.synthetic import power_law_graph
 from benchmarks.common.tables import header, row
 from depthlap_pyg import DepthLap, NodeStream, UnreachedWarning
@@ -150,9 +151,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["sizes", "calls", "adds"])
     parser.add_argument("--largest", type=int, default=7, help="of 10 to this power; 7 needs 14 GB")
+    add_write_flag(parser)
     args = parser.parse_args()
     warnings.simplefilter("ignore", UnreachedWarning)
-    {"sizes": lambda: sizes(args.largest), "calls": calls, "adds": adds}[args.part]()
+    with published("streams", args.part, args.write):
+        {"sizes": lambda: sizes(args.largest), "calls": calls, "adds": adds}[args.part]()
 
 
 if __name__ == "__main__":
