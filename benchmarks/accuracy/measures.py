@@ -1,6 +1,5 @@
 """For each new node, a score from 0 to 1 of the row that a method gave it, or NaN where none applies."""
 
-from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
@@ -9,11 +8,10 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
-from depthlap_pyg.evaluation.link_predictor import LinkPredictor
 from depthlap_pyg.evaluation.measures import auc, cosine
 
 from ..common.cases import Case
-from ..common.splits import absent_pairs, adjacency
+from ..common.links import PairScore, centered, link_predictor
 
 
 def frozen(case: Case, x: Tensor) -> np.ndarray:
@@ -42,33 +40,19 @@ def _classifier(case: Case, x: Tensor) -> Pipeline:
 
 
 def frozen_links(case: Case, x: Tensor) -> np.ndarray:
-    return _link_auc(case, x, _link_predictor(case))
+    return _link_auc(case, x, link_predictor(case, case.x))
 
 
 def cosine_links(case: Case, x: Tensor) -> np.ndarray:
     return _link_auc(case, x, cosine)
 
 
-def _link_auc(case: Case, x: Tensor, score: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
+def _link_auc(case: Case, x: Tensor, score: PairScore) -> np.ndarray:
     """How often a node's hidden edges outscore the absent ones of all nodes. Old rows stay as they were."""
-    split, rows = case.split, _centered(case, case.x.where(case.known[:, None], x))
+    split, rows = case.split, centered(case, case.x.where(case.known[:, None], x), case.x)
     wins = auc(*(score(*rows[pairs.numpy()]) for pairs in (split.hidden_pairs, split.absent_pairs))) / 100
     total, count = (np.bincount(split.hidden_pairs[0], weights, len(x)) for weights in (wins, None))
     return (total / np.where(count > 0, count, np.nan))[split.new_mask.numpy()]
-
-
-@lru_cache(maxsize=1)
-def _link_predictor(case: Case) -> LinkPredictor:
-    true, rows = case.split.old_edges, _centered(case, case.x)
-    false = absent_pairs(adjacency(true, len(rows)), true, np.random.default_rng(0))
-    return LinkPredictor(*(list(rows[pairs.numpy()]) for pairs in (true, false[:, case.known[false[1]]])))
-
-
-def _centered(case: Case, x: Tensor) -> np.ndarray:
-    """A row that is zero, or the mean but for rounding, has no direction."""
-    rows = x - case.x[case.known].mean(0)
-    has_direction = x.any(1) & (rows.norm(dim=1) > 1e-4 * case.x[case.known].norm(dim=1).mean())
-    return (rows * has_direction[:, None]).numpy()
 
 
 OF_CLASSES = {"frozen": frozen, "refitted": refitted}

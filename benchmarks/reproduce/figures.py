@@ -21,7 +21,9 @@ def draw(results: list[Result], folder: Path) -> None:
 def _margins(results: list[Result]) -> Figure:
     figure = Figure(figsize=(10, 1.6 + 0.3 * len(results)), layout="constrained")
     lines = np.arange(len(results))
-    for axes, (measure, title) in zip(figure.subplots(1, 3, sharey=True), MEASURES.items(), strict=True):
+    for axes, (measure, title) in zip(
+        figure.subplots(1, len(MEASURES), sharey=True), MEASURES.items(), strict=True
+    ):
         axes.axvline(0, color="0.6", linewidth=0.8)
         paper = np.array([r.published_margin("DepthLGP", measure) for r in results], float)
         axes.plot(paper, lines, "x", color="black", label="DepthLGP in the paper")

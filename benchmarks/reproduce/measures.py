@@ -7,9 +7,8 @@ from sklearn.preprocessing import normalize
 from torch import Tensor
 
 from ..common.cases import Case
+from ..common.links import centered, link_predictor
 from ..common.splits import Split
-
-_ROUNDING = 1e-4  # Of the rows' typical length.
 
 
 def classifier_for(case: Case[Split], x: Tensor) -> np.ndarray:
@@ -36,7 +35,7 @@ def classification(x: np.ndarray, classifier: np.ndarray, split: Split) -> dict[
     """F1 when each new node is given its k likeliest labels, k being the number that it has."""
     new = split.new_mask.numpy()
     truth = split.labels[new]
-    rank = np.argsort(-(_filled(x, split)[0][new] @ classifier[:-1] + classifier[-1])).argsort()
+    rank = np.argsort(-(_filled(x, split)[new] @ classifier[:-1] + classifier[-1])).argsort()
     given = rank < truth.sum(1, keepdims=True)
     return {
         f"{average}_f1": 100 * f1_score(truth, given, average=average, zero_division=0)
@@ -44,24 +43,23 @@ def classification(x: np.ndarray, classifier: np.ndarray, split: Split) -> dict[
     }
 
 
-def link_prediction(x: np.ndarray, split: Split) -> dict[str, float]:
-    """AUC of hidden edges against absent ones, by centred cosine and by the plain inner product."""
-    x, center = _filled(x, split)
-    sources, targets = np.hstack([split.hidden_pairs, split.absent_pairs])
-    truth = np.arange(len(sources)) < split.hidden_pairs.shape[1]
+def link_prediction(case: Case[Split], x: Tensor, table: Tensor) -> dict[str, float]:
+    """AUC of hidden edges against absent ones, by a predictor frozen on `table` and by two fixed scores."""
+    split, rows = case.split, centered(case, x, table)
+    pairs = np.hstack([split.hidden_pairs, split.absent_pairs])
+    truth = np.arange(pairs.shape[1]) < split.hidden_pairs.shape[1]
+    # Two new nodes at the mean have a cosine of 1, as any equal rows do.
+    directions = np.c_[normalize(rows), ~rows.any(1) & split.new_mask.numpy()]
+    scores = {
+        "auc": link_predictor(case, table)(*rows[pairs]),
+        "auc_cosine": directions[pairs].prod(0).sum(1),
+        "auc_inner": _filled(x.numpy(), split)[pairs].prod(0).sum(1),
+    }
+    return {name: 100 * roc_auc_score(truth, score) for name, score in scores.items()}
 
-    def auc(rows: np.ndarray) -> float:
-        return 100 * roc_auc_score(truth, (rows[sources] * rows[targets]).sum(1))
 
-    # Scaling a row at the mean would make a direction of its rounding error, worth points of AUC.
-    # So it scores 0, except that two new nodes there score 1, as any equal rows do.
-    at_mean = np.linalg.norm(x - center, axis=1) < _ROUNDING * np.linalg.norm(x, axis=1).mean()
-    directions = np.c_[normalize(x - center) * ~at_mean[:, None], at_mean & split.new_mask.numpy()]
-    return {"auc": auc(directions), "auc_inner": auc(x)}
-
-
-def _filled(x: np.ndarray, split: Split) -> tuple[np.ndarray, np.ndarray]:
-    """Put the mean old row where a method has no answer, so that none is judged on a zero; and that mean."""
+def _filled(x: np.ndarray, split: Split) -> np.ndarray:
+    """Put the mean old row where a method has no answer, so that none is judged on a zero."""
     trained = x.any(1)
     center = x[trained & ~split.new_mask.numpy()].mean(0, dtype=np.float64).astype(x.dtype)
-    return np.where(trained[:, None], x, center), center
+    return np.where(trained[:, None], x, center)

@@ -29,7 +29,7 @@ def score(case: Case, infer: Infer, x: Tensor | None = None) -> Scores:
     grown, seconds = timed(infer, split.grown_edges)
     return {
         **classification(torch.where(new, grown, x).numpy(), classifier_for(case, x), split),
-        **link_prediction(torch.where(new, infer(split.visible_edges), x).numpy(), split),
+        **link_prediction(case, torch.where(new, infer(split.visible_edges), x), x),
         "seconds": seconds,
     }
 
@@ -62,7 +62,8 @@ def rerun(case: Case) -> Scores:
 
 def rerun_links(case: Case) -> Scores:
     """Apart from `rerun`, since each seed's hidden edges cost one more embedding."""
-    return link_prediction(case.embed(case.split.visible_edges)[0].numpy(), case.split)
+    x = case.embed(case.split.visible_edges)[0]
+    return link_prediction(case, x, x)
 
 
 def zero_filled_mean(x: Tensor, edges: Tensor, *_: Any) -> Tensor:

@@ -9,7 +9,7 @@ from ..common.tables import spread
 from .paper import PUBLISHED
 
 BASELINES = ("LocalAvg", "MRG", "LabelProp")
-MEASURES = {"micro_f1": "Micro-F1", "macro_f1": "Macro-F1", "auc": "Link AUC"}
+MEASURES = {"micro_f1": "Micro-F1", "macro_f1": "Macro-F1", "auc": "Link AUC", "auc_cosine": "Cosine AUC"}
 
 
 @dataclass(frozen=True)

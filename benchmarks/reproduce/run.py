@@ -17,7 +17,7 @@ from .grarep import grarep
 from .line import line
 from .methods import METHODS
 from .plan import Row
-from .results import Result
+from .results import MEASURES, Result
 from .splits import draw_split, load_graph
 
 EMBEDDERS = {"LINE": line, "GraRep": grarep, "node2vec": node2vec}
@@ -56,7 +56,7 @@ def measure(
 def _key(method: str, case: Case) -> tuple[str, list[Any]]:
     split = case.split
     inputs = [case.settings, split.seed, split.old_edges, split.visible_edges, split.absent_pairs]
-    return f"scores/{method}/{case.name}", [*inputs, *case.model_settings.items()]
+    return f"scores/{method}/{case.name}", [*inputs, *case.model_settings.items(), *MEASURES]
 
 
 def _over_seeds(method: str, cases: list[Case], redo: bool) -> dict[str, list[float]]:

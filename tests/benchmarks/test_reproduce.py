@@ -10,6 +10,7 @@ from torch_geometric.utils import to_undirected
 
 from benchmarks.common import output
 from benchmarks.common.cache import Cache
+from benchmarks.common.cases import Case
 from benchmarks.common.splits import adjacency, transition
 from benchmarks.common.tables import fill
 from benchmarks.reproduce import __main__ as command
@@ -65,24 +66,33 @@ def test_each_node_gets_as_many_labels_as_it_has(split):
     assert scores == pytest.approx({"micro_f1": 100 * 2 / 3, "macro_f1": 100 * (1 + 0 + 2 / 3) / 3})
 
 
+def link_scores(split, x, table):
+    return measures.link_prediction(Case(split, grarep, {}, None), x, table)
+
+
 def test_rounding_gives_a_row_at_the_mean_no_direction(split):
-    x = grarep(split.old_edges, num_nodes=300, dim=16).numpy()
-    new, mean = split.new_mask.numpy()[:, None], x[x.any(1)].mean(0)
-    scores = [
-        measures.link_prediction(np.where(new, mean + 1e-6 * error, x), split)["auc"]
-        for error in (0, x[0], -x[0])
-    ]
-    assert len(set(scores)) == 1
+    x = grarep(split.old_edges, num_nodes=300, dim=16)
+    new, mean = split.new_mask[:, None], x[x.any(1)].mean(0)
+    scores = [link_scores(split, torch.where(new, mean + 1e-6 * error, x), x) for error in (0, x[0], -x[0])]
+    assert len({(score["auc"], score["auc_cosine"]) for score in scores}) == 1
+
+
+def test_the_frozen_predictor_learns_from_old_rows_alone_and_sees_a_moved_space(split):
+    x = grarep(split.grown_edges, num_nodes=300, dim=16)
+    old = x * ~split.new_mask[:, None]
+    assert link_scores(split, x, x) == link_scores(split, x, old)
+    assert link_scores(split, torch.where(split.new_mask[:, None], -x, x), old)["auc"] < 50
 
 
 @pytest.mark.parametrize(
     ("embed", "settings"), [(line, {"samples": 300_000}), (grarep, {}), (grarep, {"floor": 1e-3})]
 )
 def test_embedders_find_communities(split, embed, settings):
-    x = embed(split.grown_edges, num_nodes=300, dim=16, **settings).numpy()
+    table = embed(split.grown_edges, num_nodes=300, dim=16, **settings)
+    x, links = table.numpy(), link_scores(split, table, table)
     assert x.any(1).tolist() == [True] * 299 + [False]
     assert measures.classification(x, measures.fit_classifier(x, split), split)["micro_f1"] > 90
-    assert measures.link_prediction(x, split)["auc"] > 75
+    assert min(links["auc"], links["auc_cosine"]) > 75
 
 
 @pytest.mark.parametrize("floor", [0, 1e-12])
