@@ -64,8 +64,8 @@ class CsrMatrix:
             source = np.empty(0 if self.weight is None else len(col), np.int64)
             _transpose(self.rowptr.numpy(), self.col.numpy(), cursor, col, source)
             return tuple(map(torch.from_numpy, (cursor[:-1], col, source)))
-        source = self.col.argsort(stable=True)
-        return pointers(self.col[source], self.num_cols), self.row[source], source
+        order = self.col.argsort(stable=True)
+        return pointers(self.col[order], self.num_cols), self.row[order], order
 
     def take(self, rows: Tensor | None = None, keep: Tensor | None = None) -> "CsrMatrix":
         """The given rows, with only their entries in the columns that the mask `keep` marks."""

@@ -33,4 +33,5 @@ prefetch: Any = _prefetch
 @inlined
 def ahead(ids: np.ndarray, entry: int) -> np.int64:
     """The id that an entry names, or the nearest one if the entry lies outside."""
-    return np.int64(ids[np.uint64(max(0, min(np.int64(entry), len(ids) - 1)))])
+    within: Any = min(np.int64(entry), np.int64(len(ids) - 1))
+    return np.int64(ids[np.uint64(max(0, within))])
