@@ -23,7 +23,7 @@ GRIDS: dict[str, dict[str, list[Any]]] = {
     "FeaturePropagation": {"num_iterations": [40, 10, 100]} | _SHARED,
     "DepthLapConv": {
         "stretch": [1.0, 100.0],
-        "centre": [False, True],
+        "center": [False, True],
         "eta": [10.0, 100.0, 1.0],
         "zeta": [0.1, 3.0, 30.0],
         **_SHARED,

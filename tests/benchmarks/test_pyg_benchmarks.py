@@ -55,6 +55,12 @@ def test_each_classifier_learns(data, method):
     assert propagation.run(data, method, seed=0, epochs=15, **settings)["test"] > 80
 
 
+@pytest.mark.parametrize("method", missing_features.GRIDS)
+def test_each_fill_takes_the_settings_of_its_grid(data, method):
+    settings = {name: values[0] for name, values in missing_features.GRIDS[method].items()}
+    assert missing_features.run(data, method, per_cent=50, seed=0, **settings)["test"] > 80
+
+
 def test_tuning_follows_validation_and_resumes(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     grid = {"a": [1, 3, 2], "b": [5, 4]}
