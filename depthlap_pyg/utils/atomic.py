@@ -1,10 +1,18 @@
 """Files that appear whole or not at all."""
 
+import errno
 import os
 import secrets
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+# How a file system says that it has no such flush. A failing or full disk says otherwise.
+_REFUSALS = {
+    errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.ENOTTY, errno.EBADF, errno.EACCES,
+    errno.EPERM,
+}  # fmt: skip
 
 
 @contextmanager
@@ -27,11 +35,25 @@ def scratch_beside(target: Path) -> Path:
 
 
 def sync(path: Path) -> None:
-    """Flush a file, or a folder's entries, to the disk."""
-    if os.name == "nt" and path.is_dir():  # Windows cannot open a folder.
-        return
-    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+    """Flush a file to the disk, or a folder's entries, which Windows and some mounts refuse to do."""
     try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+        try:
+            _flush(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if error.errno not in _REFUSALS or not path.is_dir():
+            raise
+
+
+def _flush(descriptor: int) -> None:
+    os.fsync(descriptor)
+    if sys.platform == "darwin":  # Its `fsync` leaves the data in the drive's cache.
+        import fcntl
+
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+        except OSError as error:
+            if error.errno not in _REFUSALS:
+                raise
