@@ -81,37 +81,17 @@ class Inference:
 
     def run(self, batch: Arrivals, guesses: Guesses, commits: bool, chosen: ndarray = NO_IDS) -> Answer:
         """Infer a batch's nodes, or with an empty batch the `chosen` ones."""
-        state, count = self.state, batch.num_new + len(chosen)
-        pairs: tuple[ndarray, ...] = _NO_PAIRS
-        if commits or not self.uses_sums:
-            pairs = np.empty((batch.edges.shape[1], 2), np.int64), np.empty(batch.edges.shape[1])
-        task = (chosen, batch.num_new, batch.edges, batch.weight, batch.first_id, *pairs)
-        with self.lock:
-            with_features, unreached = len(guesses[0]) > 0 or state.with_features, direct.TOO_MANY
-            if count <= self.direct_limit and self.uses_sums:
-                rows, reached = np.empty((count, state.layout.width), state.number), np.empty(count, bool)
-                spread: Any = np.empty((2, count), state.number)
-                given: Any = state.store, self._constants, self.direct_limit, *task, batch.types, *guesses
-                unreached, num_pairs = (self._infer or self._bind)(*given, rows, spread, reached)
-            if in_torch := unreached == direct.TOO_MANY:
-                found, num_pairs, unsummed = bulk.survey(state.store, *task)
-            if num_pairs == NAMES_REMOVED:
-                state.check_present(np.unique(batch.edges[batch.edges < batch.first_id]), "edge_index")
-            if state.typed:
-                pairs = batch.facts(state.num_nodes)
-            elif pairs is not _NO_PAIRS:
-                pairs = pairs[0][:num_pairs], pairs[1][:num_pairs]
-            if in_torch and self.uses_sums:
-                given = len(chosen) > 0, batch.types, guesses, with_features
-                solve = partial(self._iterate, *bulk.evidence(state, found, unsummed, *given), count)
-            elif in_torch:
-                given = pairs, batch.types, guesses if with_features else None
-                solve = partial(local.predict, state, local.inputs(state, found, count, *given))
-        if in_torch:
-            x, reached, spread = solve()
+        state = self.state
+        found, unreached, with_features, pairs = (
+            self._read(batch, guesses, commits, chosen)  # Nothing changes during the writer's own turn.
+            if commits
+            else self.lock.shared(self._read, batch, guesses, commits, chosen)
+        )
+        if unreached == direct.TOO_MANY:
+            x, reached, spread = found()
             unreached = int((~reached).sum()) if _is_finite(x) else direct.NOT_FINITE
         else:
-            x = torch.from_numpy(rows)
+            x, reached, spread = found
         if x.dtype is not state.table_dtype:
             x = x.to(state.table_dtype)
             unreached = unreached if _is_finite(x) else direct.NOT_FINITE
@@ -121,8 +101,41 @@ class Inference:
                 "large. Scale them down."
             )
         if unreached and self.uses_sums:  # `predict` warns by itself.
-            grown_table.warn_unreached(unreached, count, with_features)
-        return Answer(x, reached, spread if in_torch else lambda: spread, pairs)
+            grown_table.warn_unreached(unreached, len(x), with_features)
+        return Answer(x, reached, spread, pairs)
+
+    def _read(
+        self, batch: Arrivals, guesses: Guesses, commits: bool, chosen: ndarray
+    ) -> tuple[Any, int, bool, tuple[ndarray, ...]]:
+        """All that needs the store. It finds the rows, or for `TOO_MANY` a function that will."""
+        state, count = self.state, batch.num_new + len(chosen)
+        pairs: tuple[ndarray, ...] = _NO_PAIRS
+        if commits or not self.uses_sums:
+            pairs = np.empty((batch.edges.shape[1], 2), np.int64), np.empty(batch.edges.shape[1])
+        task = (chosen, batch.num_new, batch.edges, batch.weight, batch.first_id, *pairs)
+        with_features, unreached = len(guesses[0]) > 0 or state.with_features, direct.TOO_MANY
+        if count <= self.direct_limit and self.uses_sums:
+            rows, reached = np.empty((count, state.layout.width), state.number), np.empty(count, bool)
+            spread = np.empty((2, count), state.number)
+            given: Any = state.store, self._constants, self.direct_limit, *task, batch.types, *guesses
+            unreached, num_pairs = (self._infer or self._bind)(*given, rows, spread, reached)
+        if unreached == direct.TOO_MANY:
+            found, num_pairs, unsummed = bulk.survey(state.store, *task)
+        if num_pairs == NAMES_REMOVED:
+            state.check_present(np.unique(batch.edges[batch.edges < batch.first_id]), "edge_index")
+        if state.typed:
+            pairs = batch.facts(state.num_nodes)
+        elif pairs is not _NO_PAIRS:
+            pairs = pairs[0][:num_pairs], pairs[1][:num_pairs]
+        if unreached != direct.TOO_MANY:
+            return (torch.from_numpy(rows), reached, lambda: spread), unreached, with_features, pairs
+        if self.uses_sums:
+            given = len(chosen) > 0, batch.types, guesses, with_features
+            solve = partial(self._iterate, *bulk.evidence(state, found, unsummed, *given), count)
+        else:
+            given = pairs, batch.types, guesses if with_features else None
+            solve = partial(local.predict, state, local.inputs(state, found, count, *given))
+        return solve, unreached, with_features, pairs
 
     def _bind(self, *arguments: Any) -> Any:
         """Pick the kernel's machine code once. Numba would do so on each call, in the time that a node takes.

@@ -55,7 +55,7 @@ class Arrivals(NamedTuple):
         index, weight, end = _plain(edge_index, edge_weight)
         edges = None
         if end < 0:
-            edges = Edges.read(edge_index, edge_weight, CPU).detached()
+            edges = Edges.read(on_cpu(edge_index), on_cpu(edge_weight), CPU).detached()
             index, end = edges.index.contiguous().numpy(), edges.end
             if edges.weight is not None:
                 remedy = "Scale the weights down."
@@ -68,7 +68,7 @@ class Arrivals(NamedTuple):
         shape: Any = getattr(features, "shape", ())
         if len(shape) == 2:
             _check_feature_rows(shape[0], num_new, first_id, end)
-            num_new = shape[0]
+            num_new, features = shape[0], on_cpu(features)
         end = max(end, 0 if edges is None else edges.size or 0)
         if num_new is None:
             num_new = max(end - first_id, 0)
@@ -84,6 +84,11 @@ class Arrivals(NamedTuple):
                 f"{first_id:,}."
             )
         return cls(index, weight, first_id, num_new, features)
+
+
+def on_cpu(value: Any) -> Any:
+    """A stream runs there, wherever its caller's tensors are. torch_sparse's move in the same way."""
+    return value.cpu() if hasattr(value, "cpu") and not getattr(value, "is_meta", False) else value
 
 
 def relations_of(edge_type: Any, edges: ndarray, typed: bool) -> ndarray:
@@ -104,7 +109,7 @@ def _codes(argument: str, values: Any, limit: int) -> ndarray:
         if all(type(value) is int and 0 <= value < limit for value in values):
             return np.array(values, np.int64)
         values = np.array(values)
-    return np.array(checks.ids(argument, values, CPU, limit).numpy())
+    return np.array(checks.ids(argument, on_cpu(values), CPU, limit).numpy())
 
 
 def _plain(edge_index: Any, edge_weight: Any) -> tuple[ndarray, ndarray, int]:

@@ -12,7 +12,7 @@ from ..data.edges import Edges
 from ..errors import InputError
 from ..utils import checks
 from . import receipts
-from .arrivals import CPU, NO_IDS, Arrivals, relations_of
+from .arrivals import CPU, NO_IDS, Arrivals, on_cpu, relations_of
 from .change import Action
 from .contents import Contents
 from .directory import Names
@@ -164,7 +164,7 @@ class Nodes(NamedTuple):
                 ids = None
         if not isinstance(ids, Tensor) and not (isinstance(ids, ndarray) and ids.dtype.kind in "biuf"):
             raise InputError("ids must be a list, an array or a tensor of integers. For one node, pass [id].")
-        return cls(np.array(checks.ids("ids", ids, CPU, contents.state.num_nodes).numpy()), None)
+        return cls(np.array(checks.ids("ids", on_cpu(ids), CPU, contents.state.num_nodes).numpy()), None)
 
     def ids(self, contents: Contents, argument: str = "ids") -> ndarray:
         if contents.names is not None and self.names is not None:
@@ -201,7 +201,7 @@ class Pairs(NamedTuple):
                 mentions.edge_type(contents.names)[0],
             )
         else:
-            index, limit = Edges.read(edge_index, None, CPU).index, contents.state.num_nodes
+            index, limit = Edges.read(on_cpu(edge_index), None, CPU).index, contents.state.num_nodes
             checks.entries("edge_index", index, index < limit, f"below {limit:,}", "Check the ids.")
             ids, places = torch.unique(index, return_inverse=True)
             nodes, ends = Nodes(ids.numpy(), None), places.numpy()

@@ -1,7 +1,5 @@
 """All that a stream knows, and the one way in which it changes."""
 
-from collections.abc import Callable
-
 import numpy as np
 from numpy import ndarray
 
@@ -25,19 +23,16 @@ class Contents:
 
     def apply(self, change: Change, log: Log | None = None, receipt: Receipt | None = None) -> None:
         """What can fail comes before the log, and the log before anything that a query can see."""
-        update = self.state.prepare(change)
+        steps = [self.state.prepare(change)]
         if self.names is not None:
             self.names.set_from(self.state.num_nodes, change.node_names)
-        if log is not None:
-            log.append(self.state.version, change, receipt)
-        self.lock.alone(self._update, change, update)
-
-    def _update(self, change: Change, update: Callable[[], None]) -> None:
-        if self.names is not None:
-            self.names.add_relations(change.relation_names)
             if change.action is Action.REMOVE:
-                self.names.remove(change.ids.tolist())
-        update()
+                steps += self.names.removing(change.ids.tolist())
+            if change.relation_names:
+                steps.append(self.names.adding_relations(change.relation_names))
+        if log is not None:
+            steps += log.append(self.state.version, change, receipt)
+        self.lock.alone(steps)
 
     def follow(self, log: Log) -> None:
         """Apply the changes that the log has gained."""

@@ -4,6 +4,7 @@ It keeps a rollback journal, not a write-ahead log. All that is committed then l
 shows; SQLite would take a damaged write-ahead log for a shorter one.
 """
 
+import os
 import sqlite3
 import zlib
 from collections.abc import Iterable, Iterator
@@ -22,6 +23,26 @@ def damaged(path: Path | None, cause: object) -> StorageError:
     )
 
 
+def replaced(path: Path | None) -> StorageError:
+    return StorageError(
+        f"{path} no longer holds the stream that was opened: it was moved, replaced, restored from a copy or "
+        "changed by another writer. Close this stream and open it again. Export every row from that one, "
+        "since its versions need not continue these."
+    )
+
+
+def identity(path: Path, timed: bool = False) -> tuple[int, ...] | None:
+    """What tells a file or folder from any other that exists, its copies too. None if there is none.
+
+    If it is `timed`, it also tells the file from itself before a write.
+    """
+    try:
+        status = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return status.st_dev, status.st_ino, status.st_mtime_ns if timed else 0
+
+
 def connect(path: Path, writes: bool) -> sqlite3.Connection:
     if not path.is_file():
         raise damaged(path.parent, f"{path.name} is missing")
@@ -36,7 +57,7 @@ def connect(path: Path, writes: bool) -> sqlite3.Connection:
     return database
 
 
-def continued(checksum: int, parts: Iterable[bytes]) -> int:
+def continued(checksum: int, parts: Iterable[bytes | memoryview]) -> int:
     for part in parts:
         checksum = zlib.crc32(part, zlib.crc32(len(part).to_bytes(8, "little"), checksum))
     return checksum
@@ -52,13 +73,6 @@ def explaining(path: Path | None) -> Iterator[None]:
         raise damaged(path, "it holds values of the wrong kind") from error
 
 
-def out_of_step(path: Path | None) -> StorageError:
-    return StorageError(
-        f"{path} has a change that this stream has not, from an interrupted call or another writer. "
-        "Close the stream and open it again."
-    )
-
-
 def _explained(path: Path | None, error: Exception) -> StorageError:
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
     if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
@@ -67,7 +81,7 @@ def _explained(path: Path | None, error: Exception) -> StorageError:
             "before this call. Make room, and call again."
         )
     if code == sqlite3.SQLITE_CONSTRAINT:
-        return out_of_step(path)
+        return replaced(path)
     if code == sqlite3.SQLITE_TOOBIG or isinstance(error, OverflowError):
         return StorageError("The answer to a batch with a batch_id may take at most 1 GB. Split the batch.")
     if code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_BUSY):

@@ -1,7 +1,8 @@
 """Names in place of ids. A name is known by its text, so 7 and "7" are one node, as they are in a file."""
 
 import itertools
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import partial
 from numbers import Number
 from typing import Any
 
@@ -46,10 +47,9 @@ class Names:
         self.texts[first_id:] = texts
         self._ids.update(zip(texts, range(first_id, first_id + len(texts)), strict=True))
 
-    def remove(self, ids: list[int]) -> None:
-        self._removed += ids
-        for text in self.of(ids):
-            del self._ids[text]
+    def removing(self, ids: list[int]) -> list[Callable[[], Any]]:
+        """Steps for `SharedLock.alone`."""
+        return [partial(self._removed.extend, ids), partial(list, map(self._ids.pop, self.of(ids)))]
 
     def removed(self) -> set[str]:
         return set(self.of(self._removed))
@@ -94,9 +94,9 @@ class Names:
             )
         return np.array(ids, np.int64)
 
-    def add_relations(self, texts: Sequence[str]) -> None:
-        if texts:
-            self.relations = [*(self.relations or ()), *texts]
+    def adding_relations(self, texts: Sequence[str]) -> Callable[[], None]:
+        """A step likewise."""
+        return partial(setattr, self, "relations", [*(self.relations or ()), *texts])
 
     def relation_numbers(self, texts: Sequence[str]) -> tuple[ndarray, list[str]]:
         """Each relation's number, and the relations that are new. Without names, a relation is its number."""

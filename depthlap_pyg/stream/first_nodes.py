@@ -14,7 +14,7 @@ from ..named.matching import Matched, places_in_fit
 from ..named.model_calls import as_in_fit
 from ..named.records import shown
 from ..utils import checks
-from .arrivals import CPU
+from .arrivals import on_cpu
 from .directory import Names, has_names, text_of
 from .mentions import Mentions, feature_rows, types_of
 
@@ -47,8 +47,8 @@ class FirstNodes(NamedTuple):
         return self._by_name() if has_names(self.x) else (self._by_id(), None)
 
     def _by_id(self) -> Inputs:
-        x, is_complex = as_real(self.x)
-        inputs = self._inputs(checks.table("x", x, device=CPU), self.edge_index, self.edge_weight)
+        x, is_complex = as_real(on_cpu(self.x))
+        inputs = self._inputs(checks.table("x", x), self.edge_index, self.edge_weight)
         if inputs.num_nodes > len(inputs.x) and self.new_mask is None and self.node_type is None:
             raise InputError(
                 f"x has {len(inputs.x):,} rows, but edge_index or features has {inputs.num_nodes:,} nodes. "
@@ -82,7 +82,7 @@ class FirstNodes(NamedTuple):
 
     def _inputs(self, x: Any, index: Any, weight: Any, size: Any = None, n_id: Any = None) -> Inputs:
         by_node = self.new_mask, self.features, self.trusted, self.node_type
-        return Inputs.read(x, index, weight, *by_node, size, n_id, self.edge_type)
+        return Inputs.read(x, *map(on_cpu, (index, weight, *by_node, size, n_id, self.edge_type)))
 
     def _names(self, ids: Any, sides: list[int] | None) -> Names:
         texts, relations = list(map(text_of, ids)), self.model.relation_names
@@ -102,5 +102,6 @@ def _learn_relations(names: Names, relation: np.ndarray | None, texts: list[str]
     if relation is None:
         return None
     numbers, new = names.relation_numbers(texts)
-    names.add_relations(new)
+    if new:
+        names.adding_relations(new)()
     return numbers[relation]

@@ -2,23 +2,25 @@
 
 import os
 import re
+import secrets
 import shutil
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import torch
 
-from ..errors import StorageError
+from ..errors import StorageError, warn
 from ..utils.atomic import scratch_beside, sync
 from . import description, format_1, generation
 from .contents import Contents
-from .database import damaged
+from .database import damaged, replaced
 from .description import DESCRIPTION, About
 from .log import Log
 
 _LEFT_OVER = re.compile(rf"{generation.name_of('[0-9]+')}|\.[0-9a-f]+\.{re.escape(DESCRIPTION)}")
+_EARLIER_LOGS = 256  # A reader that has missed more compactions must open the folder again.
 
 
 def create(folder: Path, contents: Contents, log: Log) -> None:
@@ -26,7 +28,8 @@ def create(folder: Path, contents: Contents, log: Log) -> None:
     try:
         with _explaining(f"save the stream to {folder}"):
             check_unused(folder)
-            description.write(scratch, generation.write(scratch, 1, contents, log))
+            table = scratch / generation.name_of(1)
+            description.write(scratch, generation.write(table, contents, log, {"table": 1}))
             if os.name == "nt" and folder.exists():
                 folder.rmdir()
             scratch.rename(folder)
@@ -66,30 +69,59 @@ def _read(folder: Path, about: About, writes: bool) -> tuple[Contents, Log]:
         raise description.unreadable(folder, error) from error
 
 
-def replace_table(folder: Path, about: About, contents: Contents, log: Log) -> None:
-    """Write the next table beside the one in use, and switch to it. `sweep` must follow, even on an error."""
-    with _explaining(f"write a new table in {folder}"):
-        description.write(folder, generation.write(folder, about.get("table", 0) + 1, contents, log))
+def replace_table(
+    folder: Path, about: About, contents: Contents, log: Log, check: Callable[[], None]
+) -> None:
+    """Write the next table beside the one in use, and switch to it. `sweep` must follow, even on an error.
 
-
-def sweep(folder: Path, about: About) -> None:
-    """Delete every table but the one in use, and whatever a killed writer left."""
-    old = [path for path in folder.iterdir() if _LEFT_OVER.fullmatch(path.name)]
-    if about["format_version"] > 1:
-        old.remove(folder / generation.name_of(about["table"]))
-        if (folder / format_1.FILES[-1]).exists():  # If not, a file with such a name is the user's.
-            old += filter(Path.exists, (folder / name for name in format_1.FILES))
+    `check` raises if the folder is another by now. Until it has passed, the table has a name of its own.
+    """
+    if (end := log.last_checksum()) != log.position.checksum:
+        raise replaced(folder)
+    number, earlier = about.get("table", 0) + 1, [*about.get("earlier_logs", ()), end]
+    scratch, table = (folder / generation.name_of(n) for n in (secrets.randbits(64), number))
     try:
-        if old:
-            sync(folder)  # The description that no longer needs them must last.
-            for path in old:
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
+        with _explaining(f"write a new table in {folder}"):
+            lineage = {"table": number, "earlier_logs": earlier[-_EARLIER_LOGS:]}
+            about = generation.write(scratch, contents, log, lineage)
+            check()
+            shutil.rmtree(table, ignore_errors=True)  # Left by a call that was interrupted.
+            scratch.rename(table)
             sync(folder)
-    except OSError as error:
-        raise StorageError(
-            f"Could not delete the earlier files of {folder}, which may still hold removed nodes: {error}. "
-            "Close the programs that read them, and try again."
-        ) from error
+            check()
+            description.write(folder, about)
+    except StorageError:
+        check()  # If it fails, that is the cause.
+        raise
+
+
+def sweep(folder: Path, about: About, check: Callable[[], None]) -> None:
+    """Delete every table but the one in use, and whatever a killed writer left. `check` is as above."""
+    check()
+    in_use, mapped = generation.name_of(about.get("table", "")), list[Path]()
+    old = [path for path in folder.iterdir() if _LEFT_OVER.fullmatch(path.name) and path.name != in_use]
+    # Without the last of these, a file with such a name is the user's.
+    if about["format_version"] > 1 and (folder / format_1.FILES[-1]).exists():
+        old += filter(Path.exists, (folder / name for name in format_1.FILES))
+    if not old:
+        return
+    with _explaining(f"delete the earlier files of {folder}, which may still hold removed nodes"):
+        sync(folder)  # The description that no longer needs them must last.
+        for path in old:
+            check()
+            try:
+                if path.is_dir():
+                    shutil.rmtree(path)
+                elif not mapped or path.name != format_1.FILES[-1]:
+                    path.unlink()
+            except PermissionError:  # Windows deletes no file that a reader has mapped.
+                mapped.append(path)
+        sync(folder)
+    if mapped:
+        warn(
+            f"Could not delete {mapped[0]}, which may still hold removed nodes: a reader has it open, or it "
+            "is protected. Let the readers catch up or end; the next compact or writer deletes it."
+        )
 
 
 @contextmanager

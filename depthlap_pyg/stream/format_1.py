@@ -30,7 +30,7 @@ _NODE = np.dtype([
 
 
 def read(folder: Path, about: About) -> tuple[Contents, Log]:
-    """The stream with its log applied, and an empty log: this format knew no receipts."""
+    """The stream with its log applied."""
     model, state, names = generation.read_model(folder, about)
     arrays = generation.map_arrays(folder, about, state, _NODE)
     nodes = _widened(arrays.nodes)
@@ -43,7 +43,8 @@ def read(folder: Path, about: About) -> tuple[Contents, Log]:
     arrays = arrays._replace(nodes=nodes, seals=np.empty(0, np.uint64))
     state.adopt(*arrays, drift=about["error"], with_features=about["with_features"])
     contents = Contents(model, state, None if names is None else Names(names), about["first_nodes"])
-    for *parts, texts in Log(folder / LOG, about["checksum"]).rows():
+    log = Log(folder / LOG, about["checksum"], has_receipts=False)
+    for *parts, texts in log.rows():
         dtypes: Any = (np.int64, _NODE, (state.number, (state.layout.own,)), (np.int64, (2,)), np.float64)
         ids, nodes, numbers, pairs, weights = map(np.frombuffer, map(bytearray, parts), dtypes)
         nodes, action = _widened(nodes), Action.ADD
@@ -53,7 +54,7 @@ def read(folder: Path, about: About) -> tuple[Contents, Log]:
         contents.apply(
             Change(action, ids, nodes, numbers, pairs, weights, node_names=json.loads(texts or b"[]"))
         )
-    return contents, Log()
+    return contents, log
 
 
 def _widened(old: ndarray) -> ndarray:

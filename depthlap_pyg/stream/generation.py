@@ -29,9 +29,9 @@ def name_of(number: int | str) -> str:
     return f"table-{number}"
 
 
-def write(folder: Path, number: int, contents: Contents, log: Log) -> About:
-    """Put a table on the disk, in a new subfolder. Returns the description that would commit it."""
-    path, state = folder / name_of(number), contents.state
+def write(path: Path, contents: Contents, log: Log, lineage: About) -> About:
+    """Put a table on the disk, in a new folder. Returns the description that would commit it."""
+    state = contents.state
     path.mkdir(parents=True)
     weighted, digest, entries = snapshot.is_weighted(state), hashlib.sha256(), 0
     with ExitStack() as stack:
@@ -47,7 +47,7 @@ def write(folder: Path, number: int, contents: Contents, log: Log) -> About:
         (path / NAMES).write_text(json.dumps(names.stored()))
     about = description.sealed(
         {
-            "table": number,
+            **lineage,
             "dtype": str(state.table_dtype).removeprefix("torch."),
             "complex": state.is_complex,
             "nodes": state.num_nodes,
@@ -60,7 +60,7 @@ def write(folder: Path, number: int, contents: Contents, log: Log) -> About:
         }
     )
     log.pass_on(path / LOG, about["checksum"], state.version, state.column("removed") > 0)
-    for written in (*path.iterdir(), path, folder):
+    for written in (*path.iterdir(), path):
         sync(written)
     return about
 

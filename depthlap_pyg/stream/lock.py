@@ -1,30 +1,55 @@
-"""A lock that readers share."""
+"""Locks that no interrupt can leave held.
+
+A signal's handler can raise within an `__exit__` that is written in Python, and a debugger between two lines.
+So each `with` here has a context that is written in C, and takes one line.
+"""
+# ruff: noqa: E701
 
 import threading
 from collections.abc import Callable
-from typing import Any
+from contextlib import AbstractContextManager
+from operator import call
+from typing import Any, TypeVar
+
+from .store import DamageError
+
+_Result = TypeVar("_Result")
+
+
+def holding(context: AbstractContextManager[Any], work: Callable[..., _Result], *arguments: Any) -> _Result:
+    """For a lock or a transaction."""
+    with context: return work(*arguments)  # fmt: skip
 
 
 class SharedLock:
-    """`with lock:` reads. A waiting writer holds new readers back, so that it cannot starve."""
+    """Each reader holds a lock of its own. A writer waits for those, and holds new readers back."""
 
     def __init__(self) -> None:
-        self._gate, self._left = threading.Lock(), threading.Event()
-        self._readers: set[int] = set()
+        self._gate, self._readers, self._is_torn = threading.Lock(), set[Any](), False
 
-    def __enter__(self) -> None:
-        with self._gate:
-            self._readers.add(threading.get_ident())
+    def shared(self, read: Callable[..., _Result], *arguments: Any) -> _Result:
+        with (own := threading.Lock()): return self._read(own, read, arguments)  # fmt: skip
 
-    def __exit__(self, *_: object) -> None:
-        self._readers.discard(threading.get_ident())
-        if self._gate.locked():
-            self._left.set()
+    def alone(self, steps: list[Callable[[], Any]]) -> None:
+        """Take all steps or none. They must be compiled code, and only the first may fail."""
+        holding(self._gate, self._write, steps)
 
-    def alone(self, write: Callable[..., None], *arguments: Any) -> None:
-        with self._gate:
-            self._readers.discard(threading.get_ident())  # Left over if a read was interrupted.
-            while self._readers:
-                self._left.wait()
-                self._left.clear()
-            write(*arguments)
+    def _read(self, own: Any, read: Callable[..., _Result], arguments: tuple[Any, ...]) -> _Result:
+        with self._gate: self._readers.add(own)  # fmt: skip
+        try:
+            if self._is_torn:
+                raise DamageError
+            return read(*arguments)
+        finally:
+            self._readers.discard(own)
+
+    def _write(self, steps: list[Callable[[], Any]]) -> None:
+        for reader in list(self._readers):
+            holding(reader, self._readers.discard, reader)
+        if self._is_torn:
+            raise DamageError
+        try:
+            list(map(call, steps))  # No Python runs between them, and so no signal's handler.
+        except DamageError:  # The kernel stopped halfway.
+            self._is_torn = True
+            raise

@@ -4,8 +4,7 @@ import copy
 import functools
 import os
 import threading
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any, Self, TypeVar, cast
 
@@ -14,11 +13,11 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from ..errors import InputError, StorageError
+from ..errors import InputError
 from ..inference.result import Prediction
 from ..models.depthlap import DepthLap, predictor_of
 from ..utils import checks
-from . import calls, description, edits, receipts, views, writer_lock
+from . import calls, edits, receipts, views
 from . import folder as files
 from .answers import Answer
 from .change import Action, Change
@@ -26,7 +25,8 @@ from .contents import Contents
 from .database import damaged
 from .directory import NamedPrediction
 from .first_nodes import FirstNodes
-from .log import Log
+from .home import Folder, Memory
+from .lock import holding
 from .receipts import Receipt
 from .state import State
 from .store import DamageError
@@ -43,9 +43,21 @@ def _explaining_damage(method: _Method) -> _Method:
         try:
             return method(self, *arguments, **keywords)
         except DamageError as error:
-            raise damaged(self._folder, "a node that this call needs does not match its checksum") from error
+            raise damaged(
+                self._home.path, "a node that this call needs does not match its checksum"
+            ) from error
 
     return cast(_Method, explained)
+
+
+def _in_turn(method: _Method) -> _Method:
+    """While no other thread changes the stream."""
+
+    @functools.wraps(method)
+    def waiting(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        return holding(self._writer, functools.partial(method, self, *arguments, **keywords))
+
+    return cast(_Method, _explaining_damage(waiting))
 
 
 class NodeStream:
@@ -99,16 +111,16 @@ class NodeStream:
             model = copy.deepcopy(model).cpu().requires_grad_(False)
             state = State(predictor_of(model), inputs.x.dtype, inputs.is_complex)
             state.build(inputs)
-            self._start(None)
-            self._contents, self._log = Contents(model, state, names, state.num_nodes), Log()
+            self._home, self._writer = (
+                Memory(Contents(model, state, names, state.num_nodes)),
+                threading.Lock(),
+            )
             if inputs.new.any():
                 self.refresh()
 
-    def _start(self, folder: Path | None) -> None:
-        self._folder, self._about = folder, description.About()
-        self._writer = threading.Lock()
-        self._held = ExitStack()  # The folder's lock.
-        self._frozen: str | None = None  # Why nothing may change.
+    @property
+    def _contents(self) -> Contents:
+        return self._home.contents
 
     @property
     def num_nodes(self) -> int:
@@ -116,11 +128,10 @@ class NodeStream:
         return self._contents.state.num_nodes
 
     @property
+    @_explaining_damage
     def names(self) -> list[str | None] | None:
         """Each id's name as text, or None for a removed node. None if nodes go by id."""
-        contents = self._contents
-        with contents.lock:
-            return None if contents.names is None else contents.names.present(contents.state.num_nodes)
+        return self._read(views.names)
 
     @property
     def two_sided(self) -> bool:
@@ -142,21 +153,17 @@ class NodeStream:
     @_explaining_damage
     def stale(self) -> Any:
         """The inferred nodes whose edges have changed since their rows were made: ids, or a list of names."""
-        contents = self._contents
-        with contents.lock:
-            ids = contents.state.having("stale")
-            return torch.from_numpy(ids) if contents.names is None else contents.names.of(ids.tolist())
+        return self._read(views.stale)
 
     @property
+    @_explaining_damage
     def drift(self) -> float:
         """How far the table has moved from a trained one. Refresh, and then retrain, when it grows large.
 
         It is a mean over the nodes of two shares: an inferred row's variance relative to a typical row's, and
         the part of a node's edges that has changed since its row was made. A trained row counts lost edges.
         """
-        contents = self._contents
-        with contents.lock:
-            return views.drift(contents.state)
+        return self._read(views.drift)
 
     @_explaining_damage
     def query(
@@ -183,15 +190,14 @@ class NodeStream:
             node_type: The type of each new node, if the model was fitted with types.
             edge_type: The relation of each edge, likewise.
         """
-        contents = self._contents
+        contents = self._home.contents
         call = calls.ById(edge_index, edge_weight, features, num_new, first_id, node_type, edge_type)
-        arrivals, names, _, _ = (call if contents.names is None else calls.by_name(contents, call)).batch(
-            contents
-        )
+        read = call if contents.names is None else calls.by_name(contents, call)
+        arrivals, names, _, _ = read.batch(contents)
         answer = contents.inference.run(arrivals, contents.inference.guesses(arrivals), False)
         return _prediction(contents, answer, arrivals.ids, names)
 
-    @_explaining_damage
+    @_in_turn
     def add(
         self,
         edge_index: Any,
@@ -211,31 +217,29 @@ class NodeStream:
         A repeat of a `batch_id` changes nothing and returns the first answer, without the nodes that were
         removed since. The same id with other content is refused. The latest million ids are remembered.
         """
-        with self._writing(batch_id) as (contents, earlier):
-            given = calls.ById(edge_index, edge_weight, features, num_new, first_id, node_type, edge_type)
-            call = given if contents.names is None else calls.by_name(contents, given)
-            if earlier is not None:
-                receipts.check_repeat(
-                    batch_id, earlier, lambda: call.fingerprint(contents, *earlier.numbering)
-                )
-                kept = np.flatnonzero(contents.state.nodes(earlier.ids)["removed"] == 0)
-                answer = edits.from_bytes(contents, earlier.answer).take(kept)
-                return _prediction(
-                    contents, answer, earlier.ids[kept], call.names(contents, earlier.places, kept)
-                )
-            batch, receipt = call.batch(contents), None
-            change, answer = edits.adding(contents, batch)
-            arrivals, names, texts, _ = batch
-            if batch_id is not None:
-                numbering = arrivals.first_id, call.places(texts)
-                kept = edits.to_bytes(answer, contents.state.number)
-                receipt = Receipt.of(
-                    batch_id, call.fingerprint(contents, *numbering), change.ids, *numbering, kept
-                )
-            self._commit(change, receipt)
+        contents, earlier = self._to_change(batch_id)
+        given = calls.ById(edge_index, edge_weight, features, num_new, first_id, node_type, edge_type)
+        call = given if contents.names is None else calls.by_name(contents, given)
+        if earlier is not None:
+            receipts.check_repeat(batch_id, earlier, lambda: call.fingerprint(contents, *earlier.numbering))
+            kept = np.flatnonzero(contents.state.nodes(earlier.ids)["removed"] == 0)
+            answer = edits.from_bytes(contents, earlier.answer).take(kept)
+            return _prediction(
+                contents, answer, earlier.ids[kept], call.names(contents, earlier.places, kept)
+            )
+        batch, receipt = call.batch(contents), None
+        change, answer = edits.adding(contents, batch)
+        arrivals, names, texts, _ = batch
+        if batch_id is not None:
+            numbering = arrivals.first_id, call.places(texts)
+            kept = edits.to_bytes(answer, contents.state.number)
+            receipt = Receipt.of(
+                batch_id, call.fingerprint(contents, *numbering), change.ids, *numbering, kept
+            )
+        self._commit(change, receipt)
         return _prediction(contents, answer, change.ids, names)
 
-    @_explaining_damage
+    @_in_turn
     def refresh(self, ids: Any = None) -> Prediction:
         """Infer nodes again, together, from the graph as it is now, and keep their new rows.
 
@@ -243,7 +247,8 @@ class NodeStream:
         holds the rows that changed. With `ids`, it holds the rows of `predict` with those nodes marked in
         `new_mask`; a trained row among them is replaced too, and counts as inferred from then on.
         """
-        with self._writing() as (contents, _), torch.no_grad(), torch.autocast("cpu", enabled=False):
+        contents, _ = self._to_change()
+        with torch.no_grad(), torch.autocast("cpu", enabled=False):
             if ids is None:
                 change, answer, ids = edits.catching_up(contents)
                 names = None if contents.names is None else contents.names.of(ids.tolist())
@@ -258,42 +263,41 @@ class NodeStream:
             self._commit(change)
         return _prediction(contents, answer, ids, names)
 
-    @_explaining_damage
+    @_in_turn
     def remove(self, ids: Any, *, batch_id: Any = None) -> Tensor:
         """Remove these nodes and their edges, and return their ids. Other nodes keep their ids and rows.
 
         It is as durable as `add`, and `batch_id` works as it does there. `compact` erases them from the disk.
         """
-        with self._writing(batch_id) as (contents, earlier):
-            nodes = calls.Nodes.read(contents, ids)
-            if earlier is not None:
-                receipts.check_repeat(batch_id, earlier, lambda: nodes.fingerprint(contents))
-                return torch.from_numpy(earlier.ids)
-            ids = np.unique(nodes.ids(contents))
-            receipt = None if batch_id is None else Receipt.of(batch_id, nodes.fingerprint(contents), ids)
-            self._commit(Change(Action.REMOVE, ids), receipt)
+        contents, earlier = self._to_change(batch_id)
+        nodes = calls.Nodes.read(contents, ids)
+        if earlier is not None:
+            receipts.check_repeat(batch_id, earlier, lambda: nodes.fingerprint(contents))
+            return torch.from_numpy(earlier.ids)
+        ids = np.unique(nodes.ids(contents))
+        receipt = None if batch_id is None else Receipt.of(batch_id, nodes.fingerprint(contents), ids)
+        self._commit(Change(Action.REMOVE, ids), receipt)
         return torch.from_numpy(ids)
 
-    @_explaining_damage
+    @_in_turn
     def remove_edges(self, edge_index: Any, *, edge_type: Any = None, batch_id: Any = None) -> None:
         """Remove these edges, whatever their weights. If one does not exist, none is removed.
 
         Where edges have relations and none is given, every fact from the first node to the second goes.
         """
-        with self._writing(batch_id) as (contents, earlier):
-            edges = calls.Pairs.read(contents, edge_index, edge_type)
-            if earlier is not None:
-                return receipts.check_repeat(batch_id, earlier, lambda: edges.fingerprint(contents))
-            receipt = None if batch_id is None else Receipt.of(batch_id, edges.fingerprint(contents))
-            self._commit(edits.cutting(contents, *edges.pairs(contents)), receipt)
+        contents, earlier = self._to_change(batch_id)
+        edges = calls.Pairs.read(contents, edge_index, edge_type)
+        if earlier is not None:
+            return receipts.check_repeat(batch_id, earlier, lambda: edges.fingerprint(contents))
+        receipt = None if batch_id is None else Receipt.of(batch_id, edges.fingerprint(contents))
+        self._commit(edits.cutting(contents, *edges.pairs(contents)), receipt)
 
     @_explaining_damage
     def vectors(self, ids: Any) -> Tensor:
         """A copy of these nodes' rows, [len(ids), d]."""
         contents = self._contents
         nodes = calls.Nodes.read(contents, ids)
-        with contents.lock:
-            return contents.state.shown(contents.state.rows(nodes.ids(contents)))
+        return contents.state.shown(contents.lock.shared(lambda: contents.state.rows(nodes.ids(contents))))
 
     @_explaining_damage
     def edges(self, *, return_type: bool = False) -> tuple[Any, ...]:
@@ -301,31 +305,23 @@ class NodeStream:
 
         A fact is listed once, and any other edge in both directions. `return_type` adds `edge_type`, or None.
         """
-        contents = self._contents
-        with contents.lock:
-            parts = views.edges(contents.state)
+        parts = self._read(views.edges)
         return tuple(None if part is None else torch.from_numpy(part) for part in parts[: 2 + return_type])
 
     @_explaining_damage
     def export(self, since: int | None = None) -> Export:
         """Every row, or those that are new or changed since a `version`, and the nodes removed since."""
-        contents = self._contents
-        with contents.lock:
-            since = None if since is None else checks.count("since", since, 0, contents.state.version)
-            return views.export(contents, since)
+        return self._read(views.export, since)
 
-    @_explaining_damage
+    @_in_turn
     def info(self) -> dict[str, Any]:
         """Counts of nodes and edges, `drift`, and the bytes in a folder's log. It reads the whole graph."""
-        with self._writer:
-            state = self._contents.state
-            return views.counts(state) | {"drift": views.drift(state), "log_bytes": self._log.size}
+        return self._read(views.counts) | {"log_bytes": self._home.log.position.size}
 
-    @_explaining_damage
+    @_in_turn
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the stream as it is now to a new folder, for `open`. Later changes here do not go there."""
-        with self._writer:
-            files.create(Path(os.path.realpath(folder)), self._contents, self._log)
+        self._read(functools.partial(files.create, Path(os.path.realpath(folder))), self._home.log)
 
     @classmethod
     def open(cls, folder: str | os.PathLike[str], *, read_only: bool = False) -> Self:
@@ -334,62 +330,36 @@ class NodeStream:
         A folder has one writer at a time, until `close`. Any number may open it `read_only`, and see it as
         it was then, or at their last `catch_up`. A writer brings a folder of an older format up to date.
         """
-        path, stream = Path(os.path.realpath(folder)), cls.__new__(cls)
-        stream._start(path)
-        if read_only:
-            stream._frozen = f"{path} was opened with read_only=True. Open it without that to change it."
-            stream.catch_up()
+        stream, home = cls.__new__(cls), Folder(Path(folder).absolute())
+        stream._home, stream._writer = home, threading.Lock()
+        try:
+            _explaining_damage(lambda _: home.open(read_only))(stream)
             return stream
-        description.read(path)  # Leaves no lock in a folder that is not a stream's.
-        with writer_lock.lock(path) as held:
-            stream.catch_up()
-            files.sweep(path, stream._about)
-            if stream._about["format_version"] < description.FORMAT_VERSION:
-                stream.compact()
-            stream._held = held.pop_all()
-        return stream
+        except BaseException:
+            home.close()
+            raise
 
-    @_explaining_damage
+    @_in_turn
     def catch_up(self) -> None:
-        """Let a stream that was opened `read_only` see what the writer has done since, `compact` included."""
-        with self._writer:
-            self._follow(writes=self._frozen is None)
+        """Let a stream that was opened `read_only` see what the writer has done since, `compact` included.
 
-    def _follow(self, writes: bool) -> None:
-        if self._folder is None:
-            return
-        about = description.read(self._folder)
-        if about == self._about and about["format_version"] == description.FORMAT_VERSION:
-            self._contents.follow(self._log)
-        else:
-            about, contents, log = files.read(self._folder, writes)
-            self._about, self._contents, self._log = about, contents, log
+        It raises `StorageError` if the folder holds another stream by now, or an earlier copy of this one.
+        """
+        self._home.catch_up()
 
-    @_explaining_damage
+    @_in_turn
     def compact(self) -> None:
         """Fold the log into the table, in place, and erase what was removed. Queries go on meanwhile.
 
         It needs room for a second table until it returns, and happens whole or not at all.
         """
-        with self._writing() as (contents, _), torch.inference_mode(False):
-            if self._folder is None:
-                self._contents = contents.compacted()
-                return
-            # Until it is certain which table is in use, a change might go to the log of the other.
-            self._frozen = f"Compacting {self._folder} was cut short. Close the stream and open it again."
-            try:
-                files.replace_table(self._folder, self._about, contents, self._log)
-            finally:
-                self._follow(writes=True)
-                self._frozen = None
-                del contents  # Windows deletes no file that is mapped.
-                files.sweep(self._folder, self._about)
+        self._home.check_writable()
+        self._home.compact()
 
+    @_in_turn
     def close(self) -> None:
         """Let another writer open the folder. Queries still work afterwards, but changes do not."""
-        with self._writer:
-            self._frozen = "This stream is closed. Call NodeStream.open on its folder to change it again."
-            self._held.close()
+        self._home.close()
 
     def __enter__(self) -> Self:
         return self
@@ -411,21 +381,23 @@ class NodeStream:
         )
 
     def __repr__(self) -> str:
-        folder = "" if self._folder is None else f", folder={str(self._folder)!r}"
-        return f"{type(self).__name__}(num_nodes={self.num_nodes}, drift={self.drift:.3g}{folder})"
+        folder = "" if self._home.path is None else f", folder={str(self._home.path)!r}"
+        drift = views.drift(self._contents)
+        return f"{type(self).__name__}(num_nodes={self.num_nodes}, drift={drift:.3g}{folder})"
 
-    @contextmanager
-    def _writing(self, batch_id: Any = None) -> Iterator[tuple[Contents, Receipt | None]]:
-        """The turn to change the stream, and the receipt of an earlier call with this id."""
-        with self._writer:
-            if self._frozen is not None:
-                raise StorageError(self._frozen)
-            self._log.check_writable(self.version)
-            yield self._contents, None if batch_id is None else self._log.receipt(receipts.key_of(batch_id))
+    def _read(self, view: Callable[..., Any], *arguments: Any) -> Any:
+        contents = self._contents
+        return contents.lock.shared(view, contents, *arguments)
+
+    def _to_change(self, batch_id: Any = None) -> tuple[Contents, Receipt | None]:
+        """The contents if they may change, and the receipt of an earlier call with this id."""
+        home = self._home
+        home.check_writable()
+        return home.contents, None if batch_id is None else home.log.receipt(receipts.key_of(batch_id))
 
     def _commit(self, change: Change, receipt: Receipt | None = None) -> None:
         if len(change.ids) or len(change.pairs) or receipt is not None:
-            self._contents.apply(change, self._log, receipt)
+            self._home.commit(change, receipt)
 
 
 def _prediction(contents: Contents, answer: Answer, ids: ndarray, names: list[Hashable] | None) -> Prediction:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+import numba
 import numpy as np
 import torch
 from numpy import ndarray
@@ -283,31 +284,31 @@ class State:
         relations = edges.relations[kept] // 2 if self.typed else edges.relations
         return pairs[kept], edges.weights[kept], relations.astype(np.int64)
 
-    def prepare(self, change: Change) -> Callable[[], None]:
-        """Do all of a change that can fail. The function that is returned does the rest."""
+    def prepare(self, change: Change) -> Callable[[], Any]:
+        """Do all of a change that can fail. The function that is returned, a kernel, does the rest."""
         ids = change.ids
+        arguments: tuple[Any, ...]
         match change.action:
             case Action.ADD:
-                ends = 2 * len(change.pairs)
-                return partial(self._apply, updates.add, self._with_room(len(ids), ends, ends), *change[1:7])
+                self._make_room(len(ids), 2 * len(change.pairs), 2 * len(change.pairs))
+                update, arguments = updates.add, change[1:7]
             case Action.REFRESH:
                 around = np.unique(self.edges(ids[change.nodes["version"] > self.version]).others)
-                return partial(self._apply, updates.replace, self.store, *change[1:4], around)
+                update, arguments = updates.replace, (*change[1:4], around)
             case Action.REMOVE:
                 edges = self.edges(ids).merged()
-                store = self._with_room(0, 0, len(edges.others))
-                return partial(self._apply, updates.remove, store, ids, *edges[:3])
+                self._make_room(0, 0, len(edges.others))
+                update, arguments = updates.remove, (ids, *edges[:3])
             case Action.REMOVE_EDGES:
                 ids, edges = Adjacency.of(change.pairs, change.relations)
-                store = self._with_room(0, 0, updates.ROUNDED_UPDATES * len(ids))
-                return partial(self._apply, updates.cut, store, ids, edges.rowptr, edges.keys, True)
+                self._make_room(0, 0, updates.ROUNDED_UPDATES * len(ids))
+                update, arguments = updates.cut, (ids, edges.rowptr, edges.keys, True)
+        if not update.overloads:  # Later, it would hold queries back, and an interrupt could not end it.
+            update.compile(tuple(map(numba.typeof, (self.store, *arguments))))
+        return partial(update, self.store, *arguments)
 
-    def _apply(self, update: Callable[..., Any], store: Store, *arguments: Any) -> None:
-        self.store = store
-        update(store, *arguments)
-
-    def _with_room(self, nodes: int, links: int, sum_updates: int) -> Store:
-        """The store, or one with the same content and larger arrays. Only what was added is ever copied."""
+    def _make_room(self, nodes: int, links: int, sum_updates: int) -> None:
+        """Take a store with the same content and larger arrays. Only what was added is ever copied."""
         store, counts = self.store, self._counts
         if (added := self.num_nodes - len(store.nodes[0]) + nodes) > len(store.nodes[1]):
             store = store._replace(
@@ -320,7 +321,7 @@ class State:
             store.exact
         ):
             store = store._replace(exact=_grown(store.exact, exact))
-        return store
+        self.store = store
 
 
 def _grown(array: ndarray, rows: int) -> ndarray:

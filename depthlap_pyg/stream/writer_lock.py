@@ -1,6 +1,7 @@
 """One writer for each folder."""
 
 import sqlite3
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -11,15 +12,15 @@ from ..errors import StorageError
 LOCK, OLD_LOCK = "writer.flock", "writer.lock"
 
 
-def lock(folder: Path) -> ExitStack:
-    """Held until the result is closed, or the process ends.
+def lock(folder: Path) -> list[Callable[[], None]]:
+    """Held until the functions returned are called, which may be done again, or the process ends.
 
     A writer of format 1 knows only SQLite's lock, which a process loses by as much as reading the file. That
     one is taken too, to keep such a writer out until the folder has a format that it refuses.
     """
     with ExitStack() as held:
         try:
-            held.enter_context(filelock.FileLock(folder / LOCK, timeout=0, thread_local=False))
+            new = held.enter_context(filelock.FileLock(folder / LOCK, timeout=0, thread_local=False))
             old = held.enter_context(closing(sqlite3.connect(folder / OLD_LOCK, 0, check_same_thread=False)))
             old.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE;")
         except (OSError, sqlite3.Error) as error:
@@ -33,4 +34,5 @@ def lock(folder: Path) -> ExitStack:
                 f"Could not lock {folder}: {error}. Make the folder writable and delete {LOCK} and "
                 f"{OLD_LOCK} in it, or open the stream with read_only=True."
             ) from error
-        return held.pop_all()
+        held.pop_all()
+        return [old.close, new.release]

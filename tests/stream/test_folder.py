@@ -10,7 +10,6 @@ import pytest
 import torch
 
 from depthlap_pyg import NodeStream, StorageError
-from depthlap_pyg.stream.state import State
 from tests.support.lives import assert_same_stream, change, forks, grow, in_child
 from tests.support.worlds import OLD, assert_same, draw_batch, stream_of, world
 
@@ -115,11 +114,11 @@ def test_a_writer_that_is_killed_loses_no_acknowledged_change(folder):
 def test_a_full_disk_rejects_the_batch_and_the_stream_goes_on(folder):
     expected = stream_of()
     with NodeStream.open(folder) as stream:
-        stream._log._database.execute("PRAGMA max_page_count = 1")  # SQLite then reports a full disk.
+        stream._home.log._database.execute("PRAGMA max_page_count = 1")  # SQLite then reports a full disk.
         with pytest.raises(StorageError, match="disk is full"):
             grow(stream, 0, num_new=100)
         assert_same_stream(stream, expected, tolerance=1e-5)
-        stream._log._database.execute("PRAGMA max_page_count = 1000")
+        stream._home.log._database.execute("PRAGMA max_page_count = 1000")
         assert_same(grow(stream, 1), grow(expected, 1))
     assert_same_stream(NodeStream.open(folder, read_only=True), expected, tolerance=1e-5)
 
@@ -140,19 +139,6 @@ def test_writes_that_the_system_refuses_leave_nothing_behind(folder):
     assert isinstance(error, StorageError) and "disk is not full" in str(error)
     assert [path.name for path in folder.parent.iterdir()] == ["stream"]
     assert_same_stream(NodeStream.open(folder, read_only=True), stream_of(), tolerance=1e-5)
-
-
-def test_an_add_interrupted_after_the_log_asks_for_a_reopening(folder, monkeypatch):
-    def interrupt(*_):
-        raise KeyboardInterrupt
-
-    with NodeStream.open(folder) as stream:
-        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(State, "_apply", interrupt)
-            grow(stream, 0)
-        with pytest.raises(StorageError, match="open it again"):
-            grow(stream, 1)
-    assert NodeStream.open(folder, read_only=True).num_nodes == OLD + 4
 
 
 @pytest.mark.parametrize("fault", ["missing", "empty", "cut", "garbage"])

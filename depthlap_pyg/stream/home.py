@@ -1,0 +1,141 @@
+"""Where a stream lives. One thread at a time may call its methods."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..errors import StorageError
+from . import description, writer_lock
+from . import folder as files
+from .change import Change
+from .contents import Contents
+from .database import identity, replaced
+from .log import Log
+from .receipts import Receipt
+
+
+class Memory:
+    path: Path | None = None
+    refusal: str | None = None  # Why nothing may change.
+
+    def __init__(self, contents: Contents) -> None:
+        self.contents, self.log = contents, Log()
+
+    def check_writable(self) -> None:
+        if self.refusal is not None:
+            raise StorageError(self.refusal)
+        self.log.forget_from(self.contents.state.version)
+
+    def commit(self, change: Change, receipt: Receipt | None) -> None:
+        self.contents.apply(change, self.log, receipt)
+
+    def compact(self) -> None:
+        with torch.inference_mode(False):
+            self.contents = self.contents.compacted()
+
+    def catch_up(self) -> None:
+        """Nobody else changes it."""
+
+    def close(self) -> None:
+        self.refusal = "This stream is closed. Call NodeStream.open on its folder to change it again."
+
+
+class Folder(Memory):
+    """The stream's identity is that of its folder and its log as files: an id in them would be copied too."""
+
+    path: Path
+
+    def __init__(self, given: Path) -> None:
+        self._given, self.path, self._process = given, Path(os.path.realpath(given)), os.getpid()
+        self._description, self._unlock = given / description.DESCRIPTION, list[Callable[[], None]]()
+        description.read(self.path)  # So that no lock is left in a folder that is not a stream's.
+        self._identity = identity(self.path)
+
+    def open(self, read_only: bool) -> None:
+        if read_only:
+            self.refusal = f"{self.path} was opened with read_only=True. Open it without that to change it."
+        else:
+            self._unlock = writer_lock.lock(self.path)
+        self._adopt(*files.read(self.path, not read_only))
+        if not read_only:
+            files.sweep(self.path, self._about, self._check_identity)
+            if self._about["format_version"] < description.FORMAT_VERSION:
+                self.compact()
+
+    def check_writable(self) -> None:
+        if self.refusal is not None:
+            self._release()
+            raise StorageError(self.refusal)
+        if os.getpid() != self._process:
+            raise StorageError(
+                f"{self.path} was opened by another process, from which this one was forked. Only that one "
+                "may write; queries work here."
+            )
+        self._check_identity()
+
+    def commit(self, change: Change, receipt: Receipt | None) -> None:
+        self._writing(self.contents.apply, change, self.log, receipt)
+
+    def compact(self) -> None:
+        try:
+            self._writing(self._next_table)
+        finally:
+            if self.refusal is None:
+                files.sweep(self.path, self._about, self._check_identity)
+
+    def catch_up(self) -> None:
+        self._follow(writes=self.refusal is None)
+
+    def close(self) -> None:
+        super().close()
+        self._release()
+
+    def _release(self) -> None:
+        for unlock in self._unlock:
+            unlock()
+
+    def _writing(self, write: Callable[..., None], *arguments: Any) -> None:
+        """After an exception, only the disk knows how far it came. The stream stays closed unless it asks."""
+        try:
+            self.refusal = f"A change to {self.path} was cut short, which closed the stream. Open it again."
+            write(*arguments)
+            self.refusal = None
+        except BaseException:
+            with suppress(Exception):
+                self._follow(writes=True)
+                self.refusal = None
+            raise
+
+    def _next_table(self) -> None:
+        with torch.inference_mode(False):
+            files.replace_table(self.path, self._about, self.contents, self.log, self._check_identity)
+        self._follow(writes=True)
+
+    def _follow(self, writes: bool) -> None:
+        self._check_place()
+        about = description.read(self.path)
+        if about == self._about and about["format_version"] > 1:
+            return self.contents.follow(self.log)
+        end = self.log.last_checksum()
+        about, contents, log = files.read(self.path, writes)
+        if about != self._about and end not in about.get("earlier_logs", ()):
+            raise replaced(self._given)
+        self._adopt(about, contents, log)
+
+    def _adopt(self, about: description.About, contents: Contents, log: Log) -> None:
+        written = identity(self._description, timed=True)
+        self._check_place()
+        self._about, self._written, self.contents, self.log = about, written, contents, log
+
+    def _check_place(self) -> None:
+        if identity(self._given) != self._identity:
+            raise replaced(self._given)
+
+    def _check_identity(self) -> None:
+        """A writer's folder changes by its own hand alone."""
+        if identity(self._description, timed=True) != self._written or not self.log.is_in_place():
+            raise replaced(self._given)
