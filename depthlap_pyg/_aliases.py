@@ -1,4 +1,4 @@
-"""Module paths of release 0.1.0, by which programs import its classes and checkpoints name them."""
+"""Module paths of earlier releases, by which programs import their classes and checkpoints name them."""
 
 import sys
 from importlib import import_module
@@ -16,6 +16,7 @@ MOVED = {
     "graph": "data.graph", "settings": "fitting.settings", "pyg_data": "transforms.pyg_data",
     "predictor": "inference.predictor", "parts": "inference", "parts.nodes": "inference.fitted_rows",
     **{f"parts.{name}": f"inference.{name}" for name in ("calibration", "latent", "maps", "prior", "space")},
+    "inference.relations": "inference.messages.relations",
 }
 # fmt: on
 _RENAMED = {"Nodes": "FittedRows"}

@@ -9,8 +9,8 @@ from gensim.models import Word2Vec
 from torch import Tensor
 
 from depthlap_pyg.data.graph import Graph
+from depthlap_pyg.kernels.walks import random_walks
 from depthlap_pyg.models.node2vec import Corpus, skip_gram
-from depthlap_pyg.models.walks import random_walks
 
 WALKS, LENGTH, WIDTH, WINDOW = 10, 40, 128, 10
 

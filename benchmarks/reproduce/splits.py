@@ -8,7 +8,7 @@ import torch
 from scipy.sparse.csgraph import connected_components
 from torch_geometric.data import Data
 
-from depthlap_pyg.models.walks import random_walks
+from depthlap_pyg.kernels.walks import random_walks
 
 from ..common import datasets
 from ..common.splits import Split, adjacency, split_at

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..utils.compiler import kernel, leaf, uses_kernels
-from ..utils.threads import over_rows
+from ..kernels.canonical import Csr, dealt, signed_hash
+from ..kernels.compiler import kernel, leaf, uses_kernels
+from ..kernels.threads import over_rows
 from ..utils.waits import ids_of
 from .csr import pointers
-from .shuffled import Csr, dealt, signed_hash
 
 _FEWEST_TO_DEAL = 50_000  # Fewer edges would not repay compiling its kernels.
 _STRIDE = 1024  # Edges that stay in the cache between passes.

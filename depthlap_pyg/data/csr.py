@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..utils.compiler import kernel, uses_kernels
-from ..utils.prefetch import ahead, prefetch
-from ..utils.threads import over_rows
+from ..kernels.compiler import kernel, uses_kernels
+from ..kernels.prefetch import ahead, prefetch
+from ..kernels.threads import over_rows
 
 _LOOK_AHEAD = 16
 

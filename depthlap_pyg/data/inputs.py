@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError
+from ..kernels.compiler import without_kernels
 from ..utils import checks
-from ..utils.compiler import without_kernels
 from .edges import Edges
 from .features import Features
 

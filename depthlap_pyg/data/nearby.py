@@ -5,8 +5,8 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from ..utils.compiler import kernel
-from ..utils.threads import over_rows
+from ..kernels.compiler import kernel
+from ..kernels.threads import over_rows
 from .edges import Edges
 
 _FEWEST_EDGES = 50_000

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..utils.compiler import uses_kernels
+from ..kernels.compiler import uses_kernels
 from ..utils.waits import ids_of
 from . import region_kernels
 from .csr import CsrMatrix

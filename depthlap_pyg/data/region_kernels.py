@@ -5,7 +5,7 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from ..utils.compiler import kernel
+from ..kernels.compiler import kernel
 from .csr import CsrMatrix
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..data.graph import Graph
-from ..utils.compiler import kernel
+from ..kernels.compiler import kernel
 
 HIDDEN, ONE_HOP, TWO_HOP = 4, 512, 255  # The paper's sizes.
 _NODES_PER_STEP = 6000  # A step on a dense graph takes fewer episodes, which are larger.

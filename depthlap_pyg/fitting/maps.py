@@ -6,9 +6,9 @@ from torch import Tensor
 from ..inference.maps import BOTH, FIRST_ONLY, SECOND_ONLY, LinearMaps, blended
 from ..inference.predictor import Predictor
 from ..inference.space import POOLED, Space, is_constant
+from ..linalg.regression import ridge, spectrum
 from .examples import Examples
 from .holdout import FEWEST
-from .regression import ridge, spectrum
 
 _WHITENING = 0.75  # Least squares has 1, and the mean 0. Few edges want less than 1.
 _FLOOR = 0.1  # Under each eigenvalue, as a share of their mean.

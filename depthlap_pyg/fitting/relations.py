@@ -9,10 +9,10 @@ from ..data.edges import Edges
 from ..errors import InputError
 from ..inference.facts import centered
 from ..inference.fitted_rows import OldRows
+from ..inference.messages.relations import Relations
 from ..inference.predictor import Predictor
-from ..inference.relations import Relations
+from ..linalg.regression import ridge
 from .holdout import FEWEST, REGRESSION_ROWS, sample
-from .regression import ridge
 
 MATRIX_NUMBERS = 2**28  # In all matrices together. Past that, the rarest channels share the pooled one.
 _LEAST_WEIGHT = 1e-3  # So that a node whose facts all say nothing is still reached.

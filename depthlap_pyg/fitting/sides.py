@@ -11,10 +11,10 @@ from ..data.graph import Graph
 from ..data.inputs import Inputs
 from ..errors import InputError, warn
 from ..inference.fitted_rows import OldRows, project
-from ..utils.compiler import kernel, uses_kernels
+from ..kernels.compiler import kernel, uses_kernels
+from ..linalg.regression import ridge
 from .holdout import REGRESSION_ROWS, sample
 from .maps import inverse_power
-from .regression import ridge
 from .settings import Settings
 from .start import layer
 

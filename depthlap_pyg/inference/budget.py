@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from ..data.region import Region
+from ..kernels.lanes import LANES
 from ..linalg.backend import times
-from ..linalg.lanes import LANES
 from ..nn.precision import Precision, Proximity
 from ..utils.pieces import in_pieces
 from .reader import Reader

@@ -22,8 +22,8 @@ from .evidence import Evidence
 from .fitted_rows import FittedRows, OldRows
 from .latent import Latent, Network
 from .maps import LinearMaps
+from .messages.relations import Relations
 from .prior import FeaturePrior
-from .relations import Relations
 from .result import Uncertainty
 from .space import Space, of_kind, stretch_factor
 

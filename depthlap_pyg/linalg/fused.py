@@ -10,10 +10,10 @@ from torch import Tensor
 
 from ..data.csr import CsrMatrix
 from ..data.region import Region
-from ..utils.threads import over_rows
-from . import block_solver, cholesky, kernels, two_steps
+from ..kernels import block_solver, cholesky, products, two_steps
+from ..kernels.lanes import LANES
+from ..kernels.threads import over_rows
 from .backend import PLAIN, Backend, Epilogue, needs_gradient
-from .lanes import LANES
 
 _FEWEST_FOR_TWO_STEPS = 500  # Fewer nodes would not repay compiling the kernel.
 _NUMPY = {torch.float32: np.float32, torch.float64: np.float64}
@@ -22,7 +22,7 @@ _ONE = {dtype: np.ones((1, 1), twin) for dtype, twin in _NUMPY.items()}
 
 class FusedBackend(Backend):
     factorises = True
-    longest_sum = kernels.LONGEST_SUM
+    longest_sum = products.LONGEST_SUM
 
     def multiply(self, matrix: CsrMatrix, v: Tensor) -> Tensor:
         return self._sent(matrix, v, PLAIN)
@@ -55,20 +55,22 @@ class FusedBackend(Backend):
         out = left.new_empty(len(matrix.col))
         arrays = [_array(part) for part in (matrix.rowptr, matrix.col, left, right, out)]
         work = len(out) * left.size(1)
-        over_rows(kernels.entry_dots, *arrays, rows=matrix.num_rows, work=work, rowptr=arrays[0])
+        over_rows(products.entry_dots, *arrays, rows=matrix.num_rows, work=work, rowptr=arrays[0])
         return out
 
     def column_dots(self, left: Tensor, right: Tensor) -> Tensor:
-        parts = over_rows(kernels.column_dots, _array(left), _array(right), rows=len(left), work=left.numel())
+        parts = over_rows(
+            products.column_dots, _array(left), _array(right), rows=len(left), work=left.numel()
+        )
         return torch.from_numpy(reduce(np.add, parts)).to(left.dtype)
 
     def column_peaks(self, r: Tensor, scale: Tensor) -> Tensor:
-        shares = over_rows(kernels.column_peaks, _array(r), _array(scale), rows=len(r), work=r.numel())
+        shares = over_rows(products.column_peaks, _array(r), _array(scale), rows=len(r), work=r.numel())
         return torch.from_numpy(reduce(np.maximum, shares))
 
     def descend(self, z: Tensor, p: Tensor, r: Tensor, image: Tensor, step: Tensor, scale: Tensor) -> Tensor:
         arrays = z.numpy(), _array(p), r.numpy(), _array(image), _array(step), _array(scale)
-        shares = over_rows(kernels.descend, *arrays, rows=len(r), work=2 * r.numel())
+        shares = over_rows(products.descend, *arrays, rows=len(r), work=2 * r.numel())
         return torch.from_numpy(reduce(np.maximum, shares))
 
     def preconditioner(
@@ -125,7 +127,7 @@ def _product(matrix: CsrMatrix, epilogue: Epilogue, v: Tensor) -> Tensor:
     out = spare.numpy() if spare is not None and spare.shape == shape else np.empty(shape, one.dtype)
     rowptr, col, weight = _arrays(matrix, v.dtype)
     over_rows(
-        kernels.product, rowptr, col, weight, _array(v),
+        products.product, rowptr, col, weight, _array(v),
         one if scale is None else _array(scale),
         out[:0] if base is None else _array(base),
         one if base_scale is None else _array(base_scale),

@@ -5,8 +5,8 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from ..utils.compiler import reordering_kernel
-from ..utils.threads import over_rows
+from ..kernels.compiler import reordering_kernel
+from ..kernels.threads import over_rows
 from .backend import needs_gradient
 
 _LARGE = 2**20  # In numbers.

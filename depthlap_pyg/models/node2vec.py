@@ -10,8 +10,8 @@ from torch import Tensor
 
 from ..data.graph import Graph
 from ..errors import require
+from ..kernels.walks import random_walks
 from ..utils import checks
-from .walks import random_walks
 
 _LONGEST_WALK = 10_000  # gensim cuts longer sentences without a word.
 _STEPS_PER_BLOCK = 1 << 22

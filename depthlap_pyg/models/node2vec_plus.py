@@ -14,10 +14,10 @@ from ..data.graph import Graph
 from ..errors import InputError, NotFittedError
 from ..inference.latent import Latent, Network
 from ..inference.result import Prediction
+from ..kernels.walks import random_walks
 from ..nn.conv import DepthLapConv
 from ..utils import checks
 from .depthlap import DepthLap, predictor_of
-from .walks import random_walks
 
 _HIDDEN_UNITS, _HIDDEN_SHARE = 64, 0.2
 _NEGATIVES_PER_PAIR, _NEGATIVES_PER_WALK = 5, 16  # A walk's pairs share one draw of negatives.

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from ..data.csr import CsrMatrix
 from ..data.region import Region
+from ..kernels.compiler import uses_kernels
 from ..linalg import Backend, FusedBackend
 from ..linalg.backend import Epilogue, times
 from ..linalg.solver import Solver, solve_densely
-from ..utils.compiler import uses_kernels
 
 _MOST_DENSE = 512  # Unknown nodes.
 

@@ -11,8 +11,8 @@ from torch_geometric.utils import scatter
 
 from .. import linalg
 from ..errors import InputError
+from ..kernels.compiler import uses_kernels
 from ..utils import checks
-from ..utils.compiler import uses_kernels
 
 _HOOKS = {
     step: (f"_{step}_forward_hooks", f"_{step}_forward_pre_hooks")

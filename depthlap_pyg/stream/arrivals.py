@@ -9,8 +9,8 @@ from torch import Tensor
 
 from ..data.edges import MAX_RELATIONS, Edges, check_one_relation_each, mostly_unmentioned
 from ..errors import InputError
+from ..kernels.compiler import kernel
 from ..utils import checks
-from ..utils.compiler import kernel
 
 CPU = torch.device("cpu")
 NO_IDS, NO_EDGES, NO_WEIGHTS = np.empty(0, np.int64), np.empty((2, 0), np.int64), np.empty(0)

@@ -10,8 +10,8 @@ from ..data.csr import CsrMatrix
 from ..data.region import Region
 from ..inference.evidence import Evidence
 from ..inference.reader import opposite_sides
-from ..utils.compiler import kernel
-from ..utils.threads import over_rows
+from ..kernels.compiler import kernel
+from ..kernels.threads import over_rows
 from .state import State
 from .store import Store
 from .sums import Orders, add_known, add_unknown, corrections, read_guess, read_traits

@@ -15,7 +15,7 @@ from ..inference.calibration import KNOTS, SPAN
 from ..inference.maps import BOTH, FIRST_ONLY, SECOND_ONLY
 from ..inference.predictor import Predictor
 from ..inference.space import MAX_STRETCH, POOLED
-from ..utils.compiler import helper, kernel, leaf
+from ..kernels.compiler import helper, kernel, leaf
 from .store import Store, add_scaled, copy, fill
 from .sums import Orders, add_known, add_unknown, corrections, read_guess, read_traits, read_type
 from .surroundings import Surroundings, explore

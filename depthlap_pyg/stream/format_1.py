@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from ..utils.compiler import kernel
+from ..kernels.compiler import kernel
 from . import generation
 from .change import Action, Change
 from .contents import Contents

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from ..utils.compiler import kernel
+from ..kernels.compiler import kernel
 from ..utils.pieces import rows_per_piece
 from .state import State
 from .store import NO_FIT_ROW, Store, add_message, copy, fill, node_of, seal

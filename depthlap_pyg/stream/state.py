@@ -19,9 +19,9 @@ from ..errors import InputError
 from ..inference import grown_table
 from ..inference.fitted_rows import UNSEEN, FittedRows, OldRows
 from ..inference.predictor import Predictor
+from ..kernels.threads import over_rows
 from ..named.records import counted
 from ..utils.pieces import rows_per_piece
-from ..utils.threads import over_rows
 from . import updates
 from .adjacency import Adjacency
 from .arrivals import CPU, NO_WEIGHTS, Arrivals

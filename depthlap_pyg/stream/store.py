@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from ..utils.compiler import kernel, leaf
+from ..kernels.compiler import kernel, leaf
 
 # fmt: off
 NODE = np.dtype([

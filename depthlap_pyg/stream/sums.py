@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from ..utils.compiler import helper, leaf
-from ..utils.prefetch import ahead, prefetch
+from ..kernels.compiler import helper, leaf
+from ..kernels.prefetch import ahead, prefetch
 from .store import Store, add_message, add_scaled, add_weighted, copy, fill, locate, node_of
 from .surroundings import Surroundings
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy import ndarray
 
 from ..data.canonical import bucket
-from ..utils.compiler import helper, leaf
+from ..kernels.compiler import helper, leaf
 from .store import Store, copy, count_edges, is_present, list_edges, node_of
 
 SETTLED, BESIDE_UNTRUSTED, UNKNOWN = range(3)

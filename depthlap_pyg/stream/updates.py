@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from ..utils.compiler import kernel, leaf
+from ..kernels.compiler import kernel, leaf
 from .store import CUT, Store, add_message, copy, fill, is_present, locate, node_of, weight_at
 
 ROUNDED_UPDATES = 64  # After this many, a node's sums go on in float64, so that rounding cannot build up.

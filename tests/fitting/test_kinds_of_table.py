@@ -7,7 +7,7 @@ import torch
 from torch.testing import assert_close
 
 from depthlap_pyg import DepthLap, DepthLapWarning, InputError
-from depthlap_pyg.fitting.regression import ridge
+from depthlap_pyg.linalg.regression import ridge
 from tests.support.model_cases import allow_unreached, communities
 from tests.support.trained_tables import ITEMS, OLD_ITEMS, OLD_USERS, USERS, Grown, factorised
 

@@ -14,7 +14,7 @@ from depthlap_pyg.data.inputs import Inputs
 from depthlap_pyg.data.region import Region
 from depthlap_pyg.inference.grown_table import read_table
 from depthlap_pyg.inference.reader import Reader
-from depthlap_pyg.linalg import two_steps
+from depthlap_pyg.kernels import two_steps
 from tests.support import reference
 from tests.support.model_cases import MODELS, allow_unreached, communities, fitted, on_every_model
 from tests.support.problems import BACKENDS, path

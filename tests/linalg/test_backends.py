@@ -9,7 +9,7 @@ import torch_geometric.typing
 from depthlap_pyg import DepthLapConv, InputError
 from depthlap_pyg.data.csr import CsrMatrix, pointers
 from depthlap_pyg.data.graph import Graph
-from depthlap_pyg.linalg import kernels
+from depthlap_pyg.kernels import products
 from depthlap_pyg.linalg.backend import Epilogue
 from tests.support.problems import DEVICES, assert_near, expected_of, on_every_backend, random_problem
 
@@ -199,7 +199,7 @@ def test_fused_kernels_use_as_many_threads_as_torch(threads, monkeypatch):
 
     names = ["product", "entry_dots", "column_dots", "column_peaks", "descend"]
     for name in names:
-        monkeypatch.setattr(kernels, name, watched(name, getattr(kernels, name)))
+        monkeypatch.setattr(products, name, watched(name, getattr(products, name)))
     matrix = random_matrix("cpu", rows=5000, cols=20, density=0.2)
     v, (r, p, z), step = (
         randn(20, 256, device="cpu"),

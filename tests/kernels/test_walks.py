@@ -3,7 +3,7 @@ import pytest
 import scipy.sparse as sp
 
 from depthlap_pyg import InputError
-from depthlap_pyg.models.walks import random_walks
+from depthlap_pyg.kernels.walks import random_walks
 
 # A triangle 0-1-2 with leaves 3 and 4 on node 1; node 5 has no edge.
 WEIGHTS = np.zeros((6, 6))

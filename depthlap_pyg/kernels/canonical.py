@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..utils.compiler import inlined, kernel
-from ..utils.prefetch import prefetch
-from ..utils.threads import over_rows
+from .compiler import inlined, kernel
+from .prefetch import prefetch
+from .threads import over_rows
 
 Csr = tuple[Tensor, Tensor, Tensor | None]
 _LOOK_AHEAD = 16

@@ -6,11 +6,11 @@ The rows between the two products are never stored. They would be the largest ar
 import numpy as np
 from numpy import ndarray
 
-from ..utils.compiler import inlined, kernel
-from ..utils.prefetch import ahead, prefetch
-from ..utils.threads import over_rows
-from .kernels import LONGEST_SUM, weighted
+from .compiler import inlined, kernel
 from .lanes import LANES, aligned, lanes, load, store
+from .prefetch import ahead, prefetch
+from .products import LONGEST_SUM, weighted
+from .threads import over_rows
 
 _BATCH = 2048  # Entries that are looked up before their rows are added, so that those can be asked for early.
 _LOOK_AHEAD = 16

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from ..utils.compiler import inlined, kernel
-from ..utils.prefetch import ahead, prefetch
-from ..utils.threads import over_rows
-from .kernels import LONGEST_SUM, weighted
+from .compiler import inlined, kernel
 from .lanes import LANES, aligned, lanes, load, peak, store
+from .prefetch import ahead, prefetch
+from .products import LONGEST_SUM, weighted
+from .threads import over_rows
 
 _ROWS_PER_CARRY = 256  # A dot product moves its partial sum to float64 this often.
 _LOOK_AHEAD = 16  # Entries between asking for a row and needing it.

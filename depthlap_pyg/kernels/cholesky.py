@@ -7,7 +7,7 @@ the clusters of new nodes that take a diagonal preconditioner dozens of steps.
 import numpy as np
 from numpy import ndarray
 
-from ..utils.compiler import kernel
+from .compiler import kernel
 
 _MOST_FILL = 8  # New entries per node. In all, the factor is at most twice the size of C's triangle.
 COLUMNS_PER_BLOCK = 16  # Threads share the columns in whole cache lines.

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from depthlap_pyg.utils import threads
+from depthlap_pyg.kernels import threads
 
 
 @pytest.fixture(autouse=True, params=["torch's threads", "a plain pool"])

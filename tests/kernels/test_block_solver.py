@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from depthlap_pyg import ConvergenceWarning, DepthLapConv
-from depthlap_pyg.linalg import block_solver
+from depthlap_pyg.kernels import block_solver
 from tests.support.problems import assert_near, expected_of, in_both_modes, in_mode, random_problem, without
 
 WIDTH = 37  # A whole block, and a padded one.

@@ -6,8 +6,8 @@ Each works on rows `first` to `last`. The innermost loops run along a row, so th
 import numpy as np
 from numpy import ndarray
 
-from ..utils.compiler import inlined, kernel
-from ..utils.prefetch import ahead, prefetch
+from .compiler import inlined, kernel
+from .prefetch import ahead, prefetch
 
 LONGEST_SUM = 64
 _ROWS_IN_CACHE = 128

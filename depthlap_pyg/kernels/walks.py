@@ -4,7 +4,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..utils import checks
-from ..utils.compiler import kernel
+from .compiler import kernel
 
 # Rejection sampling can stall (a large p at a leaf), so after this many tries the row is scanned.
 _TRIES = 32

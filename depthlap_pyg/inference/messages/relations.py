@@ -5,9 +5,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ..data.arcs import Arcs
-from ..errors import UnseenRelationWarning, warn
-from .part import Part
+from ...data.arcs import Arcs
+from ...errors import UnseenRelationWarning, warn
+from ..part import Part
 
 
 class Relations(Part):

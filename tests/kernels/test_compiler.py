@@ -6,11 +6,10 @@ import numba
 import numpy as np
 import pytest
 
-from depthlap_pyg.linalg import kernels
-from depthlap_pyg.utils import compiler
+from depthlap_pyg.kernels import compiler, products
 
 KERNELS = """
-from depthlap_pyg.utils.compiler import kernel
+from depthlap_pyg.kernels.compiler import kernel
 
 from . import helpers
 from .deep.limits import OFFSET
@@ -21,7 +20,7 @@ def answer():
     return OFFSET + helpers.scaled(1)
 """
 HELPERS = """
-from depthlap_pyg.utils.compiler import helper
+from depthlap_pyg.kernels.compiler import helper
 
 from .deep import FACTOR
 
@@ -78,5 +77,5 @@ def test_compiling_says_so_once_on_a_terminal(monkeypatch, capsys, on_terminal):
     numba.njit(lambda: 1)()
     assert not capsys.readouterr().err  # The user's own kernel.
     for _ in range(2):
-        numba.njit(kernels.column_dots.py_func)(np.ones((1, 1)), np.ones((1, 1)), 0, 1)
+        numba.njit(products.column_dots.py_func)(np.ones((1, 1)), np.ones((1, 1)), 0, 1)
     assert capsys.readouterr().err.count("compiling kernels") == on_terminal
