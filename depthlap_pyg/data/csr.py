@@ -11,11 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..kernels.compiler import kernel, uses_kernels
-from ..kernels.prefetch import ahead, prefetch
+from ..kernels.compiler import uses_kernels
+from ..kernels.csr import copy_kept, count_kept, transpose
 from ..kernels.threads import over_rows
-
-_LOOK_AHEAD = 16
 
 
 class CsrMatrix:
@@ -62,7 +60,7 @@ class CsrMatrix:
         if uses_kernels(self.device.type):
             cursor, col = np.zeros(self.num_cols + 2, np.int64), np.empty(len(self.col), np.int64)
             source = np.empty(0 if self.weight is None else len(col), np.int64)
-            _transpose(self.rowptr.numpy(), self.col.numpy(), cursor, col, source)
+            transpose(self.rowptr.numpy(), self.col.numpy(), cursor, col, source)
             return tuple(map(torch.from_numpy, (cursor[:-1], col, source)))
         order = self.col.argsort(stable=True)
         return pointers(self.col[order], self.num_cols), self.row[order], order
@@ -103,11 +101,11 @@ class CsrMatrix:
         given = [part.contiguous().numpy() for part in (self.rowptr, self.col, rows, keep)]
         work = 8 * len(self.col) * len(rows) // max(self.num_rows, 1)
         rowptr = np.zeros(len(rows) + 1, np.int64)
-        over_rows(_count_kept, *given, rowptr, rows=len(rows), work=work)
+        over_rows(count_kept, *given, rowptr, rows=len(rows), work=work)
         np.cumsum(rowptr, out=rowptr)
         col = np.empty(rowptr[-1], np.int64)
         source = np.empty(0 if self.weight is None else len(col), np.int64)
-        over_rows(_copy_kept, *given, rowptr, col, source, rows=len(rows), work=work, rowptr=rowptr)
+        over_rows(copy_kept, *given, rowptr, col, source, rows=len(rows), work=work, rowptr=rowptr)
         return tuple(map(torch.from_numpy, (rowptr, col, source)))
 
     def compacted(self) -> tuple["CsrMatrix", Tensor]:
@@ -152,51 +150,3 @@ def _spend_beta_warnings() -> None:
 
 def pointers(sorted_rows: Tensor, num_rows: int) -> Tensor:
     return torch.searchsorted(sorted_rows, torch.arange(num_rows + 1, device=sorted_rows.device))
-
-
-@kernel
-def _count_kept(
-    rowptr: np.ndarray, col: np.ndarray, rows: np.ndarray, keep: np.ndarray, counts: np.ndarray,
-    first: int, last: int,
-) -> None:  # fmt: skip
-    """An empty `keep` keeps all."""
-    for i in range(first, last):
-        start, end = rowptr[rows[i]], rowptr[rows[i] + 1]
-        kept = end - start
-        for entry in range(start, end if len(keep) else start):
-            kept -= not keep[col[entry]]
-        counts[i + 1] = kept
-
-
-@kernel
-def _copy_kept(
-    rowptr: np.ndarray, col: np.ndarray, rows: np.ndarray, keep: np.ndarray, out_rowptr: np.ndarray,
-    out_col: np.ndarray, source: np.ndarray, first: int, last: int,
-) -> None:  # fmt: skip
-    for i in range(first, last):
-        entry, slot = rowptr[rows[i]], out_rowptr[i]
-        while slot < out_rowptr[i + 1]:  # Writing first and then deciding avoids a hard-to-predict branch.
-            out_col[slot] = col[entry]
-            if len(source):
-                source[slot] = entry
-            slot += len(keep) == 0 or keep[col[entry]]
-            entry += 1
-
-
-@kernel
-def _transpose(
-    rowptr: np.ndarray, col: np.ndarray, cursor: np.ndarray, out_col: np.ndarray, source: np.ndarray
-) -> None:
-    for j in col:
-        cursor[np.uint64(j + 2)] += 1
-    for j in range(2, len(cursor)):
-        cursor[j] += cursor[j - 1]
-    for i in range(len(rowptr) - 1):
-        for entry in range(rowptr[i], rowptr[i + 1]):
-            prefetch(cursor, ahead(col, entry + 2 * _LOOK_AHEAD) + 1)
-            prefetch(out_col, cursor[np.uint64(ahead(col, entry + _LOOK_AHEAD) + 1)])
-            j = np.uint64(col[np.uint64(entry)] + 1)
-            slot = np.uint64(cursor[j])
-            cursor[j], out_col[slot] = slot + np.uint64(1), i
-            if len(source):
-                source[slot] = entry

@@ -2,10 +2,9 @@
 
 import numpy as np
 import torch
-from numpy import ndarray
 from torch import Tensor
 
-from ..kernels.compiler import kernel
+from ..kernels.searches import mark_neighbours, touching
 from ..kernels.threads import over_rows
 from .edges import Edges
 
@@ -26,25 +25,6 @@ def near(edges: Edges, nodes: Tensor) -> Edges:
         return edges
     row, col = (ends.contiguous().numpy() for ends in edges.index)
     marked = nodes.numpy().copy()
-    over_rows(_mark_neighbours, row, col, nodes.numpy(), marked, rows=count, work=2 * count)
-    kept = np.concatenate(over_rows(_touching, row, col, marked, rows=count, work=2 * count))
+    over_rows(mark_neighbours, row, col, nodes.numpy(), marked, rows=count, work=2 * count)
+    kept = np.concatenate(over_rows(touching, row, col, marked, rows=count, work=2 * count))
     return edges if 2 * len(kept) > count else edges.where(torch.from_numpy(kept))
-
-
-@kernel
-def _mark_neighbours(
-    row: ndarray, col: ndarray, nodes: ndarray, marked: ndarray, first: int, last: int
-) -> None:
-    for e in range(np.uint64(first), np.uint64(last)):
-        i, j = np.uint64(row[e]), np.uint64(col[e])
-        if nodes[i] | nodes[j]:
-            marked[i] = marked[j] = True
-
-
-@kernel
-def _touching(row: ndarray, col: ndarray, marked: ndarray, first: int, last: int) -> ndarray:
-    kept, size = np.empty(last - first, np.int64), np.uint64(0)
-    for e in range(np.uint64(first), np.uint64(last)):
-        kept[size] = e  # Writing first and then deciding avoids a hard-to-predict branch.
-        size += np.uint64(marked[np.uint64(row[e])] | marked[np.uint64(col[e])])
-    return kept[:size]

@@ -11,7 +11,8 @@ from ..data.graph import Graph
 from ..data.inputs import Inputs
 from ..errors import InputError, warn
 from ..inference.fitted_rows import OldRows, project
-from ..kernels.compiler import kernel, uses_kernels
+from ..kernels import searches
+from ..kernels.compiler import uses_kernels
 from ..linalg.regression import ridge
 from .holdout import REGRESSION_ROWS, sample
 from .maps import inverse_power
@@ -25,7 +26,7 @@ def find_sides(
     """Each known node's side (1 or -1) and a linear rule that guesses it from a row, if bipartite."""
     if settings.bipartite is False or not settings.may_map or table.node_type is not None or graph.facts:
         return None
-    two_colour = _two_colour if uses_kernels() else _two_colour.py_func
+    two_colour = searches.two_colour if uses_kernels() else searches.two_colour.py_func
     bipartite, *arrays = two_colour(graph.rowptr.numpy(force=True), graph.col.numpy(force=True))
     if not bipartite or len(graph.col) == 0:
         if settings.bipartite:
@@ -84,24 +85,3 @@ def _linear_rule(table: OldRows, side: Tensor, ids: Tensor) -> Tensor:
     means = [rows[group].mean(0).nan_to_num() for group in (positive, ~positive)]
     direction = ridge(rows, 2 * positive[:, None].to(rows) - 1).weight[:, 0]
     return torch.cat([direction, -(direction @ (means[0] + means[1]) / 2)[None]]).to(table.dtype)
-
-
-@kernel
-def _two_colour(rowptr: np.ndarray, col: np.ndarray) -> tuple[bool, np.ndarray, np.ndarray]:
-    """Breadth-first, so that most graphs show an odd cycle within a few rows."""
-    n = len(rowptr) - 1
-    side, part, queue = np.zeros(n, np.int8), np.zeros(n, np.int64), np.zeros(n, np.int64)
-    for root in range(n):
-        if side[root]:
-            continue
-        side[root], part[root], queue[0], head, tail = 1, root, root, 0, 1
-        while head < tail:
-            node = queue[head]
-            head += 1
-            for other in col[rowptr[node] : rowptr[node + 1]]:
-                if side[other] == side[node]:
-                    return False, side, part
-                if side[other] == 0:
-                    side[other], part[other], queue[tail] = -side[node], root, other
-                    tail += 1
-    return True, side, part

@@ -4,12 +4,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .compiler import inlined, kernel
+from .compiler import inlined, kernel, leaf
 from .prefetch import prefetch
 from .threads import over_rows
 
 Csr = tuple[Tensor, Tensor, Tensor | None]
 _LOOK_AHEAD = 16
+_STRIDE = 1024  # Edges that stay in the cache between passes.
 
 
 def dealt(row: Tensor, col: Tensor, weight: Tensor | None, values: np.ndarray, num_nodes: int) -> Csr | None:
@@ -104,3 +105,85 @@ def _widen_distinct(rowptr: np.ndarray, narrow: np.ndarray, wide: np.ndarray, fi
             distinct &= seen_in[j] != i + 1
             seen_in[j] = i + 1
     return distinct
+
+
+@kernel
+def scan(
+    row: np.ndarray, col: np.ndarray, bits: np.ndarray, row_ends: np.ndarray, first: int, last: int
+) -> tuple[bool, bool, np.uint64]:
+    """For the rows that start in a share: whether they come in order without loops or repeats, whether their
+    columns do too, and a digest in which an edge and its mirror image cancel.
+
+    An asymmetric list cancels with a chance of 2^-64. An exact test would cost a cache miss per edge.
+    """
+    first, last = _row_start(row, first), _row_start(row, last)
+    digest, falls, unordered, loops = np.uint64(0), 0, 0, 0
+    for start in range(first, last, _STRIDE):  # Each loop is simple enough to run without branches.
+        end = min(start + _STRIDE, last)
+        for e in range(np.uint64(max(start, 1)), np.uint64(end)):
+            before = e - np.uint64(1)
+            falls += row[e] < row[before]
+            unordered += (row[e] << 32 | col[e]) <= (row[before] << 32 | col[before])
+        for e in range(np.uint64(start), np.uint64(end)):
+            loops += row[e] == col[e]
+            digest += signed_hash(row[e], col[e], bits, e)
+        if falls or loops:
+            return False, False, digest
+        for e in range(np.uint64(start), np.uint64(end)):
+            row_ends[np.uint64(row[e] + 1)] = e + np.uint64(1)
+    if unordered:
+        seen_in = np.zeros(len(row_ends), np.int32)
+        for e in range(np.uint64(first), np.uint64(last)):
+            if seen_in[col[e]] == row[e] + 1:
+                return False, False, digest
+            seen_in[col[e]] = row[e] + 1
+    return True, not unordered, digest
+
+
+@leaf
+def _row_start(row: np.ndarray, entry: int) -> int:
+    """The first entry from this one on that begins a row."""
+    while 0 < entry < len(row) and row[entry] == row[entry - 1]:
+        entry += 1
+    return entry
+
+
+@kernel
+def bucket(
+    row: np.ndarray, col: np.ndarray, weight: np.ndarray, wants_all: np.ndarray, skipped: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A counting sort by row, then a merge within each row. An empty `weight` stands for ones.
+
+    A node that `wants_all` does not mark gets no entries for the first `skipped` nodes.
+    """
+    size, u = len(wants_all), np.uint64  # An unsigned index needs no check for counting from the end.
+    rowptr = np.zeros(size + 2, np.int64)
+    counts, cursor = rowptr[2:], rowptr[1:]
+    for e in range(len(row)):
+        for i, j in ((row[e], col[e]), (col[e], row[e])):
+            if (j >= skipped) | wants_all[u(i)]:
+                counts[u(i)] += 1
+    for i in range(size):
+        counts[i] += cursor[i]
+    tagged = np.empty(rowptr[-1], np.uint32)  # A column, and a last bit that marks the mirrored copy.
+    out_col, out = np.empty(len(tagged), np.int64), np.empty(len(tagged))
+    for e in range(len(row)):
+        for i, j, mirrored in ((row[e], col[e], 0), (col[e], row[e], 1)):
+            if (j >= skipped) | wants_all[u(i)]:
+                slot = u(cursor[u(i)])
+                tagged[slot], cursor[u(i)] = 2 * j + mirrored, slot + u(1)
+                if len(weight):
+                    out[slot] = weight[e]
+    total, directions, kept, start = np.zeros(size), np.zeros(size, np.uint8), u(0), u(0)
+    for i in range(size):
+        end = u(cursor[i])
+        for entry in range(start, end):
+            total[u(tagged[entry] >> 1)] += out[entry] if len(weight) else 1.0
+            directions[u(tagged[entry] >> 1)] |= 1 << (tagged[entry] & 1)
+        for entry in range(start, end):
+            other = u(tagged[entry] >> 1)
+            out_col[kept], out[kept] = other, total[other] * (0.5 if directions[other] == 3 else 1.0)
+            kept += u((other != u(i)) & (total[other] > 0))
+            total[other], directions[other] = 0, 0
+        start, cursor[i] = end, kept
+    return rowptr[:-1], out_col[:kept], out[:kept]

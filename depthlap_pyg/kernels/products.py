@@ -6,7 +6,7 @@ Each works on rows `first` to `last`. The innermost loops run along a row, so th
 import numpy as np
 from numpy import ndarray
 
-from .compiler import inlined, kernel
+from .compiler import inlined, kernel, reordering_kernel
 from .prefetch import ahead, prefetch
 
 LONGEST_SUM = 64
@@ -164,3 +164,15 @@ def descend(
                 r[i, k] -= step[k] * image[i, k]
         np.maximum(peak, column_peaks(r, scale, start, end), peak)
     return peak
+
+
+@reordering_kernel
+def copy_and_project(
+    x: ndarray, direction: ndarray, out: ndarray, projection: ndarray, first: int, last: int
+) -> None:
+    for i in range(first, last):
+        total = x.dtype.type(0)
+        for k in range(x.shape[1]):
+            out[i, k] = x[i, k]
+            total += x[i, k] * direction[k]
+        projection[i] = total

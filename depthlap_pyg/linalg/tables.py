@@ -2,10 +2,9 @@
 
 import numpy as np
 import torch
-from numpy import ndarray
 from torch import Tensor
 
-from ..kernels.compiler import reordering_kernel
+from ..kernels import products
 from ..kernels.threads import over_rows
 from .backend import needs_gradient
 
@@ -38,17 +37,5 @@ def copy_and_project(x: Tensor, direction: Tensor, out: Tensor) -> Tensor:
     """`out.copy_(x) @ direction`."""
     arrays = x.detach().numpy(), direction.contiguous().numpy(), out.numpy()
     projection = np.empty(len(x), arrays[0].dtype)
-    over_rows(_copy_and_project, *arrays, projection, rows=len(x), work=x.numel())
+    over_rows(products.copy_and_project, *arrays, projection, rows=len(x), work=x.numel())
     return torch.from_numpy(projection)
-
-
-@reordering_kernel
-def _copy_and_project(
-    x: ndarray, direction: ndarray, out: ndarray, projection: ndarray, first: int, last: int
-) -> None:
-    for i in range(first, last):
-        total = x.dtype.type(0)
-        for k in range(x.shape[1]):
-            out[i, k] = x[i, k]
-            total += x[i, k] * direction[k]
-        projection[i] = total

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from ..data.canonical import bucket
+from ..kernels.canonical import bucket
 from ..kernels.compiler import helper, leaf
 from .store import Store, copy, count_edges, is_present, list_edges, node_of
 

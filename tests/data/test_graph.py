@@ -9,12 +9,11 @@ import torch
 from scipy.sparse.csgraph import connected_components
 
 from depthlap_pyg import InputError
-from depthlap_pyg.data.canonical import bucket
 from depthlap_pyg.data.edges import Edges
 from depthlap_pyg.data.graph import Graph, components
 from depthlap_pyg.data.nearby import near
 from depthlap_pyg.data.region import Region
-from depthlap_pyg.kernels.canonical import dealt
+from depthlap_pyg.kernels.canonical import bucket, dealt
 from tests.support import reference
 from tests.support.problems import DEVICES, assert_near, path, random_problem
 from tests.support.simulated_device import SimulatedDevice
