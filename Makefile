@@ -7,7 +7,7 @@ CONDA ?= micromamba
 OLDEST ?= $(CURDIR)/.oldest
 # to_hetero of PyG 2.6.1 fails on any module under torch 2.7.
 OLDEST_TESTS := tests/transforms/test_loaders.py tests/linalg tests/nn/test_conv_pyg.py -k "not to_hetero"
-CUDA_TESTS = $(shell grep -rlE --include='test_*.py' 'CUDA|DEVICES|on_every_backend' tests)
+CUDA_TESTS = $(shell grep -rlE --include='test_*.py' 'CUDA|DEVICES|on_every_backend|mark.cuda' tests)
 
 .PHONY: env data demo test lint docs benchmark tutorial-figures reproduce-quick test-oldest test-gpu
 
@@ -59,7 +59,9 @@ $(OLDEST)/.ready: pyproject.toml Makefile
 test-oldest: $(OLDEST)/.ready
 	NUMBA_CACHE_DIR=$(OLDEST)/kernels $(OLDEST)/bin/pytest --no-skips -m "not cuda" $(OLDEST_TESTS)
 
+# The benchmark runs even if a test fails.
 test-gpu:
 	$(PYTHON) -c "import sys, torch; sys.exit(None if torch.cuda.is_available() else 'torch finds no GPU.')"
-	$(PYTHON) -m pytest --no-skips -m cuda $(CUDA_TESTS)
-	$(PYTHON) -m benchmarks.devices --device cuda --nodes 20000 1000000 --out benchmarks/results/cuda.json
+	$(PYTHON) -m pytest --no-skips -m cuda $(CUDA_TESTS); tests=$$?; \
+	$(PYTHON) -m benchmarks.devices --device cuda --nodes 20000 1000000 --out benchmarks/results/cuda.json \
+		&& exit $$tests

@@ -16,6 +16,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch_geometric.typing import Adj
 
+from .data.features import Features
 from .data.graph import Graph
 from .data.inputs import Inputs
 from .errors import DepthLapError, InputError
@@ -27,6 +28,8 @@ from .models.depthlap import DepthLap, predictor_of
 from .nn.precision import Proximity
 
 __all__ = ["own_columns", "predict"]
+
+_ODD = 0x5851F42D4C957F2D  # Multiplying by it scatters a number's bits.
 
 
 def own_columns(width: int, group: dist.ProcessGroup | None = None) -> slice:
@@ -57,27 +60,53 @@ def predict(
     ranks = _Ranks(group, x.device if isinstance(x, Tensor) else torch.device("cpu"))
     with ranks.all_or_none():
         whole = predictor_of(model)
-        if whole.relations is not None:
-            raise InputError("A model with relations mixes all columns. Use its predict, with memory_budget.")
+        if not whole.messages.averages:
+            raise InputError(
+                f"A model with {whole.messages.name} mixes all columns. Use its predict, with memory_budget."
+            )
         predictor = _RankPredictor(whole, ranks)
-        given = x, edge_index, edge_weight, new_mask, features, trusted, node_type, num_nodes, n_id
-        inputs = grown_table.check_against(predictor, Inputs.read(*given))
+        inputs = Inputs.read(
+            x, edge_index, edge_weight, new_mask, features=features, trusted=trusted, num_nodes=num_nodes,
+            n_id=n_id, node_type=node_type,
+        )  # fmt: skip
+        inputs = grown_table.check_against(predictor, inputs)
         graph = Graph.of(inputs.edges.detached(), inputs.num_nodes, sort=False)
     # Ranks that disagree would wait for each other for ever, or mix the columns of different problems.
+    pairs = graph.row * graph.num_nodes + graph.col
     ranks.check_equal(
         {
-            "the model": sum(value.double().nan_to_num().sum() for value in whole.state_dict().values()),
+            "the model": [whole.recipe, *map(_digest, whole.state_dict().values())],
             "the rows of x": len(inputs.x),
-            "the dtype of x": inputs.x.element_size(),
+            "the dtype of x": inputs.x.dtype,
             "the number of nodes": inputs.num_nodes,
-            "edge_index": (graph.rowptr * 0x9E3779B1).sum() % 2**31 + graph.col.sum() % 2**31,
-            "edge_weight": 0 if graph.weight is None else graph.weight.double().sum(),
-            "new_mask": inputs.new.nonzero().sum(),
-            "trusted": -1 if inputs.trusted is None else inputs.trusted.nonzero().sum(),
-            "features": inputs.features is not None,
+            "edge_index": _digest(pairs, torch.zeros_like(pairs)),
+            "edge_weight": _digest(graph.weight, pairs),
+            "new_mask": _digest(inputs.new),
+            "trusted": _digest(inputs.trusted),
+            "node_type": _digest(inputs.node_type),
+            "n_id": _digest(inputs.n_id),
+            "features": inputs.features and _digest(*_entries(inputs.features, inputs.new)),
+            "only_new": only_new,
         }
     )
-    return grown_table.extend(predictor, inputs, graph, only_new=only_new)
+    with inputs.computing():
+        return grown_table.extend(predictor, inputs, graph, only_new=only_new)
+
+
+def _entries(features: Features, new: Tensor) -> tuple[Tensor | None, Tensor]:
+    """The features of the new nodes, and where each number stands."""
+    rows = features.sparse(new.nonzero().view(-1))
+    return rows.weight, rows.row * features.width + rows.col
+
+
+def _digest(values: Tensor | None, keys: Tensor | None = None) -> int | None:
+    """A hash of each value and its key, which by default is its place. Their order does not matter."""
+    if values is None:
+        return None
+    values = values.flatten()
+    values = values.float().view(torch.int32).long() if values.is_floating_point() else values.long()
+    mixed = values + _ODD * (torch.arange(len(values), device=values.device) if keys is None else keys)
+    return int(((mixed ^ mixed >> 29) * _ODD >> 17).sum())
 
 
 class _RankPredictor(Predictor):
@@ -171,10 +200,9 @@ class _Ranks:
                 raise InputError(f"Rank {rank} refused its input: {message}")
 
     def check_equal(self, summaries: dict[str, Any]) -> None:
-        ranks = self._from_each({name: float(value) for name, value in summaries.items()})
-        for name in summaries:
-            values = [rank[name] for rank in ranks]
-            if max(values) - min(values) > 1e-12 * abs(values[0]):
+        ranks = self._from_each(summaries)
+        for name, own in summaries.items():
+            if any(rank[name] != own for rank in ranks):
                 raise InputError(
                     f"The ranks disagree on {name}. Only the columns of x may differ between them."
                 )

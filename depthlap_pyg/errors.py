@@ -2,8 +2,13 @@
 
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from importlib import import_module
 from types import FrameType, ModuleType
+
+_SILENCED = ContextVar[tuple[type[Warning], ...]]("silenced", default=())
 
 
 class DepthLapError(Exception):
@@ -42,8 +47,20 @@ class UnseenRelationWarning(DepthLapWarning):
     """Some facts have a relation that `fit` never saw."""
 
 
+@contextmanager
+def silenced(*categories: type[Warning]) -> Iterator[None]:
+    """Drop these warnings of ours, in this thread alone. `catch_warnings` would change the whole process."""
+    token = _SILENCED.set(_SILENCED.get() + categories)
+    try:
+        yield
+    finally:
+        _SILENCED.reset(token)
+
+
 def warn(message: str, category: type[Warning] = DepthLapWarning) -> None:
     """Warn at the line of the user's program, however deep the call is."""
+    if issubclass(category, _SILENCED.get()):
+        return
     frame: FrameType | None = sys._getframe()
     level = 1
     while frame and frame.f_globals.get("__name__", "").startswith(("depthlap_pyg", "torch")):

@@ -1,10 +1,14 @@
+import contextlib
 import os
 from pathlib import Path
 
 import pytest
 import torch
 
-from depthlap_pyg.data import inputs
+from tests.support.simulated_device import as_the_gpu
+
+# Tests use tiny graphs to check what large ones get. `as_users_run_it` undoes this.
+os.environ["DEPTHLAP_KERNELS"] = "always"
 
 
 def pytest_addoption(parser):
@@ -17,6 +21,16 @@ def pytest_runtest_makereport(item):
     if report.skipped and item.config.getoption("--no-skips"):
         report.outcome = "failed"
     return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    simulated = item.get_closest_marker("cuda") and not torch.cuda.is_available()
+    with as_the_gpu() if simulated else contextlib.nullcontext():
+        return (yield)
+
+
+pytest_runtest_setup = pytest_runtest_call  # Fixtures move tensors too.
 
 
 @pytest.fixture(scope="session")
@@ -45,7 +59,6 @@ def seeded():
     torch.manual_seed(0)
 
 
-@pytest.fixture(autouse=True)
-def kernels_on_tiny_graphs(monkeypatch):
-    """Tests use tiny graphs to check what large ones get. tests/test_start.py checks what tiny ones get."""
-    monkeypatch.setattr(inputs, "TINY_NODES", 0)
+@pytest.fixture
+def as_users_run_it(monkeypatch):
+    monkeypatch.delenv("DEPTHLAP_KERNELS")

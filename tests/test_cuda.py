@@ -7,10 +7,8 @@ import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
-from click.testing import CliRunner
 
 from depthlap_pyg import DepthLap, NodeStream, distributed, embed, evaluate
-from depthlap_pyg.cli import main
 from tests.support.growing import grown_graph
 from tests.support.problems import CUDA, assert_near
 from tests.support.trained_tables import Grown, factorised, rotations
@@ -134,7 +132,9 @@ def test_a_stream_takes_a_model_and_a_graph_from_the_gpu(fitted):
 def test_one_rank_under_nccl(fitted, tmp_path, monkeypatch):
     case, model, moved, moved_model = fitted
     monkeypatch.setenv("NCCL_SOCKET_IFNAME", "lo")
-    dist.init_process_group("nccl", store=dist.FileStore(str(tmp_path / "store"), 1), rank=0, world_size=1)
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    backend = "nccl" if torch.cuda.is_available() else "gloo"
+    dist.init_process_group(backend, store=dist.FileStore(str(tmp_path / "store"), 1), rank=0, world_size=1)
     try:
         found = distributed.predict(moved_model, moved.x, moved.edges, new_mask=moved.new, **moved.types)
         assert_alike(found, case.predict(model))
@@ -145,21 +145,15 @@ def test_one_rank_under_nccl(fitted, tmp_path, monkeypatch):
 @pytest.mark.parametrize("make", [partial(ring, 600), partial(factorised, typed=True), rotations])
 def test_evaluate(make):
     case = make()
-    found, expected = (evaluate(c.x, c.edges, new_mask=c.new, **c.types) for c in (on_cuda(case), case))
+    found, expected = (
+        evaluate(c.x, c.edges, new_mask=c.new, share=0.6, **c.types) for c in (on_cuda(case), case)
+    )
     assert found.outcome == expected.outcome
 
 
-def test_embed_and_the_command(tmp_path):
+def test_embed():
     case = ring(600)
     vectors = {node: row.numpy() for node, row in enumerate(case.truth) if not case.new[node]}
     expected = embed(vectors, case.edges)
     found = embed(vectors, case.edges, device="cuda")
     np.testing.assert_allclose([found[node] for node in expected], list(expected.values()), atol=0.01)
-
-    np.savetxt(tmp_path / "old.txt", [[node, *row] for node, row in vectors.items()], "%.7g")
-    np.savetxt(tmp_path / "edges.txt", case.edges.T, "%d")
-    files = [f"--vectors={tmp_path}/old.txt", f"--edges={tmp_path}/edges.txt", f"--out={tmp_path}/all.csv"]
-    result = CliRunner().invoke(main, ["embed", *files, "--device", "cuda"], catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    written = np.loadtxt(tmp_path / "all.csv", delimiter=",", skiprows=1)
-    np.testing.assert_allclose(written[:, 1:], [expected[int(node)] for node in written[:, 0]], atol=0.01)

@@ -3,15 +3,26 @@
 from dataclasses import replace
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 import torch_geometric.typing
+from click.testing import CliRunner
 from torch_geometric.data import Batch
 from torch_geometric.io import read_planetoid_data
 
 from benchmarks import devices
 from benchmarks.common import output
-from depthlap_pyg import ConvergenceWarning, DepthLap, DepthLapConv, EmbedNewNodes, InputError, exact_subgraph
+from depthlap_pyg import (
+    ConvergenceWarning,
+    DepthLap,
+    DepthLapConv,
+    EmbedNewNodes,
+    InputError,
+    cli,
+    embed,
+    exact_subgraph,
+)
 from tests.support.device_work import device_work
 from tests.support.growing import grown_graph, shop
 from tests.support.problems import (
@@ -77,6 +88,10 @@ def test_the_simulated_device_notices_slips():
             x + torch.ones(3)
         with pytest.raises(TypeError):
             x[1:].numpy()
+        with pytest.raises(TypeError):
+            np.asarray(x)
+        with pytest.raises(RuntimeError, match="indices should be"):
+            torch.ones(3)[x > 0]
         assert (x * 2).cpu().device.type == "cpu" and x.sum().item() == 3
     assert (device.waits, device.largest_download) == (2, 3)
 
@@ -199,3 +214,20 @@ def test_the_fold_in_and_relations_stay_on_their_device(make):
     for results in found:
         for pair in zip(results, expected, strict=True):
             assert_near(*pair, 2e-3)
+
+
+def test_the_command_on_a_simulated_device(tmp_path):
+    """It is no CUDA test, since a machine that is borrowed for its GPU may lack the readers' packages."""
+    data = grown_graph(nodes=600)
+    vectors = {node: row.numpy() for node, row in enumerate(data.truth) if not data.new_mask[node]}
+    np.savetxt(tmp_path / "old.txt", [[node, *row] for node, row in vectors.items()], "%.7g")
+    np.savetxt(tmp_path / "edges.txt", data.edge_index.T, "%d")
+    files = [f"--vectors={tmp_path}/old.txt", f"--edges={tmp_path}/edges.txt", f"--out={tmp_path}/all.csv"]
+    with SimulatedDevice() as device:
+        result = CliRunner().invoke(cli.main, ["embed", *files, "--device", "cuda"], catch_exceptions=False)
+    assert result.exit_code == 0 and device.waits, result.output
+    written, expected = (
+        np.loadtxt(tmp_path / "all.csv", delimiter=",", skiprows=1),
+        embed(vectors, data.edge_index),
+    )
+    np.testing.assert_allclose(written[:, 1:], [expected[int(node)] for node in written[:, 0]], atol=0.01)

@@ -25,6 +25,7 @@ def commands():
     unit[int((~case.new).nonzero()[0])] = 0
     unit[int((~case.new).nonzero()[1])] = torch.eye(11)[-1]  # Zero on one rank only: still evidence.
     found["unit"] = DepthLap().fit(unit, case.edges, new_mask=case.new), unit, case, None
+    found["types"] = towers.fit(DepthLap(), node_type=towers.labels % 2), towers.x, towers, None
     return found | {"sides": (towers.fit(DepthLap()), towers.x, towers, None)}
 
 
@@ -43,9 +44,15 @@ def run_rank(rank, folder, work):
             out[name] = str(error)
 
     for name, job in work.items():
-        attempt(name, *job)
+        attempt(name, *job, **{"node_type": job[2].labels % 2} if name == "types" else {})
     plain = work["plain"]
     attempt("other graph", *plain, edge_index=plain[2].edges[:, 10 * rank :])
+    words, typed = work["full"], work["types"]
+    attempt("other features", *words[:3], words[3].roll(rank, 1))
+    attempt("other n_id", *plain, n_id=torch.arange(240).roll(rank))
+    attempt("other node_type", *typed, node_type=(typed[2].labels + rank) % 2)
+    with torch.autocast("cpu"):
+        attempt("autocast", *work["linear"])
     attempt("bad width", *plain, **{"x": plain[1]} if rank else {})
     if rank == 0:
         attempt("dead", *plain)
@@ -80,6 +87,8 @@ def test_two_ranks_equal_one_process(two_ranks, name):
 def test_faults_end_every_rank_with_an_error(two_ranks):
     first, second = two_ranks[1]
     assert "disagree on edge_index" in first["other graph"] and first["other graph"] == second["other graph"]
+    assert all(f"disagree on {name}" in first[f"other {name}"] for name in ("features", "n_id", "node_type"))
+    assert torch.equal(first["autocast"].x, first["linear"].x)
     assert "Rank 1 refused" in first["bad width"] and "x must have 6 columns" in second["bad width"]
     assert "lost another rank" in first["dead"] and "Timed out" not in first["dead"]
 

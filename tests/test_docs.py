@@ -1,15 +1,17 @@
 import doctest
 import re
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 
 import depthlap_pyg
-from depthlap_pyg.models import depthlap as model
-from depthlap_pyg.nn import conv
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+WITH_EXAMPLES = [path for path in sorted(ROOT.glob("depthlap_pyg/**/*.py")) if b">>> " in path.read_bytes()]
+
+pytestmark = pytest.mark.usefixtures("as_users_run_it")
 
 
 def code_of(page):
@@ -37,9 +39,9 @@ def test_every_export_is_named(page, form):
     assert all(getattr(depthlap_pyg, name).__name__ == name for name in depthlap_pyg.__all__)
 
 
-@pytest.mark.parametrize("module", [conv, model])
-def test_docstring_examples(module):
-    failed, attempted = doctest.testmod(module)
+@pytest.mark.parametrize("path", WITH_EXAMPLES, ids=lambda p: p.stem)
+def test_docstring_examples(path):
+    failed, attempted = doctest.testmod(import_module(".".join(path.relative_to(ROOT).with_suffix("").parts)))
     assert attempted and not failed
 
 

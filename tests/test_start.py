@@ -9,7 +9,6 @@ import pytest
 import torch
 
 from depthlap_pyg import DepthLap
-from depthlap_pyg.data import inputs
 
 FIRST_STEPS = """
 from depthlap_pyg import embed, evaluate
@@ -24,7 +23,7 @@ evaluate(torch.from_numpy(TABLE), ring)
 """
 
 
-def test_the_first_steps_compile_nothing(tmp_path):
+def test_the_first_steps_compile_nothing(tmp_path, as_users_run_it):
     env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
     subprocess.run([sys.executable, "-c", FIRST_STEPS], cwd=Path(__file__).parents[1], env=env, check=True)
     assert [path.name for path in tmp_path.rglob("*.nbi")] == []
@@ -39,7 +38,7 @@ def test_it_gives_the_kernels_rows(monkeypatch, options):
     graph = torch.cat([edges, chain], 1), torch.cat([weight, torch.ones(100)])
     model = DepthLap(tol=1e-4, **options).fit(x, *graph)
     expected = model.predict(x, *graph)
-    monkeypatch.setattr(inputs, "TINY_NODES", 256)
+    monkeypatch.delenv("DEPTHLAP_KERNELS")
     found = model.predict(x, *graph)
     assert torch.allclose(found.x, expected.x, atol=0.01) and not torch.equal(found.x, expected.x)
     assert torch.allclose(found.variance, expected.variance, rtol=0.01)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..utils.pieces import rows_per_piece
 from .csr import CsrMatrix, pointers
-from .edges import Edges
+from .graph import Graph
 
 
 @dataclass(frozen=True)
@@ -22,9 +22,10 @@ class Arcs:
     weight: Tensor
 
     @classmethod
-    def into(cls, facts: Edges, place: Tensor, dtype: torch.dtype) -> "Arcs":
-        """Those to the nodes that have a `place` from 0 up, by which the receivers are numbered."""
-        assert facts.relation is not None
+    def into(cls, graph: Graph, ids: Tensor, dtype: torch.dtype) -> "Arcs":
+        """Those to some distinct nodes, which are numbered by their place in `ids`."""
+        facts, place = graph.facts, places(ids, graph.num_nodes)
+        assert facts is not None and facts.relation is not None
         index = facts.index
         end, fact = ((place >= 0)[index] & (index[0] != index[1])).nonzero().T
         channel, order = (2 * facts.relation[fact] + end).sort(stable=True)
@@ -37,6 +38,12 @@ class Arcs:
 
     def __getitem__(self, some: Tensor | slice) -> "Arcs":
         return Arcs(self.receiver[some], self.sender[some], self.channel[some], self.weight[some])
+
+    def to_copies(self, copy_of: Tensor) -> "Arcs":
+        """Each arc to every copy of its receiver. `copy_of` names each copy's original."""
+        original, copy = copy_of.sort(stable=True)
+        copies = CsrMatrix(pointers(original, len(copy)), copy, None, len(copy)).take(self.receiver)
+        return replace(self[copies.row], receiver=copies.col)
 
     def scaled(self, factor: Tensor) -> "Arcs":
         return replace(self, weight=self.weight * factor)
@@ -65,3 +72,8 @@ class Arcs:
         node, order = node.sort(stable=True)
         ids, row = node.unique_consecutive(return_inverse=True)
         return ids, CsrMatrix(pointers(row, len(ids)), order, self.weight[order], len(order))
+
+
+def places(ids: Tensor, num_nodes: int) -> Tensor:
+    """Each node's place in `ids`, or -1."""
+    return ids.new_full((num_nodes,), -1).index_copy_(0, ids, torch.arange(len(ids), device=ids.device))

@@ -1,8 +1,6 @@
 """A CSR matrix on any device, with the few rearrangements that the package needs."""
 
-import warnings
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -129,7 +127,6 @@ class CsrMatrix:
             shape = self.num_rows, self.num_cols
             return torch.sparse_csr_tensor(*parts, shape, device=self.device, check_invariants=False)
 
-        _spend_beta_warnings()
         return self.derived(("torch", dtype), build)
 
     def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
@@ -139,13 +136,6 @@ class CsrMatrix:
     def to_scipy(self) -> sp.csr_array:
         weight = self.weights(torch.float32) if self.weight is None else self.weight
         return sp.csr_array((weight.numpy(force=True), *self.arrays()[1::-1]), (self.num_rows, self.num_cols))
-
-
-@cache
-def _spend_beta_warnings() -> None:
-    """torch gives these once in a process, and our users did not ask for a sparse tensor."""
-    with warnings.catch_warnings(action="ignore"):
-        torch.zeros(1, 1, device="cpu").to_sparse_csr()
 
 
 def pointers(sorted_rows: Tensor, num_rows: int) -> Tensor:

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from ..kernels import searches
 from ..kernels.compiler import uses_kernels
 from ..utils.waits import ids_of
-from . import region_kernels
 from .csr import CsrMatrix
 from .graph import Graph, components
 
@@ -30,7 +31,7 @@ class Region:
     @classmethod
     def around(cls, unknown: Tensor, rows: CsrMatrix) -> "Region":
         """The region of the ids `unknown`, given their `rows` of the adjacency matrix."""
-        number = region_kernels.numbered if uses_kernels(rows.device.type) else _numbered
+        number = _numbered_by_kernel if uses_kernels(rows.device.type) else _numbered
         nodes, rows, to_relays = number(unknown, rows)
         return cls(nodes, rows, to_relays, rows.transposed().top(to_relays.num_cols, len(to_relays.col)))
 
@@ -41,6 +42,12 @@ class Region:
     @classmethod
     def whole(cls, graph: Graph) -> "Region":
         return cls(torch.arange(graph.num_nodes, device=graph.device), graph, graph, graph)
+
+    @classmethod
+    def apart(cls, size: int, device: torch.device) -> "Region":
+        """Unknown nodes with no edge between them."""
+        rowptr = torch.zeros(size + 1, dtype=torch.long, device=device)
+        return cls.whole(Graph(rowptr, rowptr[:0], None))
 
     @property
     def size(self) -> int:
@@ -62,31 +69,27 @@ class Region:
 
     def reached(self) -> Tensor:
         """Which unknown nodes have a path to a known one."""
-        rows = self.rows
-        keeps_zeros = rows.weight is not None and rows.weight.requires_grad
-        if uses_kernels(rows.device.type):
-            return region_kernels.reached(_without_zeros(rows) if keeps_zeros else rows)
-        inner = self.among_unknown()
-        if keeps_zeros:
-            rows, inner = _without_zeros(rows), _without_zeros(inner)
-        reached = rows.rowptr.diff() > inner.rowptr.diff()
-        doubtful = (~reached).nonzero().view(-1)
-        edges = inner.take(doubtful)
-        part = components(doubtful[edges.row], edges.col, self.size)
-        return torch.zeros_like(reached).index_fill_(0, part[reached], True)[part]
+        everyone = torch.ones(self.size, dtype=torch.bool, device=self.rows.device)
+        return everyone.index_fill(0, self.unreached(everyone), False)
 
     def unreached(self, asked: Tensor) -> Tensor:
-        """The places of the unknown nodes that the mask `asked` marks and that are not `reached`."""
-        edges = self.rows
-        if edges.device.type != "cpu" and not (edges.weight is not None and edges.weight.requires_grad):
-            # A few steps of spreading nearly always settle it, and need not wait for the device.
-            paths = (torch.arange(edges.num_cols, device=edges.device) >= self.size).float()
+        """The places of those that have none, and that the mask `asked` marks."""
+        rows, size, device = self.rows, self.size, self.rows.device
+        if rows.weight is not None and rows.weight.requires_grad:  # Such a graph keeps its zeros.
+            rows = rows.with_entries(*ids_of(rows.weight > 0)).with_weight(None)
+            return Region.around(torch.arange(size, device=device), rows).unreached(asked)
+        if device.type != "cpu":  # A few steps of spreading nearly always settle it, with one wait.
+            paths = (torch.arange(rows.num_cols, device=device) >= size).float()
             for _ in range(_SPREADING_STEPS):
-                before, paths = paths, paths.index_add(0, edges.row, paths[edges.col])
-            found, unsettled = ids_of(asked & (paths[: self.size] == 0), (before == 0) & (paths > 0))
+                before, paths = paths, paths.index_add(0, rows.row, paths[rows.col])
+            found, unsettled = ids_of(asked & (paths[:size] == 0), (before == 0) & (paths > 0))
             if len(unsettled) == 0:
                 return found
-        return ids_of(asked & ~self.reached())[0]
+        touches = rows.rowptr.diff() > self.from_unknown.rowptr[: size + 1].diff()
+        (doubtful,) = ids_of(~touches)
+        edges = rows.take(doubtful)
+        part = components(doubtful[edges.row], edges.col, size)
+        return ids_of(asked & ~torch.zeros_like(touches).index_fill_(0, part[touches], True)[part])[0]
 
     def among_unknown(self) -> CsrMatrix:
         return self.from_unknown.top(self.size, int(self.from_unknown.rowptr[self.size]))
@@ -106,5 +109,13 @@ def _numbered(unknown: Tensor, rows: CsrMatrix) -> tuple[Tensor, CsrMatrix, CsrM
     return nodes, rows, kept.with_columns(kept.col, len(unknown) + len(shared))
 
 
-def _without_zeros(matrix: CsrMatrix) -> CsrMatrix:
-    return matrix.with_entries(*ids_of(matrix.weights(torch.float64) > 0))
+def _numbered_by_kernel(unknown: Tensor, rows: CsrMatrix) -> tuple[Tensor, CsrMatrix, CsrMatrix]:
+    col = rows.col.contiguous().numpy()
+    # NumPy asks the system for huge pages, and Numba does not.
+    links, places = np.zeros(rows.num_cols, np.int32), np.empty_like(col)
+    nodes = np.empty(min(len(unknown) + len(col), rows.num_cols), np.int64)
+    nodes[: len(unknown)] = unknown.numpy()
+    relays, size = searches.number(col, len(unknown), links, nodes, places)
+    rows = rows.with_columns(torch.from_numpy(places), size)
+    kept = rows.take(keep=torch.from_numpy(np.arange(size) < relays))
+    return torch.from_numpy(nodes[:size]), rows, kept.with_columns(kept.col, relays)

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 from torch import Tensor
-from tqdm import tqdm
 
 from ..data.inputs import Inputs
 from ..errors import InputError
 from ..models.depthlap import DepthLap
 from ..utils import checks
+from ..utils.progress import progress_bar
 from .problem import Problem, degrees
 from .report import Report
 from .scoring import SEARCHED_NODES, STEPS, score_round
@@ -74,8 +74,10 @@ def evaluate(
         refuse_beside_tables(edge_weight=edge_weight, edge_type=edge_type, **by_node)
         graph, keywords = joined(x, edge_index, features)
         return evaluate(*graph, **keywords, model=model, share=share, seed=seed, progress=progress)
-    given = x, edge_index, edge_weight, new_mask, features, trusted, node_type
-    inputs = Inputs.read(*given, edge_type=edge_type)
+    inputs = Inputs.read(
+        x, edge_index, edge_weight, new_mask, features=features, trusted=trusted, node_type=node_type,
+        edge_type=edge_type,
+    )  # fmt: skip
     with inputs.computing():
         return _report(Problem.of(inputs, features, labels, model), share, seed, progress)
 
@@ -85,8 +87,7 @@ def _report(problem: Problem, share: float, seed: int, progress: bool | None) ->
     order = rng.permutation(np.flatnonzero(problem.hideable))
     size = max(int(share * len(order)), 1)
     rounds = min(math.ceil(SEARCHED_NODES / size), len(order) // size, _MOST_ROUNDS)
-    hide_bar = None if progress is None else not progress
-    with tqdm(total=rounds * STEPS, desc="evaluate", unit="step", leave=False, disable=hide_bar) as bar:
+    with progress_bar("evaluate", rounds * STEPS, progress) as bar:
         found = [
             score_round(problem, nodes, rng, bar.update) for nodes in np.split(order[: rounds * size], rounds)
         ]

@@ -1,6 +1,5 @@
 """One round as the methods see it: hidden rows are NaN, and a fresh model is fitted without them."""
 
-import warnings
 from functools import cached_property
 from itertools import product
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 
-from ..errors import UnreachedWarning, UnseenRelationWarning
+from ..errors import UnreachedWarning, UnseenRelationWarning, silenced
 from . import baselines, ranking
 from .links import LinkTask
 from .problem import Problem, degrees, without
@@ -64,8 +63,7 @@ class Trial:
 
     def _predicted(self, adjacency: sp.csr_array) -> np.ndarray:
         index, weight, relations = self.problem.edge_arguments(adjacency)
-        with warnings.catch_warnings(action="ignore", category=UnreachedWarning):  # Hiding cut them off.
-            warnings.simplefilter("ignore", UnseenRelationWarning)  # And hid those from fit.
+        with silenced(UnreachedWarning, UnseenRelationWarning):  # Hiding causes both.
             result = self.model.predict(self.x, index, weight, **relations, **self.options, only_new=True)
         return result.x.cpu().numpy()[result.n_id.cpu().numpy().searchsorted(self.hidden)]
 

@@ -11,9 +11,10 @@ from ..data.graph import Graph
 from ..inference.fitted_rows import OldRows
 from ..inference.predictor import Predictor
 from ..inference.space import Space, is_constant
+from ..utils.sampling import sample
 from . import maps, start
 from .examples import Examples
-from .holdout import cosine, sample
+from .holdout import cosine
 from .settings import Settings
 
 
@@ -32,7 +33,7 @@ BY_ROWS = {
     "sum": Candidate("sum", 1.0, True),
 }
 BY_EDGES = {"fold_in": Candidate("fold_in", 1.0, True)} | BY_ROWS
-WITH_RELATIONS = {name: one for name, one in BY_ROWS.items() if one.linear_map != "sum"}
+CORRECTIONS = {name: one for name, one in BY_ROWS.items() if one.linear_map != "sum"}
 
 
 def allowed(candidates: dict[str, Candidate], settings: Settings, whole_map: bool) -> dict[str, Candidate]:
@@ -87,9 +88,9 @@ class Workshop:
 
     def _with_map(self, name: str) -> Predictor:
         predictor, settings = self.plain.changed(space=self._space(name != "mean")), self.settings
-        if self.graph.facts is not None:
+        if not predictor.messages.averages:
             rng = np.random.default_rng(self.settings.seed)
-            few = Examples.of_few_facts(predictor, self.table, self.graph, self.examples.ids, rng)
+            few = Examples.with_few_edges(predictor, self.table, self.graph, self.examples.ids, rng)
             return maps.corrected(predictor, few)
         alike = settings.neighbours_alike
         if alike is None:

@@ -34,7 +34,7 @@ class Sampler:
         starts = self._rng.choice(self._starts, count)
         # On a tiny graph, hiding four nodes could leave none to predict them from.
         walk = max(1, min(HIDDEN, len(self._starts) // 4))
-        arrays = draw(*self._arrays, starts, walk, self._copy_of, int(self._rng.integers(2**31)))
+        arrays = draw(*self._arrays, starts, walk, self._copy_of, self._rng)
         rowptr, col, source, ids, hidden = (torch.from_numpy(part).to(self._graph.device) for part in arrays)
         weight = None if self._graph.weight is None else self._graph.weight[source]
         return Episodes(Graph(rowptr, col, weight), ids, hidden)

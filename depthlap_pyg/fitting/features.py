@@ -9,7 +9,8 @@ from torch import Tensor
 from ..data.features import Features
 from ..inference.predictor import Predictor
 from ..inference.prior import FeaturePrior
-from .holdout import FEWEST, REGRESSION_ROWS, cosine, sample
+from ..utils.sampling import FEWEST, REGRESSION_ROWS, sample
+from .holdout import cosine
 from .losses import RowLoss, beats, simplest
 from .settings import Settings
 
@@ -38,7 +39,7 @@ def fit_features(
         return FeatureFit(predictor, None, ridge, scores)
 
     def centered(ids: Tensor) -> Tensor:
-        return table.rows(ids) - predictor.space.center(table.kind(ids))
+        return predictor.centered(table, ids)
 
     def regression(ids: Tensor, ridge: float) -> FeaturePrior:
         return FeaturePrior.fit(features, ids, centered(ids), ridge, predictor.backend)

@@ -9,20 +9,11 @@ from ..data.graph import Graph
 from ..data.region import Region
 from ..inference.evidence import Evidence
 from ..inference.fitted_rows import OldRows
+from ..inference.messages import Reader
 from ..inference.predictor import Predictor
-from ..inference.reader import Reader
+from ..utils.sampling import FEWEST, sample
 
 _MOST, _SHARE = 2000, 0.15
-REGRESSION_ROWS = 20_000
-FEWEST = 8  # Fewer held-out nodes decide nothing.
-
-
-def sample(mask: Tensor, size: int, rng: np.random.Generator) -> Tensor:
-    """Up to `size` of the marked ids, in order."""
-    ids = mask.nonzero().view(-1)
-    if len(ids) <= size:
-        return ids
-    return ids[torch.from_numpy(np.sort(rng.choice(len(ids), size, replace=False))).to(ids.device)]
 
 
 class Holdout:
@@ -52,7 +43,9 @@ class Holdout:
         return int(self.reached.sum()) >= FEWEST
 
     def evidence(self, predictor: Predictor, table: OldRows, features: Features | None = None) -> Evidence:
-        return Reader(predictor, self.graph, table.hiding(self.hidden), features).evidence(self.region)
+        return predictor.evidence(
+            Reader(predictor, self.graph, table.hiding(self.hidden), features), self.region
+        )
 
 
 def cosine(left: Tensor, right: Tensor) -> Tensor:

@@ -2,19 +2,20 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ..data.arcs import places
 from ..data.features import Features
-from ..inference.facts import places
 from ..inference.fitted_rows import OldRows
+from ..inference.messages import Reader
 from ..inference.predictor import Predictor
-from .examples import Examples, thinned
-from .holdout import FEWEST, Holdout, sample
+from ..utils.sampling import FEWEST, sample, thinned
+from .examples import Examples
+from .holdout import Holdout
 
 # A held-out node's neighbours were trained while it was there, so they give it away more than they would a
 # new node, and a richer candidate learns to use that. It must lower the loss by this much, or else halve it.
@@ -55,12 +56,10 @@ class RowLoss:
         examples, ids = self._examples, self._ids
         if predictor.latent is not None:  # It has states and node weights of its own.
             examples = Examples.of(predictor, self.table, self.holdout.graph, ids)
-        if features is not None:
-            guess, has_guess = predictor.guess(features, ids, self.table.dtype), features.present(ids)
-            examples = replace(
-                examples, evidence=replace(examples.evidence, guess=guess, has_guess=has_guess)
-            )
-        return (examples.inferred(predictor)[0] - examples.rows).double().norm(dim=1) / self._unit
+        evidence = Reader(predictor, self.holdout.graph, self.table, features).with_guesses(
+            examples.evidence, ids
+        )
+        return (predictor.infer(evidence)[0] - examples.rows).double().norm(dim=1) / self._unit
 
 
 class EdgeLoss:
@@ -76,11 +75,11 @@ class EdgeLoss:
         ids = holdout.ids[graph.rowptr.diff()[holdout.ids] > 1]
         edges = graph.take(ids)
         shown = thinned(edges.row, rng)
-        self.examples = Examples.of(predictor, table, graph, ids, shown)
+        self.examples = Examples.of(predictor, table, graph, ids, lambda _: shown)
         kind = table.kind(torch.arange(graph.num_nodes, device=graph.device))
         assert kind is not None
         rivals = torch.cat([sample(table.known & (kind == k), _RIVALS, rng) for k in (0, 1)])
-        place = places(rivals, table)
+        place = places(rivals, graph.num_nodes)
         self._rivals, self._counted = table.rows(rivals), kind[ids, None] != kind[rivals]
         linked = place[edges.col] >= 0
         self._counted[edges.row[linked], place[edges.col[linked]]] = False
@@ -92,7 +91,7 @@ class EdgeLoss:
         self._wanted, self._kind = table.rows(edges.col[hidden[first]]), kind[ids]
 
     def __call__(self, predictor: Predictor) -> Tensor:
-        return self.of_rows(self.examples.inferred(predictor)[0])
+        return self.of_rows(predictor.infer(self.examples.evidence)[0])
 
     def of_rows(self, rows: Tensor) -> Tensor:
         ahead = (rows @ self._rivals.T >= (rows * self._wanted).sum(1, keepdim=True)) & self._counted

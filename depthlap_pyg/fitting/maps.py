@@ -7,8 +7,8 @@ from ..inference.maps import BOTH, FIRST_ONLY, SECOND_ONLY, LinearMaps, blended
 from ..inference.predictor import Predictor
 from ..inference.space import POOLED, Space, is_constant
 from ..linalg.regression import ridge, spectrum
+from ..utils.sampling import FEWEST
 from .examples import Examples
-from .holdout import FEWEST
 
 _WHITENING = 0.75  # Least squares has 1, and the mean 0. Few edges want less than 1.
 _FLOOR = 0.1  # Under each eigenvalue, as a share of their mean.
@@ -36,7 +36,7 @@ def regressed(predictor: Predictor, examples: Examples, summed: bool = False) ->
 
 
 def corrected(predictor: Predictor, examples: Examples) -> Predictor:
-    """With relations: what the mean message leaves, by one map for few facts and one for many."""
+    """For learned messages: what the mean message leaves, by one map for few edges and one for many."""
     weight, bias = _blank(predictor)
     halfway, same = bias.new_ones(len(bias)), torch.eye(bias.size(2), device=bias.device).repeat(2, 1)
     weight, bias = weight + same, bias - predictor.space.centers[:, None]
@@ -84,7 +84,8 @@ def with_length_law(predictor: Predictor, examples: Examples, stretch: float | N
     for kind in _kinds(predictor):
         own = examples.of_kind(kind)
         true = (own.rows - space.centers[kind]).norm(dim=1, keepdim=True) / space.lengths[kind]
-        lengths = torch.cat([true, predictor.typical_edges(own.evidence), own.inferred(predictor)[1]], 1)
+        inferred = predictor.infer(own.evidence)[1].relative_length[:, None]
+        lengths = torch.cat([true, predictor.typical_edges(own.evidence), inferred], 1)
         logs = lengths[(lengths > 0).all(1)].log()
         if len(logs) >= FEWEST:
             true, edges, inferred = logs.split(1, dim=1)
@@ -92,7 +93,7 @@ def with_length_law(predictor: Predictor, examples: Examples, stretch: float | N
                 law[kind, 2] = (1 - ridge(logs[:, 1:], true).weight[1, 0]).clamp(0, 1)
             rest = ridge(edges, true - (1 - law[kind, 2]) * inferred)
             law[kind, 0], law[kind, 1] = rest.bias[0], rest.weight[0, 0]
-    if predictor.maps is not None and predictor.maps.halfway is not None and predictor.relations is None:
+    if predictor.maps is not None and predictor.maps.halfway is not None and predictor.messages.averages:
         # A row of doubtful direction must not outscore old ones. Beside a constant column, though, length
         # sets the balance of a row's own scores.
         law[:, 3] = predictor.maps.halfway / predictor.recipe.edge_weight * ~space.centers.any(1)

@@ -10,9 +10,10 @@ from torch import Tensor
 from ..errors import InputError
 from ..inference.fitted_rows import OldRows
 from ..inference.predictor import Predictor
-from .candidates import BY_EDGES, BY_ROWS, WITH_RELATIONS, Candidate, Workshop, allowed, has_own_constants
+from ..utils.sampling import REGRESSION_ROWS, sample
+from .candidates import BY_EDGES, BY_ROWS, CORRECTIONS, Candidate, Workshop, allowed, has_own_constants
 from .examples import Examples
-from .holdout import REGRESSION_ROWS, Holdout, sample
+from .holdout import Holdout
 from .losses import EdgeLoss, RowLoss, beats, margin, simplest
 from .settings import Settings
 from .sides import are_two_sides
@@ -36,13 +37,13 @@ def choose(
     settings: Settings,
     rng: dict[str, np.random.Generator],
 ) -> Choice:
-    graph = holdout.graph
+    graph, averages = holdout.graph, plain.messages.averages
     kind = table.kind(torch.arange(graph.num_nodes, device=graph.device))
-    two_sided = settings.may_map and are_two_sides(graph, kind)
+    two_sided = settings.may_map and averages and are_two_sides(graph, kind)
     if settings.linear_map == "fold_in" and not two_sided:
         raise InputError("linear_map='fold_in' needs two sides, with every edge across. Leave it out.")
-    whole_map = settings.may_map and (table.node_type is not None or graph.facts is not None)
-    listed = WITH_RELATIONS if graph.facts else BY_EDGES if settings.linear_map == "fold_in" else BY_ROWS
+    whole_map = settings.may_map and (table.node_type is not None or not averages)
+    listed = CORRECTIONS if not averages else BY_EDGES if settings.linear_map == "fold_in" else BY_ROWS
     if list(allowed(listed, settings, whole_map).values()) == [Candidate()]:
         return Choice(Candidate(), plain)
 
@@ -66,7 +67,7 @@ def choose(
 
     rival = min(losses.values(), key=lambda values: float(values.mean()))
     starts = {name: values for name, values in losses.items() if not listed[name].length_law}
-    may_train = settings.variant == "auto" and loss is by_rows and graph.facts is None
+    may_train = settings.variant == "auto" and loss is by_rows and averages
     if may_train and starts and float(rival.mean()) > _EXPLAINED:
         start = listed[simplest(starts)]
         hopeless = _pace(by_rows, rival)

@@ -1,4 +1,4 @@
-"""The model's keywords, checked. `DepthLap` documents them."""
+"""The model's keywords, checked. `DepthLap` documents them, and has their defaults."""
 
 from dataclasses import dataclass
 
@@ -17,41 +17,37 @@ LINEAR_MAPS = ("mean", "sum", "fold_in")
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    seed: int = 0
-    # None is an automatic choice.
-    variant: str = "auto"
-    eta: float | None = None
-    zeta: float | None = None
-    degree_power: float | None = None
-    center_shift: float | None = None
-    linear_share: float | None = None
-    linear_map: str | None = None
-    length_law: bool | None = None
-    stretch: float | None = None
-    neighbours_alike: bool | None = None
-    bipartite: bool | None = None
-    unit_length: bool | None = None
-    trust_isolated: bool | None = None
-    feature_weight: float | None = None
-    feature_ridge: float | None = None
-
-    center: bool = True
-    trust_zero_rows: bool = False
-
-    latent_dim: int | None = None
-    hidden_units: int = 64
-    learn_latent: bool = True
-    learn_node_weights: bool = True
-    per_column: bool = False
-    max_steps: int = 500
-    episodes_per_step: int = 64
-    learning_rate: float = 0.01
-    patience: int | None = 30
-
-    tol: float = 1e-3
-    max_iter: int = 1000
-    backend: str = "auto"
-    progress: bool | None = None
+    seed: int
+    variant: str
+    eta: float | None
+    zeta: float | None
+    degree_power: float | None
+    center_shift: float | None
+    linear_share: float | None
+    linear_map: str | None
+    length_law: bool | None
+    stretch: float | None
+    neighbours_alike: bool | None
+    bipartite: bool | None
+    unit_length: bool | None
+    trust_isolated: bool | None
+    feature_weight: float | None
+    feature_ridge: float | None
+    center: bool
+    trust_zero_rows: bool
+    latent_dim: int | None
+    hidden_units: int
+    learn_latent: bool
+    learn_node_weights: bool
+    per_column: bool
+    max_steps: int
+    episodes_per_step: int
+    learning_rate: float
+    patience: int | None
+    tol: float
+    max_iter: int
+    backend: str
+    progress: bool | None
 
     def __post_init__(self) -> None:
         checks.choice("variant", self.variant, VARIANTS)

@@ -11,10 +11,11 @@ from ..data.graph import Graph
 from ..data.inputs import Inputs
 from ..errors import InputError, warn
 from ..inference.fitted_rows import OldRows, project
+from ..inference.messages import kind_for
 from ..kernels import searches
 from ..kernels.compiler import uses_kernels
 from ..linalg.regression import ridge
-from .holdout import REGRESSION_ROWS, sample
+from ..utils.sampling import REGRESSION_ROWS, sample
 from .maps import inverse_power
 from .settings import Settings
 from .start import layer
@@ -24,7 +25,7 @@ def find_sides(
     graph: Graph, table: OldRows, settings: Settings, rng: np.random.Generator
 ) -> tuple[Tensor, Tensor] | None:
     """Each known node's side (1 or -1) and a linear rule that guesses it from a row, if bipartite."""
-    if settings.bipartite is False or not settings.may_map or table.node_type is not None or graph.facts:
+    if settings.bipartite is False or not settings.may_map or table.node_type is not None:
         return None
     two_colour = searches.two_colour if uses_kernels() else searches.two_colour.py_func
     bipartite, *arrays = two_colour(graph.rowptr.numpy(force=True), graph.col.numpy(force=True))
@@ -46,8 +47,8 @@ def find_sides(
 
 
 def are_two_sides(graph: Graph, kind: Tensor | None) -> bool:
-    """Whether there are two kinds of node, and every edge joins one of each and has no relation."""
-    if kind is None or graph.facts is not None or not len(graph.col) or int(kind.max()) != 1:
+    """Whether there are two kinds of node, and every edge joins one of each."""
+    if kind is None or not len(graph.col) or int(kind.max()) != 1:
         return False
     return bool((kind[graph.row] != kind[graph.col]).all())
 
@@ -56,7 +57,7 @@ def with_stand_ins(inputs: Inputs, graph: Graph, settings: Settings) -> tuple[In
     """If one of two sides has no table, least-squares rows to fit on in its place. Also returns their ids."""
     x, old, node_type = inputs.x.detach(), ~inputs.new, inputs.node_type
     unchanged = inputs, graph.col[:0]
-    if node_type is None or graph.facts is not None:
+    if node_type is None or not kind_for(inputs.edges).averages:
         return unchanged
     ids = (~torch.isin(node_type, node_type[old]) & (graph.rowptr.diff() > 0)).nonzero().view(-1)
     if not (len(ids) and are_two_sides(graph, node_type)):

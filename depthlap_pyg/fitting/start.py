@@ -8,13 +8,14 @@ from torch import Tensor
 
 from ..data.graph import Graph
 from ..inference.calibration import Calibration
+from ..inference.encoder import Recipe
 from ..inference.fitted_rows import FittedRows, OldRows, with_default
 from ..inference.latent import Latent, Network
-from ..inference.predictor import Predictor, Recipe
+from ..inference.messages import Messages, Reader
+from ..inference.predictor import Predictor
 from ..inference.space import Space
 from ..nn.conv import DepthLapConv
-from .holdout import sample
-from .relations import fit_relations
+from ..utils.sampling import sample
 from .settings import STRETCH, Settings
 
 SAMPLE = 100_000  # Rows behind a mean or a length.
@@ -26,7 +27,12 @@ _DENSE_POWER = 0.25  # and this is its `degree_power`.
 
 
 def plain_predictor(
-    nodes: FittedRows, table: OldRows, graph: Graph, settings: Settings, rng: np.random.Generator
+    nodes: FittedRows,
+    table: OldRows,
+    graph: Graph,
+    messages: type[Messages],
+    settings: Settings,
+    rng: np.random.Generator,
 ) -> Predictor:
     """The posterior with starting values that follow the graph's degrees and weights."""
     ids = sample(table.known, SAMPLE, rng)
@@ -35,13 +41,13 @@ def plain_predictor(
     if unit_length is None:
         unit_length = rows.size(1) > 1 and bool(((rows.norm(dim=1) - 1).abs() < 0.01).all())
         unit_length = unit_length and bool((rows.count_nonzero(1) > 1).any())  # One-hot rows are labels.
-    power = degree_power(graph, settings)
+    power = degree_power(graph, settings, messages.averages)
     if power > 0 and len(graph.col):
         nodes.weight = with_default(_hub_size(graph).to(table.dtype).pow(-power), 1)
     edge_weight = 1.0 if graph.weight is None or not len(graph.col) else float(graph.weight.median())
     eta = _NEIGHBOUR / edge_weight if settings.eta is None else settings.eta
     recipe = Recipe(
-        stretch=STRETCH * (graph.facts is None) if settings.stretch is None else settings.stretch,
+        stretch=STRETCH * messages.averages if settings.stretch is None else settings.stretch,
         unit_length=unit_length,
         trust_zero_rows=settings.trust_zero_rows,
         neighbour=eta * edge_weight or _NEIGHBOUR,
@@ -60,18 +66,19 @@ def plain_predictor(
     )
     if settings.center_shift:
         space.centers = space.centers + settings.center_shift * _way_to_averages(predictor, table, graph)
-    if graph.facts is not None:
-        return predictor.changed(relations=fit_relations(predictor, graph.facts, table, rng))
+    if not messages.averages:
+        predictor.add_module(messages.name, messages.learn(Reader(predictor, graph, table), rng))
+        return predictor
     # Two-step neighbours help where direct ones are few. On a dense graph they are nearly everyone.
     share = SECOND_ORDER_SHARE * min(1.0, _SPARSE_DEGREE / max(_mean_degree(graph), 1)) ** 2
     return with_second_order(predictor, graph, settings, share)
 
 
-def degree_power(graph: Graph, settings: Settings) -> float:
+def degree_power(graph: Graph, settings: Settings, averages: bool) -> float:
     """On a dense graph a hub says little about each neighbour. On a sparse one it may be all the evidence."""
     if settings.degree_power is not None:
         return settings.degree_power
-    return _DENSE_POWER * (_mean_degree(graph) > _DENSE_DEGREE and graph.facts is None)
+    return _DENSE_POWER * (_mean_degree(graph) > _DENSE_DEGREE and averages)
 
 
 def _hub_size(graph: Graph) -> Tensor:

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 import torch
-from tqdm import tqdm
 
 from ..data.features import Features
 from ..data.graph import Graph
 from ..data.inputs import Inputs
 from ..errors import InputError
 from ..inference.fitted_rows import OldRows, with_default
+from ..inference.messages import kind_for
 from ..inference.predictor import Predictor
+from ..utils.progress import progress_bar
 from . import start
 from .features import fit_features
 from .holdout import Holdout
@@ -38,10 +39,7 @@ class Fitted:
 
 def fit(inputs: Inputs, settings: Settings) -> Fitted:
     _check(inputs, settings)
-    hide_bar = None if settings.progress is None else not settings.progress
-    with tqdm(
-        total=_STEPS, desc="fit", unit="step", leave=False, disable=hide_bar, delay=_QUIET_SECONDS
-    ) as bar:
+    with progress_bar("fit", _STEPS, settings.progress, _QUIET_SECONDS) as bar:
         return _fit(inputs, settings, bar.update)
 
 
@@ -57,7 +55,7 @@ def _fit(inputs: Inputs, settings: Settings, step_done: Callable[[], object]) ->
     nodes.signature[stand_ins] = torch.nan
     graph = graph if torch.equal(table.known, old) else graph.among(table.known)
     table = replace(table, node_type=inputs.node_type)
-    plain = start.plain_predictor(nodes, table, graph, settings, rng)
+    plain = start.plain_predictor(nodes, table, graph, kind_for(inputs.edges), settings, rng)
     holdout = Holdout.draw(graph, table.known, rng)
     step_done()
     fitted = _improved(plain, table, holdout, inputs.features, settings, rng, step_done)
@@ -81,7 +79,7 @@ def _improved(
     graph, rng = holdout.graph, dict(zip(_STAGES, seeded.spawn(len(_STAGES)), strict=True))
     if settings.latent_dim not in (None, plain.space.width):
         plain = start.with_encoder(plain, table, settings, rng["encoder"])
-    sides = find_sides(graph, table, settings, rng["sides"])
+    sides = find_sides(graph, table, settings, rng["sides"]) if plain.messages.averages else None
     sided = table if sides is None else replace(table, side=sides[0])
     choice = choose(plain, sided, holdout, settings, rng)
     step_done()
@@ -108,7 +106,7 @@ def _improved(
         "variant": "full" if best.latent else "linear" if best.maps else "plain",
         "eta": eta,
         "zeta": zeta,
-        "degree_power": start.degree_power(graph, settings),
+        "degree_power": start.degree_power(graph, settings, plain.messages.averages),
         "center_shift": settings.center_shift or 0.0,
         **choice.candidate._asdict(),
         "neighbours_alike": best.recipe.neighbours_alike,

@@ -6,15 +6,15 @@ from collections.abc import Callable
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from ..data.region import Region
 from ..errors import InputError, warn
 from ..inference.evidence import Evidence
 from ..inference.fitted_rows import OldRows
 from ..inference.latent import Latent, Network
+from ..inference.messages import Reader
 from ..inference.predictor import Predictor
-from ..inference.reader import Reader
+from ..utils.progress import progress_bar
 from .episodes import Sampler
 from .holdout import Holdout
 from .settings import Settings
@@ -46,8 +46,7 @@ def train(
     least = held_out_error() if validates else 0.0
     best, best_step = trainer.snapshot(), 0
     max_steps = settings.max_steps if sampler and _may_train(settings) else 0
-    hide_bar = None if settings.progress is None else not settings.progress
-    with tqdm(total=settings.max_steps, desc="DepthLap", unit="step", leave=False, disable=hide_bar) as bar:
+    with progress_bar("DepthLap", settings.max_steps, settings.progress) as bar:
         for step in range(1, max_steps + 1):
             trainer.step(sampler, settings.episodes_per_step)
             bar.update()
@@ -83,8 +82,7 @@ def _may_train(settings: Settings) -> bool:
 
 def _squared_errors(predictor: Predictor, evidence: Evidence, truth: Tensor) -> Tensor:
     """Before the stretch, which raises it on purpose, and relative to the rows' own spread."""
-    centered = predictor.decoded(predictor.precision(evidence).solve(predictor.right_side(evidence)))
-    error = (centered - (truth - predictor.space.center(evidence.kind))) / predictor.space.entry_size
+    error = (predictor.infer(evidence, stretch=False)[0] - truth) / predictor.space.entry_size
     return error.square().mean(1)
 
 
@@ -114,8 +112,9 @@ class _Trainer:
         graph, ids, hidden = sampler.draw(count)
         slots = self._assign_slots(ids)
         table = self.table.take(ids)
+        reader = Reader(self.predictor, graph, table.hiding(hidden))
         with torch.enable_grad():
-            evidence = Reader(self.predictor, graph, table.hiding(hidden)).evidence(Region.of(graph, hidden))
+            evidence = self.predictor.evidence(reader, Region.of(graph, hidden))
             _squared_errors(self.predictor, evidence, table.rows(hidden)).mean().backward()
         with torch.device("cpu"):  # Adam counts its steps in a tensor on the default device.
             for optimizer in self.optimizers:

@@ -7,7 +7,7 @@ from torch import Tensor
 from ..data.graph import Graph
 from ..inference.fitted_rows import UNSEEN, FittedRows, OldRows, project, with_default, zero_rows
 from ..utils import checks
-from .holdout import sample
+from ..utils.sampling import sample
 from .settings import Settings
 
 

@@ -1,12 +1,13 @@
 """What the known nodes and the features say about a region's unknown nodes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 
 import torch
 from torch import Tensor
 
 from ..data.region import Region
-from ..nn.linked import Links
+from ..nn.operator import Operator
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Evidence:
     kind: Tensor | None = None
     guess: Tensor | None = None  # The centred rows that the features suggest,
     has_guess: Tensor | None = None  # and whether there are any.
-    links: Links | None = None  # The facts between unknown nodes.
+    solve: Callable[[Operator, Tensor], Tensor] = Operator.solve  # From M_UU and a right side to the states.
 
     def means(self) -> Tensor:
         """The first- and second-order means side by side, and zeros for one that does not exist."""
@@ -30,5 +31,12 @@ class Evidence:
         return torch.cat([total / torch.where(mass > 0, mass, torch.inf) for total, mass in pairs], dim=1)
 
     def rows(self, some: slice | Tensor) -> "Evidence":
+        if isinstance(some, slice) and some == slice(0, len(self.first)):
+            return self
         parts = {field.name: getattr(self, field.name) for field in fields(self)[2:-1]}
         return replace(self, **{name: part[some] for name, part in parts.items() if part is not None})
+
+
+def alone(precision: Operator, rhs: Tensor) -> Tensor:
+    """The `solve` of nodes that nothing ties together. Each one's M is a number."""
+    return rhs / precision.anchor

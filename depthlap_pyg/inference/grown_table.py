@@ -15,10 +15,10 @@ from ..errors import InputError, UnreachedWarning, warn
 from ..linalg import tables
 from ..utils import checks
 from ..utils.waits import ids_of
-from .budget import BudgetedReader
+from . import budget
 from .fitted_rows import OldRows
+from .messages import Reader
 from .predictor import Predictor
-from .reader import Reader
 from .result import Prediction
 from .smoothing import smoothed
 
@@ -117,14 +117,14 @@ def extend(
 
     if len(new_ids) or (smoothing and len(unknown)):
         whole = Region.of(graph, unknown)
-        unreached = unknown[whole.unreached(new[unknown])]
-        reached.index_fill_(0, places_of(unreached), False)
-        reader, regions = Reader(predictor, graph, table, features), iter([whole])
-        if memory_budget is not None:
-            reader = BudgetedReader(predictor, graph, table, features, budget=memory_budget)
-            regions = reader.packs(whole)
-        for region in regions:
-            rows, uncertainty = reader.infer(region)
+        unreached = whole.unreached(new[unknown])
+        reached.index_fill_(0, places_of(unknown[unreached]), False)
+        reader = Reader(predictor, graph, table, features, memory_budget)
+        for region in [whole] if memory_budget is None else budget.packs(reader, whole):
+            if memory_budget is None:
+                rows, uncertainty = predictor.infer(predictor.evidence(reader, region))
+            else:
+                rows, uncertainty = budget.infer(predictor, reader, region)
             wanted = (
                 torch.searchsorted(unknown, new_ids) if region is whole else ids_of(new[region.unknown])[0]
             )

@@ -1,33 +1,34 @@
-"""The fitted model: from the evidence about some unknown nodes to their rows.
+"""Algorithm 1 of the paper, with the fitted model's additions in brackets.
 
-old rows -> h, a -> (relations' messages) -> first- and second-order sums -> (linear maps) -> + feature prior
-         -> posterior mean -> (g) -> stretch -> + centre
+old rows -> h, a -> messages, summed over one and two steps -> (linear maps) -> (+ feature prior)
+         -> posterior mean -> g -> (stretch, + centre)
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ..data.features import Features
-from ..linalg import Backend
-from ..linalg.backend import times
+from ..data.region import Region
 from ..linalg.tables import room_for
-from ..nn import linked
 from ..nn.conv import DepthLapConv
-from ..nn.precision import Precision, Proximity
+from ..nn.operator import Operator
+from ..nn.precision import Proximity
+from ..utils.pieces import in_pieces
 from .calibration import Calibration
+from .encoder import Encoder, Recipe
 from .evidence import Evidence
-from .fitted_rows import FittedRows, OldRows
+from .fitted_rows import FittedRows
 from .latent import Latent, Network
 from .maps import LinearMaps
-from .messages.relations import Relations
+from .messages import LEARNED, NEIGHBOURS, Messages, Reader, Relations
+from .part import Part
 from .prior import FeaturePrior
 from .result import Uncertainty
 from .space import Space, of_kind, stretch_factor
 
-PARTS = {
+PARTS: dict[str, type[Part]] = {
     "space": Space,
     "nodes": FittedRows,
     "calibration": Calibration,
@@ -35,34 +36,14 @@ PARTS = {
     "latent": Latent,
     "network": Network,
     "prior": FeaturePrior,
-    "relations": Relations,
+    **LEARNED,
 }
 
 
-@dataclass(frozen=True, kw_only=True)
-class Recipe:
-    """What prediction needs besides tensors. It is stored, so a saved model does not follow new defaults."""
-
-    stretch: float  # A classifier reads a short row as doubt. 0 leaves lengths, and 1 makes them typical.
-    unit_length: bool
-    trust_zero_rows: bool
-    neighbour: float  # eta times a typical edge weight: what one neighbour adds to a node's precision.
-    neighbours_alike: bool = True  # If not, an edge between two unknown nodes does not pull them together.
-    linear_share: float = 0.0
-    feature_weight: float = 0.0  # In neighbours.
-    num_features: int | None = None
-    num_types: int | None = None
-    edge_weight: float = 1.0  # A typical one.
-
-
-class Predictor(nn.Module):
-    space: Space
-    nodes: FittedRows
+class Predictor(Encoder):
     calibration: Calibration
     maps: LinearMaps | None
-    latent: Latent | None
     network: Network | None
-    prior: FeaturePrior | None
     relations: Relations | None
 
     def __init__(self, recipe: Recipe, conv: DepthLapConv, **parts: nn.Module | None) -> None:
@@ -73,16 +54,35 @@ class Predictor(nn.Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._modules.setdefault("relations", None)  # An earlier release pickled none.
+        for name in PARTS:  # An earlier release pickled fewer.
+            self._modules.setdefault(name, None)
 
-    def infer(self, evidence: Evidence) -> tuple[Tensor, Uncertainty]:
-        """The unknown nodes' rows, and what their variance needs."""
-        precision, rhs = self.precision(evidence), self.right_side(evidence)
-        z = precision.solve(rhs) if evidence.links is None else linked.solve(precision, evidence.links, rhs)
-        rows, length = self.rows(z, evidence)
-        return rows, self.uncertainty(evidence, precision, length)
+    @property
+    def messages(self) -> Messages:
+        return next((part for part in self._modules.values() if isinstance(part, Messages)), NEIGHBOURS)
 
-    def precision(self, evidence: Evidence) -> Precision:
+    def evidence(self, reader: Reader, region: Region) -> Evidence:
+        return reader.with_guesses(self.messages.evidence(reader, region), region.unknown)
+
+    def infer(
+        self, evidence: Evidence, *, step: int | None = None, stretch: bool = True
+    ) -> tuple[Tensor, Uncertainty]:
+        """The unknown nodes' rows, and what their variance needs.
+
+        To save memory, it can take `step` rows at a time. It then overwrites the evidence.
+        """
+        precision, size, lengths = self.precision(evidence), len(evidence.first), []
+        rhs = in_pieces(lambda some: self.right_side(evidence.rows(some)), size, step, evidence.first)
+        z = evidence.solve(precision, rhs)
+
+        def finish(some: slice) -> Tensor:
+            rows, length = self._rows(z[some], evidence.rows(some), stretch)
+            lengths.append(length)
+            return rows
+
+        return in_pieces(finish, size, step), self._uncertainty(evidence, precision, torch.cat(lengths))
+
+    def precision(self, evidence: Evidence) -> Operator:
         proximity = self.proximity(evidence)
         held = proximity.pull(evidence.first_mass, evidence.second_mass) + self._feature_pull(evidence)
         if not self.recipe.neighbours_alike:
@@ -104,15 +104,17 @@ class Predictor(nn.Module):
             rhs = rhs + self._feature_pull(evidence) * guess
         return rhs
 
-    def rows(self, z: Tensor, evidence: Evidence) -> tuple[Tensor, Tensor]:
+    def _rows(self, z: Tensor, evidence: Evidence, stretch: bool) -> tuple[Tensor, Tensor]:
         """The table's rows for centred states, and their relative lengths before the stretch."""
         centered, space, kind = self.decoded(z), self.space, evidence.kind
         length = self.lengths(centered) / space.length(kind).to(z)
+        center = space.center(kind).to(z)
+        if not stretch:
+            return center + centered, length
         if space.length_law is None:
             factor = stretch_factor(length, self.recipe.stretch)
         else:
             factor = space.lawful_stretch(length, self.typical_edges(evidence), kind)
-        center = space.center(kind).to(z)
         rows = torch.addcmul(center, centered, factor, out=room_for(centered, center, factor))
         return self.normalised(rows), length
 
@@ -124,7 +126,7 @@ class Predictor(nn.Module):
         """How many typical edges to known nodes each node has, and at least 1."""
         return (self.column_mean(evidence.first_mass) / self.recipe.edge_weight).clamp_min(1)
 
-    def uncertainty(self, evidence: Evidence, precision: Precision, length: Tensor) -> Uncertainty:
+    def _uncertainty(self, evidence: Evidence, precision: Operator, length: Tensor) -> Uncertainty:
         """Per-column parameters enter the variance by their mean; calibration absorbs the difference."""
         return Uncertainty(
             precision.map(lambda factor: self.column_mean(factor.detach())),
@@ -145,39 +147,19 @@ class Predictor(nn.Module):
         weight = self.recipe.feature_weight * self.recipe.neighbour
         return evidence.has_guess[:, None].to(evidence.first) * weight
 
-    def node_weights(self, fit_id: Tensor, dtype: torch.dtype) -> Tensor | None:
-        """a, or None if it is 1 everywhere."""
-        a = None if self.nodes.weight is None else self.nodes.weight[fit_id, None]
-        undamped = None if self.latent is None else self.latent.undamped(fit_id)
-        a = a if undamped is None else times(a, undamped)
-        return None if a is None else a.to(dtype)
-
-    def states(self, table: OldRows, ids: Tensor) -> Tensor:
-        """h of known nodes."""
-        h = self.encoded(table.rows(ids))
-        return h if self.latent is None else self.latent.shifted(h, table.fit_id[ids])
-
-    def guess(self, features: Features, ids: Tensor, dtype: torch.dtype) -> Tensor:
-        """The centred rows that the features suggest, before any stretch."""
-        assert self.prior is not None
-        return self.prior(features, ids, dtype, self.backend)
-
     def at_typical_length(self, centered: Tensor, kind: Tensor | None) -> Tensor:
         return centered * stretch_factor(self.lengths(centered) / self.space.length(kind).to(centered))
 
     def normalised(self, rows: Tensor) -> Tensor:
         return rows / self.lengths(rows).clamp_min(1e-30) if self.recipe.unit_length else rows
 
-    # Only the members from here to `width` mix columns, so `distributed` must override them.
+    # Only `encoded` and the members from here to `width` mix columns, so `distributed` must override them.
 
     def mapped(self, evidence: Evidence) -> Tensor:
         assert self.maps is not None
         return self.maps(
             evidence.means(), evidence.first_mass[:, 0], self.has_second(evidence), evidence.kind
         )
-
-    def encoded(self, rows: Tensor) -> Tensor:
-        return rows if self.latent is None else self.latent.encode(rows)
 
     def decoded(self, z: Tensor) -> Tensor:
         return z if self.network is None else self.network(z)
@@ -207,10 +189,6 @@ class Predictor(nn.Module):
     @property
     def per_column(self) -> bool:
         return len(self.conv.eta_start) > 1
-
-    @property
-    def backend(self) -> Backend:
-        return self.conv.backend_on(self.space.centers.device)
 
     def changed(
         self, recipe: Recipe | None = None, conv: DepthLapConv | None = None, **parts: nn.Module | None

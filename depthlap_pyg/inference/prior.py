@@ -67,7 +67,6 @@ def _multiply(matrix: CsrMatrix | Tensor, v: Tensor, backend: Backend) -> Tensor
 
 @dataclass
 class _NormalEquations:
-    backend: Backend
     gram: Callable[[Tensor], Tensor]
     ridge: float
     diagonal: Tensor
@@ -76,9 +75,6 @@ class _NormalEquations:
 
     def __call__(self, v: Tensor) -> Tensor:
         return self.gram(v).add_(v, alpha=self.ridge)
-
-    def precondition(self, r: Tensor) -> Tensor:
-        return r / self.diagonal
 
 
 def _ridge(
@@ -97,6 +93,6 @@ def _ridge(
     else:
         diagonal = flipped.with_weight(flipped.weights(target.dtype).square()).row_sums(target.dtype)[:, None]
         product = gram
-    system = _NormalEquations(backend, product, ridge, diagonal + ridge, (diagonal + ridge).sqrt())
+    system = _NormalEquations(product, ridge, diagonal + ridge, (diagonal + ridge).sqrt())
     weight = Solver(1e-3, 2000).solve(system, _multiply(flipped, target - target.mean(0), backend))
     return weight, target.mean(0) - mean[:, 0] @ weight

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..nn import covariance
-from ..nn.precision import Precision
+from ..nn.operator import Operator
 from .calibration import signals
 
 
@@ -46,7 +46,7 @@ class Prediction:
 class Uncertainty:
     """All that the variance needs, as of the prediction. It costs another solve, so it waits until asked."""
 
-    precision: Precision
+    precision: Operator
     relative_length: Tensor
     feature_pull: Tensor
     neighbour: float

@@ -19,7 +19,7 @@ _FEATURE_SHARE = 0.6  # Of each row, where the features count as a whole neighbo
 def smoothing_strength(predictor: Predictor, smooth_old: bool | float) -> float:
     is_flag = isinstance(smooth_old, bool)
     strength = _STRENGTH * smooth_old if is_flag else checks.number("smooth_old", smooth_old)
-    alike = predictor.recipe.neighbours_alike and predictor.relations is None
+    alike = predictor.recipe.neighbours_alike and predictor.messages.averages
     if strength and (not alike or len(predictor.space.centers) > 1):
         raise InputError("smooth_old needs neighbours that look alike, and here they do not. Leave it out.")
     return strength

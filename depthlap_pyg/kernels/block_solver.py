@@ -23,7 +23,7 @@ Edges = tuple[ndarray, ...]
 
 def suits(rows: int, columns: int) -> bool:
     """A block that is mostly padding is still quick, but on many rows it wastes too much memory."""
-    return columns >= (4 if rows <= 200_000 else LANES // 2)
+    return rows <= 200_000 or columns >= LANES // 2
 
 
 class Laplacian(NamedTuple):

@@ -1,10 +1,10 @@
-"""A threaded counting sort for edges in any order. `canonical.bucket` is its plain and general twin."""
+"""From edges to symmetric CSR, by recognising it or by a counting sort. The twin is `graph.by_sorting`."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .compiler import inlined, kernel, leaf
+from .compiler import helper, inlined, kernel, leaf
 from .prefetch import prefetch
 from .threads import over_rows
 
@@ -13,27 +13,39 @@ _LOOK_AHEAD = 16
 _STRIDE = 1024  # Edges that stay in the cache between passes.
 
 
-def dealt(row: Tensor, col: Tensor, weight: Tensor | None, values: np.ndarray, num_nodes: int) -> Csr | None:
-    """None unless each pair is listed once, or each once in both directions: nothing is merged here."""
-    ends, work = (row.numpy(), col.numpy()), 4 * len(row)
-    shares = over_rows(_tally, *ends, values.view(np.uint64), num_nodes, rows=len(row), work=work)
-    firsts, tallies, loops, digests = zip(*shares, strict=True)
-    if any(loops):
-        return None
-    mirrored = sum(map(int, digests)) % 2**64 != 0
+def canonical(row: Tensor, col: Tensor, weight: Tensor | None, num_nodes: int) -> tuple[Csr, bool]:
+    """The matrix, and whether each row's columns are in order."""
+    row, col = row.contiguous(), col.contiguous()
+    values = np.empty(0) if weight is None else weight.double().contiguous().numpy()
+    if len(row) % 2 == 0 and values.all():
+        rowptr = np.zeros(num_nodes + 1, np.int64)
+        arrays = row.numpy(), col.numpy(), values.view(np.uint64), rowptr
+        shares = over_rows(_scan, *arrays, rows=len(row), work=4 * len(row))
+        valid, ordered, digests = zip(*shares, strict=True)
+        if all(valid) and sum(map(int, digests)) % 2**64 == 0:
+            return (torch.from_numpy(np.maximum.accumulate(rowptr, out=rowptr)), col, weight), all(ordered)
+    rowptr, others, values = _dealt(row.numpy(), col.numpy(), values, num_nodes)
+    dtype = torch.float32 if weight is None else weight.dtype
+    weight = None if weight is None and (values == 1).all() else torch.from_numpy(values).to(dtype)
+    return (torch.from_numpy(rowptr), torch.from_numpy(others), weight), False
+
+
+def _dealt(row: np.ndarray, col: np.ndarray, values: np.ndarray, num_nodes: int) -> tuple[np.ndarray, ...]:
+    work = 4 * len(row)
+    shares = over_rows(_tally, row, col, values.view(np.uint64), num_nodes, rows=len(row), work=work)
+    firsts, tallies, digests = zip(*shares, strict=True)
+    mirrored = sum(map(int, digests)) % 2**64 != 0  # If not, the list has both directions already.
     cursors = np.stack([tally[0] + tally[1] if mirrored else tally[0] for tally in tallies]).astype(np.int64)
     rowptr = _cursors(cursors)
-    narrow, out = np.empty(rowptr[-1], np.int32), np.empty(rowptr[-1] if len(values) else 0)
+    tagged, out = np.empty(rowptr[-1], np.uint32), np.empty(rowptr[-1] if len(values) else 0)
 
     def deal(first: int, last: int) -> None:
-        _deal(*ends, values, mirrored, cursors[firsts.index(first)], narrow, out, first, last)
+        _deal(row, col, values, mirrored, cursors[firsts.index(first)], tagged, out, first, last)
 
     over_rows(deal, rows=len(row), work=work)
-    wide = np.empty(len(narrow), np.int64)
-    if not all(over_rows(_widen_distinct, rowptr, narrow, wide, rows=num_nodes, work=work, rowptr=rowptr)):
-        return None
-    weight = None if weight is None else torch.from_numpy(out).to(weight.dtype)
-    return torch.from_numpy(rowptr), torch.from_numpy(wide), weight
+    wide = np.empty(len(tagged), np.int64)
+    distinct = over_rows(_widen_distinct, rowptr, tagged, wide, rows=num_nodes, work=work, rowptr=rowptr)
+    return (rowptr, wide, out) if all(distinct) and values.all() else _merged(rowptr, tagged, out)
 
 
 @inlined
@@ -45,26 +57,25 @@ def _mix(value: np.uint64) -> np.uint64:
 
 
 @inlined
-def signed_hash(i: int, j: int, bits: np.ndarray, entry: int) -> np.uint64:
+def _signed_hash(i: int, j: int, bits: np.ndarray, entry: int) -> np.uint64:
     """An edge's and its mirror image's add up to 0."""
     mixed = _mix(np.uint64(min(i, j) << 32 | max(i, j)))
     if len(bits):
         mixed = _mix(mixed ^ bits[entry])
-    return mixed * np.uint64(2 * (i < j) - 1)
+    return mixed * np.uint64((i < j) - (j < i))
 
 
 @kernel
 def _tally(
     row: np.ndarray, col: np.ndarray, bits: np.ndarray, num_nodes: int, first: int, last: int
-) -> tuple[int, np.ndarray, bool, np.uint64]:
-    """Of some edges: its start, each node's count at either end, any loops, the sum of hashes."""
-    tally, loops, digest = np.zeros((2, num_nodes), np.uint32), False, np.uint64(0)
+) -> tuple[int, np.ndarray, np.uint64]:
+    """Of some edges: their start, each node's count at either end, and the sum of their hashes."""
+    tally, digest = np.zeros((2, num_nodes), np.uint32), np.uint64(0)
     for e in range(np.uint64(first), np.uint64(last)):
         tally[0, np.uint64(row[e])] += 1
         tally[1, np.uint64(col[e])] += 1
-        loops |= row[e] == col[e]
-        digest += signed_hash(row[e], col[e], bits, e)
-    return first, tally, loops, digest
+        digest += _signed_hash(row[e], col[e], bits, e)
+    return first, tally, digest
 
 
 @kernel
@@ -84,31 +95,32 @@ def _deal(
     row: np.ndarray, col: np.ndarray, weight: np.ndarray, mirrored: bool, cursor: np.ndarray,
     out_col: np.ndarray, out: np.ndarray, first: int, last: int,
 ) -> None:  # fmt: skip
+    """`out_col` gets tagged columns: twice the column, plus 1 for a mirrored copy."""
     for turn in range(1 + mirrored):
         own, other = (col, row) if turn else (row, col)
         for e in range(first, last):
             prefetch(cursor, own[min(e + 2 * _LOOK_AHEAD, last - 1)])
             prefetch(out_col, cursor[np.uint64(own[min(e + _LOOK_AHEAD, last - 1)])])
             slot = np.uint64(cursor[np.uint64(own[e])])
-            cursor[np.uint64(own[e])], out_col[slot] = slot + np.uint64(1), other[e]
+            cursor[np.uint64(own[e])], out_col[slot] = slot + np.uint64(1), 2 * other[e] + turn
             if len(weight):
                 out[slot] = weight[e]
 
 
 @kernel
-def _widen_distinct(rowptr: np.ndarray, narrow: np.ndarray, wide: np.ndarray, first: int, last: int) -> bool:
-    """Copy some rows' columns, and say whether each row's are distinct."""
+def _widen_distinct(rowptr: np.ndarray, tagged: np.ndarray, wide: np.ndarray, first: int, last: int) -> bool:
+    """Copy some rows' columns, and say whether they hold no repeat and no loop."""
     seen_in, distinct = np.zeros(len(rowptr), np.int32), True
     for i in range(first, last):
         for entry in range(np.uint64(rowptr[i]), np.uint64(rowptr[i + 1])):
-            j = wide[entry] = np.uint32(narrow[entry])
-            distinct &= seen_in[j] != i + 1
+            j = wide[entry] = np.uint32(tagged[entry] >> 1)
+            distinct &= (seen_in[j] != i + 1) & (j != i)
             seen_in[j] = i + 1
     return distinct
 
 
 @kernel
-def scan(
+def _scan(
     row: np.ndarray, col: np.ndarray, bits: np.ndarray, row_ends: np.ndarray, first: int, last: int
 ) -> tuple[bool, bool, np.uint64]:
     """For the rows that start in a share: whether they come in order without loops or repeats, whether their
@@ -126,7 +138,7 @@ def scan(
             unordered += (row[e] << 32 | col[e]) <= (row[before] << 32 | col[before])
         for e in range(np.uint64(start), np.uint64(end)):
             loops += row[e] == col[e]
-            digest += signed_hash(row[e], col[e], bits, e)
+            digest += _signed_hash(row[e], col[e], bits, e)
         if falls or loops:
             return False, False, digest
         for e in range(np.uint64(start), np.uint64(end)):
@@ -148,11 +160,11 @@ def _row_start(row: np.ndarray, entry: int) -> int:
     return entry
 
 
-@kernel
+@helper
 def bucket(
     row: np.ndarray, col: np.ndarray, weight: np.ndarray, wants_all: np.ndarray, skipped: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A counting sort by row, then a merge within each row. An empty `weight` stands for ones.
+) -> tuple[np.ndarray, ...]:
+    """`_dealt` for a kernel to call. An empty `weight` stands for ones.
 
     A node that `wants_all` does not mark gets no entries for the first `skipped` nodes.
     """
@@ -165,8 +177,8 @@ def bucket(
                 counts[u(i)] += 1
     for i in range(size):
         counts[i] += cursor[i]
-    tagged = np.empty(rowptr[-1], np.uint32)  # A column, and a last bit that marks the mirrored copy.
-    out_col, out = np.empty(len(tagged), np.int64), np.empty(len(tagged))
+    tagged = np.empty(rowptr[-1], np.uint32)
+    out = np.empty(len(tagged) if len(weight) else 0)
     for e in range(len(row)):
         for i, j, mirrored in ((row[e], col[e], 0), (col[e], row[e], 1)):
             if (j >= skipped) | wants_all[u(i)]:
@@ -174,6 +186,14 @@ def bucket(
                 tagged[slot], cursor[u(i)] = 2 * j + mirrored, slot + u(1)
                 if len(weight):
                     out[slot] = weight[e]
+    return _merged(rowptr[:-1], tagged, out)
+
+
+@kernel
+def _merged(rowptr: np.ndarray, tagged: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Add up each row's repeats, average the two directions, and drop loops and zeros."""
+    size, u, cursor = len(rowptr) - 1, np.uint64, rowptr[1:]
+    out_col, out = np.empty(len(tagged), np.int64), weight if len(weight) else np.empty(len(tagged))
     total, directions, kept, start = np.zeros(size), np.zeros(size, np.uint8), u(0), u(0)
     for i in range(size):
         end = u(cursor[i])
@@ -186,4 +206,4 @@ def bucket(
             kept += u((other != u(i)) & (total[other] > 0))
             total[other], directions[other] = 0, 0
         start, cursor[i] = end, kept
-    return rowptr[:-1], out_col[:kept], out[:kept]
+    return rowptr, out_col[:kept], out[:kept]

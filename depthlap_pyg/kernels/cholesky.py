@@ -10,7 +10,6 @@ from numpy import ndarray
 from .compiler import kernel
 
 _MOST_FILL = 8  # New entries per node. In all, the factor is at most twice the size of C's triangle.
-COLUMNS_PER_BLOCK = 16  # Threads share the columns in whole cache lines.
 
 
 @kernel
@@ -98,31 +97,3 @@ def factor(
         for e in range(first, last):
             current[later[e]] = 0
     return starts, later, entries, 1 / pivot
-
-
-@kernel
-def substitute(
-    order: ndarray, starts: ndarray, later: ndarray, multiplier: ndarray, by_pivot: ndarray, r: ndarray,
-    out: ndarray, first_block: int, last_block: int,
-) -> None:  # fmt: skip
-    """Solve with the factor, for some blocks of columns. Unsigned bounds let the loops vectorise."""
-    low = np.uint64(first_block * COLUMNS_PER_BLOCK)
-    high = np.uint64(min(last_block * COLUMNS_PER_BLOCK, r.shape[1]))
-    for i in range(len(r)):
-        for k in range(low, high):
-            out[i, k] = r[i, k]
-    for place in range(len(order)):
-        i = order[place]
-        for e in range(starts[place], starts[place + 1]):
-            j, share = later[e], multiplier[e]
-            for k in range(low, high):
-                out[j, k] += share * out[i, k]
-    for place in range(len(order) - 1, -1, -1):
-        i = order[place]
-        share = by_pivot[i]
-        for k in range(low, high):
-            out[i, k] *= share
-        for e in range(starts[place], starts[place + 1]):
-            j, share = later[e], multiplier[e]
-            for k in range(low, high):
-                out[i, k] += share * out[j, k]

@@ -2,6 +2,7 @@
 
 import ast
 import hashlib
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,28 +12,15 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import event
 
 _OPTIONS: Any = {"error_model": "numpy", "fastmath": {"contract"}}
 _SPARED = ContextVar("spared", default=False)
 
 
-class _Notice(event.Listener):
-    """Says once, on a terminal, why a call is slow. Code that comes from the disk raises no event."""
-
-    given = False
-
-    def on_start(self, compilation: Any) -> None:
-        is_ours = compilation.data["dispatcher"].py_func.__module__.startswith("depthlap_pyg.")
-        if is_ours and not self.given and sys.stderr and sys.stderr.isatty():
-            _Notice.given = True
-            print("depthlap: compiling kernels, which takes up to a minute on first use", file=sys.stderr)
-
-    def on_end(self, compilation: Any) -> None:
-        pass
-
-
-event.register("numba:compile", _Notice())
+@cache
+def _say_why() -> None:
+    if sys.stderr and sys.stderr.isatty():
+        print("depthlap: compiling kernels, which takes up to a minute on first use", file=sys.stderr)
 
 
 @contextmanager
@@ -46,7 +34,7 @@ def without_kernels(spared: bool = True) -> Iterator[None]:
 
 
 def uses_kernels(device_type: str = "cpu") -> bool:
-    return device_type == "cpu" and not _SPARED.get()
+    return device_type == "cpu" and (not _SPARED.get() or os.environ.get("DEPTHLAP_KERNELS") == "always")
 
 
 def kernel(function: Callable[..., Any], **options: Any) -> Any:
@@ -54,9 +42,18 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
     # Numba watches only the kernel's own file, but it files the code under the kernel's name.
     function.__qualname__ += "_" + _digest(Path(function.__code__.co_filename))
     try:
-        return numba.njit(function, cache=True, nogil=True, **_OPTIONS | options)
+        dispatcher: Any = numba.njit(function, cache=True, nogil=True, **_OPTIONS | options)
     except RuntimeError:
-        return numba.njit(function, nogil=True, **_OPTIONS | options)
+        dispatcher = numba.njit(function, nogil=True, **_OPTIONS | options)
+    # Code that comes from the disk does not get here. Numba's public listeners would hear the whole process.
+    build = dispatcher._compiler.compile
+
+    def announced(*signature: Any) -> Any:
+        _say_why()
+        return build(*signature)
+
+    dispatcher._compiler.compile = announced
+    return dispatcher
 
 
 def reordering_kernel(function: Callable[..., Any]) -> Any:

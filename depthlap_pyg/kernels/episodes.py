@@ -11,7 +11,7 @@ _NODES_PER_STEP = 6000  # A step on a dense graph takes fewer episodes, which ar
 @kernel
 def _add_ring(
     rowptr: np.ndarray, col: np.ndarray, usable: np.ndarray, copy_of: np.ndarray, ids: np.ndarray,
-    first: int, last: int, most: int,
+    first: int, last: int, most: int, rng: np.random.Generator,
 ) -> int:  # fmt: skip
     """Append a uniform sample of the neighbours of `ids[first:last]` that are not in the episode yet."""
     passed = [0][:0]
@@ -22,7 +22,7 @@ def _add_ring(
                 passed.append(other)
     kept = min(most, len(passed))
     for place in range(kept):
-        pick = np.random.randint(place, len(passed))
+        pick = place + int(rng.random() * (len(passed) - place))
         passed[place], passed[pick] = passed[pick], passed[place]
         ids[last + place], copy_of[passed[place]] = passed[place], last + place
     for place in range(kept, len(passed)):
@@ -33,9 +33,8 @@ def _add_ring(
 @kernel
 def draw(
     rowptr: np.ndarray, col: np.ndarray, usable: np.ndarray, starts: np.ndarray, walk: int,
-    copy_of: np.ndarray, seed: int,
+    copy_of: np.ndarray, rng: np.random.Generator,
 ) -> tuple[np.ndarray, ...]:  # fmt: skip
-    np.random.seed(seed)  # Numba's own generator, one per thread; NumPy's is untouched.
     ids = np.empty(_NODES_PER_STEP + HIDDEN + ONE_HOP + TWO_HOP, np.int64)
     out_rowptr, out_col, source, hidden = [0], [0][:0], [0][:0], [0][:0]
     end = 0
@@ -46,9 +45,9 @@ def draw(
                 ids[end], copy_of[node] = node, end
                 hidden.append(end)
                 end += 1
-            node = col[np.random.randint(rowptr[node], rowptr[node + 1])]
-        one_hop_end = _add_ring(rowptr, col, usable, copy_of, ids, first, end, ONE_HOP)
-        end = _add_ring(rowptr, col, usable, copy_of, ids, end, one_hop_end, TWO_HOP)
+            node = col[rowptr[node] + int(rng.random() * (rowptr[node + 1] - rowptr[node]))]
+        one_hop_end = _add_ring(rowptr, col, usable, copy_of, ids, first, end, ONE_HOP, rng)
+        end = _add_ring(rowptr, col, usable, copy_of, ids, end, one_hop_end, TWO_HOP, rng)
         for copy in range(first, end):
             if copy < one_hop_end:
                 for entry in range(rowptr[ids[copy]], rowptr[ids[copy] + 1]):

@@ -1,4 +1,4 @@
-"""Searches that look up a node for each edge."""
+"""Searches that look up a node for each edge. Those of `nearby` are optional, and need no twin."""
 
 import numpy as np
 from numpy import ndarray
@@ -10,7 +10,7 @@ from .compiler import kernel
 def number(
     col: ndarray, num_unknown: int, links: ndarray, nodes: ndarray, places: ndarray
 ) -> tuple[int, int]:
-    """Returns the numbers of relays and of all nodes."""
+    """For `region._numbered`, which is its twin. Returns the numbers of relays and of all nodes."""
     for j in col:
         links[np.uint64(j)] += 1
     for j in nodes[:num_unknown]:
@@ -28,27 +28,6 @@ def number(
     for entry, j in enumerate(col):
         places[entry] = links[np.uint64(j)]
     return relays, size
-
-
-@kernel
-def reached(rowptr: ndarray, col: ndarray) -> ndarray:
-    """Most nodes touch a known one, so the search goes through the edges of the others alone."""
-    size = len(rowptr) - 1
-    found, stack = np.zeros(size, np.bool_), np.empty(size, np.int64)
-    for floods in (False, True):
-        for i in range(size):
-            depth = 0
-            for entry in range(rowptr[i], rowptr[i] if found[i] else rowptr[i + 1]):
-                if col[entry] >= size or (floods and found[col[entry]]):
-                    found[i], stack[0], depth = True, i, int(floods)
-                    break
-            while depth:
-                depth -= 1
-                for j in col[rowptr[stack[depth]] : rowptr[stack[depth] + 1]]:
-                    if not found[j]:
-                        found[j], stack[depth] = True, j
-                        depth += 1
-    return found
 
 
 @kernel

@@ -2,7 +2,8 @@
 
 Numba's own threading layers either abort after a fork or are not thread-safe, and `DataLoader` workers and
 servers meet both. torch's OpenMP threads spin for milliseconds after each operation, and would take the cores
-from a second pool, so they get the work. After a fork, or without OpenMP, an ordinary pool does.
+from a second pool, so they get the work. After a fork, without OpenMP, or with DEPTHLAP_OPENMP=0, an ordinary
+pool does.
 """
 
 import ctypes
@@ -21,8 +22,9 @@ from .compiler import kernel
 # Below this many multiply-adds, waking a thread costs more than it saves.
 _WORK_PER_THREAD = 400_000
 
+_WANTS_OPENMP = os.environ.get("DEPTHLAP_OPENMP") != "0"
 _TASK = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
-_on_torchs_threads = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+_on_torchs_threads = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None) if _WANTS_OPENMP else None
 _pool: ThreadPoolExecutor
 
 
@@ -69,7 +71,8 @@ def _side_by_side(jobs: list[Callable[[], Any]]) -> list[Any]:
         except BaseException as error:  # It cannot pass through OpenMP.
             errors.append(error)
 
-    _on_torchs_threads(_TASK(work), None, len(jobs), 0)
+    # Always torch's whole team: OpenMP destroys and creates threads when the size changes.
+    _on_torchs_threads(_TASK(work), None, torch.get_num_threads(), 0)
     if errors:
         raise errors[0]
     return [results[place] for place in range(len(jobs))]

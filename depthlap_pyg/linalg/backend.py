@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,23 +14,10 @@ from ..data.region import Region
 MESSAGE_BUDGET = 2**26  # Bytes of per-edge rows that may exist at one time.
 
 
-class Epilogue(NamedTuple):
-    """What follows a product. A fused kernel applies it to each row while that is in the cache."""
-
-    scale: Tensor | None = None
-    base: Tensor | None = None  # A short one goes to the top rows.
-    base_scale: Tensor | None = None
-    spare: Tensor | None = None  # An earlier result to overwrite, which saves asking for new pages.
-
-
-PLAIN = Epilogue()
-
-
 class Backend(ABC):
-    """Operands are [rows, columns]. A factor is [rows or 1, columns or 1], and None stands for 1."""
+    """Operands are [rows, columns]. A factor is [rows, columns or 1], and None stands for 1."""
 
     longest_sum = 2**62  # The most terms of a row that are added up in the operands' own precision.
-    factorises = False  # Whether `preconditioner` uses more than the diagonal.
 
     def __init__(self, send: Callable[..., Tensor], message_budget: int, observed: bool) -> None:
         """`send` is a layer's way into `propagate`. If that is `observed`, it must see plain products."""
@@ -40,17 +27,12 @@ class Backend(ABC):
     def multiply(self, matrix: CsrMatrix, v: Tensor) -> Tensor:
         """`matrix @ v`, without gradients."""
 
-    def product(self, matrix: CsrMatrix, v: Tensor, epilogue: Epilogue = PLAIN) -> Tensor:
-        """`scale * (matrix @ v) + base_scale * base`, with gradients."""
-        scale, base, base_scale, _ = epilogue
-        out = times(scale, _Product.apply(v, matrix.weight, matrix, self))
-        if base is None:
-            return out
-        in_place = not self.observed and not needs_gradient(out, base, base_scale)
-        if in_place and base_scale is not None and max(base.size(1), base_scale.size(1)) <= out.size(1):
-            out[: len(base)].addcmul_(base_scale, base)
-            return out
-        return out + torch.nn.functional.pad(times(base_scale, base), (0, 0, 0, len(out) - len(base)))
+    def product(self, matrix: CsrMatrix, v: Tensor) -> Tensor:
+        """`matrix @ v`, with gradients."""
+        if needs_gradient(v, matrix.weight):
+            return _Product.apply(v, matrix.weight, matrix, self)
+        with torch.no_grad():
+            return self.multiply(matrix, v)
 
     def weighted_product(self, matrix: CsrMatrix, factor: Tensor | None, v: Tensor) -> Tensor:
         """`matrix @ (factor * v)`. A factor that the columns share goes into the entries: v is not copied."""
@@ -76,29 +58,9 @@ class Backend(ABC):
             out[chunk] = left[matrix.row[chunk]].mul_(right[matrix.col[chunk]]).sum(1)
         return out
 
-    def preconditioner(
-        self, diagonal: Tensor, coupling: CsrMatrix | None = None
-    ) -> Callable[[Tensor], Tensor]:
-        """A rough inverse of `diag(diagonal) - coupling`."""
-        return diagonal.reciprocal().mul
-
     def solves_at_once(self, rhs: Tensor) -> bool:
         """Whether the backend has a `whole_solver` that suits this right side."""
         return False
-
-    # The dense passes of a solver step, which a backend may fuse.
-
-    def column_dots(self, left: Tensor, right: Tensor) -> Tensor:
-        return (left * right).sum(0)
-
-    def column_peaks(self, r: Tensor, scale: Tensor) -> Tensor:
-        """max |scale * r| of each column. It is NaN or infinite if the column has such a value."""
-        return (r * scale).abs_().amax(0)
-
-    def descend(self, z: Tensor, p: Tensor, r: Tensor, image: Tensor, step: Tensor, scale: Tensor) -> Tensor:
-        """`z += step * p` and `r -= step * image`. Returns the new `column_peaks` of r."""
-        z.addcmul_(p, step)
-        return self.column_peaks(r.addcmul_(image, step, value=-1), scale)
 
 
 def times(factor: Tensor | None, v: Tensor) -> Tensor:

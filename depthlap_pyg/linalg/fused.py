@@ -1,7 +1,6 @@
-"""The product and the solver's dense passes as threaded Numba kernels, on a CPU."""
+"""The product and the solve as threaded Numba kernels, on a CPU."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -13,31 +12,27 @@ from ..data.region import Region
 from ..kernels import block_solver, cholesky, products, two_steps
 from ..kernels.lanes import LANES
 from ..kernels.threads import over_rows
-from .backend import PLAIN, Backend, Epilogue, needs_gradient
+from .backend import Backend, needs_gradient
 
 _FEWEST_FOR_TWO_STEPS = 500  # Fewer nodes would not repay compiling the kernel.
 _NUMPY = {torch.float32: np.float32, torch.float64: np.float64}
-_ONE = {dtype: np.ones((1, 1), twin) for dtype, twin in _NUMPY.items()}
 
 
 class FusedBackend(Backend):
-    factorises = True
     longest_sum = products.LONGEST_SUM
 
     def multiply(self, matrix: CsrMatrix, v: Tensor) -> Tensor:
-        return self._sent(matrix, v, PLAIN)
-
-    def product(self, matrix: CsrMatrix, v: Tensor, epilogue: Epilogue = PLAIN) -> Tensor:
-        widens = any(factor is not None and factor.size(1) > v.size(1) for factor in epilogue[:3])
-        if self.observed or widens or needs_gradient(matrix.weight, v, *epilogue):
-            return super().product(matrix, v, epilogue)
-        return self._sent(matrix, v, epilogue)
-
-    def _sent(self, matrix: CsrMatrix, v: Tensor, epilogue: Epilogue) -> Tensor:
         if self.observed:
             return self.send(matrix.to_torch(v.dtype), v)
-        # Any sparse tensor leads to `message_and_aggregate`. The true one costs as much as a small product.
-        return self.send(_stand_in(), v, kernel=partial(_product, matrix, epilogue))
+        # `propagate` is bypassed while nothing watches: its sparse tensor would cost a product.
+        rowptr, col, weight = _arrays(matrix, v.dtype)
+        # NumPy asks the system for huge pages, which makes a large new array much cheaper to fill.
+        out = np.empty((matrix.num_rows, v.size(1)), weight.dtype)
+        work = (len(col) + len(out)) * max(v.size(1), 4)
+        over_rows(
+            products.product, rowptr, col, weight, _array(v), out, rows=len(out), work=work, rowptr=rowptr
+        )
+        return torch.from_numpy(out)
 
     def two_steps(
         self, graph: CsrMatrix, region: Region, keep: Tensor, factors: Sequence[Tensor | None], v: Tensor
@@ -45,7 +40,7 @@ class FusedBackend(Backend):
         suits = v.size(1) >= LANES and len(region.nodes) >= _FEWEST_FOR_TWO_STEPS
         if self.observed or not suits or needs_gradient(graph.weight, *factors, v):
             return None
-        factor, relay = (_ONE[v.dtype][0, :0] if part is None else _array(part[:, 0]) for part in factors)
+        factor, relay = (_column(part, v.dtype) for part in factors)
         edges, back = (_arrays(matrix, v.dtype) for matrix in (graph, region.rows.transposed()))
         nodes, keep_, table = map(_array, (region.nodes, keep, v))
         parts = two_steps.two_steps(edges, nodes, keep_, factor, table, back, relay, region.size)
@@ -58,45 +53,15 @@ class FusedBackend(Backend):
         over_rows(products.entry_dots, *arrays, rows=matrix.num_rows, work=work, rowptr=arrays[0])
         return out
 
-    def column_dots(self, left: Tensor, right: Tensor) -> Tensor:
-        parts = over_rows(
-            products.column_dots, _array(left), _array(right), rows=len(left), work=left.numel()
-        )
-        return torch.from_numpy(reduce(np.add, parts)).to(left.dtype)
-
-    def column_peaks(self, r: Tensor, scale: Tensor) -> Tensor:
-        shares = over_rows(products.column_peaks, _array(r), _array(scale), rows=len(r), work=r.numel())
-        return torch.from_numpy(reduce(np.maximum, shares))
-
-    def descend(self, z: Tensor, p: Tensor, r: Tensor, image: Tensor, step: Tensor, scale: Tensor) -> Tensor:
-        arrays = z.numpy(), _array(p), r.numpy(), _array(image), _array(step), _array(scale)
-        shares = over_rows(products.descend, *arrays, rows=len(r), work=2 * r.numel())
-        return torch.from_numpy(reduce(np.maximum, shares))
-
-    def preconditioner(
-        self, diagonal: Tensor, coupling: CsrMatrix | None = None
-    ) -> Callable[[Tensor], Tensor]:
-        if coupling is None or len(coupling.col) == 0:
-            return super().preconditioner(diagonal)
-        factor = _factor(diagonal, coupling)
-
-        def solve(r: Tensor) -> Tensor:
-            out = np.empty(r.shape, _NUMPY[r.dtype])
-            blocks = -(-r.size(1) // cholesky.COLUMNS_PER_BLOCK)
-            over_rows(cholesky.substitute, *factor, _array(r), out, rows=blocks, work=2 * r.numel())
-            return torch.from_numpy(out)
-
-        return solve
-
     def solves_at_once(self, rhs: Tensor) -> bool:
         return not self.observed and block_solver.suits(*rhs.shape)
 
     def whole_solver(
         self, edges: tuple[CsrMatrix, CsrMatrix], factors: Sequence[Tensor | None], rough: tuple[Tensor, Any]
     ) -> Callable[..., tuple[Tensor, float]]:
-        """For a `BlockSolver`'s matrix, given as tensors, and the arguments of its `preconditioner`."""
+        """For a `BlockSolver`'s matrix, given as tensors, and a `rough` diagonal and coupling to factorise."""
         dtype = rough[0].dtype
-        anchor, own, relay, direct = (_ONE[dtype][0, :0] if f is None else _array(f[:, 0]) for f in factors)
+        anchor, own, relay, direct = (_column(part, dtype) for part in factors)
         forth, back = (_arrays(matrix, dtype) for matrix in edges)
         matrix = block_solver.Laplacian(forth, back, anchor, relay, direct)
         solver = block_solver.BlockSolver(matrix, own, _factor(*rough))
@@ -115,33 +80,17 @@ def _factor(diagonal: Tensor, coupling: CsrMatrix) -> tuple[np.ndarray, ...]:
     return order, starts, later, *(part.astype(_NUMPY[diagonal.dtype]) for part in numbers)
 
 
-@cache
-def _stand_in() -> Tensor:
-    return torch.zeros(1, 1, device="cpu").to_sparse()
-
-
-def _product(matrix: CsrMatrix, epilogue: Epilogue, v: Tensor) -> Tensor:
-    scale, base, base_scale, spare = epilogue
-    shape, one = (matrix.num_rows, v.size(1)), _ONE[v.dtype]
-    # NumPy asks the system for huge pages, which makes a large new array much cheaper to fill.
-    out = spare.numpy() if spare is not None and spare.shape == shape else np.empty(shape, one.dtype)
-    rowptr, col, weight = _arrays(matrix, v.dtype)
-    over_rows(
-        products.product, rowptr, col, weight, _array(v),
-        one if scale is None else _array(scale),
-        out[:0] if base is None else _array(base),
-        one if base_scale is None else _array(base_scale),
-        out, rows=len(out), work=(len(col) + len(out)) * max(out.shape[1], 4), rowptr=rowptr,
-    )  # fmt: skip
-    return torch.from_numpy(out)
-
-
 def _arrays(matrix: CsrMatrix, dtype: torch.dtype) -> tuple[np.ndarray, ...]:
     def build() -> tuple[np.ndarray, ...]:
         weight = np.empty(0, _NUMPY[dtype]) if matrix.weight is None else _array(matrix.weight.to(dtype))
         return _array(matrix.rowptr), _array(matrix.col), weight
 
     return matrix.derived(("arrays", dtype), build)
+
+
+def _column(factor: Tensor | None, dtype: torch.dtype) -> np.ndarray:
+    """To a kernel, an empty array stands for ones."""
+    return np.empty(0, _NUMPY[dtype]) if factor is None else _array(factor[:, 0])
 
 
 def _array(tensor: Tensor) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Preconditioned conjugate gradients for many columns at once."""
+"""Conjugate gradients for many columns at once, preconditioned by the diagonal."""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -8,7 +8,6 @@ from torch import Tensor
 
 from ..errors import ConvergenceWarning, InputError, warn
 from ..utils import checks
-from .backend import Backend
 
 _STEPS_PER_WAIT = 4  # On an accelerator. A column that has converged stands still until the next check.
 
@@ -16,15 +15,19 @@ _STEPS_PER_WAIT = 4  # On an accelerator. A column that has converged stands sti
 class System(Protocol):
     """A symmetric positive definite matrix for each column."""
 
-    backend: Backend
-    diagonal: Tensor  # One column of it means that all columns share the matrix.
-    anchor: Tensor  # Positive sizes against which each row's residual is measured.
-    rounding: float  # The relative error that arithmetic alone may cause.
+    @property
+    def diagonal(self) -> Tensor:
+        """One column of it means that all columns share the matrix."""
+
+    @property
+    def anchor(self) -> Tensor:
+        """Positive sizes against which each row's residual is measured."""
+
+    @property
+    def rounding(self) -> float:
+        """The relative error that arithmetic alone may cause."""
 
     def __call__(self, v: Tensor) -> Tensor: ...
-
-    def precondition(self, r: Tensor) -> Tensor:
-        """A rough solution, as a new tensor."""
 
 
 @dataclass(frozen=True)
@@ -45,9 +48,9 @@ class Solver:
     def solve(self, system: System, rhs: Tensor, name: str = "solve") -> Tensor:
         """`inverse(system) @ rhs`, without gradients."""
         tol, max_iter = self.tol, self.max_iter
-        backend, by_anchor = system.backend, system.anchor.reciprocal()
+        by_anchor, by_diagonal = system.anchor.reciprocal(), system.diagonal.reciprocal()
         # Columns are solved at size 1, so that tiny gradients do not underflow when squared.
-        size = backend.column_peaks(rhs, by_anchor)
+        size = (rhs * by_anchor).abs_().amax(0)
         active = size >= torch.finfo(size.dtype).tiny
         r = (rhs / torch.where(active, size, 1)).contiguous()
         z, residual, steps = torch.zeros_like(r), torch.ones_like(size), 0
@@ -60,13 +63,14 @@ class Solver:
                 columns = active.argsort(descending=True, stable=True)[:unfinished]
                 state = (z, p, r, energy, active)
                 z, p, r, energy, active = (part.index_select(-1, columns) for part in state)
-            rough = system.precondition(r)
-            previous, energy = energy, backend.column_dots(r, rough)
+            rough = r * by_diagonal
+            previous, energy = energy, (r * rough).sum(0)
             p = rough.addcmul_(p, torch.where(active, energy / previous, 0)) if steps else rough
             image = system(p)
-            curvature = backend.column_dots(p, image)
+            curvature = (p * image).sum(0)
             step = torch.where(active & (curvature > 0), energy / curvature, 0)
-            residual = backend.descend(z, p, r, image, step, by_anchor)
+            z.addcmul_(p, step)
+            residual = (r.addcmul_(image, step, value=-1) * by_anchor).abs_().amax(0)
             del image
             active, steps = active & (residual > tol), steps + 1
             if steps % between_checks == 0 or steps == max_iter:

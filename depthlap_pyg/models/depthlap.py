@@ -1,9 +1,8 @@
 """The model that users fit, call and store."""
 
-import json
 import os
-from dataclasses import asdict, fields
-from typing import Any, Self
+from dataclasses import asdict
+from typing import Any, Never, Self
 
 import numpy as np
 import torch
@@ -15,15 +14,16 @@ from ..errors import InputError, NotFittedError
 from ..fitting import steps
 from ..fitting.settings import STRETCH, Settings
 from ..inference import grown_table
-from ..inference.predictor import PARTS, Predictor, Recipe
+from ..inference.predictor import Predictor
 from ..inference.result import Prediction
 from ..inference.smoothing import smoothing_strength
 from ..utils import checks
-from ..utils.eager import eager
+from ..utils.modules import eager, tied
 from . import storage
 
 Rows = Tensor | np.ndarray
 
+_DESCRIBED = ("choices", "scores", "nodes_per_type", "names", "relation_names")
 _PUBLISHED: dict[str, Any] = {
     "variant": "full",
     "per_column": True,
@@ -97,20 +97,56 @@ class DepthLap(nn.Module):
     """
 
     predictor: Predictor | None
-    relation_names: list[str] | None = None
+    _place: Tensor  # Empty. It follows `to`, so that a model that is not fitted knows where to load.
 
-    def __init__(self, *, seed: int = 0, **options: Any) -> None:
+    def __init__(
+        self,
+        *,
+        seed: int = 0,
+        variant: str = "auto",
+        eta: float | None = None,
+        zeta: float | None = None,
+        degree_power: float | None = None,
+        center_shift: float | None = None,
+        linear_share: float | None = None,
+        linear_map: str | None = None,
+        length_law: bool | None = None,
+        stretch: float | None = None,
+        neighbours_alike: bool | None = None,
+        bipartite: bool | None = None,
+        unit_length: bool | None = None,
+        trust_isolated: bool | None = None,
+        feature_weight: float | None = None,
+        feature_ridge: float | None = None,
+        center: bool = True,
+        trust_zero_rows: bool = False,
+        latent_dim: int | None = None,
+        hidden_units: int = 64,
+        learn_latent: bool = True,
+        learn_node_weights: bool = True,
+        per_column: bool = False,
+        max_steps: int = 500,
+        episodes_per_step: int = 64,
+        learning_rate: float = 0.01,
+        patience: int | None = 30,
+        tol: float = 1e-3,
+        max_iter: int = 1000,
+        backend: str = "auto",
+        progress: bool | None = None,
+        **options: Never,
+    ) -> None:
+        given = {name: value for name, value in locals().items() if name in _DEFAULTS}
+        if options:
+            raise TypeError(f"DepthLap has no option {min(options)!r}. Its options are {', '.join(given)}.")
         super().__init__()
-        allowed = [field.name for field in fields(Settings)]
-        if unknown := sorted(options.keys() - allowed):
-            raise TypeError(f"DepthLap has no option {unknown[0]!r}. Its options are {', '.join(allowed)}.")
-        self._settings = Settings(seed=seed, **options)
+        self._settings = Settings(**given)
         self.choices: dict[str, Any] = {}
         self.scores: dict[str, float] = {}
         self.nodes_per_type: list[int] | None = None
         self.names: list[str] | None = None
-        self.relation_names = None
+        self.relation_names: list[str] | None = None
         self.add_module("predictor", None)
+        self.register_buffer("_place", torch.empty(0), persistent=False)
 
     @classmethod
     def published(cls, **options: Any) -> Self:
@@ -148,13 +184,15 @@ class DepthLap(nn.Module):
         """
         with torch.inference_mode(False), torch.no_grad():
             inputs = Inputs.read(
-                x, edge_index, edge_weight, new_mask, features, trusted, node_type, edge_type=edge_type
-            )
+                x, edge_index, edge_weight, new_mask, features=features, trusted=trusted, node_type=node_type,
+                edge_type=edge_type,
+            )  # fmt: skip
             with inputs.computing():
                 fitted = steps.fit(inputs, self._settings)
         self.predictor, self.choices, self.scores = fitted.predictor, fitted.choices, fitted.scores
         self.nodes_per_type = None if inputs.node_type is None else inputs.node_type.bincount().tolist()
         self.names = self.relation_names = None
+        self._place = inputs.x.new_empty(0)
         return self
 
     @torch.no_grad()
@@ -200,8 +238,11 @@ class DepthLap(nn.Module):
             memory_budget = checks.count("memory_budget", memory_budget)
         if smoothing and (only_new or memory_budget):
             raise InputError("smooth_old rewrites the whole table, so drop only_new and memory_budget.")
-        given = x, edge_index, edge_weight, new_mask, features, trusted, node_type, num_nodes, n_id, edge_type
-        inputs = grown_table.check_against(predictor, Inputs.read(*given))
+        inputs = Inputs.read(
+            x, edge_index, edge_weight, new_mask, features=features, trusted=trusted, num_nodes=num_nodes,
+            n_id=n_id, node_type=node_type, edge_type=edge_type,
+        )  # fmt: skip
+        inputs = grown_table.check_against(predictor, inputs)
         with inputs.computing():
             return grown_table.extend(
                 predictor, inputs, only_new=only_new, smoothing=smoothing, memory_budget=memory_budget
@@ -224,11 +265,14 @@ class DepthLap(nn.Module):
     ) -> Tensor:
         """The rows of `predict`, with gradients to `x`, `edge_weight` and the model's parameters."""
         predictor = predictor_of(self)
-        given = x, edge_index, edge_weight, new_mask, features, trusted, node_type, num_nodes, n_id, edge_type
-        inputs = grown_table.check_against(predictor, Inputs.read(*given))
+        inputs = Inputs.read(
+            x, edge_index, edge_weight, new_mask, features=features, trusted=trusted, num_nodes=num_nodes,
+            n_id=n_id, node_type=node_type, edge_type=edge_type,
+        )  # fmt: skip
+        inputs = grown_table.check_against(predictor, inputs)
         with inputs.computing():
             graph = predictor.conv.graph(inputs.edges, inputs.num_nodes)
-            return grown_table.extend(predictor, inputs, graph).x
+            return tied(grown_table.extend(predictor, inputs, graph).x, *self.parameters(), graph.weight)
 
     def trusted_rows(self, x: Rows, new_mask: Tensor | None = None, n_id: Tensor | None = None) -> Tensor:
         """Which nodes `predict` takes as evidence by default.
@@ -243,52 +287,64 @@ class DepthLap(nn.Module):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one safetensors file, atomically."""
-        predictor = predictor_of(self)
-        tensors = dict(predictor.state_dict())
-        if self.names is not None:
-            text = bytearray(json.dumps(self.names).encode())
-            tensors["names.json"] = torch.frombuffer(text, dtype=torch.uint8)
-        description = {
-            "settings": asdict(self._settings),
-            "recipe": asdict(predictor.recipe),
-            "channels": predictor.conv.channels,
-            "choices": self.choices,
-            "scores": self.scores,
-            "nodes_per_type": self.nodes_per_type,
-            "relation_names": self.relation_names,
-        }
-        storage.write(path, tensors, description)
+        storage.write(path, predictor_of(self).state_dict(), self._description())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read a file written by `save`, onto the CPU."""
         tensors, description = storage.read(path)
-        stored: dict[str, dict[str, Tensor]] = {}
-        for key, value in tensors.items():
-            part, name = key.split(".")
-            stored.setdefault(part, {})[name] = value
-        settings = description["settings"]
-        if "length_law" not in settings and settings["stretch"] == STRETCH:
-            del settings["stretch"]  # It was the default when that file was written.
-        model = cls(**settings)
-        layer = stored["conv"]
-        conv = model._settings.layer(description["channels"], layer["eta_start"], layer["zeta_start"])
-        conv.load_state_dict(layer)
-        parts = {name: part(**stored[name]) for name, part in PARTS.items() if name in stored}
-        model.predictor = Predictor(Recipe(**description["recipe"]), conv, **parts)
-        model.choices, model.scores = description["choices"], description["scores"]
-        model.nodes_per_type = description["nodes_per_type"]
-        model.relation_names = description.get("relation_names")
-        if "names" in stored:
-            model.names = json.loads(stored["names"]["json"].numpy().tobytes())
+        model = cls(**_keywords(description["settings"]))
+        model._restore(tensors, description)
         return model
 
+    def _description(self) -> dict[str, Any]:
+        """All that is no tensor."""
+        description = {name: getattr(self, name) for name in _DESCRIBED} | {
+            "settings": asdict(self._settings)
+        }
+        return description | ({} if self.predictor is None else storage.describe(self.predictor))
+
+    def _restore(self, tensors: dict[str, Tensor], description: dict[str, Any]) -> None:
+        settings = Settings(**_keywords(description["settings"]))
+        self.predictor = storage.assembled(tensors, description, settings, self.predictor)
+        self._settings = settings
+        for name in _DESCRIBED:
+            setattr(self, name, description.get(name))
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        destination[prefix + storage.DESCRIPTION] = storage.packed(self._description())
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        """Take on the stored model's parts, into which torch then copies its tensors."""
+        inner, packed = f"{prefix}predictor.", state.pop(prefix + storage.DESCRIPTION, None)
+        tensors = {key.removeprefix(inner): value for key, value in state.items() if key.startswith(inner)}
+        if packed is None and tensors:
+            storage.check_fitted_alike(self.predictor, tensors)
+        if packed is not None or tensors:
+            copies = {key: value.detach().to(self._place.device, copy=True) for key, value in tensors.items()}
+            self._restore(copies, self._description() if packed is None else storage.unpacked(packed))
+            self.train(self.training)
+        super()._load_from_state_dict(state, prefix, *rest)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"relation_names": None} | state)  # Earlier releases pickled less.
+        self._settings = Settings(**_keywords(vars(self._settings)))
+        self.register_buffer("_place", next(self.buffers(), torch.empty(0)).new_empty(0), persistent=False)
+
     def __repr__(self) -> str:
-        given, defaults = asdict(self._settings), asdict(Settings())
-        shown = [
-            f"{name}={value!r}" for name, value in given.items() if value != defaults[name] or name == "seed"
-        ]
+        given = asdict(self._settings).items()
+        shown = [f"{name}={value!r}" for name, value in given if value != _DEFAULTS[name] or name == "seed"]
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+_DEFAULTS: dict[str, Any] = DepthLap.__init__.__kwdefaults__ or {}
+
+
+def _keywords(stored: dict[str, Any]) -> dict[str, Any]:
+    """Those of any release, with the defaults of the ones that it lacked."""
+    was_default = "length_law" not in stored and stored["stretch"] == STRETCH
+    return _DEFAULTS | stored | ({"stretch": None} if was_default else {})
 
 
 def predictor_of(model: DepthLap) -> Predictor:

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding, pad, softplus
 from torch_geometric.typing import Adj
-from tqdm import trange
 
 from ..data.graph import Graph
 from ..errors import InputError, NotFittedError
@@ -17,6 +16,7 @@ from ..inference.result import Prediction
 from ..kernels.walks import random_walks
 from ..nn.conv import DepthLapConv
 from ..utils import checks
+from ..utils.progress import progress_bar
 from .depthlap import DepthLap, predictor_of
 
 _HIDDEN_UNITS, _HIDDEN_SHARE = 64, 0.2
@@ -123,8 +123,8 @@ class Node2VecPlusPlus:
         noise = graph.row_sums(torch.float64).numpy() ** 0.75
         connected = np.flatnonzero(noise)
         num_walks = max(len(connected) // self._walk_length, _FEWEST_WALKS)
-        hide_bar = None if self._progress is None else not self._progress
-        for _ in trange(self._steps, desc="node2vec++", unit="step", leave=False, disable=hide_bar):
+        bar = progress_bar("node2vec++", self._steps, self._progress)
+        for _ in range(self._steps):
             starts, seed = rng.choice(connected, num_walks), int(rng.integers(2**63))
             walks = torch.from_numpy(
                 random_walks(*graph.arrays(), starts, self._walk_length, p=self._p, q=self._q, seed=seed)
@@ -140,6 +140,8 @@ class Node2VecPlusPlus:
             loss.backward()
             optimizer.step()
             schedule.step()
+            bar.update()
+        bar.close()
 
     def _result(self) -> tuple[Tensor, DepthLap]:
         if self._fitted is None:

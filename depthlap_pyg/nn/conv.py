@@ -16,10 +16,11 @@ from ..errors import InputError
 from ..linalg.backend import MESSAGE_BUDGET, times
 from ..linalg.solver import Solver
 from ..utils import checks
-from ..utils.eager import eager
+from ..utils.modules import eager, tied
 from . import arguments, covariance
 from .covariance import PosteriorVariance
-from .precision import Precision, Proximity
+from .operator import Operator
+from .precision import Proximity
 from .propagation import SparseProducts
 
 
@@ -128,7 +129,7 @@ class DepthLapConv(SparseProducts):
         h = x.to(torch.promote_types(x.dtype, torch.float32))
         a = self._node_weight(node_weight, graph, new, h.dtype)
         if not (len(x) if new is None else new.any()):
-            return x.clone()
+            return tied(x.clone(), *self.parameters(), graph.weight, a, prior)
         with torch.autocast(x.device.type, enabled=False):
             precision, pull = self._conditioned(graph, new, a, h.dtype)
             rhs = pull(h) if prior is None else pull(h) + prior.to(h.dtype)  # prior_U - M_UO h_O
@@ -175,15 +176,15 @@ class DepthLapConv(SparseProducts):
         eta, zeta = self.eta.to(dtype)[None], self.zeta.to(dtype)[None]
         return Proximity(self.backend_on(region.nodes.device), region, eta, zeta, a)
 
-    def precision(self, proximity: Proximity, held: OptTensor = None) -> Precision:
+    def precision(self, proximity: Proximity, held: OptTensor = None) -> Operator:
         """M_UU. `held` is W_UO 1, plus the weight of any other observation. None is for the smoother."""
         if held is None:
             held = proximity.eta.new_zeros(proximity.region.size, 1)
-        return Precision(proximity, 1 + held, self.solver)
+        return Operator(proximity, 1 + held, self.solver)
 
     def _conditioned(
         self, graph: Graph, new: OptTensor, a: OptTensor, dtype: torch.dtype
-    ) -> tuple[Precision, Callable[[Tensor], Tensor]]:
+    ) -> tuple[Operator, Callable[[Tensor], Tensor]]:
         """M_UU, and the function from all rows h to -M_UO h_O. The smoother observes each row itself."""
         if new is None:
             return self.precision(self.proximity(Region.whole(graph), a, dtype)), lambda h: h
@@ -236,9 +237,10 @@ class DepthLapConv(SparseProducts):
         return a
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "solver" not in state:  # Pickled by release 0.1.0, with PyG's notes on that release's methods.
-            SparseProducts.__init__(self, state["backend"], state["message_budget"])
-            state |= {name: vars(self)[name] for name in ("inspector", "fuse", "_fused_user_args")}
+        # A pickle holds PyG's notes on the methods of its own release.
+        SparseProducts.__init__(self, state["backend"], state["message_budget"])
+        state = state | {name: vars(self)[name] for name in ("inspector", "fuse", "_fused_user_args")}
+        if "solver" not in state:
             state["solver"] = Solver(state.pop("tol"), state.pop("max_iter"))
         super().__setstate__(state)
 

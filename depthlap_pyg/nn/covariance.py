@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .precision import Precision
+from .operator import Operator
 
 PROBES = 128
 _PROBES_PER_SOLVE = 32
@@ -20,7 +20,7 @@ class PosteriorVariance(NamedTuple):
 
 
 @torch.no_grad()
-def diagonal(precision: Precision, probes: int = PROBES) -> PosteriorVariance:
+def diagonal(precision: Operator, probes: int = PROBES) -> PosteriorVariance:
     """One value per unknown node, for a matrix that all columns share.
 
     Each node puts a random sign in one probe column, and reads its variance off that column's solution.
@@ -33,7 +33,7 @@ def diagonal(precision: Precision, probes: int = PROBES) -> PosteriorVariance:
     signs = np.random.RandomState(0).randint(2, size=largest) * 2.0 - 1
     shifts = np.random.RandomState(1).randint(probes, size=largest // probes + 1)
     column = (rank + torch.from_numpy(shifts - shifts[0]).to(rank.device)[rank // probes]) % probes
-    anchor = precision.operator.anchor[:, 0]
+    anchor = precision.precise.anchor[:, 0]
     sign = torch.from_numpy(signs).to(anchor)[rank]
     estimate, squares = torch.zeros_like(anchor), torch.zeros_like(anchor)
     used = min(probes, largest)
@@ -45,7 +45,7 @@ def diagonal(precision: Precision, probes: int = PROBES) -> PosteriorVariance:
         squares += solution.square().sum(1)
     error = ((squares - estimate.square()).clamp_min(0) / max(probes - 1, 1)).sqrt()
     # Both bounds always hold, and they are close for a node with many known neighbours.
-    low, high = precision.operator.diagonal[:, 0].reciprocal(), anchor.reciprocal()
+    low, high = precision.precise.diagonal[:, 0].reciprocal(), anchor.reciprocal()
     return PosteriorVariance(
         estimate.clamp(low, high), torch.minimum(error, high - low) * (group_size > probes)
     )

@@ -13,8 +13,7 @@ from torch import Tensor
 
 from ..data.arcs import Arcs
 from ..linalg import Backend, implicit
-from ..linalg.solver import Solver
-from .precision import Precision
+from .operator import Operator
 
 
 @dataclass(frozen=True)
@@ -32,19 +31,19 @@ def add_sums(backend: Backend, total: Tensor, summing: tuple, rows: Tensor, sign
     return total.index_add_(0, ids, backend.product(matrix, rows), alpha=sign)
 
 
-def solve(precision: Precision, links: Links, rhs: Tensor) -> Tensor:
+def solve(links: Links, precision: Operator, rhs: Tensor) -> Tensor:
     """The posterior mean. `precision` has the anchor and the solver."""
     system = _System(precision, links, rhs.size(1))
     rhs = system.spread(rhs.clone(), lambda arcs: links.offset(arcs).to(rhs))
-    return implicit.solve(system, precision.solver, rhs)
+    return implicit.solve(system, rhs)
 
 
 class _System:
     rounding = 0.0
 
-    def __init__(self, precision: Precision, links: Links, width: int) -> None:
+    def __init__(self, precision: Operator, links: Links, width: int) -> None:
         self.backend, self._links, self._width = precision.proximity.backend, links, width
-        arcs = links.arcs.scaled(precision.proximity.eta[0, 0] / 2)
+        self._solver, arcs = precision.solver, links.arcs.scaled(precision.proximity.eta[0, 0] / 2)
         self.operands, self._pieces = (precision.anchor, arcs.weight), list(arcs.pieces(width))
         held, weight = precision.anchor.detach(), arcs.weight.detach()[:, None]
         diagonal = held.index_add(0, arcs.receiver, weight).index_add(0, arcs.sender, weight)
@@ -65,11 +64,8 @@ class _System:
             add_sums(self.backend, total, arcs.by_sender, self._links.carried(arcs, gap, True), -1)
         return total
 
-    def precondition(self, r: Tensor) -> Tensor:
-        return r / self.diagonal
-
-    def solve(self, solver: Solver, rhs: Tensor, name: str) -> Tensor:
-        return solver.solve(self, rhs.reshape(-1, 1), name).view(-1, self._width)
+    def solution(self, rhs: Tensor, name: str) -> Tensor:
+        return self._solver.solve(self, rhs.reshape(-1, 1), name).view(-1, self._width)
 
     def gradients(self, g: Tensor, z: Tensor, wanted: Sequence[bool]) -> list[Tensor | None]:
         dots = [(self._gaps(arcs, g) * self._gaps(arcs, z)).sum(1) for arcs in self._pieces]

@@ -1,134 +1,156 @@
-"""M_UU as the solver sees it: its product, its preconditioner and its gradients."""
+"""M_UU as the solver sees it: its rounding, its preconditioner and its gradients."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from ..data.csr import CsrMatrix
-from ..data.region import Region
+from ..errors import InputError
 from ..kernels.compiler import uses_kernels
-from ..linalg import Backend, FusedBackend
-from ..linalg.backend import Epilogue, times
+from ..linalg import Backend, FusedBackend, implicit
+from ..linalg.backend import times
 from ..linalg.solver import Solver, solve_densely
+from .precision import Precision
 
 _MOST_DENSE = 512  # Unknown nodes.
 
 
-class Operator:
-    """v -> (anchor + W_UU 1) v - W_UU v. The arguments are those of `Proximity` and `Precision`."""
+@dataclass(frozen=True)
+class Operator(Precision):
+    """From `DepthLapConv.precision`. It costs nothing until it is solved with."""
 
-    def __init__(
-        self, backend: Backend, region: Region, eta: Tensor, zeta: Tensor, a: Tensor | None, anchor: Tensor
-    ) -> None:
-        self.backend, self.region, self.anchor, self._eta = backend, region, anchor, eta
-        edges = region.to_relays
-        self._spare: Tensor | None = None
-        self._preconditioner: Callable[[Tensor], Tensor] | None = None
-        # A new node counts 1. Only the smoother weighs the nodes that it solves for.
-        self._own = a[: self.region.size] if a is not None and self.region.is_whole else None
-        self._relay = zeta if a is None else zeta * a[: edges.num_cols].square()
-        self._minus_own = times(self._own, anchor.new_full((1, 1), -1))
-        relayed = self._relayed(torch.ones_like(anchor[:, :1]))
-        self._degree = anchor + self.backend.product(edges, relayed, Epilogue(self._own))
-        with torch.no_grad():
-            # A walk of two steps back to its start is in both the degree and W, and cancels.
-            squares = edges if edges.weight is None else edges.with_weight(edges.weight.to(anchor).square())
-            returning = self.backend.product(squares, self._relay.expand(edges.num_cols, -1))
-            self.diagonal = torch.maximum(
-                self._degree - times(self._own, times(self._own, returning)), anchor
+    solver: Solver
+
+    def solve(self, rhs: Tensor) -> Tensor:
+        """`inverse(M_UU) @ rhs`, with gradients to `rhs` and to whatever M was made from."""
+        # A second solve, for the first one's true residual, squares the rounding.
+        can_refine = self._solves_at_once(rhs) and 4 * self.rounding * self.rounding <= self.solver.tol
+        operator = self if can_refine else self.precise
+        return implicit.solve(operator, rhs.to(operator.anchor.dtype)).to(rhs.dtype)
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Operator":
+        """The same with `change` made to eta, zeta, a and the anchor, each of 1 or of all columns."""
+        return Operator(self.proximity.map(change), change(self.anchor), self.solver)
+
+    def columns(self, block: slice) -> "Operator":
+        if self._is_shared:
+            return self  # So the blocks share the work of preparing a solve.
+        return self.map(lambda factor: factor if factor.size(1) == 1 else factor[:, block])
+
+    @property
+    def precise(self) -> "Operator":
+        """Itself, or in float64 where its own dtype would miss `tol` without showing it."""
+        suffices = self.rounding <= self.solver.tol or self.anchor.dtype == torch.float64
+        operator = self if suffices else self._doubled
+        if not operator.rounding < torch.inf:
+            raise InputError(
+                "The precision matrix is not finite: edge_weight, eta or zeta is too large or NaN. "
+                "Scale the weights down, or lower the learning rate if training led here."
             )
-            # A row of the product is a difference of terms the size of its degree, and long sums err more.
-            terms = self.region.from_unknown.rowptr.diff().clamp_max(self.backend.longest_sum)
-            growth = 1 + terms[:, None].to(anchor) / 64
-            error = self.backend.product(edges, growth * relayed, Epilogue(self._own))
-            self._error = (error + growth[: len(anchor)] * self._degree) / anchor
-            self.rounding = float(self._error.max()) * torch.finfo(anchor.dtype).eps
+        return operator
 
-    def __call__(self, v: Tensor) -> Tensor:
-        self._spare = self._relayed(v, self._spare)
-        return self.backend.product(
-            self.region.to_relays, self._spare, Epilogue(self._minus_own, v, self._degree)
-        )
+    @cached_property
+    def _doubled(self) -> "Operator":
+        return self.map(Tensor.double)
 
-    def _relayed(self, v: Tensor, spare: Tensor | None = None) -> Tensor:
-        """What the relays hand back, so that W_UU v is one more product. B B is never formed."""
-        sent = times(self._own, v)
-        return self.backend.product(
-            self.region.from_unknown, sent, Epilogue(self._relay, sent, self._eta, spare)
-        )
+    @property
+    def backend(self) -> Backend:
+        return self.proximity.backend
 
-    def solve(self, solver: Solver, rhs: Tensor, name: str) -> Tensor:
-        if not uses_kernels(rhs.device.type) and self._is_small(solver):
+    @property
+    def _is_shared(self) -> bool:
+        w = self.proximity
+        return all(factor is None or factor.size(1) == 1 for factor in (w.eta, w.zeta, w.a, self.anchor))
+
+    @cached_property
+    def diagonal(self) -> Tensor:
+        """A walk of two steps back to its start is in both the degree and W, and cancels."""
+        w, edges, degree = self.proximity, self.proximity.region.to_relays, self.degree
+        with torch.no_grad():
+            squares = edges if edges.weight is None else edges.with_weight(edges.weight.to(degree).square())
+            returning = self.backend.product(squares, w.relay.expand(edges.num_cols, -1))
+            return torch.maximum(degree - times(w.own, times(w.own, returning)), self.anchor)
+
+    @cached_property
+    def _errors(self) -> Tensor:
+        """Relative to the anchor. A row subtracts terms as large as its degree, and long sums err more."""
+        w, degree = self.proximity, self.degree
+        with torch.no_grad():
+            terms = w.region.from_unknown.rowptr.diff().clamp_max(self.backend.longest_sum)
+            growth = 1 + terms[:, None].to(degree) / 64
+            summed = w.second_step(growth * w.first_step(torch.ones_like(degree[:, :1])))
+            errors = times(w.own, summed) + growth[: len(degree)] * degree
+            return errors / self.anchor * torch.finfo(degree.dtype).eps
+
+    @cached_property
+    def rounding(self) -> float:
+        return float(self._errors.max())
+
+    def solution(self, rhs: Tensor, name: str) -> Tensor:
+        solver = self.solver
+        if not uses_kernels(rhs.device.type) and self._is_small:
             return solve_densely(self, rhs)
-        if not self._solves_at_once(rhs, solver):
+        if not self._solves_at_once(rhs):
             return solver.solve(self, rhs, name)
         refine = self.rounding > solver.tol and rhs.dtype != torch.float64
-        doubtful = self._error[:, 0] > (solver.tol / torch.finfo(rhs.dtype).eps if refine else torch.inf)
+        doubtful = self._errors[:, 0] > (solver.tol if refine else torch.inf)
         z, residual = self._whole_solver(rhs, solver.tol, solver.max_iter, doubtful)
         solver.warn_if_short(name, residual, 0 if refine else self.rounding)
         return z
 
-    def can_refine(self, rhs: Tensor, solver: Solver) -> bool:
-        """Whether a second solve, for the first one's true residual, meets `tol`. It squares the rounding."""
-        return self._solves_at_once(rhs, solver) and 4 * self.rounding * self.rounding <= solver.tol
-
-    def _is_small(self, solver: Solver) -> bool:
+    @property
+    def _is_small(self) -> bool:
         """Whether to form the matrix, which takes a message as long as one of its rows along each edge."""
-        size, edges = self.region.size, len(self.region.to_relays.col)
+        size, edges, solver = len(self.anchor), len(self.proximity.region.to_relays.col), self.solver
         fits = size <= min(_MOST_DENSE, solver.max_iter) and 8 * size * edges <= self.backend.message_budget
-        return fits and self.diagonal.size(1) == 1 and self.rounding <= solver.tol
+        return fits and self._is_shared and self.rounding <= solver.tol
 
-    def _solves_at_once(self, rhs: Tensor, solver: Solver) -> bool:
-        return solver.in_blocks and self.diagonal.size(1) == 1 and self.backend.solves_at_once(rhs)
+    def _solves_at_once(self, rhs: Tensor) -> bool:
+        return self.solver.in_blocks and self._is_shared and self.backend.solves_at_once(rhs)
 
     @cached_property
     def _whole_solver(self) -> Callable[..., tuple[Tensor, float]]:
         assert isinstance(self.backend, FusedBackend)
-        edges = self.region.from_unknown, self.region.to_relays
-        factors = self.anchor, self._own, self._relay.expand(edges[0].num_rows, 1), self._eta
+        w = self.proximity
+        edges = w.region.from_unknown, w.region.to_relays
+        factors = self.anchor, w.own, w.relay.expand(edges[0].num_rows, 1), w.eta
         return self.backend.whole_solver(edges, factors, self._first_order())
 
     @property
     def operands(self) -> tuple[Tensor | None, ...]:
         """All that the product depends on."""
-        weights = self.region.from_unknown.weight, self.region.to_relays.weight
-        return self._degree, self._relay, self._eta, self._own, *weights
+        w = self.proximity
+        return self.degree, w.relay, w.eta, w.own, w.region.from_unknown.weight, w.region.to_relays.weight
 
     def gradients(self, g: Tensor, z: Tensor, wanted: Sequence[bool]) -> list[Tensor | None]:
         """Those of g . M z to the `operands`."""
-        backend, forth, back = self.backend, self.region.from_unknown, self.region.to_relays
-        sent_g, sent_z = times(self._own, g), times(self._own, z)
-        at_g, at_z = backend.multiply(forth, sent_g), backend.multiply(forth, sent_z)
+        w, backend = self.proximity, self.backend
+        sent_g, sent_z, at_g, at_z = times(w.own, g), times(w.own, z), w.first_step(g), w.first_step(z)
 
-        def to_own() -> Tensor:
-            from_z, from_g = (backend.multiply(back, self._relayed(v)) for v in (z, g))
-            return -(g * from_z + z * from_g)
+        def to_first_step() -> Tensor:
+            through = w.relay * at_g
+            through[: len(z)] += w.eta * sent_g
+            return -backend.entry_dots(w.region.from_unknown, through, sent_z)
 
         formulas: list[Callable[[], Tensor]] = [
-            lambda: _dots(g, z, self._degree),
-            lambda: -_dots(at_g, at_z, self._relay),
-            lambda: -_dots(at_g[: len(z)], sent_z, self._eta),
-            to_own,
-            lambda: -backend.entry_dots(forth, self._relay * at_g, sent_z),
-            lambda: -backend.entry_dots(back, sent_g, self._relayed(z)),
+            lambda: _dots(g, z, self.degree),
+            lambda: -_dots(at_g, at_z, w.relay),
+            lambda: -_dots(sent_g, at_z[: len(z)], w.eta),
+            lambda: -(g * w.second_step(at_z) + z * w.second_step(at_g)),
+            to_first_step,
+            lambda: -backend.entry_dots(w.region.to_relays, sent_g, w.relay * at_z),
         ]
         return [formula() if is_wanted else None for formula, is_wanted in zip(formulas, wanted, strict=True)]
 
-    def precondition(self, r: Tensor) -> Tensor:
-        if self._preconditioner is None:
-            self._preconditioner = self.backend.preconditioner(*self._first_order())
-        return self._preconditioner(r)
-
-    def _first_order(self) -> tuple[Tensor, CsrMatrix | None]:
-        """The diagonal and coupling of M_UU without its second order, if the backend can use both."""
-        if self.diagonal.size(1) > 1 or not self.backend.factorises:
-            return self.diagonal, None
-        edges = self.region.among_unknown()
-        values = self._eta[0] * edges.weights(self.anchor.dtype)
-        if self._own is not None:
-            values = values * self._own[edges.row, 0] * self._own[edges.col, 0]
+    def _first_order(self) -> tuple[Tensor, CsrMatrix]:
+        """The diagonal and coupling of M_UU without its second order, which precondition the kernel."""
+        w, edges = self.proximity, self.proximity.region.among_unknown()
+        values = w.eta[0] * edges.weights(self.anchor.dtype)
+        if w.own is not None:
+            values = values * w.own[edges.row, 0] * w.own[edges.col, 0]
         edges = edges.with_weight(values)
         # This diagonal is exact on rows that move together. Where second order dominates, it must count too.
         first = self.anchor + edges.row_sums(values.dtype)[:, None]

@@ -1,4 +1,4 @@
-"""The precision matrix M = I + eta L(B) + zeta L(B B), with B = diag(a) A diag(a), as an operator.
+"""The precision matrix M = I + eta L(B) + zeta L(B B), with B = diag(a) A diag(a) and L(W) = diag(W 1) - W.
 
 Write W = eta B + zeta B B, U for the unknown nodes and O for the known ones. Then
 
@@ -16,11 +16,24 @@ import torch
 from torch import Tensor
 
 from ..data.region import Region
-from ..errors import InputError
-from ..linalg import Backend, implicit
-from ..linalg.solver import Solver
+from ..linalg import Backend
+from ..linalg.backend import times
 from ..linalg.tables import room_for
-from .operator import Operator
+
+
+@dataclass(frozen=True)
+class Precision:
+    """M_UU."""
+
+    proximity: "Proximity"
+    anchor: Tensor
+
+    def __call__(self, v: Tensor) -> Tensor:
+        return self.degree * v - self.proximity(v)
+
+    @cached_property
+    def degree(self) -> Tensor:
+        return self.anchor + self.proximity(torch.ones_like(self.anchor[:, :1]))
 
 
 @dataclass(frozen=True)
@@ -32,6 +45,28 @@ class Proximity:
     eta: Tensor
     zeta: Tensor
     a: Tensor | None = None
+
+    def __call__(self, v: Tensor) -> Tensor:
+        """W_UU v = a (eta A (a v) + zeta A (a^2 A (a v))). It takes two steps, so B B is never formed."""
+        return times(self.own, self.second_step(self.first_step(v)))
+
+    def first_step(self, v: Tensor) -> Tensor:
+        """A (a v), at the unknown nodes and the other relays."""
+        return self.backend.product(self.region.from_unknown, times(self.own, v))
+
+    def second_step(self, sums: Tensor) -> Tensor:
+        relayed = self.backend.product(self.region.to_relays, self.relay * sums)
+        return torch.addcmul(relayed, self.eta, sums[: self.region.size])
+
+    @cached_property
+    def own(self) -> Tensor | None:
+        """The unknown nodes' a. A new node counts 1, so only the smoother has any."""
+        return self.a if self.region.is_whole else None
+
+    @cached_property
+    def relay(self) -> Tensor:
+        """zeta a^2."""
+        return self.zeta if self.a is None else self.zeta * self.a[: self.region.to_relays.num_cols].square()
 
     def orders(self, sums: Tensor) -> tuple[Tensor, Tensor]:
         """B_UO h and (B B)_UO h, from each region node's sum of a h over its known neighbours."""
@@ -46,46 +81,3 @@ class Proximity:
     def map(self, change: Callable[[Tensor], Tensor]) -> "Proximity":
         a = None if self.a is None else change(self.a)
         return replace(self, eta=change(self.eta), zeta=change(self.zeta), a=a)
-
-
-@dataclass(frozen=True)
-class Precision:
-    """M_UU, from `DepthLapConv.precision`. It costs nothing until it is solved with."""
-
-    proximity: Proximity
-    anchor: Tensor
-    solver: Solver
-
-    def solve(self, rhs: Tensor) -> Tensor:
-        """`inverse(M_UU) @ rhs`, with gradients to `rhs` and to whatever M was made from."""
-        operator = self._as_given if self._as_given.can_refine(rhs, self.solver) else self.operator
-        given = rhs.to(operator.anchor.dtype)
-        return implicit.solve(operator, self.solver, given).to(rhs.dtype)
-
-    def map(self, change: Callable[[Tensor], Tensor]) -> "Precision":
-        """The same with `change` made to eta, zeta, a and the anchor, each of 1 or of all columns."""
-        return Precision(self.proximity.map(change), change(self.anchor), self.solver)
-
-    def columns(self, block: slice) -> "Precision":
-        w = self.proximity
-        if all(factor is None or factor.size(1) == 1 for factor in (w.eta, w.zeta, w.a, self.anchor)):
-            return self  # So the blocks share the work of preparing a solve.
-        return self.map(lambda factor: factor if factor.size(1) == 1 else factor[:, block])
-
-    @cached_property
-    def operator(self) -> Operator:
-        """In the anchor's dtype, or in float64 where the other would miss `tol` without showing it."""
-        operator = self._as_given
-        if not operator.rounding <= self.solver.tol and self.anchor.dtype != torch.float64:
-            operator = self.map(Tensor.double)._as_given
-        if not operator.rounding < torch.inf:
-            raise InputError(
-                "The precision matrix is not finite: edge_weight, eta or zeta is too large or NaN. "
-                "Scale the weights down, or lower the learning rate if training led here."
-            )
-        return operator
-
-    @cached_property
-    def _as_given(self) -> Operator:
-        w = self.proximity
-        return Operator(w.backend, w.region, w.eta, w.zeta, w.a, self.anchor)

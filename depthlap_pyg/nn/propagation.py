@@ -1,4 +1,4 @@
-"""The layer's sparse products, all of which go through PyG's `propagate`."""
+"""The layer's sparse products, which go through PyG's `propagate` whenever anything can tell."""
 
 from typing import Any
 
@@ -38,17 +38,17 @@ class SparseProducts(MessagePassing):
         return linalg.BACKENDS[name](self._send, self.message_budget, bool(watched))
 
     def _is_watched(self, step: str) -> bool:
-        """Whether a step of `propagate` has a hook, or a subclass has its own."""
-        method = getattr(type(self), step)
-        # PyG generates a `propagate` for each class, in a module that it names so.
-        is_own = method is getattr(SparseProducts, step) or method.__module__.endswith("_propagate")
-        return not is_own or any(map(vars(self).get, _HOOKS[step]))
+        """Whether a step of `propagate` has a hook, or a subclass or an instance has its own."""
+        method = getattr(self, step)
+        is_ours = getattr(method, "__func__", None) is getattr(SparseProducts, step)
+        if step == "propagate" and not is_ours:  # PyG generates one for each class, in a module named so.
+            generated = [f"{kind.__module__}_{kind.__name__}_propagate" for kind in type(self).__mro__]
+            is_ours = getattr(method, "__module__", None) in generated
+        return not is_ours or any(map(vars(self).get, _HOOKS[step]))
 
-    def _send(
-        self, edges: Tensor, x: Tensor, weight: OptTensor = None, rows: Any = None, kernel: Any = None
-    ) -> Tensor:
-        # propagate_type: (x: OptPairTensor, edge_weight: OptTensor, kernel: object)
-        return self.propagate(edges, x=(x, None), edge_weight=weight, kernel=kernel, size=(len(x), rows))
+    def _send(self, edges: Tensor, x: Tensor, weight: OptTensor = None, rows: Any = None) -> Tensor:
+        # propagate_type: (x: OptPairTensor, edge_weight: OptTensor)
+        return self.propagate(edges, x=(x, None), edge_weight=weight, size=(len(x), rows))
 
     def message(self, x_j: Tensor, edge_weight: OptTensor) -> Tensor:
         return x_j if edge_weight is None else edge_weight.view(-1, 1) * x_j
@@ -58,9 +58,8 @@ class SparseProducts(MessagePassing):
             return torch_geometric.typing.torch_scatter.segment_coo(inputs, index, dim_size=dim_size)
         return scatter(inputs, index, dim_size=dim_size)
 
-    def message_and_aggregate(self, adj_t: Tensor, x: OptPairTensor, kernel: object = None) -> Tensor:
-        """The fused backend sends its own `kernel` for the product, unless someone watches."""
-        return kernel(x[0]) if callable(kernel) else adj_t @ x[0].contiguous()
+    def message_and_aggregate(self, adj_t: Tensor, x: OptPairTensor) -> Tensor:
+        return adj_t @ x[0].contiguous()
 
     def explain_message(self, inputs: Tensor) -> Tensor:
         return inputs  # The mask is in the edge weights already.

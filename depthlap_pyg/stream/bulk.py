@@ -9,7 +9,7 @@ from numpy import ndarray
 from ..data.csr import CsrMatrix
 from ..data.region import Region
 from ..inference.evidence import Evidence
-from ..inference.reader import opposite_sides
+from ..inference.messages.neighbours import opposite_sides
 from ..kernels.compiler import kernel
 from ..kernels.threads import over_rows
 from .state import State

@@ -202,7 +202,8 @@ def _split_like(batch: Any, key: str | None, name: str, like: str) -> None:
 def _digest(model: DepthLap) -> str:
     """Not `storage.digest`: processed data sets have stored this one, and would warn if it changed."""
     digest = hashlib.sha256(repr((model, sorted(model.choices.items()), model.nodes_per_type)).encode())
-    for name, value in sorted(model.state_dict().items()):
+    tensors = {} if model.predictor is None else model.predictor.state_dict(prefix="predictor.")
+    for name, value in sorted(tensors.items()):
         digest.update(name.encode())
         digest.update(value.cpu().contiguous().flatten().view(torch.uint8).numpy())
     return digest.hexdigest()[:16]

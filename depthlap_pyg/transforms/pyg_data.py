@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch_geometric.data import Batch, Data, HeteroData
+from torch_geometric.data.storage import N_KEYS
 from torch_geometric.utils import lexsort
 
 from ..data.edges import Edges
@@ -132,8 +133,9 @@ def _nodes(
             "Pad each graph's embedding before batching, or transform the graphs first."
         )
 
-    per_node = {names.mask_attr: mask, names.features_attr: features, "n_id": n_id, "x": store.get("x")}
-    counts = [len(x), *(len(part) for part in per_node.values() if isinstance(part, Tensor) and part.dim())]
+    # PyG counts nodes by these attributes too.
+    per_node = [mask, features, *(value for key, value in store.items() if key in N_KEYS or key == "node_id")]
+    counts = [len(x), *(len(part) for part in per_node if isinstance(part, Tensor) and part.dim())]
     mentioned = max(counts) + 2 * num_edges
     if "num_nodes" in store:
         counts = [store.num_nodes]
@@ -183,8 +185,8 @@ def _edges(
         edges = Edges.read(*_edges_and_weights(store, names, weight_attr), device)
         edges.check_fit(blocks[0].rows.stop)
         relation = relation_attr and store.get(names[0].replace("edge_index", relation_attr))
-        if names[0] in store and "edge_index" in names[0] and isinstance(relation, Tensor):
-            edges = edges.typed(relation)
+        if "edge_index" in names[0] and isinstance(relation, Tensor):
+            edges = (edges if names[0] in store else _as_listed(edges, len(relation))).typed(relation)
         return _sampled_once(edges, store, names)
     rows_of, relations = {block.key: block.rows for block in blocks}, []
     for number, (key, store) in enumerate(data.edge_items()):
@@ -206,6 +208,17 @@ def _edges(
         weight = torch.cat([torch.ones(len(n), device=device) if w is None else w for _, w, n in relations])
     relation = None if relation_attr is None else torch.cat(numbers)
     return Edges(torch.cat(indices, 1), weight, None, blocks[-1].rows.stop, relation)
+
+
+def _as_listed(adj_t: Edges, relations: int) -> Edges:
+    """`ToSparseTensor` transposes the edges, and puts their attributes in the order of its rows."""
+    if adj_t.index.size(1) != relations:
+        raise InputError(
+            f"adj_t has {adj_t.index.size(1):,} entries for {relations:,} relations, since it merges the "
+            "facts of a pair. Use ToSparseTensor(remove_edge_index=False), or relation_attr=None."
+        )
+    ordered = adj_t.where(lexsort([adj_t.index[1], adj_t.index[0]]))
+    return replace(ordered, index=ordered.index.flip(0), size=None)
 
 
 def _edges_and_weights(store: Any, names: tuple[str, ...], weight_attr: str | None) -> tuple[Any, Any]:

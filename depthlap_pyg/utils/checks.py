@@ -1,9 +1,9 @@
 """Checks of arguments, with errors that give the cause and a remedy."""
 
 import math
-import warnings
 from collections.abc import Collection
 from numbers import Integral, Real
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -27,12 +27,10 @@ def tensor(name: str, value: Any, device: torch.device | None = None) -> Tensor:
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         if not value.dtype.isnative or min(value.strides, default=0) < 0:
             value = np.ascontiguousarray(value, value.dtype.newbyteorder("="))
-        if value.flags.writeable:
-            value = torch.from_numpy(value)
-        else:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # We only read.
-                value = torch.from_numpy(value)
+        if not value.flags.writeable:  # torch would warn, but nothing is written.
+            layout = value.__array_interface__ | {"data": (value.ctypes.data, False)}
+            value = np.asarray(SimpleNamespace(__array_interface__=layout, owner=value))
+        value = torch.from_numpy(value)
     if not isinstance(value, Tensor):
         raise InputError(f"{name} must be a tensor, but is {describe(value)}. Convert it with torch.tensor.")
     if value.is_mps:

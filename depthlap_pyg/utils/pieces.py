@@ -1,4 +1,4 @@
-"""Passing over a table a few rows or columns at a time."""
+"""Passing over a table a few rows at a time."""
 
 from collections.abc import Callable
 
@@ -10,15 +10,19 @@ def rows_per_piece(width: int) -> int:
     return max(1, 2**22 // width)
 
 
-def in_pieces(piece: Callable[[slice], Tensor], size: int, step: int | None, dim: int = 0) -> Tensor:
-    """`piece(slice(0, size))`, put together along `dim` from slices of `step`, to bound temporaries."""
+def in_pieces(
+    piece: Callable[[slice], Tensor], size: int, step: int | None, out: Tensor | None = None
+) -> Tensor:
+    """`piece(slice(0, size))`, made of slices of `step` to bound temporaries, in `out` if given."""
     if step is None or step >= size:
         return piece(slice(0, size))
-    out = None
     for start in range(0, size, step):
         part = piece(slice(start, min(start + step, size)))
-        if out is None:
-            out = part.new_empty(*part.shape[:dim], size, *part.shape[dim + 1 :])
-        out.narrow(dim, start, part.size(dim)).copy_(part)
+        out = part.new_empty(size, *part.shape[1:]) if out is None else out
+        out[start : start + step] = part
     assert out is not None
     return out
+
+
+def run_lengths(labels: Tensor) -> list[int]:
+    return labels.unique_consecutive(return_counts=True)[1].tolist()

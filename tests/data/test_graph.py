@@ -1,7 +1,5 @@
 """The canonical graph and the pieces cut from it, by the CPU's kernels and by the code for other devices."""
 
-import contextlib
-
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -9,20 +7,18 @@ import torch
 from scipy.sparse.csgraph import connected_components
 
 from depthlap_pyg import InputError
+from depthlap_pyg.data.csr import CsrMatrix
 from depthlap_pyg.data.edges import Edges
-from depthlap_pyg.data.graph import Graph, components
+from depthlap_pyg.data.graph import Graph, by_sorting, components
 from depthlap_pyg.data.nearby import near
 from depthlap_pyg.data.region import Region
-from depthlap_pyg.kernels.canonical import bucket, dealt
 from tests.support import reference
 from tests.support.problems import DEVICES, assert_near, path, random_problem
-from tests.support.simulated_device import SimulatedDevice
 
 
-@pytest.fixture(params=[*DEVICES, "simulated"])
+@pytest.fixture(params=DEVICES)
 def device(request):
-    with SimulatedDevice() if request.param == "simulated" else contextlib.nullcontext():
-        yield "cpu" if request.param == "cpu" else "cuda"
+    return request.param
 
 
 def dense(matrix):
@@ -144,13 +140,12 @@ def test_region(device, seed):
     assert region.groups().tolist() == smallest_in_component((adjacency + adjacency @ adjacency)[new][:, new])
     component = torch.tensor(smallest_in_component(adjacency))
     assert torch.equal(region.reached().cpu(), torch.isin(component[new], component[~new]))
-    assert torch.equal(region.unreached(unknown >= 0).cpu(), (~region.reached()).nonzero()[:, 0].cpu())
 
 
 def test_the_far_end_of_a_long_chain_is_reached(device):
     graph = Graph.from_edges(path(30).to(device), num_nodes=32)
     unknown = torch.arange(1, 32, device=device)
-    assert Region.of(graph, unknown).unreached(unknown < 31).tolist() == [29]
+    assert Region.of(graph, unknown).reached().tolist() == [True] * 29 + [False] * 2
 
 
 @pytest.mark.parametrize("weighted", [False, True])
@@ -165,7 +160,7 @@ def test_the_edges_near_a_few_nodes_give_their_rows_and_their_neighbours(weighte
 
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("listing", ["once", "both ways", "mixed", "repeats", "loop", "unequal"])
-def test_the_threaded_counting_sort_equals_its_twin_or_gives_up(listing, weighted, monkeypatch):
+def test_the_threaded_counting_sort_equals_its_twin(listing, weighted, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     pairs = torch.randint(9000, (2, 170_000)).sort(0).values
     pairs = pairs[:, np.unique(pairs[0] * 9000 + pairs[1], return_index=True)[1]]
@@ -174,10 +169,7 @@ def test_the_threaded_counting_sort_equals_its_twin_or_gives_up(listing, weighte
     index = torch.cat([pairs, extra.get(listing, pairs.flip(0))], 1).repeat(1, 1 + (listing == "repeats"))
     index = index[:, torch.randperm(index.size(1))].contiguous()
     weight = 1.0 + index.sum(0) % 7 + (listing == "unequal") * index[0] if weighted else None
-    values = np.empty(0) if weight is None else weight.double().numpy()
-    is_plain = listing in ("once", "both ways") or (listing == "unequal" and not weighted)
-    assert (dealt(*index, weight, values, 9000) is not None) == is_plain
-    twin = sp.csr_array(bucket(*index.numpy(), values, np.ones(9000, bool), 0)[::-1], (9000, 9000))
+    twin = CsrMatrix(*by_sorting(*index, weight, 9000), 9000).to_scipy()
     assert (Graph.from_edges(index, weight, 9000).to_scipy() != twin).nnz == 0
 
 

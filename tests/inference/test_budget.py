@@ -5,8 +5,9 @@ from torch.testing import assert_close
 
 from depthlap_pyg.data.graph import Graph
 from depthlap_pyg.data.region import Region
-from depthlap_pyg.inference.budget import BudgetedReader
+from depthlap_pyg.inference import budget
 from depthlap_pyg.inference.fitted_rows import OldRows
+from depthlap_pyg.inference.messages import Reader
 from tests.support.model_cases import MODELS, allow_unreached, communities, fitted, on_every_model
 
 
@@ -28,7 +29,7 @@ def test_many_groups_are_packed_and_a_giant_one_is_cut_by_columns():
     region = Region.around(unknown, graph.take(unknown))
     model, shapes = case.fit(MODELS["plain"]()), []
     table = OldRows(case.x, ~case.new, torch.arange(2000))
-    packs = list(BudgetedReader(model.predictor, graph, table, budget=8000).packs(region))
+    packs = list(budget.packs(Reader(model.predictor, graph, table, budget=8000), region))
     assert len(packs) > 10 and torch.equal(torch.cat([pack.unknown for pack in packs]).sort().values, unknown)
     whole = case.predict(model)
     model.predictor.conv.register_propagate_forward_hook(lambda *call: shapes.append(call[-1].shape))

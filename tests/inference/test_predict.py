@@ -13,7 +13,7 @@ from depthlap_pyg.data.graph import Graph
 from depthlap_pyg.data.inputs import Inputs
 from depthlap_pyg.data.region import Region
 from depthlap_pyg.inference.grown_table import read_table
-from depthlap_pyg.inference.reader import Reader
+from depthlap_pyg.inference.messages import Reader
 from depthlap_pyg.kernels import two_steps
 from tests.support import reference
 from tests.support.model_cases import MODELS, allow_unreached, communities, fitted, on_every_model
@@ -249,9 +249,9 @@ def test_both_orders_in_one_kernel_equal_their_twin(weighted, monkeypatch):
     graph, table = Graph.of(inputs.edges, 3000), read_table(model.predictor, inputs)
     reader, region = Reader(model.predictor, graph, table), Region.of(graph, new.nonzero()[:, 0])
     with torch.no_grad(), mock.patch.object(two_steps, "_two_steps", wraps=two_steps._two_steps) as kernel:
-        fused = reader.evidence(region)
+        fused = model.predictor.evidence(reader, region)
         model.predictor.conv.register_propagate_forward_hook(lambda *_: None)  # A hook sees each product.
-        plain = reader.evidence(region)
+        plain = model.predictor.evidence(reader, region)
     assert kernel.call_count == 2
     for name in ("first", "second", "first_mass", "second_mass"):
         scale = getattr(plain, name).abs().amax(1, keepdim=True).clamp_min(1)

@@ -6,7 +6,7 @@ import torch
 from torch.testing import assert_close
 
 from depthlap_pyg import DepthLap, DepthLapWarning, InputError
-from depthlap_pyg.fitting import relations
+from depthlap_pyg.inference.messages import relations
 from depthlap_pyg.utils import pieces
 from tests.support.model_cases import allow_unreached
 from tests.support.problems import DEVICES

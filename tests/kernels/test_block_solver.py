@@ -42,13 +42,19 @@ def test_values_and_gradients_are_those_of_the_formula(mode, dtype, tol, steps):
 
 @in_both_modes
 @torch.no_grad()
-def test_it_takes_the_steps_of_its_plain_twin(mode, steps):
-    problem, conv = problem_of(mode, torch.float64), DepthLapConv(WIDTH, 20.0, 2.0, max_iter=2).double()
-    with pytest.warns(ConvergenceWarning, match="max_iter=2") as caught:
-        ours = conv(**problem)
-        conv.register_propagate_forward_hook(lambda *_: None)  # A hook must see each product.
-        assert_near(ours, conv(**problem), 1e-10)
-    assert len(steps) == 2 and str(caught[0].message) == str(caught[1].message)
+def test_it_equals_its_plain_twin_in_fewer_steps(mode, steps):
+    problem, conv = problem_of(mode, torch.float64), DepthLapConv(WIDTH, 20.0, 0.1, tol=1e-10).double()
+    ours, taken = conv(**problem), max(count for _, count in steps)
+    conv.register_propagate_forward_hook(lambda *_: None)  # A hook must see each product.
+    assert_near(ours, conv(**problem), 1e-8)
+    conv.max_iter = taken
+    with pytest.warns(ConvergenceWarning):
+        conv(**problem)
+
+
+def test_running_out_of_steps_is_a_warning():
+    with pytest.warns(ConvergenceWarning, match="max_iter=2"):
+        DepthLapConv(WIDTH, 20.0, 2.0, max_iter=2)(**problem_of())
 
 
 @torch.no_grad()

@@ -3,10 +3,9 @@ import subprocess
 import sys
 
 import numba
-import numpy as np
 import pytest
 
-from depthlap_pyg.kernels import compiler, products
+from depthlap_pyg.kernels import compiler
 
 KERNELS = """
 from depthlap_pyg.kernels.compiler import kernel
@@ -73,9 +72,11 @@ def test_an_installation_that_cannot_be_written_keeps_its_kernels_in_the_users_c
 @pytest.mark.parametrize("on_terminal", [True, False])
 def test_compiling_says_so_once_on_a_terminal(monkeypatch, capsys, on_terminal):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: on_terminal)
-    monkeypatch.setattr(compiler._Notice, "given", False)
+    compiler._say_why.cache_clear()
     numba.njit(lambda: 1)()
     assert not capsys.readouterr().err  # The user's own kernel.
     for _ in range(2):
-        numba.njit(products.column_dots.py_func)(np.ones((1, 1)), np.ones((1, 1)), 0, 1)
+        scope = {}
+        exec("def one(): return 1", scope)  # It has no file, and so no cache.
+        compiler.kernel(scope["one"])()
     assert capsys.readouterr().err.count("compiling kernels") == on_terminal

@@ -8,9 +8,7 @@ import torch_geometric.typing
 
 from depthlap_pyg import DepthLapConv, InputError
 from depthlap_pyg.data.csr import CsrMatrix, pointers
-from depthlap_pyg.data.graph import Graph
 from depthlap_pyg.kernels import products
-from depthlap_pyg.linalg.backend import Epilogue
 from tests.support.problems import DEVICES, assert_near, expected_of, on_every_backend, random_problem
 
 ROWS, COLS = 13, 9
@@ -77,23 +75,6 @@ def test_rows_that_no_entry_names_are_not_read(backend, device):
 
 
 @on_every_backend
-@pytest.mark.parametrize("width", [1, 5])
-@pytest.mark.parametrize("base_rows", [ROWS, 4])
-def test_product_with_every_shape_of_factor(backend, device, width, base_rows):
-    def factors(rows):
-        return [None, *(randn(r, c, device=device) for r in (1, rows) for c in (1, 5))]
-
-    matrix, v = random_matrix(device), randn(COLS, width, device=device)
-    base, product = randn(base_rows, width, device=device), make(backend, device).product
-    for scale in factors(ROWS):
-        scaled = (1 if scale is None else scale) * (dense(matrix) @ v)
-        assert_near(product(matrix, v, Epilogue(scale)), scaled)
-        for base_scale in factors(base_rows):
-            top = torch.eye(ROWS, base_rows).to(v) @ ((1 if base_scale is None else base_scale) * base)
-            assert_near(product(matrix, v, Epilogue(scale, base, base_scale)), scaled + top)
-
-
-@on_every_backend
 @pytest.mark.parametrize(("factor_width", "width"), [(1, 1), (1, 4), (4, 1), (4, 4)])
 def test_weighted_product(backend, device, factor_width, width):
     matrix = random_matrix(device)
@@ -104,52 +85,13 @@ def test_weighted_product(backend, device, factor_width, width):
 @on_every_backend
 def test_product_has_gradients_to_every_operand(backend, device):
     matrix, product = random_matrix(device), make(backend, device, message_budget=500).product
-    shapes = [(COLS, 3), (ROWS, 1), (4, 3), (1, 3)]
-    operands = [matrix.weight, *(randn(*shape, device=device) for shape in shapes)]
+    operands = [matrix.weight, randn(COLS, 3, device=device)]
     assert torch.autograd.gradcheck(
-        lambda weight, v, *rest: product(matrix.with_weight(weight), v, Epilogue(*rest)),
+        lambda weight, v: product(matrix.with_weight(weight), v),
         [operand.requires_grad_() for operand in operands],
         fast_mode=True,
         nondet_tol=1e-12,
     )
-
-
-@on_every_backend
-@in_both_dtypes
-@pytest.mark.parametrize("factor_width", [1, 6])
-def test_dense_passes_of_a_solver_step(backend, device, dtype, factor_width):
-    passes, tol = make(backend, device), TOLERANCE[dtype]
-    r, image, z, p = randn(4, ROWS, 6, device=device, dtype=dtype)
-    step = randn(6, device=device, dtype=dtype)
-    scale = randn(ROWS, factor_width, device=device, dtype=dtype).abs()
-    assert_near(passes.column_dots(p, image), (p.t() @ image).diagonal(), tol)
-
-    next_z, next_r = z + step * p, r - step * image
-    assert_near(passes.descend(z, p, r, image, step, scale), (scale * next_r.abs()).max(0).values, tol)
-    assert_near(z, next_z, tol)
-    assert_near(r, next_r, tol)
-
-    r[3, 0], r[5, 1] = torch.nan, -torch.inf
-    peaks = passes.column_peaks(r, scale)
-    assert not peaks[:2].isfinite().any()
-    assert_near(peaks[2:], (scale * next_r.abs()).max(0).values[2:], tol)
-
-
-@on_every_backend
-def test_the_preconditioner_is_symmetric_positive_definite_and_helps(backend, device):
-    problem = random_problem(0, device=device)
-    graph = Graph.from_edges(problem["edge_index"], problem["edge_weight"], 24)
-    diagonal, eye = 1 + graph.row_sums(torch.float64)[:, None], torch.eye(24).to(problem["x"])
-    passes, matrix = make(backend, device), diagonal * eye - dense(graph)
-    inverse = passes.preconditioner(diagonal, graph)(eye)
-    assert_near(inverse, inverse.t())
-    assert torch.linalg.eigvalsh(inverse).min() > 0
-
-    def condition(inverse):
-        values = torch.linalg.eigvals(inverse @ matrix).real
-        return values.max() / values.min()
-
-    assert condition(inverse) < condition(eye / diagonal) * (0.6 if passes.factorises else 1.001)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -197,22 +139,13 @@ def test_fused_kernels_use_as_many_threads_as_torch(threads, monkeypatch):
 
         return call
 
-    names = ["product", "entry_dots", "column_dots", "column_peaks", "descend"]
+    names = ["product", "entry_dots"]
     for name in names:
         monkeypatch.setattr(products, name, watched(name, getattr(products, name)))
     matrix = random_matrix("cpu", rows=5000, cols=20, density=0.2)
-    v, (r, p, z), step = (
-        randn(20, 256, device="cpu"),
-        randn(3, 5000, 256, device="cpu"),
-        torch.rand(256).double(),
-    )
-    ones, next_r, next_z = torch.ones(5000, 1).double(), r - step * p, z + step * p
+    v, r = randn(20, 256, device="cpu"), randn(5000, 256, device="cpu")
     assert_near(fused.multiply(matrix, v), dense(matrix) @ v)
     assert_near(fused.entry_dots(matrix, r, v), (r @ v.t())[matrix.row, matrix.col])
-    assert_near(fused.column_dots(r, p), (r * p).sum(0))
-    assert_near(fused.column_peaks(r, ones), r.abs().amax(0))
-    assert_near(fused.descend(z, p, r, p, step, ones), next_r.abs().amax(0))
-    assert_near(z, next_z)
     assert {name: len(set(ids)) for name, ids in seen.items()} == dict.fromkeys(names, threads)
 
 

@@ -53,12 +53,17 @@ FORMATS = {
 
 @on_every_backend
 @in_both_modes
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", [name for name in FORMATS if name != "SparseTensor"])
 def test_every_adjacency_format_gives_the_same(backend, device, mode, name):
     problem = in_mode(random_problem(0, device=device), mode)
     conv = DepthLapConv(3, tol=1e-10, normalize=True, backend=backend).to(device, torch.float64)
     edge_index, edge_weight = FORMATS[name](problem["edge_index"], problem["edge_weight"])
     assert_near(conv(**problem | {"edge_index": edge_index, "edge_weight": edge_weight}), conv(**problem))
+
+
+@in_both_modes
+def test_a_sparse_tensor_of_torch_sparse_gives_the_same(mode):
+    test_every_adjacency_format_gives_the_same("auto", "cpu", mode, "SparseTensor")
 
 
 @pytest.mark.parametrize("name", ["EdgeIndex", "uncoalesced COO", "COO", "CSR", "SparseTensor"])

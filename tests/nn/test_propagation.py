@@ -18,7 +18,7 @@ def layer(backend, kind=DepthLapConv):
 @on_each
 def test_a_hook_on_the_models_layer_fires_during_predict(backend):
     case, calls = communities(), []
-    model = case.fit(DepthLap(variant="plain", backend=backend))
+    model = case.fit(DepthLap(variant="plain", backend=backend, tol=1e-5))
     before = case.predict(model).x
     model.predictor.conv.register_propagate_forward_hook(lambda *_: calls.append(1))
     assert_near(case.predict(model).x, before, 1e-4)
@@ -70,3 +70,8 @@ def test_halving_any_step_halves_the_weights(backend, kind):
     halved = problem | {"edge_weight": problem["edge_weight"] / 2}
     with torch.no_grad():
         assert_near(layer(backend, kind)(**problem), layer(backend)(**halved), 1e-7)
+
+
+def test_a_subclass_counts_whatever_its_module_is_called(monkeypatch):
+    monkeypatch.setattr(HalfMessage.message, "__module__", "label_propagate")
+    test_halving_any_step_halves_the_weights("fused", HalfMessage)

@@ -6,7 +6,7 @@ from torch.testing import assert_close
 
 from tests.support import reference
 
-CUDA = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
+CUDA = [pytest.mark.cuda]  # Without a GPU, conftest.py runs these on the simulated one.
 DEVICES = ["cpu", pytest.param("cuda", marks=CUDA)]
 BACKENDS = ["scatter", "csr", "fused"]
 on_every_backend = pytest.mark.parametrize(

@@ -6,8 +6,6 @@ import sys
 import pytest
 import torch
 
-from tests.support.problems import DEVICES
-
 IN_A_FORKED_WORKER = """
 import torch
 from torch_geometric.loader import DataLoader
@@ -32,9 +30,9 @@ for batch in DataLoader(Graphs([0]), num_workers=1, multiprocessing_context="for
 """
 
 
-@pytest.mark.parametrize("device", DEVICES)
-def test_fitting_in_a_forked_worker_beside_an_accelerator(device, request):
-    if sys.platform != "linux" or (device == "cpu" and torch.__version__ < "2.10"):
+@pytest.mark.cuda
+def test_fitting_in_a_forked_worker_beside_an_accelerator(request):
+    if sys.platform != "linux" or (not torch.cuda.is_available() and torch.__version__ < "2.10"):
         pytest.skip("needs fork, and a torch that can pretend to have an accelerator")
     command = [sys.executable, "-c", IN_A_FORKED_WORKER]
     run = subprocess.run(command, cwd=request.config.rootpath, capture_output=True, text=True)

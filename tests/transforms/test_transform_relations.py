@@ -1,5 +1,6 @@
 """EmbedNewNodes on edges that have relations."""
 
+import numpy as np
 import pytest
 import torch
 import torch_geometric.transforms as T
@@ -107,3 +108,21 @@ def test_a_complex_table():
     expected = EmbedNewNodes()(data).x
     data.x = torch.view_as_complex(data.x.view(-1, 3, 2))
     assert torch.equal(torch.view_as_real(EmbedNewNodes()(data).x).flatten(1), expected)
+
+
+def test_relations_beside_a_sparse_matrix_count_or_are_refused():
+    case = rotations()
+    first = np.unique(case.edges.numpy(), return_index=True, axis=1)[1]
+    data = Data(case.x, case.edges[:, first], new_mask=case.new, edge_type=case.types["edge_type"][first])
+    assert_close(EmbedNewNodes()(T.ToSparseTensor()(data)).x, EmbedNewNodes()(data).x, atol=0.05, rtol=0)
+    merged = T.ToSparseTensor()(data)
+    merged.edge_type = case.types["edge_type"]
+    with pytest.raises(InputError, match="remove_edge_index=False"):
+        EmbedNewNodes()(merged)
+
+
+def test_node_id_counts_the_nodes():
+    data = HeteroData()
+    data["n"].emb, data["n"].node_id = torch.randn(20, 3), torch.arange(23)
+    data["n", "to", "n"].edge_index = torch.stack([torch.arange(21), torch.arange(21).roll(1)])
+    assert len(EmbedNewNodes(attr="emb", mask_attr=None)(data)["n"].emb) == 23

@@ -1,1 +1,15 @@
-"""The kinds of message."""
+"""What an edge tells an unknown node. A new kind of message is a subclass of `Messages`, listed here."""
+
+from ...data.edges import Edges
+from .base import Messages, Reader
+from .neighbours import Neighbours
+from .relations import Relations
+
+__all__ = ["LEARNED", "NEIGHBOURS", "Messages", "Reader", "Relations", "kind_for"]
+
+NEIGHBOURS = Neighbours()  # It learns nothing, so no model stores it.
+LEARNED: dict[str, type[Messages]] = {kind.name: kind for kind in (Relations,)}
+
+
+def kind_for(edges: Edges | None) -> type[Messages]:
+    return next((kind for kind in LEARNED.values() if edges and kind.suits(edges)), Neighbours)

@@ -1,4 +1,4 @@
-"""Keeping a method out of `torch.compile`."""
+"""What torch's tools expect of a module's `forward`."""
 
 import functools
 from collections.abc import Callable
@@ -15,3 +15,10 @@ def eager(method: Callable[..., Tensor]) -> Callable[..., Tensor]:
         return (torch.compiler.disable(method) if torch.compiler.is_compiling() else method)(*args, **kwargs)
 
     return run
+
+
+def tied(out: Tensor, *sources: Tensor | None) -> Tensor:
+    """`out`, bit for bit, with a gradient of 0 to the sources. DDP stops if a step leaves a parameter out."""
+    used = [source.sum().to(out) for source in sources if source is not None and source.requires_grad]
+    nowhere = torch.empty(0, dtype=torch.long, device=out.device)
+    return out.index_put_((nowhere,), torch.stack(used).sum()) if used else out

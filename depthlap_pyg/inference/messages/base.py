@@ -1,0 +1,79 @@
+"""The interface of a kind of message, and what it reads from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar, Self
+
+import numpy as np
+from torch import Tensor
+
+from ...data.edges import Edges
+from ...data.features import Features
+from ...data.graph import Graph
+from ...data.region import Region
+from ...utils.pieces import in_pieces
+from ..encoder import Encoder
+from ..evidence import Evidence
+from ..fitted_rows import OldRows
+from ..part import Part
+
+Shown = Callable[[Tensor], Tensor]  # From the example that each edge belongs to, to a mask of the edges.
+ROW_COPIES = 8  # Of a row that goes through the maps, the prior or g.
+
+
+@dataclass(frozen=True)
+class Reader:
+    """A graph and its table, as a model sees them."""
+
+    model: Encoder
+    graph: Graph
+    table: OldRows
+    features: Features | None = None
+    budget: int | None = None  # The bytes that working rows may take.
+
+    @cached_property
+    def row_weights(self) -> Tensor | None:
+        """a, for each row of the table."""
+        return self.model.node_weights(self.table.fit_id[: len(self.table.x)], self.table.dtype)
+
+    def rows_in_budget(self, copies: int) -> int:
+        """How many rows fit so many times."""
+        width = max(self.model.conv.channels, self.model.space.width)
+        return max(1, (self.budget or 2**62) // (copies * width * self.table.dtype.itemsize))
+
+    def with_guesses(self, evidence: Evidence, ids: Tensor) -> Evidence:
+        """With what the features say about its nodes, if the model uses any."""
+        model, features, step = self.model, self.features, self.rows_in_budget(ROW_COPIES)
+        if features is None or model.prior is None:
+            return evidence
+        guess = in_pieces(lambda some: model.guess(features, ids[some], self.table.dtype), len(ids), step)
+        return replace(evidence, guess=guess, has_guess=features.present(ids))
+
+
+class Messages(Part, ABC):
+    """A subclass annotates the tensors that it learns, and the model stores them under its `name`."""
+
+    name: ClassVar[str]
+    # Whether a message is the neighbour's own row. Only then do the paper's second order and training, the
+    # stretch and the sides apply, and only then are the columns independent.
+    averages: ClassVar[bool] = False
+
+    @classmethod
+    @abstractmethod
+    def suits(cls, edges: Edges) -> bool:
+        """Whether these edges carry this kind."""
+
+    @classmethod
+    def learn(cls, reader: Reader, rng: np.random.Generator) -> Self:
+        """From a graph of known nodes."""
+        return cls()
+
+    @abstractmethod
+    def evidence(self, reader: Reader, region: Region) -> Evidence:
+        """What the known nodes say about the unknown ones, and how to `solve` for those."""
+
+    @abstractmethod
+    def examples(self, reader: Reader, ids: Tensor, shown: Shown | None) -> Evidence:
+        """For `fit`: the same about known nodes, which may repeat, as though each had just arrived alone."""

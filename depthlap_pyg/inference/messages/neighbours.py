@@ -1,0 +1,115 @@
+"""The paper's messages: a known node sends a h to its neighbours, and through them to theirs."""
+
+import torch
+from torch import Tensor
+
+from ...data.edges import Edges
+from ...data.region import Region
+from ...linalg.backend import Backend, times
+from ...nn.precision import Proximity
+from ...utils.pieces import run_lengths
+from ..evidence import Evidence, alone
+from ..space import POOLED
+from .base import ROW_COPIES, Messages, Reader, Shown
+
+
+class Neighbours(Messages):
+    name, averages = "neighbours", True
+
+    @classmethod
+    def suits(cls, edges: Edges) -> bool:
+        return True
+
+    def evidence(self, reader: Reader, region: Region) -> Evidence:
+        model, table = reader.model, reader.table
+        a = model.node_weights(table.fit_id[region.nodes], table.dtype)
+        orders = _orders(reader, model.conv.proximity(region, a, table.dtype))
+        kind = None if table.node_type is None else table.node_type[region.unknown]
+        if kind is None and table.side is not None:
+            kind = opposite_sides(model.backend, region, table.side[region.nodes])
+        return Evidence(region, a, *orders, kind)
+
+    def examples(self, reader: Reader, ids: Tensor, shown: Shown | None) -> Evidence:
+        model, table, backend = reader.model, reader.table, reader.model.backend
+        edges, neighbours = reader.graph.take(ids).compacted()
+        whole, both = edges.weights(table.dtype), torch.cat([ids, neighbours])
+        edges = edges if shown is None else edges.with_weight(whole * shown(edges.row))
+        weights = model.node_weights(table.fit_id[both], table.dtype)
+        own_a, a = (whole.new_ones(len(both), 1) if weights is None else weights).tensor_split([len(ids)])
+        first = backend.weighted_product(edges, a, model.states(table, neighbours))
+        second, second_mass = (
+            backend.weighted_product(edges, a.square(), s) for s in _sums(reader, neighbours)
+        )
+        # What comes back to a node over two steps, out to a neighbour and home again, is no evidence.
+        own = backend.product(edges.with_weight(edges.weights(table.dtype) * whole), a.square()) * own_a
+        has_second = second_mass > own * 1.001
+        return Evidence(
+            Region.apart(len(ids), ids.device),
+            None,
+            first,
+            (second - own * model.states(table, ids)) * has_second,
+            backend.product(edges, a),
+            (second_mass - own) * has_second,
+            table.kind(ids),
+            solve=alone,
+        )
+
+
+def _orders(reader: Reader, proximity: Proximity) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Both orders of h, and of 1."""
+    table, region = reader.table, proximity.region
+    if reader.budget is not None:
+        return _orders_in_pieces(reader, proximity)
+    if _reads_in_place(reader):
+        factors = reader.row_weights, None if proximity.a is None else proximity.a.square()
+        if fused := proximity.backend.two_steps(reader.graph, region, table.known, factors, table.x):
+            return fused[0], fused[1], *proximity.orders(fused[2])
+    sums, mass = _sums(reader, region.nodes)
+    return *proximity.orders(sums), *proximity.orders(mass)
+
+
+def _orders_in_pieces(reader: Reader, proximity: Proximity) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """`Proximity.orders` is linear in the sums, so it can take them a few nodes at a time."""
+    region, a, graph = proximity.region, proximity.a, reader.graph
+    back, widths = region.rows.transposed(), (reader.model.conv.channels, 1 if a is None else a.size(1))
+    totals = [proximity.eta.new_zeros(2, region.size, width) for width in widths]
+    entries = max(reader.rows_in_budget(ROW_COPIES // 2), len(graph.col) // 256, 256)
+    piece = (1 + graph.rowptr.diff()[region.nodes]).cumsum(0) // entries
+    for places in torch.arange(len(piece), device=piece.device).split(run_lengths(piece)):
+        to_unknown, touched = back.take(places).compacted()
+        own = places[places < region.size]
+        for (first, second), sums in zip(totals, _sums(reader, region.nodes[places]), strict=True):
+            first[own] = sums[: len(own)]
+            relayed = times(None if a is None else a[places].square(), sums)
+            second.index_add_(0, touched, proximity.backend.product(to_unknown.transposed(), relayed))
+    return totals[0][0], totals[0][1], totals[1][0], totals[1][1]
+
+
+def _sums(reader: Reader, nodes: Tensor) -> tuple[Tensor, Tensor]:
+    """These nodes' sums over their known neighbours, of a h and of a."""
+    model, table, backend = reader.model, reader.table, reader.model.backend
+    to_known = reader.graph.take(nodes, keep=table.known)
+    if _reads_in_place(reader):
+        to_known, h, a = to_known.with_columns(to_known.col, len(table.x)), table.x, reader.row_weights
+    else:
+        to_known, ids = to_known.compacted()
+        h, a = model.states(table, ids), model.node_weights(table.fit_id[ids], table.dtype)
+    mass = to_known.row_sums(table.dtype)[:, None] if a is None else backend.product(to_known, a)
+    return backend.weighted_product(to_known, a, h), mass
+
+
+def _reads_in_place(reader: Reader) -> bool:
+    """The plain case reads the caller's table where it lies; any other gathers the rows that it needs."""
+    x = reader.table.x
+    return reader.model.latent is None and x.dtype == reader.table.dtype and x.is_contiguous()
+
+
+def opposite_sides(backend: Backend, region: Region, side: Tensor) -> Tensor:
+    """Put each unknown node opposite its neighbours. `side` covers the region, and is 0 where unknown."""
+    side = side.to(torch.float32, copy=True)[:, None]
+    undecided = torch.arange(region.size, device=side.device)
+    while len(undecided):
+        vote = -backend.multiply(region.rows.take(undecided), side).sign()
+        side[undecided], left = vote, undecided[vote[:, 0] == 0]
+        undecided = left if len(left) < len(undecided) else left[:0]
+    return torch.where(side[: region.size, 0] == 0, POOLED, (side[: region.size, 0] > 0).long())
