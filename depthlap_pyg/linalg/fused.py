@@ -59,7 +59,7 @@ class FusedBackend(Backend):
     def whole_solver(
         self, edges: tuple[CsrMatrix, CsrMatrix], factors: Sequence[Tensor | None], rough: tuple[Tensor, Any]
     ) -> Callable[..., tuple[Tensor, float]]:
-        """For a `BlockSolver`'s matrix, given as tensors, and a `rough` diagonal and coupling to factorise."""
+        """For a `BlockSolver`'s matrix as tensors, and a `rough` diagonal and coupling to factorise."""
         dtype = rough[0].dtype
         anchor, own, relay, direct = (_column(part, dtype) for part in factors)
         forth, back = (_arrays(matrix, dtype) for matrix in edges)
