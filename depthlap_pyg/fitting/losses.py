@@ -7,6 +7,7 @@ from typing import TypeVar
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from ..data.arcs import places
 from ..data.features import Features
@@ -20,6 +21,7 @@ from .holdout import Holdout
 # A held-out node's neighbours were trained while it was there, so they give it away more than they would a
 # new node, and a richer candidate learns to use that. It must lower the loss by this much, or else halve it.
 MARGIN = 0.1
+_SURE = 3  # Standard errors.
 _RIVALS = 1000  # The rows among which a held-out edge's other end is ranked.
 
 Name = TypeVar("Name")
@@ -108,3 +110,15 @@ class EdgeLoss:
 def _each(kind: Tensor) -> Tensor:
     """A mask for each kind."""
     return kind.unique()[:, None] == kind
+
+
+def tells_apart(rows: Tensor, truth: Tensor, kind: Tensor | None = None) -> bool:
+    """Whether, beyond chance, inferred rows are more like their true rows than like others of their kind."""
+    gains = []
+    for own in _each(torch.zeros(len(rows), device=rows.device) if kind is None else kind):
+        found, true = (
+            normalize((part[own] - part[own].mean(0)).double(), eps=1e-100) for part in (rows, truth)
+        )
+        gains.append((found * (true - true.mean(0))).sum(1))
+    gain = torch.cat(gains)
+    return float(gain.mean()) > _SURE * float(gain.std()) / len(gain) ** 0.5

@@ -35,11 +35,24 @@ class Prediction:
             variance = self._variance = variance()
         return variance
 
+    def with_error_column(self) -> Tensor:
+        """[N, d + 1]: `x`, and the root of each row's expected squared error. Give a query 0 there.
+
+        An inferred row lies near the middle of its group, so a search by Euclidean distance finds
+        it too often. With this column, the squared distance to it is the one to expect to its true row.
+        """
+        return with_error_column(self.x, self.variance)
+
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_variance": self.variance}
 
     def __repr__(self) -> str:
         return f"Prediction(x={list(self.x.shape)}, unreached={int((~self.reached).sum())})"
+
+
+def with_error_column(x: Tensor, variance: Tensor) -> Tensor:
+    numbers = x.size(1) * (2 if x.is_complex() else 1)
+    return torch.cat([x, (numbers * variance).sqrt()[:, None].to(x)], 1)
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,12 @@ from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.transforms import BaseTransform
 
 from ..data.inputs import as_complex, as_real
-from ..errors import InputError, NotFittedError
+from ..errors import InputError
 from ..models.depthlap import DepthLap
 from ..utils import checks
-from . import pyg_data, relations
+from . import pyg_data
 from .flat_graph import FlatGraph
+from .model_calls import checked_model, fitted, fitted_width, model_ids, predicted
 
 AnyData = TypeVar("AnyData", Data, HeteroData)
 
@@ -82,7 +83,7 @@ class EmbedNewNodes(BaseTransform):
         if isinstance(data, Batch):
             raise InputError("A model belongs to one graph, but data is a Batch. Fit on one of its graphs.")
         model = DepthLap() if self.model is None else self.model
-        self.model = _fitted(model, pyg_data.read(data, self._inputs)[0])
+        self.model = fitted(model, pyg_data.read(data, self._inputs)[0])
         return self
 
     def forward(self, data: AnyData) -> AnyData:
@@ -100,8 +101,8 @@ class EmbedNewNodes(BaseTransform):
             given, is_complex = as_real(store[self._inputs.attr])
             own = x[block.rows, block.columns].to(checks.tensor("attr", given).dtype).contiguous()
             outputs = {self._out_attr: as_complex(own) if is_complex else own}
-            if self._variance_attr is not None:  # The model averages over the other types' columns too.
-                outputs[self._variance_attr] = variance[block.rows] * (x.size(1) / own.size(1))
+            if self._variance_attr is not None:
+                outputs[self._variance_attr] = block.own_variance(variance, x.size(1))
             if self._reached_attr is not None:
                 outputs[self._reached_attr] = reached[block.rows]
             for name, value in outputs.items():
@@ -126,21 +127,11 @@ class EmbedNewNodes(BaseTransform):
             )
         elif nodes.new_mask.any():
             # Its ids are the rows, even on a subgraph.
-            model, n_id = _fitted(DepthLap(progress=False), flat), None
+            model, n_id = fitted(DepthLap(progress=False), flat), None
         else:
             checks.finite_old_rows(nodes.x.isfinite().all(1))
             return nodes.x.detach().clone(), zeros, ~nodes.new_mask
-        edges = relations.for_prediction(flat, model)
-        result = model.predict(
-            nodes.x,
-            edges.index,
-            edges.weight,
-            nodes.new_mask,
-            features=nodes.features,
-            n_id=n_id,
-            node_type=nodes.node_type,
-            edge_type=edges.relation,
-        )
+        result = predicted(model, flat, n_id)
         variance = zeros if self._variance_attr is None else result.variance.to(variance_dtype)
         return result.x, variance, result.reached
 
@@ -154,35 +145,6 @@ class EmbedNewNodes(BaseTransform):
         unsaid = pyg_data.OPTIONAL
         settings += [f"{key}={name!r}" for key, name in self._names().items() if name != unsaid.get(key)]
         return f"{type(self).__name__}({', '.join(settings)})"
-
-
-def checked_model(model: Any) -> DepthLap | None:
-    if not isinstance(model, DepthLap | None):
-        raise InputError(
-            f"model must be a DepthLap or None, but is {checks.describe(model)}. "
-            "Read a saved model with DepthLap.load, and take a transform's from its .model."
-        )
-    return model
-
-
-def fitted_width(model: DepthLap | None) -> int | None:
-    return None if model is None or model.predictor is None else model.predictor.width
-
-
-def model_ids(model: DepthLap, flat: FlatGraph, num_types: int) -> Tensor | None:
-    if not model.is_fitted:
-        raise NotFittedError(
-            "The model is not fitted. Call EmbedNewNodes(model).fit(data) or model.fit first."
-        )
-    return flat.model_ids(num_types, model.nodes_per_type)
-
-
-def _fitted(model: DepthLap, flat: FlatGraph) -> DepthLap:
-    nodes, (edges, names) = flat.nodes, relations.for_fit(flat, model)
-    types = {"node_type": nodes.node_type, "edge_type": edges.relation}
-    model.fit(nodes.x, edges.index, edges.weight, nodes.new_mask, features=nodes.features, **types)
-    model.relation_names = names
-    return model
 
 
 def _split_like(batch: Any, key: str | None, name: str, like: str) -> None:

@@ -19,6 +19,10 @@ class Block:
     rows: slice
     columns: slice
 
+    def own_variance(self, variance: Tensor, width: int) -> Tensor:
+        """The model's is a mean over the other types' columns too."""
+        return variance[self.rows] * (width / (self.columns.stop - self.columns.start))
+
 
 @dataclass(frozen=True)
 class FlatNodes:

@@ -49,7 +49,7 @@ def read(data: Any, names: Attributes, width: int | None = None) -> tuple[FlatGr
     keys = sorted(data.node_types) if isinstance(data, HeteroData) else [None]
     parts: list[FlatNodes] = []
     for key in keys:
-        with _blaming(key):
+        with blaming(key):
             device = parts[0].x.device if parts else None
             store, batched = node_store(data, key), isinstance(data, Batch)
             parts.append(_nodes(store, names, device, data.num_edges, batched, key is not None))
@@ -66,6 +66,14 @@ def read(data: Any, names: Attributes, width: int | None = None) -> tuple[FlatGr
 
 def node_store(data: Data | HeteroData, key: str | None) -> Any:
     return data.node_stores[0] if key is None else data[key]
+
+
+def stated_count(store: Any) -> int | None:
+    """The nodes that a store's attributes count, as PyG would. It looks at no edge."""
+    if "num_nodes" in store:
+        return store.num_nodes
+    per_node = (value for key, value in store.items() if key in N_KEYS or key == "node_id")
+    return max((len(value) for value in per_node if isinstance(value, Tensor) and value.dim()), default=None)
 
 
 def _padded(x: Tensor, rows: int) -> Tensor:
@@ -133,9 +141,8 @@ def _nodes(
             "Pad each graph's embedding before batching, or transform the graphs first."
         )
 
-    # PyG counts nodes by these attributes too.
-    per_node = [mask, features, *(value for key, value in store.items() if key in N_KEYS or key == "node_id")]
-    counts = [len(x), *(len(part) for part in per_node if isinstance(part, Tensor) and part.dim())]
+    counts = [len(x), *(len(part) for part in (mask, features) if part is not None and part.dim())]
+    counts.append(0 if "num_nodes" in store else stated_count(store) or 0)
     mentioned = max(counts) + 2 * num_edges
     if "num_nodes" in store:
         counts = [store.num_nodes]
@@ -192,7 +199,7 @@ def _edges(
     for number, (key, store) in enumerate(data.edge_items()):
         if not any(name in store for name in names):
             continue
-        with _blaming(key):
+        with blaming(key):
             if key[0] not in rows_of or key[2] not in rows_of:
                 raise InputError("One of its node types has no embedding. Add one, or delete the relation.")
             ends = rows_of[key[0]], rows_of[key[2]]
@@ -248,7 +255,7 @@ def _slices(sizes: list[int]) -> list[slice]:
 
 
 @contextmanager
-def _blaming(key: Any) -> Iterator[None]:
+def blaming(key: Any) -> Iterator[None]:
     try:
         yield
     except InputError as error:

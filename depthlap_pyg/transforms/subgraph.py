@@ -14,8 +14,9 @@ from ..errors import InputError
 from ..models.depthlap import DepthLap
 from ..utils import checks
 from . import pyg_data
-from .embed_new_nodes import AnyData, checked_model, fitted_width, model_ids
+from .embed_new_nodes import AnyData
 from .flat_graph import Block, FlatGraph
+from .model_calls import checked_model, fitted_width, model_ids
 
 
 def exact_subgraph(

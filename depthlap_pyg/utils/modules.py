@@ -1,7 +1,8 @@
-"""What torch's tools expect of a module's `forward`."""
+"""What torch's tools expect of a module."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -22,3 +23,14 @@ def tied(out: Tensor, *sources: Tensor | None) -> Tensor:
     used = [source.sum().to(out) for source in sources if source is not None and source.requires_grad]
     nowhere = torch.empty(0, dtype=torch.long, device=out.device)
     return out.index_put_((nowhere,), torch.stack(used).sum()) if used else out
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """For code that draws from torch's global generators. They are put back afterwards."""
+    on_cuda = device.type == "cuda" and torch.cuda.is_available()
+    with torch.random.fork_rng([device] if on_cuda else []):
+        torch.default_generator.manual_seed(seed)
+        if on_cuda:
+            torch.cuda.default_generators[device.index].manual_seed(seed)
+        yield

@@ -1,0 +1,149 @@
+"""The model's own loss as the likelihood, and DepthLap as the prior.
+
+Over the new rows alone, it lowers
+
+    (new edges) (their mean loss) + (old edges) (their mean loss) + c |row - inferred row|^2 / (2 variance)
+
+New rows are the old edges' negatives, so the second term is what makes crowding them cost.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+
+import torch
+from torch import Tensor, nn
+
+from ..errors import InputError
+from ..inference.result import Prediction
+from ..transforms.flat_graph import FlatGraph
+from ..utils import checks
+from ..utils.modules import seeded
+from ..utils.sampling import FEWEST
+from ..utils.waits import ids_of
+from .layout import Share, write
+from .resizing import assign
+
+_PRIOR, _RATE = 0.06, 0.1  # c, and Adam's rate in standard deviations.
+_BATCH, _BATCHES_PER_PASS = 2048, 8  # A step takes the larger: so many edges, or this part of the new ones.
+STEPS = (0, 5, 10, 20, 40, 80)  # What held-out edges choose from.
+_NEARLY = 0.01  # Fewer steps win if they are within this share of the best.
+_HELD_SHARE, _RANKED, _RIVALS = 0.2, 512, 50
+
+Done = Callable[[], object]
+
+
+@dataclass(frozen=True)
+class Refinement:
+    """Edges go by their place in the graph. `score` is as in `Tables`, if the model has one."""
+
+    loss: Callable[[Tensor], Tensor]
+    score: Callable[[Tensor, Tensor, Tensor], Tensor] | None
+    shares: list[Share]
+    graph: FlatGraph
+    seed: int
+
+    @cached_property
+    def _new_and_old(self) -> list[Tensor]:
+        touches = self.graph.nodes.new_mask[self.graph.edges.index].any(0)
+        return ids_of(touches, ~touches)
+
+    @contextmanager
+    def prepared(self, model: object) -> Iterator[None]:
+        """Meanwhile a look-up changes nothing, and its gradient costs its own rows and not the table's."""
+        with ExitStack() as undo:
+            for share in self.shares:
+                assign(undo, share.table, sparse=True, max_norm=None, scale_grad_by_freq=False)
+                assign(undo, share.table.weight, requires_grad=True)
+            for module in model.modules() if isinstance(model, nn.Module) else ():
+                assign(undo, module, training=False)
+            yield
+
+    def merits(self, infer: Callable[[Tensor], Prediction], step_done: Done) -> dict[int, float]:
+        """Try it without some new edges, and let those judge. `infer` takes a mask of the edges to use."""
+        new, index = self._new_and_old[0], self.graph.edges.index
+        # Whole pairs are held out, or an edge's mirror image would give it away.
+        pairs, pair = (index[:, new].amin(0) << 32 | index[:, new].amax(0)).unique(return_inverse=True)
+        is_held = (torch.rand(len(pairs), device=new.device) < _HELD_SHARE)[pair]
+        held = new[is_held]
+        if len(held) < FEWEST:
+            return {}
+        start = infer(torch.ones_like(index[0], dtype=torch.bool).index_fill(0, held, False))
+        descent = islice(self._descent(start, new[~is_held], step_done), STEPS[-1] + 1)
+        return {step: self._merit(held) for step, _ in enumerate(descent) if step in STEPS}
+
+    def run(self, start: Prediction, steps: int, step_done: Done) -> None:
+        for _ in islice(self._descent(start, self._new_and_old[0], step_done), steps + 1):
+            pass
+
+    def _descent(self, start: Prediction, new: Tensor, step_done: Done) -> Iterator[None]:
+        """Puts the start in the tables, and then each step's rows. They move in units of their doubt."""
+        doubt = start.variance.sqrt()[:, None]
+        shift = doubt.new_zeros(start.x.shape)
+        adam, batch = torch.optim.Adam([shift], _RATE), max(_BATCH, len(new) // _BATCHES_PER_PASS)
+        groups = [ids for ids in (new, self._new_and_old[1]) if len(ids)]
+        while groups:
+            write(self.shares, start.x + doubt * shift)
+            yield
+            with torch.enable_grad():
+                parts = [len(ids) * self._loss(_drawn(ids, batch)) for ids in groups]
+                shift.grad = doubt * self._gradient(torch.stack(parts).sum(), shift) + _PRIOR * shift
+            if not bool(shift.grad.isfinite().all()):
+                raise InputError(
+                    "The loss has a gradient that is not finite. Mend it, or pass refine_steps=0."
+                )
+            with torch.device("cpu"):  # Adam counts its steps in a tensor on the default device.
+                adam.step()
+            step_done()
+
+    def _merit(self, held: Tensor) -> float:
+        """Over held-out edges for the new ones, and over old ones. Each call draws the same samples."""
+        new, old = self._new_and_old
+        with seeded(self.seed, held.device):
+            total = len(new) * self._measure(held) + (len(old) and len(old) * self._measure(old))
+        return total / (len(new) + len(old))
+
+    def _measure(self, ids: Tensor) -> float:
+        """The mean reciprocal rank from both ends, or else minus the loss, which says less of the ranks."""
+        if self.score is None:
+            return -float(self._loss(_drawn(ids, _BATCHES_PER_PASS * _BATCH)))
+        ranks = []
+        for end, some in enumerate((_drawn(ids, _RANKED), _drawn(ids, _RANKED))):
+            ends = self.graph.edges.index[:, some, None].repeat(1, 1, 1 + _RIVALS)
+            ends[end, :, 1:].random_(len(self.graph.nodes.new_mask))
+            scores = self.score(some.repeat_interleave(1 + _RIVALS), *ends.flatten(1)).view(_RANKED, -1)
+            ranks.append((scores >= scores[:, :1]).sum(1))
+        return float(torch.cat(ranks).reciprocal().mean())
+
+    def _loss(self, ids: Tensor) -> Tensor:
+        loss = self.loss(ids)
+        if not isinstance(loss, Tensor) or loss.numel() != 1:
+            raise InputError(f"loss must return the mean loss as a tensor, but gave {checks.describe(loss)}.")
+        return loss.reshape(())
+
+    def _gradient(self, total: Tensor, like: Tensor) -> Tensor:
+        weights, out = [share.table.weight for share in self.shares], torch.zeros_like(like)
+        parts = torch.autograd.grad(total, weights, allow_unused=True) if total.requires_grad else ()
+        if all(part is None for part in parts):
+            raise InputError("loss has no gradient to the tables. Compute it from them, without detach.")
+        for share, part in zip(self.shares, parts, strict=True):
+            own = out[share.nodes, share.columns]
+            if part is not None and part.is_sparse:
+                ids = part._indices()[0]
+                place = torch.searchsorted(share.ids, ids).clamp_max(len(share.ids) - 1)
+                is_new = share.ids[place] == ids
+                own.index_add_(0, place[is_new], part._values()[is_new].to(own))
+            elif part is not None:
+                own += part[share.ids]
+        return out
+
+
+def fewest_good(merits: dict[int, float]) -> int:
+    best = max(merits.values(), default=0)
+    return next((steps for steps, merit in merits.items() if merit >= best - _NEARLY * abs(best)), 0)
+
+
+def _drawn(ids: Tensor, size: int) -> Tensor:
+    return ids[torch.randint(len(ids), (size,), device=ids.device)]
