@@ -26,11 +26,11 @@ from ..utils.waits import ids_of
 from .layout import Share, write
 from .resizing import assign
 
-_PRIOR, _RATE = 0.06, 0.1  # c, and Adam's rate in standard deviations.
+_PRIOR, _RATE = 0.02, 0.1  # c, and Adam's rate in standard deviations.
 _BATCH, _BATCHES_PER_PASS = 2048, 8  # A step takes the larger: so many edges, or this part of the new ones.
 STEPS = (0, 5, 10, 20, 40, 80)  # What held-out edges choose from.
 _NEARLY = 0.01  # Fewer steps win if they are within this share of the best.
-_HELD_SHARE, _RANKED, _RIVALS = 0.2, 512, 50
+_HELD_SHARE, _RANKED, _RIVALS = 0.2, 512, 256
 
 Done = Callable[[], object]
 
@@ -109,13 +109,32 @@ class Refinement:
         """The mean reciprocal rank from both ends, or else minus the loss, which says less of the ranks."""
         if self.score is None:
             return -float(self._loss(_drawn(ids, _BATCHES_PER_PASS * _BATCH)))
-        ranks = []
-        for end, some in enumerate((_drawn(ids, _RANKED), _drawn(ids, _RANKED))):
-            ends = self.graph.edges.index[:, some, None].repeat(1, 1, 1 + _RIVALS)
-            ends[end, :, 1:].random_(len(self.graph.nodes.new_mask))
-            scores = self.score(some.repeat_interleave(1 + _RIVALS), *ends.flatten(1)).view(_RANKED, -1)
-            ranks.append((scores >= scores[:, :1]).sum(1))
+        ranks = [
+            self._ranks(some, end) for end in (0, 1) for some in _drawn(ids, _RANKED).split(_RANKED // 16)
+        ]
         return float(torch.cat(ranks).reciprocal().mean())
+
+    def _ranks(self, ids: Tensor, end: int) -> Tensor:
+        """Of these edges, among copies that have a random node at one end and are no true edge."""
+        assert self.score is not None
+        ends = self.graph.edges.index[:, ids, None].repeat(1, 1, 1 + _RIVALS)
+        ends[end, :, 1:].random_(len(self.graph.nodes.new_mask))
+        ids, ends = ids.repeat_interleave(1 + _RIVALS), ends.flatten(1)
+        scores, keys, true = (
+            self.score(ids, *ends).view(-1, 1 + _RIVALS),
+            self._keys(ids, ends),
+            self._true_keys,
+        )
+        is_false = true[torch.searchsorted(true, keys).clamp_max(len(true) - 1)] != keys
+        return 1 + ((scores >= scores[:, :1]) & is_false.view_as(scores)).sum(1)
+
+    def _keys(self, ids: Tensor | slice, ends: Tensor) -> Tensor:
+        relation, size = self.graph.edges.relation, len(self.graph.nodes.new_mask)
+        return ((0 if relation is None else relation[ids]) * size + ends[0]) * size + ends[1]
+
+    @cached_property
+    def _true_keys(self) -> Tensor:
+        return self._keys(slice(None), self.graph.edges.index).sort().values
 
     def _loss(self, ids: Tensor) -> Tensor:
         loss = self.loss(ids)

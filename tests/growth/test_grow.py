@@ -61,7 +61,8 @@ def test_a_table_keeps_its_traits_and_can_grow_again(dtype, freeze):
 
 def test_lightgcn_recommends_for_new_users_who_shift_the_items():
     case = factorised(biased=False)
-    case = replace(case, new=case.new | (torch.arange(600) == 339))  # A shift by 60 would keep the genres.
+    order = torch.cat([torch.arange(400), 400 + torch.randperm(200)])  # Or a shift would keep the genres.
+    case = replace(case, truth=case.truth[order], edges=order.argsort()[case.edges], new=case.new[order])
     model, edges = LightGCN(int((~case.new).sum()), 4, 1), to_undirected(case.edges)
     model.embedding.weight.data = case.truth[~case.new]
     with pytest.warns(DepthLapWarning, match="does not fit the graph.*new_mask"):
@@ -69,7 +70,7 @@ def test_lightgcn_recommends_for_new_users_who_shift_the_items():
     grow(model, edges, new_mask=case.new)
     users = torch.arange(340, 400)
     best = model.recommend(edges, src_index=users, dst_index=torch.arange(400, 600))[:, 0]
-    assert model.num_nodes == 600 and (best % 4 == users % 4).float().mean() > 0.9
+    assert model.num_nodes == 600 and (order[best] % 4 == users % 4).float().mean() > 0.9
 
 
 def test_ids_that_shifted_near_the_end_are_noticed():
