@@ -4,10 +4,12 @@ import ast
 import hashlib
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -52,8 +54,19 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
         _say_why()
         return build(*signature)
 
-    dispatcher._compiler.compile = announced
+    dispatcher._compiler.compile, dispatcher.compile = announced, partial(_aside, dispatcher.compile)
     return dispatcher
+
+
+def _aside(build: Callable[[Any], Any], signature: Any) -> Any:
+    """Signals' handlers run in the main thread, and one that raises inside Numba can free memory twice."""
+    if threading.current_thread() is not threading.main_thread():
+        return build(signature)
+    pool = ThreadPoolExecutor(1)
+    try:
+        return pool.submit(build, signature).result()
+    finally:
+        pool.shutdown(wait=not sys.exc_info()[0])
 
 
 def reordering_kernel(function: Callable[..., Any]) -> Any:

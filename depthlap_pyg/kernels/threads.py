@@ -8,7 +8,7 @@ pool does.
 
 import ctypes
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import pairwise
@@ -64,15 +64,20 @@ def _side_by_side(jobs: list[Callable[[], Any]]) -> list[Any]:
         return [jobs[0](), *(future.result() for future in futures)]
     waiting, results, errors = enumerate(jobs), {}, []
 
-    def work(_: object) -> None:
+    def work() -> Iterator[None]:
         try:
+            yield
             for place, job in waiting:
                 results[place] = job()
         except BaseException as error:  # It cannot pass through OpenMP.
             errors.append(error)
 
     # Always torch's whole team: OpenMP destroys and creates threads when the size changes.
-    _on_torchs_threads(_TASK(work), None, torch.get_num_threads(), 0)
+    team = [work() for _ in range(torch.get_num_threads())]
+    for member in team:
+        next(member)
+    # Each thread resumes inside its `try`. A function would start outside, where ctypes drops a Ctrl-C.
+    _on_torchs_threads(_TASK(partial(next, map(next, team))), None, len(team), 0)
     if errors:
         raise errors[0]
     return [results[place] for place in range(len(jobs))]

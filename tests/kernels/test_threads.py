@@ -1,7 +1,12 @@
+import _thread
+import functools
+import operator
+import threading
+
 import pytest
 import torch
 
-from depthlap_pyg.kernels import threads
+from depthlap_pyg.kernels import compiler, threads
 
 
 @pytest.fixture(autouse=True, params=["torch's threads", "a plain pool"])
@@ -18,3 +23,22 @@ def test_the_shares_cover_the_rows_and_answer_in_order():
 def test_an_error_in_any_share_reaches_the_caller():
     with pytest.raises(ZeroDivisionError):
         threads.over_rows(lambda first, last: 1 / (first - 6), rows=10, work=10**9)
+
+
+def test_an_interrupt_that_is_pending_as_the_threads_start_is_not_lost(monkeypatch):
+    if (start := threads._on_torchs_threads) is None:
+        pytest.skip("only OpenMP calls back into Python")
+
+    def interrupted_start(*arguments):  # No line of Python runs between the two calls.
+        list(map(operator.call, [_thread.interrupt_main, functools.partial(start, *arguments)]))
+
+    monkeypatch.setattr(threads, "_on_torchs_threads", interrupted_start)
+    with pytest.raises(KeyboardInterrupt):
+        threads.over_rows(range, rows=10, work=10**9)
+
+
+def test_kernels_compile_off_the_main_thread_where_no_signal_reaches(monkeypatch):
+    seen, scope = [], {}
+    monkeypatch.setattr(compiler, "_say_why", lambda: seen.append(threading.current_thread()))
+    exec("def one(): return 1", scope)
+    assert compiler.kernel(scope["one"])() == 1 and seen and threading.main_thread() not in seen
