@@ -29,9 +29,7 @@ import scipy.optimize, scipy.sparse.linalg, torch._dynamo  # They set filters of
 before, threads = marks(), threading.active_count()
 
 from depthlap_pyg import DepthLap
-warnings.catch_warnings, catch = None, warnings.catch_warnings  # It is not safe beside other threads.
 DepthLap(variant="full", max_steps=2, progress=True).fit(x, edges).predict(x, edges).variance
-warnings.catch_warnings = catch
 assert marks() == before and draw() == expected and threading.active_count() == threads
 
 @jitclass([("value", numba.int64)])
