@@ -15,7 +15,7 @@ from ..errors import InputError, warn
 from ..inference import grown_table
 from ..inference.evidence import Evidence
 from ..nn import covariance
-from . import bulk, direct, local
+from . import direct, indirect
 from .arrivals import CPU, NO_IDS, NO_WEIGHTS, Arrivals
 from .lock import SharedLock
 from .state import State
@@ -120,7 +120,7 @@ class Inference:
             given: Any = state.store, self._constants, self.direct_limit, *task, batch.types, *guesses
             unreached, num_pairs = (self._infer or self._bind)(*given, rows, spread, reached)
         if unreached == direct.TOO_MANY:
-            found, num_pairs, unsummed = bulk.survey(state.store, *task)
+            found, num_pairs, unsummed = indirect.survey(state.store, *task)
         if num_pairs == NAMES_REMOVED:
             state.check_present(np.unique(batch.edges[batch.edges < batch.first_id]), "edge_index")
         if state.typed:
@@ -131,10 +131,10 @@ class Inference:
             return (torch.from_numpy(rows), reached, lambda: spread), unreached, with_features, pairs
         if self.uses_sums:
             given = len(chosen) > 0, batch.types, guesses, with_features
-            solve = partial(self._iterate, *bulk.evidence(state, found, unsummed, *given), count)
+            solve = partial(self._iterate, *indirect.evidence(state, found, unsummed, *given), count)
         else:
             given = pairs, batch.types, guesses if with_features else None
-            solve = partial(local.predict, state, local.inputs(state, found, count, *given))
+            solve = partial(indirect.predict, state, indirect.inputs(state, found, count, *given))
         return solve, unreached, with_features, pairs
 
     def _bind(self, *arguments: Any) -> Any:

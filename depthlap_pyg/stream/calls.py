@@ -11,13 +11,12 @@ from torch import Tensor
 from ..data.edges import Edges
 from ..errors import InputError
 from ..utils import checks
-from . import receipts
+from . import log
 from .arrivals import CPU, NO_IDS, Arrivals, on_cpu, relations_of
-from .change import Action
 from .contents import Contents
-from .directory import Names
-from .mentions import Mentions, feature_rows, sides_features, types_of
+from .names import Mentions, Names, feature_rows, sides_features, types_of
 from .state import State
+from .updates import Action
 
 _ABSENT = "Add them first, or leave them out if they were removed."
 
@@ -65,7 +64,7 @@ class ById(NamedTuple):
 
     def fingerprint(self, contents: Contents, first_id: int, places: ndarray) -> bytes:
         """Of what it says, if its new nodes are numbered from `first_id`."""
-        return receipts.fingerprint(Action.ADD, receipts.arrays_of(self.arrivals(contents.state, first_id)))
+        return log.fingerprint(Action.ADD, log.arrays_of(self.arrivals(contents.state, first_id)))
 
 
 class ByName(NamedTuple):
@@ -124,7 +123,7 @@ class ByName(NamedTuple):
         call, new = self._replace(mentions=self.mentions.sorted()), set(places.tolist())
         texts = call.mentions.texts
         arrivals = call._batch(contents, [None if i in new else i for i in range(len(texts))], len(texts))[0]
-        return receipts.fingerprint(Action.ADD, receipts.arrays_of(arrivals), texts)
+        return log.fingerprint(Action.ADD, log.arrays_of(arrivals), texts)
 
 
 def _warn_of_unseen(contents: Contents, arrivals: Arrivals, names: list[str] | None) -> None:
@@ -174,7 +173,7 @@ class Nodes(NamedTuple):
 
     def fingerprint(self, contents: Contents) -> bytes:
         texts = sorted(set(map(contents.names.text, self.names))) if contents.names and self.names else []
-        return receipts.fingerprint(Action.REMOVE, [np.unique(self.given)], texts)
+        return log.fingerprint(Action.REMOVE, [np.unique(self.given)], texts)
 
 
 class Pairs(NamedTuple):
@@ -216,4 +215,4 @@ class Pairs(NamedTuple):
     def fingerprint(self, contents: Contents) -> bytes:
         edges = np.vstack([self.ends, self.relations]) if len(self.relations) else self.ends
         nodes = self.nodes.fingerprint(contents).hex()
-        return receipts.fingerprint(Action.REMOVE_EDGES, [np.unique(edges, axis=1)], nodes)
+        return log.fingerprint(Action.REMOVE_EDGES, [np.unique(edges, axis=1)], nodes)

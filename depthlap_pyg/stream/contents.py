@@ -6,13 +6,12 @@ from numpy import ndarray
 from ..models.depthlap import DepthLap, predictor_of
 from . import snapshot
 from .answers import Inference
-from .change import Action, Change
-from .directory import Names
-from .erasure import without
 from .lock import SharedLock
-from .log import Log
-from .receipts import Receipt
+from .log import Log, Receipt
+from .names import Names
+from .snapshot import without
 from .state import State
+from .updates import Action, Change
 
 
 class Contents:

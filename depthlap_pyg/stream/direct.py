@@ -17,8 +17,17 @@ from ..inference.predictor import Predictor
 from ..inference.space import MAX_STRETCH, POOLED
 from ..kernels.compiler import helper, kernel, leaf
 from .store import Store, add_scaled, copy, fill
-from .sums import Orders, add_known, add_unknown, corrections, read_guess, read_traits, read_type
-from .surroundings import Surroundings, explore
+from .surroundings import (
+    Orders,
+    Surroundings,
+    add_known,
+    add_unknown,
+    corrections,
+    explore,
+    read_guess,
+    read_traits,
+    read_type,
+)
 
 NOT_FINITE, TOO_MANY = -1, -2
 _KNOWN_PARTS = {"conv", "space", "nodes", "calibration", "maps", "latent", "network", "prior"}

@@ -9,12 +9,12 @@ from numpy import ndarray
 from ..errors import InputError
 from ..named.records import counted, shown
 from . import updates
-from .adjacency import Adjacency
 from .answers import Answer
 from .arrivals import NO_EDGES, NO_WEIGHTS, Arrivals
 from .calls import Batch
-from .change import Action, Change
 from .contents import Contents
+from .store import Adjacency
+from .updates import Action, Change
 
 _ROUNDING = 64  # Units in the last place of a row's largest number. A row that moves by less has not changed.
 

@@ -1,25 +1,248 @@
 """A stream's folder: a description, and the table that it names. Each appears whole or not at all."""
 
+import hashlib
+import json
 import os
 import re
 import secrets
 import shutil
 import sqlite3
+import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
+from numpy import ndarray
 
 from ..errors import StorageError, warn
-from ..utils.atomic import scratch_beside, sync
-from . import description, format_1, generation
+from ..kernels.compiler import kernel
+from ..models.depthlap import DepthLap, predictor_of
+from ..utils.atomic import atomic_path, scratch_beside, sync
+from . import snapshot
 from .contents import Contents
-from .database import damaged, replaced
-from .description import DESCRIPTION, About
-from .log import Log
+from .log import LOG, Log, damaged, replaced
+from .names import Names
+from .snapshot import Arrays
+from .state import State
+from .store import NODE, seal
+from .updates import Action, Change
 
-_LEFT_OVER = re.compile(rf"{generation.name_of('[0-9]+')}|\.[0-9a-f]+\.{re.escape(DESCRIPTION)}")
+FORMAT = "depthlap_pyg.stream"
+FORMAT_VERSION = 2
+DESCRIPTION = "stream.json"
+
+About = dict[str, Any]
+
+
+def sealed(about: About) -> About:
+    """With the format, and with the checksum from which the log continues."""
+    about = {"format": FORMAT, "format_version": FORMAT_VERSION} | about
+    return about | {"checksum": _checksum(about)}
+
+
+def write_description(folder: Path, about: About) -> None:
+    with atomic_path(folder / DESCRIPTION) as scratch:
+        scratch.write_text(json.dumps(about, indent=1) + "\n")
+
+
+def read_description(folder: Path) -> About:
+    path = folder / DESCRIPTION
+    try:
+        about = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError) as error:
+        raise StorageError(
+            f"{folder} has no {DESCRIPTION}. Pass a folder that NodeStream.save or `depthlap stream create` "
+            "wrote."
+        ) from error
+    except OSError as error:
+        raise unreadable(folder, error) from error
+    except ValueError as error:
+        raise damaged(path, "it is not JSON") from error
+    if (
+        not isinstance(about, dict)
+        or about.get("format") != FORMAT
+        or type(about.get("format_version")) is not int
+    ):
+        raise damaged(path, "it does not describe a stream")
+    if about["format_version"] > FORMAT_VERSION:
+        raise StorageError(
+            f"{folder} has format version {about['format_version']}, newer than the {FORMAT_VERSION} that "
+            "this release reads. Upgrade depthlap_pyg."
+        )
+    if about.get("checksum") != _checksum(about):
+        raise damaged(path, "it does not match its checksum")
+    return about
+
+
+def unreadable(folder: Path, error: OSError) -> StorageError:
+    return StorageError(f"Could not read the stream {folder}: {error}. Check its permissions.")
+
+
+def _checksum(about: About) -> int:
+    rest = {key: value for key, value in about.items() if key != "checksum"}
+    return zlib.crc32(json.dumps(rest, sort_keys=True).encode())
+
+
+MODEL, NAMES = "model.safetensors", "names.json"
+ARRAYS = ["nodes.bin", "numbers.bin", "neighbours.bin", "weights.bin", "relations.bin", "seals.bin"]
+
+
+def name_of(number: int | str) -> str:
+    return f"table-{number}"
+
+
+def _write_table(path: Path, contents: Contents, log: Log, lineage: About) -> About:
+    """Put a table on the disk, in a new folder. Returns the description that would commit it."""
+    state = contents.state
+    path.mkdir(parents=True)
+    weighted, digest, entries = snapshot.is_weighted(state), hashlib.sha256(), 0
+    with ExitStack() as stack:
+        files = [stack.enter_context((path / name).open("wb")) for name in ARRAYS]
+        for piece in snapshot.pieces(state, weighted):
+            for file, array in zip(files, piece, strict=True):
+                file.write(array.data)
+            entries += len(piece.neighbours)
+            digest.update(piece.seals.data)
+    model, names = contents.erased()
+    model.save(path / MODEL)
+    if names is not None:
+        (path / NAMES).write_text(json.dumps(names.stored()))
+    about = sealed(
+        {
+            **lineage,
+            "dtype": str(state.table_dtype).removeprefix("torch."),
+            "complex": state.is_complex,
+            "nodes": state.num_nodes,
+            "first_nodes": contents.first_nodes,
+            "entries": entries,
+            "weighted": weighted,
+            "totals": state.lasting_totals(),
+            "sha256": {name: _sha256(path / name) for name in ([MODEL] if names is None else [MODEL, NAMES])},
+            "contents": digest.hexdigest(),  # Ties the log to this table.
+        }
+    )
+    log.pass_on(path / LOG, about["checksum"], state.version, state.column("removed") > 0)
+    for written in (*path.iterdir(), path):
+        sync(written)
+    return about
+
+
+def _read_table(folder: Path, about: About, writes: bool) -> tuple[Contents, Log]:
+    """The stream with its log applied."""
+    path = folder / name_of(about["table"])
+    model, state, names = read_model(path, about)
+    state.adopt(*map_arrays(path, about, state, NODE), **about["totals"])
+    contents = Contents(model, state, None if names is None else Names(**names), about["first_nodes"])
+    log = Log(path / LOG, about["checksum"], writes)
+    contents.follow(log)
+    return contents, log
+
+
+def read_model(path: Path, about: About) -> tuple[DepthLap, State, Any]:
+    """The model, a state without arrays, and what the file of names holds."""
+    for name, digest in about["sha256"].items():
+        if _sha256(path / name) != digest:
+            raise damaged(path / name, "it does not match its checksum")
+    model = DepthLap.load(path / MODEL).requires_grad_(False)
+    names = json.loads((path / NAMES).read_bytes()) if NAMES in about["sha256"] else None
+    return (
+        model,
+        State(predictor_of(model), getattr(torch, about["dtype"]), about.get("complex", False)),
+        names,
+    )
+
+
+def map_arrays(path: Path, about: About, state: State, node: np.dtype) -> snapshot.Arrays:
+    nodes, entries = about["nodes"], about["entries"]
+    forms: Any = [
+        (node, (nodes,)),
+        (state.number, (nodes, state.layout.total)),
+        ("<i4", (entries,)),
+        (state.number, (entries if about["weighted"] else 0,)),
+        ("<i4", (entries,) if state.typed else None),
+        ("<u8", (nodes,)),
+    ]
+    return snapshot.Arrays(*(_mapped(path / name, *form) for name, form in zip(ARRAYS, forms, strict=True)))
+
+
+def _mapped(path: Path, dtype: Any, shape: tuple[int, ...] | None) -> ndarray:
+    """The file as an array. Changes to it stay in this process. Without a shape, the file is not needed."""
+    if shape is None:
+        return np.empty(0, dtype)
+    size, expected = path.stat().st_size, np.dtype(dtype).itemsize * int(np.prod(shape))
+    if size != expected:
+        raise damaged(path, f"it has {size:,} bytes, not {expected:,}")
+    return np.asarray(np.memmap(path, dtype, "c", shape=shape)) if size else np.empty(shape, dtype)
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+_FORMAT_1_FILES = [MODEL, NAMES, f"{LOG}-journal", LOG, *ARRAYS]
+
+# fmt: off
+_NODE = np.dtype([
+    ("start", "<i8"), ("links", "<i8"), ("untrusted_links", "<i8"), ("degree", "<i4"), ("untrusted", "<i4"),
+    ("exact", "<i4"), ("fit_row", "<i4"), ("error", "<f4"),
+    ("known", "u1"), ("side", "i1"), ("has_guess", "u1"), ("updates", "u1"),
+])
+# fmt: on
+
+
+def _read_format_1(folder: Path, about: About) -> tuple[Contents, Log]:
+    """The stream with its log applied."""
+    model, state, names = read_model(folder, about)
+    arrays = map_arrays(folder, about, state, _NODE)
+    nodes = _widened(arrays.nodes)
+    if not _is_sound(arrays):
+        raise damaged(folder, "a node does not match its checksum")
+    # Nothing says whether a saved row is older than its edges, so each inferred one may be.
+    nodes["stale"] = nodes["inferred"] = (nodes["error"] > 0) | (
+        np.arange(len(nodes)) >= about["first_nodes"]
+    )
+    arrays = arrays._replace(nodes=nodes, seals=np.empty(0, np.uint64))
+    state.adopt(*arrays, drift=about["error"], with_features=about["with_features"])
+    contents = Contents(model, state, None if names is None else Names(names), about["first_nodes"])
+    log = Log(folder / LOG, about["checksum"], has_receipts=False)
+    for *parts, texts in log.rows():
+        dtypes: Any = (np.int64, _NODE, (state.number, (state.layout.own,)), (np.int64, (2,)), np.float64)
+        ids, nodes, numbers, pairs, weights = map(np.frombuffer, map(bytearray, parts), dtypes)
+        nodes, action = _widened(nodes), Action.ADD
+        nodes["version"] = state.version + 1
+        if len(ids) and ids[0] < state.num_nodes:
+            nodes["basis"], action = state.edges(ids).degrees, Action.REFRESH
+        contents.apply(
+            Change(action, ids, nodes, numbers, pairs, weights, node_names=json.loads(texts or b"[]"))
+        )
+    return contents, log
+
+
+def _widened(old: ndarray) -> ndarray:
+    nodes = np.zeros(len(old), NODE)
+    for name in _NODE.names or ():
+        nodes[name] = old[name]
+    nodes["basis"] = old["degree"]
+    return nodes
+
+
+@kernel
+def _is_sound(old: Arrays) -> bool:
+    """Whether all seals hold; they would not on the wider records."""
+    nodes = old.nodes
+    for v in range(len(nodes)):
+        own = slice(nodes[v].start, nodes[v].start + nodes[v].degree)
+        edges = old.neighbours[own], old.weights[own], old.relations
+        if seal(v, old.nodes[v : v + 1], old.numbers[v], edges) != old.seals[v]:
+            return False
+    return True
+
+
+_LEFT_OVER = re.compile(rf"{name_of('[0-9]+')}|\.[0-9a-f]+\.{re.escape(DESCRIPTION)}")
 _EARLIER_LOGS = 256  # A reader that has missed more compactions must open the folder again.
 
 
@@ -28,8 +251,8 @@ def create(folder: Path, contents: Contents, log: Log) -> None:
     try:
         with _explaining(f"save the stream to {folder}"):
             check_unused(folder)
-            table = scratch / generation.name_of(1)
-            description.write(scratch, generation.write(table, contents, log, {"table": 1}))
+            table = scratch / name_of(1)
+            write_description(scratch, _write_table(table, contents, log, {"table": 1}))
             if os.name == "nt" and folder.exists():
                 folder.rmdir()
             scratch.rename(folder)
@@ -47,11 +270,11 @@ def check_unused(folder: Path) -> None:
 
 def read(folder: Path, writes: bool) -> tuple[About, Contents, Log]:
     while True:
-        about = description.read(folder)
+        about = read_description(folder)
         try:
             return about, *_read(folder, about, writes)
         except StorageError:
-            if description.read(folder) == about:  # If not, the writer has just compacted it.
+            if read_description(folder) == about:  # If not, the writer has just compacted it.
                 raise
 
 
@@ -59,14 +282,14 @@ def _read(folder: Path, about: About, writes: bool) -> tuple[Contents, Log]:
     try:
         with torch.inference_mode(False), torch.autocast("cpu", enabled=False):
             if about["format_version"] == 1:
-                return format_1.read(folder, about)
-            return generation.read(folder, about, writes)
+                return _read_format_1(folder, about)
+            return _read_table(folder, about, writes)
     except StorageError:
         raise
     except FileNotFoundError as error:
         raise damaged(folder, f"{Path(error.filename).name} is missing") from error
     except OSError as error:
-        raise description.unreadable(folder, error) from error
+        raise unreadable(folder, error) from error
 
 
 def replace_table(
@@ -79,17 +302,17 @@ def replace_table(
     if (end := log.last_checksum()) != log.position.checksum:
         raise replaced(folder)
     number, earlier = about.get("table", 0) + 1, [*about.get("earlier_logs", ()), end]
-    scratch, table = (folder / generation.name_of(n) for n in (secrets.randbits(64), number))
+    scratch, table = (folder / name_of(n) for n in (secrets.randbits(64), number))
     try:
         with _explaining(f"write a new table in {folder}"):
             lineage = {"table": number, "earlier_logs": earlier[-_EARLIER_LOGS:]}
-            about = generation.write(scratch, contents, log, lineage)
+            about = _write_table(scratch, contents, log, lineage)
             check()
             shutil.rmtree(table, ignore_errors=True)  # Left by a call that was interrupted.
             scratch.rename(table)
             sync(folder)
             check()
-            description.write(folder, about)
+            write_description(folder, about)
     except StorageError:
         check()  # If it fails, that is the cause.
         raise
@@ -98,11 +321,11 @@ def replace_table(
 def sweep(folder: Path, about: About, check: Callable[[], None]) -> None:
     """Delete every table but the one in use, and whatever a killed writer left. `check` is as above."""
     check()
-    in_use, mapped = generation.name_of(about.get("table", "")), list[Path]()
+    in_use, mapped = name_of(about.get("table", "")), list[Path]()
     old = [path for path in folder.iterdir() if _LEFT_OVER.fullmatch(path.name) and path.name != in_use]
     # Without the last of these, a file with such a name is the user's.
-    if about["format_version"] > 1 and (folder / format_1.FILES[-1]).exists():
-        old += filter(Path.exists, (folder / name for name in format_1.FILES))
+    if about["format_version"] > 1 and (folder / _FORMAT_1_FILES[-1]).exists():
+        old += filter(Path.exists, (folder / name for name in _FORMAT_1_FILES))
     if not old:
         return
     with _explaining(f"delete the earlier files of {folder}, which may still hold removed nodes"):
@@ -112,7 +335,7 @@ def sweep(folder: Path, about: About, check: Callable[[], None]) -> None:
             try:
                 if path.is_dir():
                     shutil.rmtree(path)
-                elif not mapped or path.name != format_1.FILES[-1]:
+                elif not mapped or path.name != _FORMAT_1_FILES[-1]:
                     path.unlink()
             except PermissionError:  # Windows deletes no file that a reader has mapped.
                 mapped.append(path)

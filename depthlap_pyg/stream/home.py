@@ -9,13 +9,11 @@ from typing import Any
 import torch
 
 from ..errors import StorageError
-from . import description, writer_lock
 from . import folder as files
-from .change import Change
+from . import lock
 from .contents import Contents
-from .database import identity, replaced
-from .log import Log
-from .receipts import Receipt
+from .log import Log, Receipt, identity, replaced
+from .updates import Change
 
 
 class Memory:
@@ -51,19 +49,19 @@ class Folder(Memory):
 
     def __init__(self, given: Path) -> None:
         self._given, self.path, self._process = given, Path(os.path.realpath(given)), os.getpid()
-        self._description, self._unlock = given / description.DESCRIPTION, list[Callable[[], None]]()
-        description.read(self.path)  # So that no lock is left in a folder that is not a stream's.
+        self._description, self._unlock = given / files.DESCRIPTION, list[Callable[[], None]]()
+        files.read_description(self.path)  # So that no lock is left in a folder that is not a stream's.
         self._identity = identity(self.path)
 
     def open(self, read_only: bool) -> None:
         if read_only:
             self.refusal = f"{self.path} was opened with read_only=True. Open it without that to change it."
         else:
-            self._unlock = writer_lock.lock(self.path)
+            self._unlock = lock.lock(self.path)
         self._adopt(*files.read(self.path, not read_only))
         if not read_only:
             files.sweep(self.path, self._about, self._check_identity)
-            if self._about["format_version"] < description.FORMAT_VERSION:
+            if self._about["format_version"] < files.FORMAT_VERSION:
                 self.compact()
 
     def check_writable(self) -> None:
@@ -117,7 +115,7 @@ class Folder(Memory):
 
     def _follow(self, writes: bool) -> None:
         self._check_place()
-        about = description.read(self.path)
+        about = files.read_description(self.path)
         if about == self._about and about["format_version"] > 1:
             return self.contents.follow(self.log)
         end = self.log.last_checksum()
@@ -126,7 +124,7 @@ class Folder(Memory):
             raise replaced(self._given)
         self._adopt(about, contents, log)
 
-    def _adopt(self, about: description.About, contents: Contents, log: Log) -> None:
+    def _adopt(self, about: files.About, contents: Contents, log: Log) -> None:
         written = identity(self._description, timed=True)
         self._check_place()
         self._about, self._written, self.contents, self.log = about, written, contents, log

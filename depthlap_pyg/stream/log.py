@@ -1,21 +1,185 @@
 """The changes since a table was written, and the receipts of batches, in SQLite."""
 
 import copy
+import hashlib
+import json
+import os
 import sqlite3
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import closing
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from functools import partial
+from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple
+from uuid import UUID
 
+import numpy as np
+import torch
 from numpy import ndarray
 
-from . import receipts
-from .change import Change
-from .database import ROWS_PER_READ, connect, continued, damaged, explaining, identity, replaced
+from ..data.features import Features
+from ..errors import InputError, StorageError
+from ..named.records import shown
+from ..utils import checks
+from .arrivals import CPU, NO_IDS, Arrivals
 from .lock import holding
-from .receipts import Receipt
+from .updates import Action, Change
+
+ROWS_PER_READ = 256  # A writer waits while a reader reads.
+_WAIT = 30  # Seconds
+
+
+def damaged(path: Path | None, cause: object) -> StorageError:
+    return StorageError(
+        f"{path} is damaged: {cause}. Restore the folder from a copy, or build the stream again."
+    )
+
+
+def replaced(path: Path | None) -> StorageError:
+    return StorageError(
+        f"{path} no longer holds the stream that was opened: it was moved, replaced, restored from a copy or "
+        "changed by another writer. Close this stream and open it again. Export every row from that one, "
+        "since its versions need not continue these."
+    )
+
+
+def identity(path: Path, timed: bool = False) -> tuple[int, ...] | None:
+    """What tells a file or folder from any other that exists, its copies too. None if there is none.
+
+    If it is `timed`, it also tells the file from itself before a write.
+    """
+    try:
+        status = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return status.st_dev, status.st_ino, status.st_mtime_ns if timed else 0
+
+
+def connect(path: Path, writes: bool) -> sqlite3.Connection:
+    if not path.is_file():
+        raise damaged(path.parent, f"{path.name} is missing")
+    uri = f"{path.as_uri()}?mode=rw"  # Even a reader may have to undo half a transaction.
+    with explaining(path):
+        database = sqlite3.connect(uri, _WAIT, uri=True, check_same_thread=False)
+        if writes:
+            database.executescript(
+                "PRAGMA journal_mode = PERSIST; PRAGMA journal_size_limit = 1048576;"
+                "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
+            )
+    return database
+
+
+def continued(checksum: int, parts: Iterable[bytes | memoryview]) -> int:
+    for part in parts:
+        checksum = zlib.crc32(part, zlib.crc32(len(part).to_bytes(8, "little"), checksum))
+    return checksum
+
+
+@contextmanager
+def explaining(path: Path | None) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, OverflowError) as error:
+        raise _explained(path, error) from error
+    except (TypeError, ValueError) as error:
+        raise damaged(path, "it holds values of the wrong kind") from error
+
+
+def _explained(path: Path | None, error: Exception) -> StorageError:
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+        return StorageError(
+            f"Could not write {path}: the disk is full or failing ({error}). The stream is as it was "
+            "before this call. Make room, and call again."
+        )
+    if code == sqlite3.SQLITE_CONSTRAINT:
+        return replaced(path)
+    if code == sqlite3.SQLITE_TOOBIG or isinstance(error, OverflowError):
+        return StorageError("The answer to a batch with a batch_id may take at most 1 GB. Split the batch.")
+    if code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_BUSY):
+        return StorageError(
+            f"Could not use {path}: {error}. Check that the folder is still there and writable, and that "
+            "no other program holds the file."
+        )
+    return damaged(path, error)
+
+
+REMEMBERED = 1_000_000  # The latest ids.
+
+
+class Receipt(NamedTuple):
+    key: bytes
+    content: bytes
+    ids: ndarray = NO_IDS  # Of the nodes that came or went.
+    first_id: int = 0
+    places: ndarray = NO_IDS  # Where the names of those that came stand among the batch's, when sorted.
+    answer: ndarray = np.empty(0, np.uint8)  # For each: its row, its variance and whether it was reached.
+
+    @classmethod
+    def of(cls, batch_id: Any, *rest: Any) -> "Receipt":
+        return cls(key_of(batch_id), *rest)
+
+    @property
+    def numbering(self) -> tuple[int, ndarray]:
+        return self.first_id, self.places
+
+    def to_parts(self) -> list[bytes]:
+        arrays = self.ids, np.int64(self.first_id), self.places, self.answer
+        return [self.key, self.content, *(array.tobytes() for array in arrays)]
+
+    @classmethod
+    def from_parts(cls, parts: Sequence[bytes]) -> "Receipt":
+        ids, first_id, places = (np.frombuffer(part, np.int64).copy() for part in parts[2:5])
+        return cls(parts[0], parts[1], ids, int(first_id[0]), places, np.frombuffer(parts[5], np.uint8))
+
+    def erased(self, removed: ndarray) -> "Receipt":
+        """With zeros for the answers of the nodes in a mask."""
+        if len(self.answer) and (gone := removed[self.ids]).any():
+            return self._replace(answer=np.where(gone[:, None], 0, self.answer.reshape(len(gone), -1)))
+        return self
+
+
+def key_of(batch_id: Any) -> bytes:
+    if isinstance(batch_id, bool) or not isinstance(batch_id, str | bytes | Integral | UUID):
+        raise InputError(
+            f"batch_id must be text, bytes, an integer or a UUID, but is {checks.describe(batch_id)}."
+        )
+    text = batch_id if isinstance(batch_id, bytes) else str(batch_id).encode(errors="surrogatepass")
+    if not text:
+        raise InputError("batch_id is empty. Give each batch an id of its own, or pass None.")
+    return hashlib.sha256(text).digest()[:16]
+
+
+def check_repeat(batch_id: Any, earlier: Receipt, content: Callable[[], bytes]) -> None:
+    with suppress(InputError):  # What cannot be read as the first call was is not that call.
+        if content() == earlier.content:
+            return
+    raise InputError(
+        f"The batch_id {shown(batch_id)} was used before, for other content. A retry must repeat the first "
+        "call; give a new batch an id of its own."
+    )
+
+
+def fingerprint(action: Action, arrays: Sequence[ndarray], names: Any = ()) -> bytes:
+    digest = hashlib.sha256(json.dumps([action, [array.shape for array in arrays], names]).encode())
+    for array in arrays:
+        digest.update(array.tobytes())
+    return digest.digest()[:16]
+
+
+def arrays_of(batch: Arrivals) -> list[ndarray]:
+    """All that a batch says, whatever the order of its edges and the form that they came in."""
+    weight = batch.weight if len(batch.weight) else np.ones(batch.edges.shape[1])
+    columns = [*batch.edges, weight, *([batch.relations] if len(batch.relations) else [])]
+    order = np.lexsort(columns)
+    arrays = [np.array([batch.num_new]), batch.types, *(column[order] for column in columns)]
+    if batch.features is not None:
+        rows = Features(batch.features, CPU).sparse(torch.arange(batch.num_new, device=CPU))
+        arrays += [part.numpy() for part in (rows.rowptr, rows.col, rows.weights(torch.float64))]
+    return arrays
+
 
 LOG = "log.sqlite"
 _SCHEMA = """
@@ -130,7 +294,7 @@ class Log:
         if receipt is not None:
             [(number,)] = database.execute("SELECT coalesce(max(number), 0) + 1 FROM receipts")
             database.execute(_ADD_RECEIPT, _receipt_row(version, number, receipt))
-            database.execute("DELETE FROM receipts WHERE number <= ?", (number - receipts.REMEMBERED,))
+            database.execute("DELETE FROM receipts WHERE number <= ?", (number - REMEMBERED,))
         return Position(count, checksum, size + len(data))
 
     def forget_from(self, version: int) -> None:

@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import Callable, Hashable
 from pathlib import Path
-from typing import Any, Self, TypeVar, cast
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 import torch
@@ -17,20 +17,95 @@ from ..errors import InputError
 from ..inference.result import Prediction
 from ..models.depthlap import DepthLap, predictor_of
 from ..utils import checks
-from . import calls, edits, receipts, views
+from . import calls, edits, log
 from . import folder as files
 from .answers import Answer
-from .change import Action, Change
 from .contents import Contents
-from .database import damaged
-from .directory import NamedPrediction
-from .first_nodes import FirstNodes
 from .home import Folder, Memory
 from .lock import holding
-from .receipts import Receipt
+from .log import Receipt, damaged
+from .names import NamedPrediction
 from .state import State
 from .store import DamageError
-from .views import Export
+from .tables import FirstNodes
+from .updates import Action, Change
+
+
+class Export(NamedTuple):
+    """Rows of a stream, all as of one version.
+
+    Attributes:
+        x: The rows.
+        n_id: Their nodes' ids.
+        names: Their names as text, or None if nodes go by id.
+        removed: The ids of the nodes that were removed in the time asked for.
+        removed_names: Their names, or None if nodes go by id. One that `compact` has erased is None.
+        version: What to pass as `since` the next time.
+    """
+
+    x: Tensor
+    n_id: Tensor
+    names: list[str] | None
+    removed: Tensor
+    removed_names: list[str | None] | None
+    version: int
+
+
+def names(contents: Contents) -> list[str | None] | None:
+    return None if contents.names is None else contents.names.present(contents.state.num_nodes)
+
+
+def stale(contents: Contents) -> Any:
+    ids = contents.state.having("stale")
+    return torch.from_numpy(ids) if contents.names is None else contents.names.of(ids.tolist())
+
+
+def export(contents: Contents, since: int | None) -> Export:
+    state = contents.state
+    since = None if since is None else checks.count("since", since, 0, state.version)
+    ids = np.arange(state.num_nodes) if since is None else np.flatnonzero(state.column("version") > since)
+    gone = state.nodes(ids)["removed"] > 0
+    kept, removed = ids[~gone], ids[:0] if since is None else ids[gone]
+
+    def texts(ids: ndarray) -> Any:
+        return None if contents.names is None else contents.names.of(ids.tolist())
+
+    n_id, removed_id = torch.from_numpy(kept), torch.from_numpy(removed)
+    return Export(state.shown(state.rows(kept)), n_id, texts(kept), removed_id, texts(removed), state.version)
+
+
+def edges(contents: Contents) -> tuple[ndarray, ndarray | None, ndarray | None]:
+    """Ends, weights and relations. A typed edge is listed once, and any other in both directions."""
+    state = contents.state
+    found = state.edges(np.arange(state.num_nodes)).merged()
+    index, weights = np.stack([found.rows, found.others]), found.weights.astype(state.number)
+    if state.typed:
+        index, weights = index[:, found.relations % 2 == 0], weights[found.relations % 2 == 0]
+    relations = found.relations[found.relations % 2 == 0].astype(np.int64) // 2 if state.typed else None
+    return index, None if (weights == 1).all() else weights, relations
+
+
+def counts(contents: Contents) -> dict[str, Any]:
+    state = contents.state
+    present, inferred = state.num_nodes - state.num_removed, len(state.having("inferred"))
+    return {
+        "nodes": present,
+        "trained": present - inferred,
+        "inferred": inferred,
+        "stale": len(state.having("stale")),
+        "removed": state.num_removed,
+        "edges": edges(contents)[0].shape[1] // (1 if state.typed else 2),
+        "columns": state.layout.width // (2 if state.is_complex else 1),
+        "version": state.version,
+        "drift": drift(contents),
+    }
+
+
+def drift(contents: Contents) -> float:
+    state = contents.state
+    present = state.num_nodes - state.num_removed
+    return max(float(state.totals["drift"]), 0.0) / present if present else 0.0
+
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
@@ -131,7 +206,7 @@ class NodeStream:
     @_explaining_damage
     def names(self) -> list[str | None] | None:
         """Each id's name as text, or None for a removed node. None if nodes go by id."""
-        return self._read(views.names)
+        return self._read(names)
 
     @property
     def two_sided(self) -> bool:
@@ -153,7 +228,7 @@ class NodeStream:
     @_explaining_damage
     def stale(self) -> Any:
         """The inferred nodes whose edges have changed since their rows were made: ids, or a list of names."""
-        return self._read(views.stale)
+        return self._read(stale)
 
     @property
     @_explaining_damage
@@ -163,7 +238,7 @@ class NodeStream:
         It is a mean over the nodes of two shares: an inferred row's variance relative to a typical row's, and
         the part of a node's edges that has changed since its row was made. A trained row counts lost edges.
         """
-        return self._read(views.drift)
+        return self._read(drift)
 
     @_explaining_damage
     def query(
@@ -221,7 +296,7 @@ class NodeStream:
         given = calls.ById(edge_index, edge_weight, features, num_new, first_id, node_type, edge_type)
         call = given if contents.names is None else calls.by_name(contents, given)
         if earlier is not None:
-            receipts.check_repeat(batch_id, earlier, lambda: call.fingerprint(contents, *earlier.numbering))
+            log.check_repeat(batch_id, earlier, lambda: call.fingerprint(contents, *earlier.numbering))
             kept = np.flatnonzero(contents.state.nodes(earlier.ids)["removed"] == 0)
             answer = edits.from_bytes(contents, earlier.answer).take(kept)
             return _prediction(
@@ -272,7 +347,7 @@ class NodeStream:
         contents, earlier = self._to_change(batch_id)
         nodes = calls.Nodes.read(contents, ids)
         if earlier is not None:
-            receipts.check_repeat(batch_id, earlier, lambda: nodes.fingerprint(contents))
+            log.check_repeat(batch_id, earlier, lambda: nodes.fingerprint(contents))
             return torch.from_numpy(earlier.ids)
         ids = np.unique(nodes.ids(contents))
         receipt = None if batch_id is None else Receipt.of(batch_id, nodes.fingerprint(contents), ids)
@@ -288,7 +363,7 @@ class NodeStream:
         contents, earlier = self._to_change(batch_id)
         edges = calls.Pairs.read(contents, edge_index, edge_type)
         if earlier is not None:
-            return receipts.check_repeat(batch_id, earlier, lambda: edges.fingerprint(contents))
+            return log.check_repeat(batch_id, earlier, lambda: edges.fingerprint(contents))
         receipt = None if batch_id is None else Receipt.of(batch_id, edges.fingerprint(contents))
         self._commit(edits.cutting(contents, *edges.pairs(contents)), receipt)
 
@@ -305,18 +380,18 @@ class NodeStream:
 
         A fact is listed once, and any other edge in both directions. `return_type` adds `edge_type`, or None.
         """
-        parts = self._read(views.edges)
+        parts = self._read(edges)
         return tuple(None if part is None else torch.from_numpy(part) for part in parts[: 2 + return_type])
 
     @_explaining_damage
     def export(self, since: int | None = None) -> Export:
         """Every row, or those that are new or changed since a `version`, and the nodes removed since."""
-        return self._read(views.export, since)
+        return self._read(export, since)
 
     @_in_turn
     def info(self) -> dict[str, Any]:
         """Counts of nodes and edges, `drift`, and the bytes in a folder's log. It reads the whole graph."""
-        return self._read(views.counts) | {"log_bytes": self._home.log.position.size}
+        return self._read(counts) | {"log_bytes": self._home.log.position.size}
 
     @_in_turn
     def save(self, folder: str | os.PathLike[str]) -> None:
@@ -382,8 +457,7 @@ class NodeStream:
 
     def __repr__(self) -> str:
         folder = "" if self._home.path is None else f", folder={str(self._home.path)!r}"
-        drift = views.drift(self._contents)
-        return f"{type(self).__name__}(num_nodes={self.num_nodes}, drift={drift:.3g}{folder})"
+        return f"{type(self).__name__}(num_nodes={self.num_nodes}, drift={drift(self._contents):.3g}{folder})"
 
     def _read(self, view: Callable[..., Any], *arguments: Any) -> Any:
         contents = self._contents
@@ -393,7 +467,7 @@ class NodeStream:
         """The contents if they may change, and the receipt of an earlier call with this id."""
         home = self._home
         home.check_writable()
-        return home.contents, None if batch_id is None else home.log.receipt(receipts.key_of(batch_id))
+        return home.contents, None if batch_id is None else home.log.receipt(log.key_of(batch_id))
 
     def _commit(self, change: Change, receipt: Receipt | None = None) -> None:
         if len(change.ids) or len(change.pairs) or receipt is not None:

@@ -1,12 +1,17 @@
 """A store's content as the arrays of a new one: without links, repeats, or a trace of what was removed."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from copy import deepcopy
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from numpy import ndarray
 
+from ..inference.fitted_rows import UNSEEN
 from ..kernels.compiler import kernel
+from ..models.depthlap import DepthLap, predictor_of
+from ..named.matching import as_text
 from ..utils.pieces import rows_per_piece
 from .state import State
 from .store import NO_FIT_ROW, Store, add_message, copy, fill, node_of, seal
@@ -76,3 +81,25 @@ def _finish(store: Store, first: int, offset: int, out: Arrays) -> None:
         out.seals[i] = seal(
             first + i, out.nodes[i : i + 1], out.numbers[i], (others, weights, out.relations[own])
         )
+
+
+@torch.no_grad()
+def without(model: DepthLap, fit_rows: ndarray, names: Collection[str]) -> DepthLap:
+    """A copy to which these rows of its table, and those of these names, are rows that it never saw."""
+    model = deepcopy(model)
+    fitted, latent = predictor_of(model).nodes, predictor_of(model).latent
+    named = [row for row, name in enumerate(model.names or ()) if as_text(name) in names]
+    rows = np.union1d(fit_rows[fit_rows < len(fitted.signature) - 1], named).astype(np.int64)
+    if model.names is not None:
+        for row in rows[rows < len(model.names)].tolist():
+            model.names[row] = ""
+    vectors = [fitted.signature, fitted.trusted, fitted.weight, fitted.side]
+    if latent is not None:
+        vectors.append(latent.slot)
+        for learned in (latent.shift, latent.damping):
+            if learned is not None:
+                learned[latent.slot[rows]] = 0
+    for vector in vectors:
+        if vector is not None:
+            vector[rows] = vector[UNSEEN].clone()
+    return model

@@ -23,10 +23,9 @@ from ..kernels.threads import over_rows
 from ..named.records import counted
 from ..utils.pieces import rows_per_piece
 from . import updates
-from .adjacency import Adjacency
 from .arrivals import CPU, NO_WEIGHTS, Arrivals
-from .change import Action, Change
-from .store import LINK, NO_FIT_ROW, NODE, TOTALS, Store, read_edges, read_nodes, read_numbers
+from .store import LINK, NO_FIT_ROW, NODE, TOTALS, Adjacency, Store, read_edges, read_nodes, read_numbers
+from .updates import Action, Change
 
 _AT = {name: place for place, name in enumerate(TOTALS.names or ())}
 

@@ -1,12 +1,55 @@
 """Kernels that change a store. Each change is one call, so that no interrupt can split it."""
 
-from typing import Any
+import json
+import struct
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray
 
 from ..kernels.compiler import kernel, leaf
-from .store import CUT, Store, add_message, copy, fill, is_present, locate, node_of, weight_at
+from .store import CUT, NODE, Store, add_message, copy, fill, is_present, locate, node_of, weight_at
+
+
+class Action(IntEnum):
+    ADD = 0
+    REFRESH = 1
+    REMOVE = 2
+    REMOVE_EDGES = 3
+
+
+class Change(NamedTuple):
+    action: Action
+    ids: ndarray = np.empty(0, np.int64)
+    nodes: ndarray = np.empty(0, NODE)
+    numbers: ndarray = np.empty(0)  # Without sums and mass.
+    pairs: ndarray = np.empty((0, 2), np.int64)
+    weights: ndarray = np.empty(0)
+    relations: ndarray = np.empty(0, np.int64)
+    node_names: Sequence[str] = ()  # Those that it brings.
+    relation_names: Sequence[str] = ()
+
+    def to_bytes(self) -> bytes:
+        names = json.dumps(self[7:]).encode() if self.node_names or self.relation_names else b""
+        parts = [array.tobytes() for array in self[1:7]]
+        return b"".join([_HEADER.pack(self.action, *map(len, parts)), *parts, names])
+
+    @classmethod
+    def from_bytes(cls, data: bytes, number: np.dtype, width: int) -> "Change":
+        """`number` and `width` are those of `numbers`."""
+        action, *sizes = _HEADER.unpack_from(data)
+        dtypes: Any = (np.int64, NODE, (number, (width,)), (np.int64, (2,)), np.float64, np.int64)
+        parts, start = list[Any](), _HEADER.size
+        for size, dtype in zip(sizes, dtypes, strict=True):
+            parts.append(np.frombuffer(bytearray(memoryview(data)[start : start + size]), dtype))
+            start += size
+        return cls(Action(action), *parts, *json.loads(data[start:] or b"[]"))
+
+
+_HEADER = struct.Struct("<7q")  # The action, and the bytes of each array.
+
 
 ROUNDED_UPDATES = 64  # After this many, a node's sums go on in float64, so that rounding cannot build up.
 _MOST_SHRINKAGE = 8  # Sums that subtraction has shrunk by more would magnify their rounding errors.

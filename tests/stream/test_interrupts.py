@@ -11,14 +11,14 @@ import torch
 
 from depthlap_pyg import DepthLap, NodeStream, StorageError, embed
 from depthlap_pyg import stream as package
-from depthlap_pyg.stream import description, home, log, updates
 from depthlap_pyg.stream import folder as files
+from depthlap_pyg.stream import home, log, updates
 from depthlap_pyg.stream.store import DamageError
 from depthlap_pyg.utils import atomic
 
 pytestmark = pytest.mark.filterwarnings("ignore::depthlap_pyg.errors.UnseenRelationWarning")
 ALL = str(Path(package.__file__).parent), atomic.__file__
-ON_DISK = tuple(module.__file__ for module in (atomic, description, files, home, log))
+ON_DISK = tuple(module.__file__ for module in (atomic, files, home, log))
 CALLS = {
     "add": lambda stream: stream.add([("oak", 1), (2, 9)], batch_id="a"),
     "add a relation": lambda stream: stream.add([("oak", "near", 1)], batch_id="a"),

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from depthlap_pyg import InputError, NodeStream
-from depthlap_pyg.stream import receipts
+from depthlap_pyg.stream import log
 from tests.support.lives import assert_same_stream, grow
 from tests.support.worlds import OLD, assert_same, draw_batch, stream_of, world
 
@@ -76,7 +76,7 @@ def test_a_batch_that_was_refused_leaves_its_id_free():
 
 
 def test_the_latest_ids_are_remembered(monkeypatch):
-    monkeypatch.setattr(receipts, "REMEMBERED", 3)
+    monkeypatch.setattr(log, "REMEMBERED", 3)
     stream, edge = stream_of(), torch.tensor([[0], [2]])
     for batch_id, version in zip("abcadba", [1, 2, 3, 3, 4, 4, 5], strict=True):
         stream.add(edge, batch_id=batch_id)

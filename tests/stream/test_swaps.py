@@ -8,7 +8,7 @@ import torch
 
 from depthlap_pyg import NodeStream, StorageError
 from depthlap_pyg.stream import folder as files
-from depthlap_pyg.stream import generation
+from depthlap_pyg.stream import snapshot
 from tests.support.lives import assert_same_stream, change, grow
 from tests.support.worlds import stream_of
 
@@ -73,13 +73,13 @@ def test_a_writer_notices_a_backup_of_an_earlier_table_that_is_copied_over_its_o
             grow(former, 0)
 
 
-@pytest.mark.parametrize("step", ["is_weighted", "write", "sweep"])
+@pytest.mark.parametrize("step", ["is_weighted", "write_description", "sweep"])
 def test_a_swap_during_compact_spares_the_successor(live, monkeypatch, step):
     with NodeStream.open(live.with_name("copy")) as successor:
         if step != "sweep":  # Its table has the name that the former writer is about to use, or to delete.
             successor.compact()
         grow(successor, 1)
-    module = {"is_weighted": generation.snapshot, "write": files.description, "sweep": files}[step]
+    module = snapshot if step == "is_weighted" else files
     former, original, before = NodeStream.open(live), getattr(module, step), {}
 
     def swapping(*arguments):

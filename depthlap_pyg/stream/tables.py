@@ -15,8 +15,7 @@ from ..named.model_calls import as_in_fit
 from ..named.records import shown
 from ..utils import checks
 from .arrivals import on_cpu
-from .directory import Names, has_names, text_of
-from .mentions import Mentions, feature_rows, types_of
+from .names import Mentions, Names, feature_rows, has_names, text_of, types_of
 
 _ADD_THE_OTHERS = "Start the stream with the nodes of x, and add the others."
 
