@@ -11,6 +11,13 @@ from .reporting import reporting, say
 from .stream import stream
 
 
+def _run(command: str, arguments: dict[str, Any]) -> None:
+    with reporting():
+        from . import commands
+
+        getattr(commands, command)(say, **arguments)
+
+
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, prog_name="depthlap")
 def main() -> None:
@@ -19,8 +26,6 @@ def main() -> None:
     \b
     Examples:
       depthlap embed --vectors old.emb --edges grown.edgelist --out all.emb
-      depthlap evaluate --vectors old.emb --edges old.edgelist
-      depthlap stream create live --vectors old.emb --edges old.edgelist
       depthlap demo
 
     The exit status is 0 on success and 2 on bad input.
@@ -30,8 +35,8 @@ def main() -> None:
 @main.command()
 @flags.inputs
 @flags.sides
-@click.option("--out", type=OUTPUT, help="The table to write. Its extension sets the format.")
-@click.option("--target-out", type=OUTPUT, help="For two sides, the table to write for the second column.")
+@flags.per_side("--out", type=OUTPUT, help="The table to write: .emb, .csv, .parquet, .npy, .pt and more.")
+@flags.handing_back
 @click.option(
     "--old-edges",
     type=INPUT,
@@ -62,18 +67,9 @@ def embed(**arguments: Any) -> None:
       depthlap embed --vectors users.csv --target-vectors items.csv --edges ratings.csv \\
           --out all_users.csv --target-out all_items.csv
       depthlap embed --vectors entities.npy --ids entity2id.txt --edges train2id.txt --relations 3 \\
-          --out all.npz
-
-    \b
-    Vectors: word2vec text or binary, Cleora, CSV, TSV, JSON Lines, Parquet, .npy, .npz, .pt, safetensors.
-    Edges:   delimited text, adjacency lists and matrices, JSON Lines, Parquet, .npy, .npz, .pt,
-             Matrix Market, GML, GraphML, GEXF, Pajek.
-    Output:  .emb (word2vec text), .bin, .csv, .tsv, .parquet, .npy, .npz, .pt, .safetensors.
+          --out all.npy --ids-out all2id.txt
     """
-    with reporting():
-        from . import commands
-
-        commands.embed(say, **arguments)
+    _run("embed", arguments)
 
 
 @main.command()
@@ -94,10 +90,7 @@ def fit(**arguments: Any) -> None:
       depthlap fit --vectors old.emb --edges old.edgelist --out model.safetensors
       depthlap embed --vectors old.emb --edges grown.edgelist --model model.safetensors --out all.emb
     """
-    with reporting():
-        from . import commands
-
-        commands.fit(say, **arguments)
+    _run("fit", arguments)
 
 
 @main.command()
@@ -119,10 +112,7 @@ def evaluate(**arguments: Any) -> None:
     Example:
       depthlap evaluate --vectors old.emb --edges old.edgelist --json scores.json --figure scores.png
     """
-    with reporting():
-        from . import commands
-
-        click.echo(commands.evaluate(say, **arguments))
+    _run("evaluate", arguments)
 
 
 @main.command()
@@ -137,8 +127,7 @@ def demo(seed: int) -> None:
     with reporting():
         from .demo import run_demo
 
-        for line in run_demo(seed):
-            click.echo(line)
+        run_demo(seed)
 
 
 main.add_command(stream)

@@ -1,6 +1,5 @@
 """What the commands do. Files are read and checked before torch is imported, so bad input fails at once."""
 
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,15 +9,7 @@ import numpy as np
 from ..errors import InputError, require
 from ..io.labels import read_labels
 from ..io.outputs import check_outputs, write_outputs
-from ..io.write import (
-    REPORT_SUFFIXES,
-    VECTOR_SUFFIXES,
-    check_ids_fit,
-    check_suffix,
-    check_values_fit,
-    write_report,
-    write_vectors,
-)
+from ..io.write import REPORT_SUFFIXES, VECTOR_SUFFIXES, Writers, check_suffix, table_writers, write_report
 from ..named.matching import Matched
 from ..named.records import SIDES, counted
 from .inputs import InputFiles, Say
@@ -27,47 +18,36 @@ if TYPE_CHECKING:
     from ..models.depthlap import DepthLap
     from ..named.model_calls import NewRows
 
-_FIGURE_SUFFIXES = (".png", ".svg", ".pdf")
 
-
-def embed(
-    say: Say,
-    *,
-    out: Path | None,
-    target_out: Path | None,
-    report: Path | None,
-    model: Path | None,
-    only_new: bool,
-    device: str,
-    seed: int,
-    settings: dict[str, Any],
-    **inputs: Any,
-) -> None:
-    files = InputFiles(say, **inputs)
-    outs = {side: path for side, path in enumerate((out, target_out)) if path}
-    if not outs or (target_out and not files.two_sided):
-        raise InputError(
-            "Pass --out. With --target-vectors or --two-sided, --target-out may join or replace it."
-        )
-    check_settings(model, settings)
-    check_outputs([*outs.values(), report], [model, *files.paths])
-    for path in outs.values():
+def embed(say: Say, *, report: Path | None, model: Path | None, only_new: bool, **flags: Any) -> None:
+    outs, ids_outs = ([flags.pop(flag), flags.pop(f"target_{flag}")] for flag in ("out", "ids_out"))
+    files = InputFiles(say, in_place=any(ids_outs) and not only_new, **flags)
+    if not any(outs) or (outs[1] and not files.two_sided):
+        raise InputError("Pass --out. With --target-vectors or --two-sided, there is --target-out too.")
+    if any(ids_out and not out for out, ids_out in zip(outs, ids_outs, strict=True)):
+        raise InputError("--ids-out needs --out, and --target-ids-out needs --target-out.")
+    check_settings(model, flags["settings"])
+    check_outputs([*outs, *ids_outs, report], [model, *files.paths])
+    for path in filter(None, outs):
         check_suffix(path, VECTOR_SUFFIXES)
     if report:
         check_suffix(report, REPORT_SUFFIXES)
     matched = files.matched()
-    skipped = [len(table.x) if only_new else 0 for table in matched.tables]
-    ids = {side: list(map(str, matched.names_on(side)[skipped[side] :])) for side in outs}
-    for side, path in outs.items():
-        check_ids_fit(path, ids[side], matched.first_id + skipped[side])
-        check_values_fit(path, matched.x.dtype)
 
-    new = _new_rows(matched, model, {"seed": seed} | settings, device)
-    writers: dict[Path, Callable[[Path], object]] = {}
-    for side, path in outs.items():
-        old = matched.tables[side].x
-        x = new[side].x if only_new else np.concatenate([old, new[side].x], dtype=old.dtype)
-        writers[path] = partial(write_vectors, ids=ids[side], x=x, first_id=matched.first_id + skipped[side])
+    def writers_of(new: list[np.ndarray]) -> Writers:
+        writers = Writers()
+        for side, table in enumerate(matched.tables):
+            if path := outs[side]:
+                start = len(table.x) if only_new else 0
+                ids = list(map(str, matched.names_on(side)[start:]))
+                x = np.concatenate([table.x[start:], new[side]], dtype=table.x.dtype) if new else table.x
+                form = {"form": table.form, "ids_out": ids_outs[side], "keep": flags["keep_schema"]}
+                writers |= table_writers(path, ids, x, first_id=table.first_id + start, **form)
+        return writers
+
+    writers_of([])  # Check before the work.
+    new = _new_rows(matched, model, flags)
+    writers = writers_of([rows.x for rows in new])
     if report:
         writers[report] = partial(_write_report, new=new)
     write_outputs(writers)
@@ -75,21 +55,22 @@ def embed(
         count = counted(len(rows.ids), f"new {SIDES[side] if files.two_sided else 'node'}")
         unreached, uncertain = (~rows.report["reached"]).sum(), rows.report["uncertain"].sum()
         say(f"{count}: {unreached:,} unreached, {uncertain:,} uncertain")
-        if side in outs:
-            say(f"wrote {outs[side]}: {counted(len(ids[side]), 'vector')}")
+        if outs[side]:
+            written = len(rows.ids if only_new else matched.names_on(side))
+            say(f"wrote {outs[side]}: {counted(written, 'vector')}")
         elif rows.ids:
             say(f"note: they were not written; pass {'--target-out' if side else '--out'}")
-    if report:
-        say(f"wrote {report}")
+    for path in filter(None, [*ids_outs, report]):
+        say(f"wrote {path}")
 
 
-def _new_rows(matched: Matched, saved: Path | None, settings: dict[str, Any], device: str) -> list["NewRows"]:
+def _new_rows(matched: Matched, saved: Path | None, flags: dict[str, Any]) -> list["NewRows"]:
     from ..models.depthlap import DepthLap
     from ..named.model_calls import checked_device, fit_by_name, predict_by_name
 
-    place = checked_device(device)
+    place = checked_device(flags["device"])
     if not saved:
-        fit_by_name(model := new_model(settings), matched, place)
+        fit_by_name(model := _unfitted(flags), matched, place)
         return predict_by_name(model, matched, place)
     model = DepthLap.load(saved)
     try:
@@ -100,9 +81,7 @@ def _new_rows(matched: Matched, saved: Path | None, settings: dict[str, Any], de
 
 def check_settings(model: Path | None, settings: dict[str, Any]) -> None:
     if model and settings:
-        raise InputError(
-            f"--set shapes a model before it is fitted, and {model} is fitted. Drop one of them."
-        )
+        raise InputError(f"--set shapes a model before its fit, and {model} is fitted. Drop one of them.")
 
 
 def new_model(settings: dict[str, Any]) -> "DepthLap":
@@ -114,6 +93,10 @@ def new_model(settings: dict[str, Any]) -> "DepthLap":
         raise InputError(f"--set: {error}") from error
 
 
+def _unfitted(flags: dict[str, Any]) -> "DepthLap":
+    return new_model({"seed": flags["seed"]} | flags["settings"])
+
+
 def _write_report(path: Path, new: list["NewRows"]) -> None:
     columns = {name: np.concatenate([rows.report[name] for rows in new]) for name in new[0].report}
     if len(new) == 2:
@@ -121,54 +104,41 @@ def _write_report(path: Path, new: list["NewRows"]) -> None:
     write_report(path, [str(name) for rows in new for name in rows.ids], columns)
 
 
-def fit(say: Say, *, out: Path, device: str, seed: int, settings: dict[str, Any], **inputs: Any) -> None:
-    files = InputFiles(say, **inputs)
+def fit(say: Say, *, out: Path, device: str, **flags: Any) -> None:
+    files = InputFiles(say, **flags)
     check_outputs([out], files.paths)
     matched = files.matched()
 
     from ..named.model_calls import checked_device, fit_by_name
 
-    model = new_model({"seed": seed} | settings)
-    fit_by_name(model, matched, checked_device(device))
+    fit_by_name(model := _unfitted(flags), matched, checked_device(device))
     write_outputs({out: model.save})
     edges = counted(matched.old_edges.index.shape[1], "edge")
     say(f"wrote {out}: a model of {counted(matched.num_fitted, 'node')} and the {edges} among them")
 
 
 def evaluate(
-    say: Say,
-    *,
-    labels: Path | None,
-    json_path: Path | None,
-    figure: Path | None,
-    device: str,
-    seed: int,
-    settings: dict[str, Any],
-    **inputs: Any,
-) -> str:
-    """Return the table."""
-    files = InputFiles(say, **inputs)
+    say: Say, *, labels: Path | None, json_path: Path | None, figure: Path | None, device: str, **flags: Any
+) -> None:
+    files = InputFiles(say, **flags)
     check_outputs([json_path, figure], [labels, *files.paths])
     if figure:
-        check_suffix(figure, _FIGURE_SUFFIXES)
+        check_suffix(figure, (".png", ".svg", ".pdf"))
         require("matplotlib", "report")
     matched = files.matched()
     classes = None
     if labels:
         first = matched.names_on(0)[: len(matched.tables[0].x)]  # Those of a second side go by "target:7".
-        classes, summary = read_labels(
-            labels, [*first, *matched.ids[len(first) : len(matched.x)]], files.encoding
-        )
+        ids = [*first, *matched.ids[len(first) : len(matched.x)]]
+        classes, summary = read_labels(labels, ids, files.encoding)
         say(f"read {labels}: {summary}")
 
     from .. import evaluation
-    from ..named.model_calls import as_tensor, checked_device, old_graph
+    from ..named.model_calls import checked_device, fit_arguments
 
-    place = checked_device(device)
-    arguments, keywords = old_graph(matched, place)
-    keywords |= {"labels": as_tensor(classes, place), "model": new_model({"seed": seed} | settings)}
-    report = evaluation.evaluate(*arguments, **keywords, seed=seed)
-    writers: dict[Path, Callable[[Path], object]] = {}
+    arguments = fit_arguments(matched, checked_device(device), labels=classes)
+    report = evaluation.evaluate(**arguments, model=_unfitted(flags), seed=flags["seed"])
+    writers = Writers()
     if json_path:
         writers[json_path] = lambda path: path.write_text(report.to_json() + "\n", encoding="utf-8")
     if figure:
@@ -176,4 +146,4 @@ def evaluate(
     write_outputs(writers)
     for path in writers:
         say(f"wrote {path}")
-    return str(report)
+    print(report)

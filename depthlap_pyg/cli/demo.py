@@ -1,13 +1,12 @@
 """A first look that needs no download: a generated community graph grows by a fifth."""
 
 import time
-import warnings
-from collections.abc import Iterator
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from ..errors import UnreachedWarning, require
+from ..errors import require
 from ..models.depthlap import DepthLap
 from ..models.node2vec import node2vec
 
@@ -17,36 +16,28 @@ _EDGES_PER_NODE = 4
 _SHARE_INSIDE = 0.7
 
 
-def run_demo(seed: int = 0) -> Iterator[str]:
-    """Yield the lines to print, each as soon as it is known."""
+def run_demo(seed: int) -> None:
     require("gensim", "node2vec")
     edge_index, community = _community_graph(_OLD + _NEW, seed)
     old_edges = edge_index[:, (edge_index < _OLD).all(dim=0)]
-    yield f"A graph of {_OLD:,} nodes in {_COMMUNITIES} communities gains {_NEW} nodes."
-
-    def embed_afresh(edges: Tensor, num_nodes: int) -> Tensor:
-        return node2vec(edges, num_nodes=num_nodes, dim=32, walk_length=20, window=5, seed=seed)
-
-    x = embed_afresh(old_edges, _OLD)
-    yield "Embedded the old graph with node2vec."
+    print(f"A graph of {_OLD:,} nodes in {_COMMUNITIES} communities gains {_NEW} nodes.")
+    embed_afresh = partial(node2vec, dim=32, walk_length=20, window=5, seed=seed)
+    x = embed_afresh(old_edges, num_nodes=_OLD)
+    print("Embedded the old graph with node2vec.")
     model = DepthLap(seed=seed).fit(x, old_edges)
-    yield "Fitted DepthLap to that embedding."
-
-    def infer() -> Tensor:
-        with warnings.catch_warnings(action="ignore", category=UnreachedWarning):
-            return model.predict(x, edge_index, num_nodes=_OLD + _NEW).x
-
+    print("Fitted DepthLap to that embedding.")
+    infer = partial(model.predict, x, edge_index, num_nodes=_OLD + _NEW)
     infer()  # The first call compiles the kernels.
-    yield f"\n{'':22}{'accuracy on new nodes':>22}{'time':>12}  old vectors"
+    print(f"\n{'':22}{'accuracy on new nodes':>22}{'time':>12}  old vectors")
     for name, run in (
-        ("DepthLap", infer),
-        ("retraining node2vec", lambda: embed_afresh(edge_index, _OLD + _NEW)),
+        ("DepthLap", lambda: infer().x),
+        ("retraining node2vec", lambda: embed_afresh(edge_index, num_nodes=_OLD + _NEW)),
     ):
         start = time.perf_counter()
         grown, seconds = run(), time.perf_counter() - start
         old_rows = "unchanged" if torch.equal(grown[:_OLD], x) else "all replaced"
-        yield f"{name:22}{_accuracy(grown, community):>22.1%}{1000 * seconds:>9,.1f} ms  {old_rows}"
-    yield "\nAccuracy: how often a new node is closest, by cosine, to the old nodes of its own community."
+        print(f"{name:22}{_accuracy(grown, community):>22.1%}{1000 * seconds:>9,.1f} ms  {old_rows}")
+    print("\nAccuracy: how often a new node is closest, by cosine, to the old nodes of its own community.")
 
 
 def _community_graph(num_nodes: int, seed: int) -> tuple[Tensor, Tensor]:

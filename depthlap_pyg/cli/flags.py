@@ -1,8 +1,9 @@
 """The flags that several commands share. `inputs.InputFiles` takes `inputs`, `sides` and `reading`."""
 
 import ast
-import codecs
 from collections.abc import Callable
+from contextlib import suppress
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -14,22 +15,17 @@ FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 OUTPUT = click.Path(path_type=Path)
 
 
-def _two_columns(context: click.Context, parameter: click.Parameter, value: str | None) -> tuple | None:
-    columns = None if value is None else tuple(part.strip() for part in value.split(","))
-    if columns is not None and (len(columns) != 2 or not all(columns)):
+def _two_columns(value: str) -> tuple:
+    if len(columns := tuple(map(str.strip, value.split(",")))) != 2 or not all(columns):
         raise click.BadParameter("give two columns with a comma between them, such as 2,3 or from,to.")
     return columns
 
 
-def _text_encoding(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
+def _text_encoding(value: str) -> str:
     try:
-        if value is not None:
-            "a".encode(value)
-            codecs.getincrementaldecoder(value)
+        "".encode(value)
     except (LookupError, ValueError):
-        raise click.BadParameter(
-            f"{value!r} is not a text encoding. Try one such as cp1251 or shift_jis."
-        ) from None
+        raise click.BadParameter(f"{value!r} is not a text encoding. Try one such as cp1251.") from None
     return value
 
 
@@ -39,29 +35,27 @@ def _keywords(context: click.Context, parameter: click.Parameter, pairs: tuple[s
         key, _, value = (part.strip() for part in pair.partition("="))
         if not key or not value:
             raise click.BadParameter(f"{pair!r} must be a keyword, = and a value, such as stretch=0.")
-        try:
-            keywords[key.replace("-", "_")] = ast.literal_eval(
-                value.capitalize()
-            )  # For true, false and none.
-        except (ValueError, SyntaxError, TypeError):
-            keywords[key.replace("-", "_")] = value
+        with suppress(ValueError, SyntaxError, TypeError):
+            value = ast.literal_eval(value.capitalize())  # For true, false and none.
+        keywords[key.replace("-", "_")] = value
     return keywords
 
 
 def _options(*options: Callable) -> Callable:
-    def apply(command: Callable) -> Callable:
-        for option in reversed(options):
-            command = option(command)
-        return command
+    return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
 
-    return apply
+
+def per_side(flag: str, **keywords: Any) -> Callable:
+    twin = flag.replace("--", "--target-").replace("target-no-", "no-target-")
+    like: dict = keywords | {"help": f"As {flag.split('/')[0]}, for the second side."}
+    return _options(click.option(flag, **keywords), click.option(twin, **like))
 
 
 inputs = _options(
     click.option("--vectors", type=INPUT, help="The embedding that you have."),
-    click.option("--ids", type=INPUT, help="The names of its rows, if they are in a file of their own."),
+    per_side("--ids", type=INPUT, help="The names of its rows, if they are in a file of their own."),
     click.option("--edges", type=INPUT, required=True, help="The graph."),
-    click.option("--features", type=INPUT, help="A table of node features, in any format of --vectors."),
+    per_side("--features", type=INPUT, help="A table of node features, in any format of --vectors."),
 )
 sides = _options(
     click.option(
@@ -69,13 +63,15 @@ sides = _options(
         type=INPUT,
         help="A table for the edges' second column, such as items. --vectors is then for the first alone.",
     ),
-    click.option("--target-ids", type=INPUT, help="As --ids, for --target-vectors."),
-    click.option("--target-features", type=INPUT, help="As --features, for the second column."),
     click.option(
         "--two-sided/--no-two-sided",
         default=None,
         help="Whether the two columns are different kinds of node, though only one has a table.",
     ),
+)
+handing_back = _options(
+    per_side("--ids-out", type=OUTPUT, help="Write the names apart from the table, in the layout of --ids."),
+    click.option("--keep-schema", is_flag=True, help="Write the input's column names and types."),
 )
 settings = click.option(
     "--set",
@@ -97,46 +93,28 @@ computing = _options(
     click.option("--device", default="cpu", show_default=True, metavar="NAME", help="A torch device."), seed
 )
 encoding = click.option(
-    "--encoding",
-    metavar="NAME",
-    callback=_text_encoding,
-    help="Of text that is not Unicode.  [default: cp1252]",
+    "--encoding", metavar="NAME", type=_text_encoding, help="Of text that is not Unicode.  [default: cp1252]"
 )
 reading = _options(
-    click.option(
+    per_side(
         "--id-column",
         metavar="COLUMN|none",
         help="Where --vectors, or --ids, has the ids. A COLUMN is a name, or a position from 1.",
     ),
-    click.option(
-        "--vector-columns", metavar="COLUMNS", help="Where --vectors has the vector, such as x,y or 3..130."
-    ),
-    click.option("--feature-id-column", metavar="COLUMN|none", help="Where --features has its ids."),
-    click.option("--feature-columns", metavar="COLUMNS", help="Where --features has the features."),
-    click.option(
-        "--first-id",
-        type=click.IntRange(0, 1),
-        metavar="0|1",
-        help="The id of the first row of a table without ids.",
-    ),
-    click.option(
-        "--repeated-ids",
-        type=click.Choice(["first", "last"]),
-        help="The row to keep of an id that has several.",
-    ),
-    click.option(
-        "--vector-header/--no-vector-header", default=None, help="Whether --vectors begins with a header."
-    ),
-    click.option(
-        "--edge-header/--no-edge-header", default=None, help="Whether the edges begin with a header."
-    ),
+    per_side("--vector-columns", metavar="COLUMNS", help="Where the vector is, such as x,y or 3..130."),
+    per_side("--feature-id-column", metavar="COLUMN|none", help="Where --features has its ids."),
+    per_side("--feature-columns", metavar="COLUMNS", help="Where --features has the features."),
+    per_side("--first-id", type=click.IntRange(0, 1), metavar="0|1", help="Of a table without ids."),
+    per_side("--repeated-ids", type=click.Choice(["first", "last"]), help="The row to keep of several."),
+    per_side("--vector-header/--no-vector-header", default=None, help="Whether --vectors has a header."),
+    click.option("--edge-header/--no-edge-header", default=None, help="Whether the edges have a header."),
     click.option(
         "--edge-layout",
         type=click.Choice(["list", "adjacency", "matrix"]),
         help="A row is one edge, a node and its neighbours, or a row of an adjacency matrix.",
     ),
     click.option(
-        "--endpoints", metavar="COLUMN,COLUMN", callback=_two_columns, help="Where an edge has its two ends."
+        "--endpoints", metavar="COLUMN,COLUMN", type=_two_columns, help="Where an edge has its two ends."
     ),
     click.option("--weights", metavar="COLUMN|none", help="Where an edge has its weight."),
     click.option(

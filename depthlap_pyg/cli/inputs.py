@@ -1,164 +1,145 @@
 """The files that a command's flags name: read, summarised, and matched by their ids. Needs no torch."""
 
 from collections.abc import Callable, Hashable, Set
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from ..errors import InputError
-from ..io.ids import read_ids
+from ..io.ids import read_names
 from ..io.read import read_edges, read_vectors
+from ..named import records
 from ..named.matching import Matched, known_ids, match
-from ..named.records import (
-    SIDES,
-    EdgeOptions,
-    NamedEdges,
-    SideId,
-    VectorOptions,
-    Vectors,
-    counted,
-    without_repeats,
-)
-from ..named.sides import match_sides, names_on, no_table, sign_of_swap
+from ..named.records import SIDES, NamedEdges, SideId, Vectors, counted
+from ..named.sides import match_sides, no_table, sign_of_swap
 
 Say = Callable[[str], None]
 
+_EDGE_FLAGS = {"layout": "edge_layout", "negative": "negative_weights", "header": "edge_header"}
 
-@dataclass
+
 class InputFiles:
-    """Each field but `say` is the flag of that name. `say` prints a line of the summary."""
+    """`like` is as in `EdgeOptions`. `in_place` keeps the lines of --ids, and the rows that they give."""
 
-    say: Say
-    vectors: Path | None = None
-    ids: Path | None = None
-    edges: Path | None = None
-    old_edges: Path | None = None
-    features: Path | None = None
-    target_vectors: Path | None = None
-    target_ids: Path | None = None
-    target_features: Path | None = None
-    two_sided: bool | None = None
-
-    id_column: str | None = None
-    vector_columns: str | None = None
-    feature_id_column: str | None = None
-    feature_columns: str | None = None
-    first_id: int | None = None
-    repeated_ids: str | None = None
-    vector_header: bool | None = None
-    edge_header: bool | None = None
-    edge_layout: str | None = None
-    endpoints: tuple[str, str] | None = None
-    weights: str | None = None
-    relations: str | None = None
-    negative_weights: str | None = None
-    encoding: str | None = None
-
-    _names: dict[int, list[str]] = field(default_factory=dict, init=False)
-    """By side, all that --ids or --target-ids has, which may go on past the table."""
-
-    def __post_init__(self) -> None:
-        if self.target_vectors and self.two_sided is False:
+    def __init__(self, say: Say, *, like: dict | None = None, in_place: bool = False, **flags: Any) -> None:
+        self.say, self._flags, self._in_place, self._like = say, flags, in_place, like or {}
+        self.edges, self.encoding, self.id_column = map(flags.get, ("edges", "encoding", "id_column"))
+        self.paths = [value for value in flags.values() if isinstance(value, Path)]
+        self._names: dict[int, list[str]] = {}
+        """By side, all that --ids or --target-ids has, which may go on past the table."""
+        has_targets = bool(self._own("vectors", 1))
+        if has_targets and flags.get("two_sided") is False:
             raise InputError("--target-vectors is a second side, which --no-two-sided denies. Drop one.")
-        self.two_sided = True if self.target_vectors else self.two_sided
-        if (self.target_ids and not self.target_vectors) or (self.target_features and not self.two_sided):
-            raise InputError("--target-ids and --target-features go with --target-vectors. Pass that too.")
-        if self.ids and self.target_vectors and not self.vectors:
-            raise InputError("--ids goes with --vectors. For --target-vectors, pass --target-ids.")
-
-    @property
-    def paths(self) -> list[Path]:
-        return [value for value in vars(self).values() if isinstance(value, Path)]
+        self.two_sided = has_targets or flags.get("two_sided")
+        if self._own("features", 1) and not self.two_sided:
+            raise InputError("--target-features goes with --target-vectors. Pass that too.")
+        if any(self._own("ids", side) and not self._own("vectors", side) for side in (0, 1)):
+            raise InputError("--ids goes with --vectors, and --target-ids with --target-vectors.")
 
     def matched(self) -> Matched:
         assert self.edges
-        paths = self.vectors, self.target_vectors
-        tables = [self.table(path, side) if path else None for side, path in enumerate(paths)]
+        tables = [self._table(side) for side in (0, 1)]
         if (table := tables[0] or tables[1]) is None:
             raise InputError("Pass --vectors, or --target-vectors for a table of items alone.")
-        known = known_ids(filter(None, tables), self.first_id or 0)
-        edges = self.graph(self.edges, known)
-        old_edges = self.graph(self.old_edges, known) if self.old_edges else None
+        edges = self.graph(self.edges, known := known_ids(tables))
+        old_edges = self.graph(path, known) if (path := self._own("old_edges", 0)) else None
+        features = [self.feature_table(side) for side in (0, 1)]
+        both = [found or no_table(table) for found in tables]
+        for side, given in [*enumerate(both), *enumerate(features)]:
+            if given:
+                given.first_id = self._first_id(edges, side)
+                if given.ids is None and (given.first_id or table.ids is not None):
+                    self.say(f"note: {given.origin} has no ids, so its first row is node {given.first_id}")
+        if self.two_sided and not tables[1]:  # --two-sided does not say which column has the table.
+            if evidence := sign_of_swap(both, edges):
+                both, features = both[::-1], features[::-1]
+                self.say(f"note: {evidence} Took it for --target-vectors, so --out gets the other side")
+            else:
+                self.say(f"note: took {table.origin} for the sources; if not, pass it as --target-vectors")
         if self.two_sided:
-            matched = self._matched_sides([found or no_table(table) for found in tables], edges, old_edges)
+            matched = match_sides(both, edges, old_edges, features)
         else:
-            matched = match(table, edges, old_edges, self.feature_table(), self.first_id)
-        for note in matched.notes:
-            self.say(f"note: {note}")
+            matched = match(table, edges, old_edges, features[0])
+        if matched.note:
+            self.say(f"note: {matched.note}")
         return matched
 
-    def table(self, path: Path, side: int = 0) -> Vectors:
-        ids = self._ids_file(side)
-        shared = self.vector_header, self.repeated_ids, self.encoding
-        options = VectorOptions(self.id_column, *shared, columns=self.vector_columns)
+    def feature_table(self, side: int = 0) -> Vectors | None:
+        if not (path := self._own("features", side)):
+            return None
+        table = read_vectors(path, self._options(side, features=True))
+        if table.ids is None and table.x.shape[0] == len(self._names.get(side, ())):
+            table.ids = self._names[side]
+            table.notes.append(f"named its rows as {self._own('ids', side)} does")
+        return self._summarised(table)
+
+    def graph(self, path: Path, known: Set[str]) -> NamedEdges:
+        names = ("layout", "endpoints", "weights", "negative", "header", "encoding", "relations")
+        given = {name: self._own(_EDGE_FLAGS.get(name, name), 0) for name in names}
+        graph = read_edges(
+            path, known, records.EdgeOptions(**given, two_sided=self.two_sided, like=self._like)
+        )
+        for side in self._names:
+            self._name_the_numbers(graph, side)
+        counts = {SIDES[s]: graph.names_on(s) for s in (0, 1)} if self.two_sided else {"node": graph.ids}
+        counts |= {"relation": graph.relation_names} if graph.relation_names else {}
+        sizes = [counted(graph.index.shape[1], "edge"), *(counted(len(v), k) for k, v in counts.items())]
+        self._summarise(graph, f"{', '.join(sizes)} ({graph.layout})")
+        return graph
+
+    def _own(self, flag: str, side: int) -> Any:
+        return self._flags.get("target_" * side + flag.replace("-", "_"))
+
+    def _flag(self, flag: str, side: int, file: str = "vectors") -> Any:
+        """A flag of the first side holds for the second too, but not its columns in the same file."""
+        paths = [self._own(file, s) for s in (0, 1)]
+        is_own = "column" in flag and all(paths) and paths[0].samefile(paths[1])
+        return self._own(flag, side if is_own or self._own(flag, side) is not None else 0)
+
+    def _first_id(self, graph: NamedEdges, side: int) -> int:
+        return graph.first_id if (first := self._flag("first_id", side)) is None else first
+
+    def _options(self, side: int, features: bool) -> records.VectorOptions:
+        file, id_flag = ("features", "feature-id-column") if features else ("vectors", "id-column")
+        columns_flag = f"{file[:-1]}-columns"
+        return records.VectorOptions(
+            id_column=self._flag(id_flag, side, file),
+            columns=self._flag(columns_flag, side, file),
+            header=None if features else self._flag("vector_header", side),
+            repeated=self._flag("repeated_ids", side),
+            encoding=self.encoding,
+            features=features,
+            id_flag=f"--{'target-' * side}{id_flag}",
+            columns_flag=f"--{'target-' * side}{columns_flag}",
+        )
+
+    def _table(self, side: int) -> Vectors | None:
+        if not (path := self._own("vectors", side)):
+            return None
+        ids, options = self._own("ids", side), self._options(side, features=False)
         table = read_vectors(path, replace(options, id_column="none") if ids else options)
         if ids:
             if table.ids is not None:
                 raise InputError(f"{path}: has ids of its own. Leave out {ids}.")
-            self._names[side] = read_ids(ids, len(table.x), options)
-            layout = table.layout.replace("no ids", f"ids in {ids}")
-            table = replace(table, ids=self._names[side][: len(table.x)], layout=layout)
-            table = without_repeats(table, keep=self.repeated_ids)
-        return self._summarised_table(table)
-
-    def feature_table(self, side: int = 0) -> Vectors | None:
-        if not (path := self.target_features if side else self.features):
-            return None
-        shared = None, self.repeated_ids, self.encoding
-        options = VectorOptions(self.feature_id_column, *shared, features=True, columns=self.feature_columns)
-        table = read_vectors(path, options)
-        if table.ids is None and table.x.shape[0] == len(self._names.get(side, ())):
-            table.ids = self._names[side]
-            table.notes.append(f"named its rows as {self._ids_file(side)} does")
-        return self._summarised_table(table)
-
-    def graph(self, path: Path, known: Set[str]) -> NamedEdges:
-        """`known` has the ids with a vector."""
-        options = EdgeOptions(
-            layout=self.edge_layout,
-            endpoints=self.endpoints,
-            weights=self.weights,
-            negative=self.negative_weights,
-            header=self.edge_header,
-            encoding=self.encoding,
-            relations=self.relations,
-            two_sided=self.two_sided,
-        )
-        graph = read_edges(path, known, options)
-        for side in self._names:
-            self._name_the_numbers(graph, side)
-        counts = {"edge": graph.index.shape[1], "node": len(graph.ids)}
-        if self.two_sided:
-            counts = {"edge": counts["edge"], **{SIDES[s]: len(names_on(s, graph)) for s in (0, 1)}}
-        if graph.relation is not None:
-            counts["relation"] = len(graph.relation_names)
-        self._summarise(graph, ", ".join(counted(count, noun) for noun, count in counts.items()))
-        return graph
-
-    def _matched_sides(self, tables: list[Vectors], edges: NamedEdges, old: NamedEdges | None) -> Matched:
-        features = [self.feature_table(side) for side in (0, 1)]
-        if not self.target_vectors:  # --two-sided does not say which column has the table.
-            if evidence := sign_of_swap(tables, edges, self.first_id):
-                tables, features = tables[::-1], features[::-1]
-                self.say(f"note: {evidence} Took it for --target-vectors, so --out gets the other side")
-            else:
-                self.say(
-                    f"note: took {self.vectors} for the sources; if it is not, pass it as --target-vectors"
-                )
-        return match_sides(tables, edges, old, features, self.first_id)
-
-    def _ids_file(self, side: int) -> Path | None:
-        return self.target_ids if side else self.ids
+            names, layout = read_names(ids, count := len(table.x), options)
+            self._names[side], table.ids, table.layout = names, names[:count], f"{table.layout}, ids in {ids}"
+            table.form["names"] = layout if self._in_place else layout | {"lines": []}
+            table.coming = names[count:] if self._in_place else []
+            table = records.checked_vectors(table, options.repeated)
+            if self._in_place and len(table.x) < count:
+                raise InputError(f"{ids}: repeats a name, so --ids-out would move rows. Give each its own.")
+        table.first_id = self._flag("first_id", side) or 0
+        return self._summarised(table)
 
     def _name_the_numbers(self, graph: NamedEdges, side: int) -> None:
         """Trainers that keep the names in a file of their own list the edges by row number."""
-        nodes = list(map(str, names_on(side, graph) if self.two_sided else graph.ids))
-        others = names_on(1, graph) if self.two_sided and not self.target_vectors else []  # It may be theirs.
+        nodes = list(map(str, graph.names_on(side) if self.two_sided else graph.ids))
+        # With --two-sided, the table may be the other side's.
+        others = graph.names_on(1) if self.two_sided and not self._own("vectors", 1) else []
         if not all(map(str.isdecimal, nodes)) or not set(self._names[side]).isdisjoint([*nodes, *others]):
             return
-        first, file = graph.first_id if self.first_id is None else self.first_id, self._ids_file(side)
-        name_of: dict[Hashable, Hashable] = {
-            str(at): name for at, name in enumerate(self._names[side], first)
-        }
+        first, file = self._first_id(graph, side), self._own("ids", side)
+        name_of: dict[Hashable, Hashable] = {str(at): n for at, n in enumerate(self._names[side], first)}
         if lacking := [node for node in nodes if node not in name_of]:
             raise InputError(
                 f"{graph.origin}: has the node {lacking[0]}, but {file} names only {first} to "
@@ -169,12 +150,12 @@ class InputFiles:
         graph.ids = [name_of.get(node, node) for node in graph.ids]
         graph.notes.append(f"took its numbers for rows of {file}, from {first} (see --first-id)")
 
-    def _summarised_table(self, table: Vectors) -> Vectors:
-        rows, columns = table.x.shape
-        self._summarise(table, f"{counted(rows, 'row')} of {counted(columns, 'number')}")
+    def _summarised(self, table: Vectors) -> Vectors:
+        size = f"{counted(table.x.shape[0], 'row')} of {counted(table.x.shape[1], 'number')}"
+        self._summarise(table, f"{size} ({table.layout}{', no ids' * (table.ids is None)})")
         return table
 
-    def _summarise(self, read: Vectors | NamedEdges, size: str) -> None:
-        self.say(f"read {read.origin}: {size} ({read.layout})")
+    def _summarise(self, read: Vectors | NamedEdges, found: str) -> None:
+        self.say(f"read {read.origin}: {found}")
         for note in read.notes:
             self.say(f"  note: {note}")

@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 import scipy.sparse
 
-from ..errors import InputError
 from ..named.graphs import from_ends, from_matrix, with_relations
 from ..named.headers import like_weight, named_ends, two_kinds
-from ..named.records import EdgeOptions, NamedEdges, checked_edges, shown
+from ..named.records import EdgeOptions, NamedEdges, shown
 from . import limits
 from .array_vectors import ID_KEYS
 from .arrays import Arrays, describe, first_present, ids_as_text
 from .edge_columns import choose_relation, choose_weight, weights_in
+from .matrices import FEW_COLUMNS, MAY_BE_MATRIX, is_no_list
 from .source import Source
 
 _EDGE_KEYS = ("edge_index", "edges", "edge_list", "edgelist")
@@ -22,19 +22,22 @@ _MATRIX_KEYS = ("matrix", "adjacency", "adj", "data")
 def read_array_edges(arrays: Arrays, source: Source, options: EdgeOptions) -> NamedEdges:
     key = next(iter(arrays)) if len(arrays) == 1 else first_present(_EDGE_KEYS + _MATRIX_KEYS, arrays)
     array = arrays[key] if key else np.empty(0)
-    if options.relations in ("2", "3") and array.shape[1:] == (3,):  # Facts, with the relation in a column.
-        column, key = int(options.relations) - 1, "edges"
-        arrays = {key: np.delete(array, column, axis=1), "relation": array[:, column]}
-        array, options = arrays[key], replace(options, relations=None)
+    third, column = ("relation", options.relations) if options.typed else ("weight", options.weights)
+    if column in ("2", "3") and array.shape[1:] == (3,):
+        ends, key = np.delete(array, int(column) - 1, axis=1), "edges"
+        is_whole = ends.dtype.kind == "f" and (ends == ends.round()).all()
+        arrays = {key: ends.astype(int) if is_whole else ends, third: array[:, int(column) - 1]}
+        array, options = ends, replace(options, relations=None, weights=None)
+    is_narrow = isinstance(array, np.ndarray) and 2 < min(array.shape, default=0) <= FEW_COLUMNS
+    if is_narrow and options.layout != "matrix" and not is_no_list(array):
+        raise source.fault(f"{MAY_BE_MATRIX}, or for three columns --relations 2 or 3, or --weights 3.")
     is_matrix = scipy.sparse.issparse(array) or options.layout == "matrix" or min(array.shape, default=0) > 2
     if is_matrix and array.ndim == 2:
         edges = replace(from_matrix(array, source.name), layout="matrix")
-        edges.weight = None if options.unweighted else edges.weight
     else:
         edges = _from_arrays_of_ends(arrays, key, source, options)
-    edges = _with_all_nodes(edges, arrays)
-    edges = replace(edges, ids=ids_as_text(edges.ids, source.name), notes=source.notes)
-    return checked_edges(edges, negative=options.negative)
+    edges = _with_all_nodes(edges, arrays, source)
+    return replace(edges, ids=ids_as_text(edges.ids, source.name))
 
 
 def _from_arrays_of_ends(arrays: Arrays, key: str | None, source: Source, options: EdgeOptions) -> NamedEdges:
@@ -46,10 +49,8 @@ def _from_arrays_of_ends(arrays: Arrays, key: str | None, source: Source, option
         by_rows = arrays[key].shape[1] == 2 and (key not in ("edge_index", "tensor") or len(arrays[key]) != 2)
         ends, pair = arrays[key].T if by_rows else arrays[key], [key]
     else:
-        raise source.fault(
-            f"found no edges among {describe(arrays)}. Save them as 'edge_index' [2, E], as 'edges' [E, 2], "
-            "as two arrays that --endpoints names, or as an adjacency matrix."
-        )
+        wanted = "'edge_index' [2, E], 'edges' [E, 2], two arrays for --endpoints, or a matrix"
+        raise source.fault(f"found no edges among {describe(arrays)}. Save {wanted}.")
     # A node's attribute may have one entry for each edge by chance.
     fitting = [k for k in keys if arrays[k].size == ends.shape[1] and (k.startswith("edge") or pair[1:])]
     rest = {k for k in keys if k in fitting or like_weight(k) or k == options.weights} - {*pair, *ID_KEYS}
@@ -63,19 +64,17 @@ def _from_arrays_of_ends(arrays: Arrays, key: str | None, source: Source, option
     return replace(edges, layout=layout, end_names=pair)
 
 
-def _with_all_nodes(edges: NamedEdges, arrays: Arrays) -> NamedEdges:
+def _with_all_nodes(edges: NamedEdges, arrays: Arrays, source: Source) -> NamedEdges:
     """Apply `ids`, which names the nodes that the edges number, or `num_nodes`."""
     id_key = first_present(ID_KEYS[:4], arrays)
     declared = arrays.get("num_nodes", np.empty(0))
-    numbers = np.array(edges.ids if len(edges.ids) else range(0), None if len(edges.ids) else np.int64)
+    numbers = np.array(edges.ids, None if edges.ids else np.int64)
     if numbers.dtype.kind not in "iu" or not (id_key or (declared.size == 1 and declared.dtype.kind in "iu")):
         return edges
     count = arrays[id_key].size if id_key else int(declared.item())
     limits.check_nodes(count, edges.index.shape[1], edges.origin)
     if len(numbers) and (numbers[0] < 0 or numbers[-1] >= count):
-        raise InputError(
-            f"{edges.origin}: the edges number their nodes from {numbers[0]} to {numbers[-1]}, "
-            f"but {id_key or 'num_nodes'!r} allows 0 to {count - 1}."
-        )
+        cause = f"the edges number their nodes from {numbers[0]} to {numbers[-1]}"
+        raise source.fault(f"{cause}, but {id_key or 'num_nodes'!r} allows 0 to {count - 1}.")
     ids = arrays[id_key].ravel().tolist() if id_key else range(count)
     return replace(edges, ids=ids, index=numbers[edges.index])

@@ -1,12 +1,16 @@
-"""Vectors in files of arrays."""
+"""Vectors in files of arrays, and in a JSON object."""
+
+import json
+import re
 
 import numpy as np
 import scipy.sparse
 
-from ..named.records import VectorOptions, Vectors, checked_vectors, shown, without_repeats
+from ..named.containers import stacked
+from ..named.records import VectorOptions, Vectors, shown
 from . import limits
-from .arrays import Arrays, describe, first_present, ids_as_text, named_array
-from .source import Source
+from .arrays import Arrays, describe, first_present, ids_as_text
+from .source import Source, parsed_as
 
 _TABLE_KEYS = ("vectors", "embedding", "embeddings", "emb", "embedding.weight")
 _FEATURE_KEYS = ("features", "x", "X", "vectors")
@@ -14,31 +18,52 @@ ID_KEYS = ("ids", "IDs", "node_ids", "names", "id", "n_id", "nodes", "keys", "wo
 
 
 def read_array_vectors(arrays: Arrays, source: Source, options: VectorOptions) -> Vectors:
-    x = arrays.pop(_table_key(arrays, source, options))
+    key = _table_key(arrays, source, options)
+    x = arrays.pop(key)
     id_key = _id_key(arrays, x.shape[0] if x.ndim else 0, source, options)
-    ids = ids_as_text(arrays[id_key], source.name) if id_key else None
+    if others := {name: array for name, array in arrays.items() if array.ndim and name != id_key}:
+        source.note(f"took {shown(key)} and ignored {describe(others)} (see {options.columns_flag})")
     if scipy.sparse.issparse(x) and not options.features:
         limits.check_memory(4 * x.shape[0] * x.shape[-1], source.name)
         x = x.astype(np.complex64 if x.dtype.kind == "c" else np.float32).toarray()
     if x.ndim == 2 and not scipy.sparse.issparse(x):
         limits.check_columns(x.shape[1], source.name)
-    layout = (source.container or "Matrix Market") + ("" if ids else ", no ids")
-    table = Vectors(ids, x, source.name, layout, source.notes)
-    return without_repeats(checked_vectors(table), keep=options.repeated)
+    ids = ids_as_text(arrays[id_key], source.name) if id_key else None
+    return Vectors(ids, x, source.name, source.container or "Matrix Market")
+
+
+def json_object(source: Source) -> Vectors | None:
+    """From id to vector. None for JSON Lines."""
+    if not re.match(r"(?s)\{(?!.*\}\s*\{)", source.beginning):
+        return None
+    with parsed_as("JSON", source.name):  # As pairs, so that a repeated id is seen.
+        pairs, end = json.JSONDecoder(object_pairs_hook=tuple).raw_decode(text := source.text().strip())
+    if end < len(text) or not all(isinstance(value, list) for _, value in pairs):
+        return None
+    with np.errstate(over="ignore"):
+        x = stacked(pairs, source.name).astype(np.float32)
+    return Vectors(ids_as_text([name for name, _ in pairs], source.name), x, source.name, "JSON")
+
+
+def _named(choice: str, arrays: Arrays, flag: str, source: Source) -> str:
+    """A checkpoint's arrays also go by their names within it."""
+    keys = [choice] if choice in arrays else [key for key in arrays if key.endswith(f".{choice}")]
+    if len(keys) != 1:
+        raise source.fault(f"{flag} asks for {shown(choice)}, but it has {describe(arrays)}.")
+    return keys[0]
 
 
 def _table_key(arrays: Arrays, source: Source, options: VectorOptions) -> str:
     if options.columns:
-        return named_array(options.columns, arrays, options.columns_flag, source)
+        return _named(options.columns, arrays, options.columns_flag, source)
     tables = [key for key, array in arrays.items() if array.ndim == 2 or len(arrays) == 1]
     tables = [key for key in tables if not key.startswith("edge")]
-    usual = [key for key in (_FEATURE_KEYS if options.features else _TABLE_KEYS) if key in tables]
+    names = _FEATURE_KEYS if options.features else _TABLE_KEYS
+    usual = [key for key in tables if key.rpartition("state_dict.")[2] in names]
     usual = usual or [key for key in tables if arrays[key].dtype.kind in "fc"]
     if len(usual or tables) != 1:
         cause = f"cannot tell which array is the table among {describe(arrays)}"
         raise source.fault(f"{cause}. Name it with {options.columns_flag}.")
-    if len(tables) > 1:
-        source.notes.append(f"took the array {shown(usual[0])} for the table (see {options.columns_flag})")
     return (usual or tables)[0]
 
 
@@ -46,11 +71,12 @@ def _id_key(arrays: Arrays, rows: int, source: Source, options: VectorOptions) -
     if options.without_ids:
         return None
     if options.id_column is not None:
-        return named_array(options.id_column, arrays, options.id_flag, source)
+        return _named(options.id_column, arrays, options.id_flag, source)
     if key := first_present(ID_KEYS, arrays):
         return key
-    for key, array in arrays.items():
-        if array.shape == (rows,) and array.dtype.kind in "USiuO" and len(set(map(str, array))) == rows:
-            source.notes.append(f"took the array {shown(key)} for the ids (see {options.id_flag})")
-            return key
-    return None
+    keys = [key for key, array in arrays.items() if array.shape == (rows,) and array.dtype.kind in "USiuO"]
+    keys = [key for key in keys if len(set(map(str, arrays[key]))) == rows]
+    if keys[1:]:
+        raise source.fault(f"any of {keys[:4]} may hold the ids. Name one with {options.id_flag}.")
+    source.notes += [f"took the array {shown(key)} for the ids (see {options.id_flag})" for key in keys]
+    return keys[0] if keys else None

@@ -2,7 +2,6 @@
 
 import json
 import math
-import warnings
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -30,10 +29,7 @@ Arrays = dict[str, Any]
 
 def check_version(version: object, name: str) -> None:
     if version is not None and str(version) != str(VERSION):
-        raise InputError(
-            f"{name}: was written in layout {shown(str(version))}, and this release reads layout {VERSION}. "
-            "Upgrade depthlap_pyg."
-        )
+        raise InputError(f"{name}: has layout {shown(str(version))}, not {VERSION}. Upgrade depthlap_pyg.")
 
 
 def load_arrays(source: Source) -> Arrays:
@@ -41,7 +37,7 @@ def load_arrays(source: Source) -> Arrays:
     with parsed_as(f"a .{source.container} file", name), open(path, "rb") as stream:
         size = path.stat().st_size
         if source.container == "npy":
-            return {"array": _load_npy(stream, size, name)}
+            return {"array": _load_npy(stream, size)}
         if source.head.startswith(b"PK"):
             members = zipfile.ZipFile(stream).infolist()
             limits.check_loaded(sum(member.file_size for member in members), size, name)
@@ -51,7 +47,7 @@ def load_arrays(source: Source) -> Arrays:
     return arrays
 
 
-def _load_npy(stream: IO[bytes], size: int, name: str) -> np.ndarray:
+def _load_npy(stream: IO[bytes], size: int) -> np.ndarray:
     npy = np.lib.format
     read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
     shape, _, dtype = read_header(stream)
@@ -66,7 +62,7 @@ def _load_npy(stream: IO[bytes], size: int, name: str) -> np.ndarray:
 def _load_npz(path: Path, name: str) -> Arrays:
     with zipfile.ZipFile(path) as archive:
         members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
-        arrays: Arrays = {m.filename[:-4]: _load_npy(archive.open(m), m.file_size, name) for m in members}
+        arrays: Arrays = {m.filename[:-4]: _load_npy(archive.open(m), m.file_size) for m in members}
     if not arrays:
         raise ValueError("it is a zip archive without arrays. Unpack an archive; save a spreadsheet as CSV.")
     if {"format", "shape", "data"} <= arrays.keys():
@@ -81,20 +77,21 @@ def _load_npz(path: Path, name: str) -> Arrays:
 
 
 def _load_torch(path: Path, name: str) -> Arrays:
-    """A tensor, or a dict of tensors and lists, such as a state_dict."""
     import torch
 
     try:
-        with warnings.catch_warnings(action="ignore"), torch.sparse.check_sparse_tensor_invariants():
+        with torch.sparse.check_sparse_tensor_invariants():
             loaded = torch.load(path, map_location="cpu", weights_only=True)
     except UnpicklingError:
         raise ValueError("it holds more than tensors, and could run code. Save the plain tensor.") from None
-    arrays = {}
-    for key, value in (loaded if isinstance(loaded, Mapping) else {"tensor": loaded}).items():
+    found, arrays = dict(loaded) if isinstance(loaded, Mapping) else {"tensor": loaded}, {}
+    for outer, inner in [item for item in found.items() if isinstance(item[1], Mapping)]:
+        found |= {f"{outer}.{key}": value for key, value in inner.items() if isinstance(value, torch.Tensor)}
+    for key, value in found.items():
         if isinstance(value, torch.Tensor) and value.layout == torch.strided:
             limits.check_loaded(value.nbytes, path.stat().st_size, name)  # A view can repeat one number.
         elif isinstance(value, torch.Tensor):
-            limits.check_nodes(max(value.shape), value.to_sparse_coo().coalesce().values().numel(), name)
+            limits.check_nodes(max(value.shape), value._nnz(), name)
         if isinstance(value, torch.Tensor | list | int):
             arrays[str(key)] = np.array(value, object) if isinstance(value, list) else as_array(value)
     if not arrays:
@@ -103,13 +100,10 @@ def _load_torch(path: Path, name: str) -> Arrays:
 
 
 def _load_safetensors(path: Path, name: str) -> Arrays:
-    with safe_open(path, framework="numpy") as file:
+    with safe_open(path, framework="pt") as file:  # NumPy has no bfloat16.
         metadata, keys = file.metadata() or {}, file.keys()
         check_version(metadata.get(VERSION_KEY), name)
-        arrays = {key: file.get_tensor(key) for key in keys if file.get_slice(key).get_dtype() != "BF16"}
-    if len(arrays) < len(keys):  # NumPy has no bfloat16.
-        with safe_open(path, framework="pt") as file:
-            arrays |= {key: as_array(file.get_tensor(key)) for key in keys if key not in arrays}
+        arrays = {key: as_array(file.get_tensor(key)) for key in keys}
     ids = arrays.pop(JSON_IDS_KEY).tobytes() if JSON_IDS_KEY in arrays else metadata.get("ids")
     return arrays if ids is None else arrays | {"ids": np.array(json.loads(ids), dtype=object)}
 
@@ -120,12 +114,6 @@ def first_present(keys: Iterable[str], arrays: Arrays) -> str | None:
 
 def describe(arrays: Arrays) -> str:
     return ", ".join(f"{shown(key)} {list(array.shape)}" for key, array in list(arrays.items())[:8])
-
-
-def named_array(key: str, arrays: Arrays, flag: str, source: Source) -> str:
-    if key not in arrays:
-        raise source.fault(f"{flag} asks for {shown(key)}, but it has {describe(arrays)}.")
-    return key
 
 
 def ids_as_text(ids: Sequence[object] | np.ndarray, name: str) -> list[str]:

@@ -1,11 +1,11 @@
 """Vectors in word2vec's binary format."""
 
 import re
+from contextlib import suppress
 
 import numpy as np
 
-from ..errors import InputError
-from ..named.records import VectorOptions, Vectors, by_row, checked_vectors, shown, without_repeats
+from ..named.records import VectorOptions, Vectors, by_row, shown
 from . import limits
 from .source import Source
 
@@ -47,18 +47,13 @@ def read_word2vec_binary(source: Source, options: VectorOptions) -> Vectors:
     if data[at:].strip():
         raise source.fault(f"the bytes after {len(ids):,} rows are not a row of {dim} numbers.")
     x = np.frombuffer(values, "<f4").reshape(len(ids), dim)
-    table = Vectors(ids, x, source.name, "word2vec binary", source.notes)
-    return without_repeats(checked_vectors(table), keep=options.repeated)
+    return Vectors(ids, x, source.name, "word2vec binary")
 
 
 def _decoded(name: bytes, row: int, source: Source, options: VectorOptions) -> str:
     for encoding in filter(None, ("utf-8", options.encoding)):
-        try:
+        with suppress(UnicodeDecodeError):
             if name and b"\0" not in name:
                 return name.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-    raise InputError(
-        f"{source.name}, {by_row(row)}: the id {shown(name)} is not UTF-8 text. Either the file "
-        "is damaged, or an earlier id holds a space, or it needs --encoding."
-    )
+    cause = "Either the file is damaged, or an earlier id holds a space, or it needs --encoding."
+    raise source.fault(f"the id {shown(name)} of {by_row(row)} is not UTF-8 text. {cause}")

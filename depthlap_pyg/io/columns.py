@@ -36,7 +36,6 @@ def listed(columns: Sequence[int], names: Sequence[str]) -> str:
 
 
 def checked_ids(blocks: Sequence[pa.Array], table: Table) -> pa.Array:
-    """One column of ids from its blocks."""
     if any(pa.types.is_nested(block.type) for block in blocks):
         raise table.error(0, "expected an id, but found a list. Name the right column with its flag.")
     ids = pa.chunked_array([block.cast(pa.large_string()) for block in blocks], pa.large_string())

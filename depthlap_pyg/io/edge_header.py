@@ -112,7 +112,7 @@ def check_skipped(text: TextFile, titles: list[Row], nodes: Set[str], width: int
             cause = "this may be a comment or an edge. Put a space after a comment's mark, or quote the id."
             raise text.source.fault(cause, line)
     if shaped:
-        text.source.notes.append(f"skipped a comment shaped like an edge (line {min(shaped)})")
+        text.source.note(f"skipped a comment shaped like an edge (line {min(shaped)})")
 
 
 def check_first_row(
@@ -134,4 +134,4 @@ def check_first_row(
             cause = f"{shown(ends[0])} and {shown(ends[1])} may name columns or nodes"
             raise source.fault(f"{cause}. Pass --edge-header or --no-edge-header.", first.line)
         if counts or apart:
-            source.notes.append(f"took line {first.line} for an edge; pass --edge-header if it is a header")
+            source.note(f"took line {first.line} for an edge; pass --edge-header if it is a header")

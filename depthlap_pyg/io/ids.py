@@ -1,30 +1,55 @@
 """The names of a table's rows, from a file of their own."""
 
 import json
-import os
+import re
+from pathlib import Path
 
 from ..named.headers import is_id_name, plain
 from ..named.records import VectorOptions, counted
 from .arrays import ids_as_text, load_arrays
+from .cells import is_counter
 from .columns import find_column
 from .source import Source, open_source, parsed_as
-from .text import TextFile
+from .text import QUOTED, TextFile
+
+Rows = list[list[str]]
+
+_ROW = re.compile(rf'(?:(?<![^\n\t,; ]){QUOTED}"(?![^\n\t,; ])|[^\n])+')
+"""A line, which goes on where a quoted cell holds a line break."""
 
 
-def read_ids(path: str | os.PathLike[str], count: int, options: VectorOptions) -> list[str]:
+def read_ids(path: str | Path, count: int, options: VectorOptions) -> list[str]:
     """A name for each of `count` rows. A file that numbers its names may go on to those of new nodes."""
-    with open_source(path, options.encoding) as source:
-        if source.container in ("npy", "pt"):
-            rows = [[name] for name in ids_as_text(next(iter(load_arrays(source).values())), source.name)]
-        elif source.suffix == ".json":
-            with parsed_as("a JSON list of names, or an object from name to row", source.name):
-                found = json.loads(" ".join(line for _, line in source.lines()))
-                row_of = found if isinstance(found, dict) else {name: row for row, name in enumerate(found)}
-                rows = [[str(row_of[name]), str(name)] for name in sorted(row_of, key=row_of.__getitem__)]
+    return read_names(path, count, options)[0]
+
+
+def read_names(path: str | Path, count: int, options: VectorOptions) -> tuple[list[str], dict]:
+    """Also the layout that `write_names` takes. Only its "lines" hold names."""
+    with open_source(path, options.encoding) as source, parsed_as("a list of names", source.name):
+        if source.container in ("npy", "pt") or source.suffix == ".json":
+            arrays = source.container and [*load_arrays(source).values()]
+            found = arrays[0].ravel().tolist() if arrays else json.loads(source.text())
+            cells = found.items() if isinstance(found, dict) else zip(found)
+            lines, rows = list[str](), [ids_as_text(row, source.name) for row in cells]
+            layout: dict = {"whole": all(isinstance(name, int) for name in found)}
         else:
-            rows = _rows_of_text(source, count, options)
-    if options.id_column is None and (ids := _numbered(rows) or _numbered(rows[1:])) and len(ids) >= count:
-        return ids
+            lines, rows, layout = _rows_of_text(source, count, options)
+    ids, column = _names_among(rows, count, source, options)
+    top, columns = -len(ids), list(zip(*rows[-len(ids) :], strict=True))
+    roles = ["name" if at == column else "row" * _counts(cells) for at, cells in enumerate(columns)]
+    layout["first"] = int("row" in roles and "0" not in columns[roles.index("row")])
+    return ids, layout | {
+        "cells": roles,
+        "header": lines[:top],
+        "lines": lines[top:],
+        "column": options.id_column,
+    }
+
+
+def _names_among(rows: Rows, count: int, source: Source, options: VectorOptions) -> tuple[list[str], int]:
+    found = options.id_column is None and (_numbered(rows) or _numbered(rows[1:]))
+    if found and len(found[0]) >= count:
+        return found
     header = rows[0] if len(rows) == count + 1 else []
     named = [c for c, name in enumerate(header) if is_id_name(name) or plain(name) == "label"]
     if len(rows) != count and not (named or header[1:] or (header and options.id_column)):
@@ -34,33 +59,41 @@ def read_ids(path: str | os.PathLike[str], count: int, options: VectorOptions) -
     named = [c for c in named if len(named) == 1 or is_id_name(header[c])] if rows[0][1:] else [0]
     if len(named) != 1:
         raise source.fault(f"has several columns. Name that of the ids with {options.id_flag}.")
-    return ids_as_text([row[named[0]] for row in rows[-count:]], source.name)
+    return ids_as_text([row[named[0]] for row in rows[-count:]], source.name), named[0]
 
 
-def _rows_of_text(source: Source, count: int, options: VectorOptions) -> list[list[str]]:
+def _rows_of_text(source: Source, count: int, options: VectorOptions) -> tuple[list[str], Rows, dict]:
     """A line is one name, which may hold commas and spaces, unless the file shows that it has columns."""
-    lines = [(number, line) for number, line in source.lines() if line.strip("\t,;")]
-    if len(lines) != count and lines and lines[0][1].strip("\t,;") == str(len(lines) - 1):
-        del lines[0]  # OpenKE's count.
-    text = TextFile(source)
-    for text.delimiter in [mark for mark in "\t,; " if all(mark in line for _, line in lines)]:
-        rows = [text.split(number, line, iter(())) for number, line in lines]
+    whole, text = source.text(), TextFile(source)
+    lines = _filled(whole.split("\n"))
+    if len(lines) > count and '"' in whole:
+        joined = _filled([found[0] for found in _ROW.finditer(whole)])
+        lines = joined if len(joined) >= count else lines  # In a vocabulary, a quote is a word.
+    if has_count := 0 < len(lines) != count and lines[0].strip("\t,;") == str(len(lines) - 1):
+        del lines[0]  # OpenKE's.
+    for text.delimiter in [mark for mark in "\t,; " if all(mark in line for line in lines)]:
+        rows = [text.split(number, line, iter(())) for number, line in enumerate(lines, 1)]
         has_columns = text.delimiter == "\t" or options.id_column or len(rows) > count or _numbered(rows)
         if has_columns and len(set(map(len, rows))) == 1:
-            return rows
+            return lines, rows, {"count": has_count, "delimiter": text.delimiter}
     text.delimiter = "\t"
-    return [text.split(number, line, iter(()))[:1] for number, line in lines]
+    return lines, [text.split(1, line, iter(()))[:1] for line in lines], {"count": has_count}
 
 
-def _numbered(rows: list[list[str]]) -> list[str] | None:
-    """The names in the order of their numbers, if each row has a name and a number, either way round."""
-    readings = []
-    for column in (c for c in (0, 1) if all(len(row) == 2 and row[c].isdecimal() for row in rows)):
-        ordered = sorted(rows, key=lambda row: row[column].zfill(20))
-        first = int(not rows or ordered[0][column] != "0")
-        names = [row[1 - column] for number, row in enumerate(ordered, first) if row[column] == str(number)]
-        if len(set(names) - {""}) == len(rows):
-            if ordered == rows:
-                return names
-            readings.append(names)
-    return readings[0] if len(readings) == 1 else None
+def _filled(lines: list[str]) -> list[str]:
+    return [line.strip(" \ufeff") for line in lines if line.strip("\t,; \ufeff")]
+
+
+def _counts(cells: tuple[str, ...]) -> bool:
+    return all(map(str.isdecimal, cells)) and is_counter(sorted(cells, key=float))
+
+
+def _numbered(rows: Rows) -> tuple[list[str], int] | None:
+    """The names in the order of their numbers, and their column, if each row has a name and a number."""
+    columns = list(zip(*rows, strict=True)) if set(map(len, rows)) == {2} else []
+    found = [
+        c for c, cells in enumerate(columns) if _counts(cells) and len({*columns[1 - c]} - {""}) == len(rows)
+    ]
+    if len(found := [c for c in found if is_counter(columns[c])][:1] or found) != 1:
+        return None
+    return [row[1 - found[0]] for row in sorted(rows, key=lambda row: int(row[found[0]]))], 1 - found[0]

@@ -1,16 +1,15 @@
 """Class labels in delimited text: rows of an id and its classes."""
 
-import os
 from collections.abc import Hashable, Sequence
+from pathlib import Path
 
 import numpy as np
 
-from ..errors import InputError
 from ..named.headers import is_id_name, plain
 from ..named.matching import as_text, find_rows
 from ..named.records import counted, shown
 from .columns import is_index_name
-from .source import open_source
+from .source import Source, open_source
 from .text import TextFile
 
 _LABEL_NAMES = ("label", "labels", "class", "target", "y", "group", "category", "community")
@@ -18,7 +17,7 @@ _MISSING = ("", "nan", "NaN", "-1")
 
 
 def read_labels(
-    path: str | os.PathLike[str], ids: Sequence[Hashable], encoding: str | None = None
+    path: str | Path, ids: Sequence[Hashable], encoding: str | None = None
 ) -> tuple[np.ndarray, str]:
     """For each of `ids` a class number or -1, or a row of 0 and 1 if any has several; and a summary."""
     with open_source(path, encoding) as source:
@@ -26,7 +25,7 @@ def read_labels(
         text.delimiter = text.delimiters()[0]
         rows = [row.cells for row in text.rows()]
     if rows and len(rows[0]) > 1 and find_rows(rows[0][:1], ids)[0] < 0:
-        rows = _under_header(rows, source.name)
+        rows = _under_header(rows, source)
     found = find_rows((cells[0] for cells in rows), ids)
     pairs = {
         (row, as_text(label))
@@ -52,13 +51,13 @@ def read_labels(
     return labels, summary + (" (some have several)" if labels.ndim == 2 else "")
 
 
-def _under_header(rows: list[list[str]], name: str) -> list[list[str]]:
+def _under_header(rows: list[list[str]], source: Source) -> list[list[str]]:
     """Cut the rows down to the columns of ids and classes, if the first row names them."""
     header, *body = rows
     label = next((c for c, cell in enumerate(header) if plain(cell) in _LABEL_NAMES), None)
     node = next((c for c, cell in enumerate(header) if is_id_name(cell)), None)
     if label is None and len(header) > 2 and (node is not None or is_index_name(header[0])):
-        raise InputError(f"{name}: has {len(header)} columns. Name that of the classes 'label'.")
+        raise source.fault(f"has {len(header)} columns. Name that of the classes 'label'.")
     if label is None:
         return rows
     node = next(c for c in range(len(header)) if c != label) if node is None else node

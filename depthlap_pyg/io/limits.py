@@ -18,14 +18,11 @@ def check_columns(count: int, place: str) -> None:
 
 def check_unpacked(unpacked: int, packed: int, name: str) -> None:
     if unpacked > max(UNPACKED_BYTES, UNPACKED_RATIO * packed):
-        raise InputError(
-            f"{name}: unpacks to over {UNPACKED_BYTES >> 20} MiB and {UNPACKED_RATIO} times its size, "
-            "which is the limit. If the file is sound, pass it without compression."
-        )
+        limit = f"{UNPACKED_BYTES >> 20} MiB and {UNPACKED_RATIO} times its size"
+        raise InputError(f"{name}: unpacks to over {limit}, the limit. If it is sound, pass it unpacked.")
 
 
 def check_nodes(count: int, entries: int, name: str) -> None:
-    """Refuse a matrix whose size is out of all proportion to what it holds."""
     if count > DECLARED_NODES or count > 1_000_000 + 100 * entries:
         raise InputError(
             f"{name}: declares {count:,} nodes for {entries:,} entries. The limit is a million and 100 "

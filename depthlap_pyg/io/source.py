@@ -1,7 +1,5 @@
 """An input file, or a folder of parts, as bytes or as numbered lines. It can be read more than once."""
 
-import codecs
-import gc
 import io
 import os
 import re
@@ -15,11 +13,11 @@ from typing import IO
 
 import chardet
 import numpy as np
-from tqdm import tqdm
 from xopen import xopen
 
 from ..errors import DepthLapError, InputError
 from ..named.records import counted
+from ..utils.progress import progress_bar
 from . import limits
 
 CHUNK_SIZE = 2**16
@@ -44,14 +42,12 @@ _FOREIGN = {
     rb"version https://git-lfs": "a Git LFS pointer. Fetch the real file with git lfs pull",
     rb"\s*<(?i:!doctype html|html)": "a web page. Download the raw file",
 }
-
-# Bytes that do not decode become a zero, which is then reported with its line.
-codecs.register_error(__name__, lambda error: ("\0", error.end))  # type: ignore[attr-defined]
+_DECLARED = re.compile(rb"""\s*<\?xml[^>]*encoding\s*=\s*["'](?!(?i:utf|us-ascii))([\w.-]+)""")
 
 
-def suffix_of(path: str | os.PathLike[str]) -> str:
+def suffix_of(path: str | Path) -> str:
     """The extension that tells the format: in lower case, and without that of packing."""
-    name = Path(os.fspath(path).lower())
+    name = Path(str(path).lower())
     return (name.with_suffix("") if name.suffix in PACKED_SUFFIXES else name).suffix
 
 
@@ -66,8 +62,9 @@ class Source:
     def __init__(self, name: str, parts: list[Path], encoding: str | None) -> None:
         self.name, self.parts, self.suffix = name, parts, suffix_of(parts[0])
         self.notes: list[str] = []
+        self.note = self.notes.append
         self._given_encoding = encoding
-        self._first_lines: dict[Path, int] = {}
+        self._first_lines = {parts[0]: 1}
         self.head = next(self.chunks(), b"")
         if not self.head:
             raise self.fault("the file is empty.")
@@ -100,30 +97,31 @@ class Source:
             if not at or not chunk.isascii():
                 detector.feed(chunk)
         found = detector.close()["encoding"] or self._given_encoding
+        if not found and (declared := _DECLARED.match(self.head)):
+            with parsed_as("the encoding that it declares (see --encoding)", self.name):
+                "".encode(found := declared[1].decode())
         if not found:
-            self.notes.append("is not UTF-8, so read as Windows-1252 (see --encoding)")
+            self.note("is not UTF-8, so read as Windows-1252 (see --encoding)")
         return found or "cp1252"
+
+    @property
+    def beginning(self) -> str:
+        return self.head.decode(self.encoding, "replace").replace("\r", "\n").lstrip("\ufeff \t\n")
 
     def lines(self, as_run: AsRun = lambda numbers, block: None) -> Iterator[tuple[int, str]]:
         """The lines that are not blank, without outer spaces, and their numbers."""
-        number, encoding = 1, self.encoding
-        for part in self.parts:
-            self._first_lines[part] = number
-            with (
-                self._unpacked(part) as (stream, file),
-                io.TextIOWrapper(stream, encoding, errors=__name__) as text,
-                progress(f"reading {part.name}", part.stat().st_size, "B") as bar,
-            ):
-                while block := text.read(CHUNK_SIZE) + text.readline(limits.LINE_LENGTH):
-                    self._check_text(block := block.removesuffix("\n"), number)
-                    if run := as_run(numbers := range(number, number + count_of("\n", block) + 1), block):
-                        yield number, run
-                    elif not block.isspace():
-                        for at, line in enumerate(block.split("\n"), number):
-                            if line := line.strip(" \ufeff"):  # Files joined by cat keep each one's mark.
-                                yield at, line
-                    number = numbers.stop
-                    bar.update(file.tell() - bar.n)
+        for numbers, block in self._blocks(limits.LINE_LENGTH):
+            if len(block) - block.rfind("\n") > limits.LINE_LENGTH:
+                raise self.fault(f"is longer than the limit, {limits.LINE_LENGTH:,} characters.", numbers[-1])
+            if run := as_run(numbers, block):
+                yield numbers[0], run
+            elif not block.isspace():
+                for at, line in enumerate(block.split("\n"), numbers[0]):
+                    if line := line.strip(" \ufeff"):  # Files joined by cat keep each one's mark.
+                        yield at, line
+
+    def text(self) -> str:
+        return "\n".join(block for _, block in self._blocks(-1)).lstrip("\ufeff")
 
     def place(self, line: int) -> str:
         part, first = next(start for start in reversed(self._first_lines.items()) if start[1] <= line)
@@ -137,39 +135,48 @@ class Source:
         if found < promised:
             raise self.fault(f"{claim}. The file is cut short; if not, correct the header.", line)
         if found > promised:
-            self.notes.append(f"{claim}; read them all")
+            self.note(f"{claim}; read them all")
 
     def _begins(self, magic: bytes) -> bool:
         return re.match(magic, self.head[:1000], re.DOTALL) is not None
 
+    def _blocks(self, longest_line: int) -> Iterator[tuple[range, str]]:
+        number, encoding = 1, self.encoding
+        for part in self.parts:
+            self._first_lines[part] = number
+            with (
+                self._unpacked(part) as (stream, file),
+                io.TextIOWrapper(stream, encoding, errors="surrogateescape") as text,
+                progress_bar(f"reading {part.name}", part.stat().st_size, None, delay=1) as bar,
+            ):
+                while block := text.read(CHUNK_SIZE) + text.readline(longest_line):
+                    self._check_text(block := block.removesuffix("\n"), number)
+                    yield (numbers := range(number, number + count_of("\n", block) + 1)), block
+                    number = numbers.stop
+                    bar.update(file.tell() - bar.n)
+
     def _check_text(self, block: str, number: int) -> None:
-        if len(block) - block.rfind("\n") > limits.LINE_LENGTH:
-            cause = f"is longer than the limit of {limits.LINE_LENGTH:,} characters."
-            raise self.fault(cause, number + block.count("\n"))
         # Files joined from UTF-8 and Windows-1252 pass for the latter, and their accents would be garbled.
-        mixed = self.encoding == "cp1252" and not self._given_encoding and re.search("[ÂÃ][\xa0-\xbf]", block)
-        if (at := mixed.start() if mixed else block.find("\0")) >= 0:
+        mixed = "|[ÂÃ][\xa0-\xbf]" * (self.encoding == "cp1252" and not self._given_encoding)
+        if ("\0" in block or not block.isascii()) and (odd := re.search(f"[\0\udc80-\udcff]{mixed}", block)):
             cause = f"has a zero byte, or is not {self.encoding} like the rest. Save the file again as UTF-8"
-            raise self.fault(f"{cause}, or pass --encoding.", number + block.count("\n", 0, at))
+            raise self.fault(f"{cause}, or pass --encoding.", number + block.count("\n", 0, odd.start()))
 
     @contextmanager
     def _unpacked(self, part: Path) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
-        # A file without a name, so that xopen goes by its content.
+        # A file without a name, so that xopen goes by its content. It misses the frame that pzstd puts first.
         with (
             parsed_as("a complete file", self.name),
             open(os.open(part, os.O_RDONLY | getattr(os, "O_BINARY", 0)), "rb") as file,
-            xopen(file, "rb", threads=0) as stream,
+            xopen(file, "rb", threads=0, format="zst" if file.peek()[1:4] == b"*M\x18" else None) as stream,
         ):
             yield stream, file
 
 
 @contextmanager
-def open_source(path: str | os.PathLike[str], encoding: str | None = None) -> Iterator[Source]:
-    name, place = os.fspath(path), Path(path)
+def open_source(path: str | Path, encoding: str | None = None) -> Iterator[Source]:
+    name, place = str(path), Path(path)
     with ExitStack() as stack:
-        if gc.isenabled():  # Parsers make millions of lists and no cycles, and each collection visits all.
-            gc.disable()
-            stack.callback(gc.enable)
         try:
             parts = _parts_of(place) if place.is_dir() else [place]
             if place.is_fifo():
@@ -187,16 +194,9 @@ def _parts_of(folder: Path) -> list[Path]:
     parts = [entry for entry in entries if entry.is_dir() or not entry.name.startswith("_")]
     kinds = {(re.split(r"\d", part.name)[0], suffix_of(part)) for part in parts}
     if len(kinds) != 1 or any(part.is_dir() for part in parts):
-        raise InputError(
-            f"{folder}: a folder must hold the numbered parts of one table and no other folder, but this has "
-            f"{sorted(entry.name for entry in entries)[:4]}. Name one file, or write the parts side by side."
-        )
+        names = sorted(entry.name for entry in entries)[:4]
+        raise InputError(f"{folder}: must hold the numbered parts of one table alone, not {names}. Name one.")
     return sorted(parts, key=lambda part: re.sub(r"\d+", lambda number: number[0].zfill(20), part.name))
-
-
-def progress(task: str, total: int, unit: str) -> tqdm:
-    """A bar that shows on a terminal, once the work has taken a second."""
-    return tqdm(desc=task, total=total, unit=unit, unit_scale=True, disable=None, leave=False, delay=1)
 
 
 @contextmanager

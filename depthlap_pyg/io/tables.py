@@ -5,7 +5,7 @@ import re
 from array import array
 from collections import Counter
 from collections.abc import Callable, Iterator
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from pathlib import Path
 
 import pyarrow as pa
@@ -35,16 +35,29 @@ Blocks = Iterator[list[pa.Array]]
 
 
 class Table:
-    source: Source
-    layout: str
-    names: list[str]
-    """Empty where a column has none."""
-    sample: list[list[str]]
-    """The first cells of each column."""
+    """`names` is empty where a column has none, and `sample` has each column's first cells."""
+
+    def __init__(self, source: Source, layout: str, table: pa.Table) -> None:
+        if not len(table):
+            raise source.fault("has no rows.")
+        self.source, self.layout, self.names, self.types = source, layout, table.column_names, table.schema
+        self._columns = [_spark_vectors_as_lists(column, source) for column in table.columns]
+        first = (column[:_SAMPLE_ROWS].to_pylist() for column in self._columns)
+        self.sample = [[_SPELLINGS.get(str(value), str(value)) for value in cells] for cells in first]
 
     def blocks(self, texts: list[int], numbers: list[int], dtype: str = "float64") -> Blocks:
         """Some columns as text or lists, and then some as floats. Text is parsed to `dtype`."""
-        raise NotImplementedError
+        with parsed_as("ids and numbers", self.source.name):
+            floats = [as_floats(self._columns[c].combine_chunks()) for c in numbers]
+            block = [*(self._as_text(self._columns[c].combine_chunks()) for c in texts), *floats]
+        yield block
+
+    def _as_text(self, column: pa.Array) -> pa.Array:
+        if pa.types.is_nested(column.type):
+            return column
+        if pa.types.is_integer(column.type) or "string" in str(column.type):
+            return column.cast(pa.large_string()).fill_null("")
+        return pa.array(ids_as_text(column.to_pylist(), self.source.name))  # Arrow would spell 1.0 as 1.
 
     def locate(self, row: int) -> str:
         return by_row(row)
@@ -60,7 +73,7 @@ class TextTable(Table):
         self.source, self.layout, self.names, self.delimiter = source, layout, names, SEPARATOR
         cells = zip(*(padded(row.cells, len(names)) for row in body), strict=True)
         self.sample = [list(column) for column in cells]
-        self._rows, self._lines, self._decimal_mark = rows, array("q"), ""
+        self._rows, self._lines, self._decimal_mark, self.types = rows, array("q"), "", None
 
     def locate(self, row: int) -> str:
         return self.source.place(self._lines[row])
@@ -114,7 +127,7 @@ class TextTable(Table):
         self._decimal_mark = "," if "," in cell else "."
         if all(_THOUSANDS.fullmatch(cell) for _, cell in found):
             if self.layout.startswith(DELIMITERS[";"]):
-                self.source.notes.append(f"read {shown(cell)} as a decimal, not as thousands")
+                self.source.note(f"read {shown(cell)} as a decimal, not as thousands")
             elif "," in cell:
                 cause = f"the comma in {shown(cell)} could mark decimals or thousands"
                 raise self.error(row, f"{cause}. Save the numbers with a decimal point and no other mark.")
@@ -124,7 +137,9 @@ def _fault_of(cell: str | None) -> str:
     if cell is None:
         return "this row has too many or too few cells"
     if is_number(cell):
-        return f"{shown(cell)} has another decimal mark than the numbers before it"
+        return (
+            f"{shown(cell)} has another decimal mark than earlier numbers, or is too large for float32"
+        )
     return f"{shown(cell)} is not a number" if cell else "a number is missing"
 
 
@@ -232,48 +247,38 @@ def _as_cell(value: object) -> str:
     return text.replace("\n", BREAK).replace("\r", BREAK).encode(errors="backslashreplace").decode()
 
 
-class ParquetTable(Table):
-    def __init__(self, source: Source) -> None:
-        self.source, self.layout = source, "Parquet"
-        with parsed_as("Parquet", source.name):
-            table = pa.concat_tables(map(self._load, source.parts), promote_options="permissive")
-            if not len(table):
-                raise source.fault("has no rows.")
-            for index in (table.schema.pandas_metadata or {}).get("index_columns", []):
-                if isinstance(index, str):
-                    table = table.drop_columns(index).add_column(0, index, table[index])
-                elif len(source.parts) == 1 and (index["start"], index["step"]) != (0, 1):
-                    labels = range(index["start"], index["stop"], index["step"])  # Kept as metadata.
-                    table = table.add_column(0, "index", pa.array(labels))
-            self._columns = [_spark_vectors_as_lists(column, source) for column in table.columns]
-            self.names = table.column_names
-            first = (column[:_SAMPLE_ROWS].to_pylist() for column in self._columns)
-            self.sample = [[_SPELLINGS.get(str(value), str(value)) for value in cells] for cells in first]
+def parquet_table(source: Source) -> Table:
+    with parsed_as("Parquet", source.name):
+        parts = [_load_parquet(part, source.name) for part in source.parts]
+        table = pa.concat_tables(parts, promote_options="permissive")
+        for index in (table.schema.pandas_metadata or {}).get("index_columns", []):
+            if isinstance(index, str):
+                table = table.drop_columns(index).add_column(0, index, table[index])
+            elif labels := _range_index(parts):
+                table = table.add_column(0, "index", [labels])
+        return Table(source, "Parquet", table)
 
-    def _load(self, part: Path) -> pa.Table:
-        with open(part, "rb") as stream:
-            file, name = pq.ParquetFile(stream), self.source.name
-            limits.check_columns(file.metadata.num_columns, name)
-            groups = [file.metadata.row_group(group) for group in range(file.num_row_groups)]
-            chunks = [group.column(column) for group in groups for column in range(group.num_columns)]
-            unpacked = sum(max(4 * chunk.num_values, chunk.total_uncompressed_size) for chunk in chunks)
-            limits.check_loaded(unpacked, stream.seek(0, 2), name)
-            version = (file.schema_arrow.metadata or {}).get(VERSION_KEY.encode())
-            check_version(version and version.decode(), name)
-            return file.read()
 
-    def blocks(self, texts: list[int], numbers: list[int], dtype: str = "float64") -> Blocks:
-        with parsed_as("ids and numbers", self.source.name):
-            floats = [as_floats(self._columns[c].combine_chunks()) for c in numbers]
-            block = [*(self._as_text(self._columns[c].combine_chunks()) for c in texts), *floats]
-        yield block
+def _range_index(parts: list[pa.Table]) -> list[int]:
+    """pandas keeps it as metadata: a part's own range, or the whole table's. Empty if it counts rows."""
+    indices = [i for part in parts for i in (part.schema.pandas_metadata or {}).get("index_columns", [])]
+    ranges = [range(i["start"], i["stop"], i["step"]) for i in indices if isinstance(i, dict)]
+    labels = list(ranges[0] if len(ranges[0]) == (count := sum(map(len, parts))) else chain(*ranges))
+    counts = labels == [*range(count)] or all(r == range(len(r)) for r in ranges)
+    return labels if len(labels) == count and not counts else []
 
-    def _as_text(self, column: pa.Array) -> pa.Array:
-        if pa.types.is_nested(column.type):
-            return column
-        if pa.types.is_integer(column.type) or "string" in str(column.type):
-            return column.cast(pa.large_string()).fill_null("")
-        return pa.array(ids_as_text(column.to_pylist(), self.source.name))  # Arrow would spell 1.0 as 1.
+
+def _load_parquet(part: Path, name: str) -> pa.Table:
+    with open(part, "rb") as stream:
+        file = pq.ParquetFile(stream)
+        limits.check_columns(file.metadata.num_columns, name)
+        groups = [file.metadata.row_group(group) for group in range(file.num_row_groups)]
+        chunks = [group.column(column) for group in groups for column in range(group.num_columns)]
+        unpacked = sum(max(4 * chunk.num_values, chunk.total_uncompressed_size) for chunk in chunks)
+        limits.check_loaded(unpacked, stream.seek(0, 2), name)
+        version = (file.schema_arrow.metadata or {}).get(VERSION_KEY.encode())
+        check_version(version and version.decode(), name)
+        return file.read()
 
 
 def as_floats(column: pa.Array) -> pa.Array:

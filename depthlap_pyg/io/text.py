@@ -1,13 +1,11 @@
 """Delimited text as rows of cells: its comments, its delimiter and its quotes."""
 
-import csv
 import re
 from collections.abc import Callable, Iterator
-from itertools import chain, islice
+from itertools import islice
 from typing import NamedTuple
 
 from ..named.records import counted, shown
-from . import limits
 from .cells import is_number
 from .source import AsRun, Source
 
@@ -22,8 +20,11 @@ _SAMPLE_CHARACTERS = 200_000
 _KEPT_COMMENTS = 10_000
 _ID_AND_LIST = re.compile(r"[^;]*?(?<!,)([ ,])[+-]?(?:\d*\.\d+|\d+(?=e))(?:e[+-]?\d+)?(?!\1)[;,][-+.\d]")
 """Such as a,0.5;0.2 or a 0.5,0.2: the commoner mark is not the delimiter."""
-
-csv.field_size_limit(limits.LINE_LENGTH)
+QUOTED = r'"((?:[^"]++|"")*+)'
+_CELLS = {
+    mark: re.compile(rf'(?s) *+(?:{QUOTED}" *[{mark}]|(?!")([^{mark}]*+)[{mark}]|(.+))') for mark in "\t;, |"
+}
+"""A quoted cell, a bare one, or the rest of a broken row. (csv's limit on a cell is process-wide.)"""
 
 Lines = Iterator[tuple[int, str]]
 
@@ -62,7 +63,6 @@ class TextFile:
         return (Row(number, cells) for number, line in lines if any(cells := self.split(number, line, lines)))
 
     def sample_lines(self) -> list[str]:
-        """The beginnings of the first lines."""
         return [line[:_SAMPLE_CHARACTERS] for line in _sampled((line for _, line in self.lines()), len)]
 
     def sample(self, delimiter: str) -> list[Row]:
@@ -71,7 +71,6 @@ class TextFile:
         return _sampled(self.rows(), lambda row: sum(map(len, row.cells)) + len(row.cells))
 
     def delimiters(self) -> list[str]:
-        """Those to try, the likeliest first."""
         if not (lines := self.sample_lines()):
             raise self.source.fault("has no rows.")
         return [self._declared] if self._declared else _by_likelihood(lines)
@@ -79,26 +78,26 @@ class TextFile:
     def note_titles(self, titles: list[Row]) -> None:
         if titles:
             example = shown(" ".join(filter(None, titles[0].cells)))
-            self.source.notes.append(f"skipped {counted(len(titles), 'title line')} ({example})")
+            self.source.note(f"skipped {counted(len(titles), 'title line')} ({example})")
 
     def split(self, number: int, line: str, rest: Lines) -> list[str]:
         """The cells of a row, which takes more lines from `rest` if a quote is open."""
         delimiter = self.delimiter
         if not self.quotes or '"' not in line or len(delimiter) > 1:
             return split_line(line, delimiter)
-        if delimiter == SPACES:
-            whole = line.replace("\t", " ").strip()
-        else:  # The csv module skips spaces before a quoted cell, but not after it.
-            whole = re.sub(rf'("(?:[^"]++|"")*+")(?: +(?=[{delimiter}]))?', r"\1", line)
-        more = () if delimiter == SPACES else (f"\n{text}" for _, text in rest)
-        try:
-            reader = csv.reader(chain([whole], more), delimiter=delimiter, skipinitialspace=True, strict=True)
-            return [cell.strip(BLANKS) for cell in next(reader)]
-        except csv.Error as error:
-            if delimiter == SPACES or (delimiter == "\t" and reader.line_num == 1):
+        parts = [line.replace("\t", " ").strip() if delimiter == SPACES else line]
+        while broken := (cells := _CELLS[delimiter].findall("\n".join(parts) + delimiter))[-1][2]:
+            count = len(parts)
+            for _, more in rest if delimiter != SPACES and re.fullmatch(QUOTED, broken) else ():
+                parts.append(more)
+                if not re.fullmatch(QUOTED, f'"{more}'):
+                    break
+            if len(parts) == 1 and delimiter in (SPACES, "\t"):
                 return split_line(line, delimiter)  # Such files are often written with no quoting at all.
-            cause = 'a quote opens here and is not closed where its cell ends. Write one in a name as "".'
-            raise self.source.fault(cause, number) from error
+            if len(parts) == count:
+                cause = 'a quote opens here and is not closed where its cell ends. Write one in a name as "".'
+                raise self.source.fault(cause, number)
+        return [(bare or quoted.replace('""', '"')).strip(BLANKS) for quoted, bare, _ in cells]
 
 
 def split_line(line: str, delimiter: str) -> list[str]:

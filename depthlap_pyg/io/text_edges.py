@@ -9,7 +9,7 @@ from functools import partial
 from ..named.graphs import from_neighbours
 from ..named.headers import is_id_name, like_weight, named_ends
 from ..named.kinds import TWO_SIDED
-from ..named.records import EdgeOptions, NamedEdges, checked_edges
+from ..named.records import EdgeOptions, NamedEdges
 from .cells import filled_length, is_decimal, is_integer
 from .edge_columns import edges_from
 from .edge_header import check_first_row, check_skipped, find_header, names_in_comments
@@ -18,6 +18,7 @@ from .source import Source
 from .tables import column_names, delimited_table
 from .text import COMMENT_MARKS, SPACES, Row, TextFile, split_line
 
+_IN_A_CELL = "neighbours in a cell"
 _ADJACENCY_SUFFIXES = (".adjlist", ".adj")
 _DICT = re.compile(r"\"?\{(?:'.*)?\}\"?$")
 """NetworkX ends each line with a dict, such as {} or {'weight': 2}."""
@@ -26,7 +27,8 @@ _REMARK = re.compile(r'^([^\s,;"]+ +[^,;\t"]*?[^\s,;]|[^"]*?[,;\t][ ]*[0-9.]+)\s
 """After cells that spaces separate, or after a number. Elsewhere it may be a name, such as Room # 5."""
 
 
-def read_text_edges(source: Source, known: Set[str], options: EdgeOptions) -> NamedEdges:
+def read_text_edges(source: Source, options: EdgeOptions) -> NamedEdges:
+    known = options.known
     marks = tuple({name[0] for name in known if name.startswith(COMMENT_MARKS)})
     text = TextFile(source, partial(_is_marked_edge, marks=marks, known=known))
     lines = text.sample_lines()
@@ -36,18 +38,18 @@ def read_text_edges(source: Source, known: Set[str], options: EdgeOptions) -> Na
     if not sample:
         raise source.fault("holds no edges.")
     if has_dicts:
-        return _read_with_dicts(text, lines, known, options)
-    layout = options.layout or ("list" if options.endpoints or options.typed else None)
+        return _read_with_dicts(text, lines, options)
+    layout = options.layout or ("list" if options.has_columns else options.like.get("layout"))
     if layout in (None, "matrix") and (edges := read_text_matrix(text, sample, options)):
         return edges
-    if layout != "list" and _lists_neighbours_in_a_cell(sample, known):
-        source.notes.append("took column 2 for a list of neighbours (see --edge-layout)")
+    if layout == _IN_A_CELL or (layout != "list" and _lists_neighbours_in_a_cell(sample, known)):
+        source.note("took column 2 for a list of neighbours (see --edge-layout)")
         text.rewrite = partial(re.sub, r'[\s,;"\[\]]+', " ")
         header = bool(options.header or named_ends(sample[0].cells) or is_id_name(sample[0].cells[0]))
-        return _read_adjacency(text, text.sample(SPACES), replace(options, header=header))
+        return _read_adjacency(text, text.sample(SPACES), replace(options, header=header), _IN_A_CELL)
     if layout == "adjacency" or (not layout and _is_adjacency(text, sample)):
-        return _read_adjacency(text, sample, options)
-    return _read_list(text, sample, known, options)
+        return _read_adjacency(text, sample, options, "adjacency")
+    return _read_list(text, sample, options)
 
 
 def _is_marked_edge(line: str, marks: tuple[str, ...], known: Set[str]) -> bool:
@@ -94,13 +96,13 @@ def _is_adjacency(text: TextFile, sample: list[Row]) -> bool:
     decimals = any(is_decimal(cell) for cells in rows for cell in cells[2:])
     if not varied or decimals or len({cells[0] for cells in rows}) < len(rows):
         return False
-    text.source.notes.append("took each row for a node and its neighbours (see --edge-layout)")
+    text.source.note("took each row for a node and its neighbours (see --edge-layout)")
     return True
 
 
-def _read_adjacency(text: TextFile, sample: list[Row], options: EdgeOptions) -> NamedEdges:
+def _read_adjacency(text: TextFile, sample: list[Row], options: EdgeOptions, layout: str) -> NamedEdges:
     source = text.source
-    if options.endpoints or options.typed or (options.weights and not options.unweighted):
+    if options.has_columns:
         raise source.fault("an adjacency list has no columns for --endpoints, --weights or --relations.")
     numbered = [is_integer(row.cells[0].rstrip(":")) for row in sample]
     titled = options.header is None and all(numbered[len(sample) // 2 :])
@@ -113,12 +115,12 @@ def _read_adjacency(text: TextFile, sample: list[Row], options: EdgeOptions) -> 
         return [cell.rstrip(marks) for cell in row.cells if cell]
 
     rows = text.rows(sample[start - 1].line + 1 if start else 0)
-    edges = from_neighbours(map(node_and_neighbours, rows), source.name)
+    edges = from_neighbours(map(node_and_neighbours, rows), source.name, options.two_sided)
     check_skipped(text, sample[:start], set(map(str, edges.ids)), 2, options.header is not None)
-    return replace(edges, layout="adjacency list", notes=source.notes)
+    return replace(edges, layout="adjacency list", reading={"layout": layout})
 
 
-def _read_with_dicts(text: TextFile, lines: list[str], known: Set[str], options: EdgeOptions) -> NamedEdges:
+def _read_with_dicts(text: TextFile, lines: list[str], options: EdgeOptions) -> NamedEdges:
     """Each key becomes a column. Where an edge lacks one, it has 1."""
     keys = list(dict.fromkeys(key for line in lines for key, _ in _DICT_ENTRY.findall(line))) or ["weight"]
 
@@ -130,14 +132,16 @@ def _read_with_dicts(text: TextFile, lines: list[str], known: Set[str], options:
 
     text.rewrite = partial(_DICT.sub, as_cells)
     table = delimited_table(text, None, text.sample(text.delimiter), ["source", "target", *keys])
-    return checked_edges(edges_from(table, known, options), table.locate, options.negative)
+    return edges_from(table, options)
 
 
-def _read_list(text: TextFile, sample: list[Row], known: Set[str], options: EdgeOptions) -> NamedEdges:
+def _read_list(text: TextFile, sample: list[Row], options: EdgeOptions) -> NamedEdges:
     source = text.source
+    if options.header is None and sample[0].cells == options.like.get("columns"):
+        options = replace(options, header=True)
     count = re.fullmatch(r"([0-9]{1,18}),*", ",".join(sample[0].cells))  # OpenKE's first line.
     counts = bool(count and not options.header and sample[1:] and len(sample[-1].cells) == 3)
-    titles, header, body = find_header(sample[counts:], known, source, options.header)
+    titles, header, body = find_header(sample[counts:], options.known, source, options.header)
     if not body:
         raise source.fault("has a header and no edges.")
     spaced = any(" " in cell for row in body if len(row.cells) > 1 for cell in row.cells)
@@ -155,12 +159,14 @@ def _read_list(text: TextFile, sample: list[Row], known: Set[str], options: Edge
         raise source.fault(f"is marked bipartite, so one number may mean two nodes. {TWO_SIDED}")
     remedy = "" if header else ", or pass --edge-layout adjacency if a row is a node and its neighbours"
     table = delimited_table(text, header, body, names, respaced, remedy)
-    edges = edges_from(table, known, options)
+    edges = edges_from(table, options)
     if counts:
         source.check_promise(int(sample[0].cells[0]), edges.index.shape[1], sample[0].line)
-        source.notes += ["begins as OpenKE's files do, which need --relations 3"] * (edges.relation is None)
+        if not (options.weights or options.like or edges.weight is None or edges.weight.all()):
+            raise source.fault("begins as OpenKE's facts do. Pass --relations 3, or --weights 3 for edges.")
     if titles or text.comments:
-        check_skipped(text, titles, {*known, *map(str, edges.ids)}, len(names), options.header is not None)
+        nodes = {*options.known, *map(str, edges.ids)}
+        check_skipped(text, titles, nodes, len(names), options.header is not None)
     if options.header is None and (header or edges.relation is None):
-        check_first_row(edges, header, body[0], known, text)
-    return checked_edges(edges, table.locate, options.negative)
+        check_first_row(edges, header, body[0], options.known, text)
+    return edges

@@ -5,14 +5,14 @@ from collections import Counter
 from functools import partial
 
 from ..named.headers import is_id_name, plain
-from ..named.records import VectorOptions, Vectors, shown, without_repeats
+from ..named.records import VectorOptions, Vectors, checked_vectors, shown
 from . import limits
 from .cells import filled_length, is_counter, is_decimal, is_integer, is_number, mostly_lists, mostly_numbers
 from .columns import is_index_name
 from .source import Source
 from .tables import delimited_table
 from .text import COMMENT_MARKS, SPACES, Row, TextFile, split_line, words_of
-from .vector_columns import unique_vectors_from, vectors_from
+from .vector_columns import vectors_from
 
 _BARE_LIST = re.compile(r'(?:^|(?<=[\s,;|]))(\[[-+.\d\s][^\]"]*\])(?=\s*(?:$|[\t,;|]))')
 
@@ -29,7 +29,7 @@ def read_text_vectors(source: Source, options: VectorOptions) -> Vectors:
     text.quotes = True
     vectors = _as_table(text, options)
     if marked := [name for name in vectors.ids or () if str(name).startswith(COMMENT_MARKS)]:
-        vectors.notes.append(f"read {shown(marked[0])} as an id, not as a comment ({len(marked):,} like it)")
+        source.note(f"read {shown(marked[0])} as an id, not as a comment ({len(marked):,} like it)")
     return vectors
 
 
@@ -72,11 +72,10 @@ def _as_word2vec(text: TextFile, options: VectorOptions) -> Vectors | None:
     chosen = None if bare else 0, list(range(width - dim, width))
     vectors = vectors_from(table, options, None if options.columns else chosen)
     source.check_promise(count, len(vectors.x), header.line)
-    keep = options.repeated
-    if cleora and not keep and max(Counter(vectors.ids).values()) == 2:
-        source.notes.append("Cleora gives a name one vector for each input column that it is in")
-        keep = "first"
-    return without_repeats(vectors, table.locate, keep)
+    if cleora and not options.repeated and max(Counter(vectors.ids).values()) == 2:
+        vectors = checked_vectors(vectors, "first")
+        source.notes += ["Cleora gives a name one vector for each input column that it is in", *vectors.notes]
+    return vectors
 
 
 def _with_spaced_id(cells: list[str], width: int) -> list[str]:
@@ -109,7 +108,7 @@ def _as_table(text: TextFile, options: VectorOptions) -> Vectors:
     titles = [row for row in above if row is not header and row.line < body[0].line]
     table = delimited_table(text, header, body, mend=_respaced if delimiter == "\t" else None)
     _skip_titles(titles, len(table.names) - 1, text)
-    return unique_vectors_from(table, options)
+    return vectors_from(table, options)
 
 
 def _respaced(cells: list[str]) -> list[str]:

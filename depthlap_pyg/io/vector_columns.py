@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..named.headers import is_id_name, plain
-from ..named.records import VectorOptions, Vectors, checked_vectors, without_repeats
+from ..named.records import VectorOptions, Vectors
 from . import limits
 from .cells import is_counter, is_decimal, is_integer, is_number, mostly_lists, mostly_numbers, to_number
 from .columns import checked_ids, find_column, is_index_name, listed
@@ -37,7 +37,7 @@ def vectors_from(
         else:
             x = np.array([column.to_numpy(False) for column in block[len(texts) :]]).T
         with np.errstate(over="ignore"):
-            x = x if table.layout == "Parquet" else x.astype(np.float32, copy=False)
+            x = x if table.types else x.astype(np.float32, copy=False)
         data += x.tobytes()
         count += len(x)
     x = np.frombuffer(data, x.dtype).reshape(count, x.shape[1])
@@ -45,12 +45,12 @@ def vectors_from(
     totals = names and count > 2 and names[-1].casefold() in ("total", "sum")
     if totals and np.allclose(x[:-1].sum(0), x[-1], 1e-3, 1e-3):
         raise table.error(count - 1, "this row holds the totals of the others. Remove it.")
-    layout = table.layout + ("" if texts else ", no ids")
-    return checked_vectors(Vectors(names, x, table.source.name, layout, table.source.notes), table.locate)
-
-
-def unique_vectors_from(table: Table, options: VectorOptions) -> Vectors:
-    return without_repeats(vectors_from(table, options), table.locate, options.repeated)
+    roles = dict.fromkeys(texts, "id") | {c: "vector" if in_one_cell else at for at, c in enumerate(values)}
+    kept = sorted(roles)
+    schema: dict = {"names": [table.names[c] for c in kept], "roles": [roles[c] for c in kept]}
+    if types := table.types:
+        schema["types"] = bytes(pa.schema([types[c] for c in kept], types.metadata).serialize()).hex()
+    return Vectors(names, x, table.source.name, table.layout, locate=table.locate, form={"schema": schema})
 
 
 def _from_lists(lists: pa.Array, table: Table, first: int, width: int | None) -> np.ndarray:
@@ -110,8 +110,8 @@ def _choose_columns(table: Table, options: VectorOptions) -> tuple[int | None, l
     values = lists or values
     if not values:
         raise source.fault("has no columns of numbers. Is it the table of vectors?")
-    if ignored := sorted(set(others) - set(values)):
-        source.notes.append(f"ignored column {listed(ignored, names)} (see {options.columns_flag})")
+    if ignored := sorted(set(range(len(names))) - {id_column, *values}):
+        source.note(f"ignored column {listed(ignored, names)} (see {options.columns_flag})")
     return id_column, _in_order_of_names(values, table)
 
 
@@ -157,7 +157,7 @@ def _in_order_of_names(values: list[int], table: Table) -> list[int]:
         return values
     ordered = sorted(values, key=lambda column: int(parts[column][2]))
     if ordered != values:
-        table.source.notes.append(f"put the columns in order: {listed(ordered, table.names)}")
+        table.source.note(f"put the columns in order: {listed(ordered, table.names)}")
     return ordered
 
 
@@ -172,7 +172,7 @@ def _numbered_family(names: list[str], numeric: list[bool]) -> set[int]:
 def _guess_id_column(
     table: Table, numeric: list[bool], family: set[int], taken: list[int], flag: str
 ) -> int | None:
-    names, sample, notes = table.names, table.sample, table.source.notes
+    names, sample, note = table.names, table.sample, table.source.note
     named = [column for column, name in enumerate(names) if is_id_name(name)]
     if len(named) == 1:
         return named[0]
@@ -195,10 +195,10 @@ def _guess_id_column(
             break
     else:
         if not any(names):
-            notes.append(f"found no column of ids, so rows are numbered (see {flag})")
+            note(f"found no column of ids, so rows are numbered (see {flag})")
         return None
     if column or named or (numeric[column] and not index):
-        notes.append(f"took column {listed([column], names)} for the ids (see {flag})")
+        note(f"took column {listed([column], names)} for the ids (see {flag})")
     return column
 
 

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import scipy.sparse
 
 from ..errors import InputError
 from .headers import is_id_name
-from .records import Vectors, checked_vectors, shown, without_repeats
+from .records import Ids, Vectors, checked_vectors, shown
 
 
 def is_a(value: Any, module: str, name: str) -> bool:
@@ -28,35 +28,31 @@ def as_array(value: Any) -> Any:
         value = value.float() if str(value.dtype) == "torch.bfloat16" else value
         if str(value.layout) != "torch.strided":
             entries = value.to_sparse_coo().coalesce()
-            return scipy.sparse.coo_array(
-                (entries.values().numpy(), tuple(entries.indices().numpy())), value.shape
-            )
+            return scipy.sparse.coo_array((entries.values().numpy(), entries.indices().numpy()), value.shape)
     return np.asarray(value)
 
 
 def to_vectors(table: Any, argument: str) -> Vectors:
-    ids: Sequence[Hashable] | None = None
+    ids: Ids | None = None
     if _is_keyed(table):
         ids = [key for key in table.index_to_key if key is not None]  # None marks a spare row.
         x = table.vectors[: len(ids)]
     elif is_a(table, "pandas", "DataFrame"):
         ids, x = table.index.tolist(), _frame_values(table, argument)
     elif isinstance(table, Mapping):
-        ids, x = list(table), _stacked(table, argument)
+        ids, x = list(table), stacked(table.items(), argument)
     elif isinstance(table, np.ndarray) or is_a(table, "torch", "Tensor"):
         x = as_array(table)
         x = x.toarray() if scipy.sparse.issparse(x) and not argument.startswith("features") else x
     elif scipy.sparse.issparse(table) and argument.startswith("features"):
         x = table
     else:
-        hint = (
-            " Pass its .wv." if hasattr(table, "wv") else " Two sides go in a tuple." * (type(table) is list)
-        )
+        hint = " Pass its .wv." * hasattr(table, "wv") + " Two sides go in a tuple." * (type(table) is list)
         raise InputError(
             f"{argument} must be a KeyedVectors, a dict, a DataFrame, an array or a tensor, "
             f"but it is a {type(table).__name__}.{hint}"
         )
-    return without_repeats(checked_vectors(Vectors(ids, x, argument)))
+    return checked_vectors(Vectors(ids, x, argument))
 
 
 def _frame_values(frame: Any, argument: str) -> Any:
@@ -67,17 +63,15 @@ def _frame_values(frame: Any, argument: str) -> Any:
                 f"{argument} must have the ids as its index and the vector in its columns, but column "
                 f"{shown(name)} is {dtype}. Drop it, or call set_index({shown(name)})."
             )
-    if argument.startswith("features") and all(
-        getattr(dtype, "fill_value", None) == 0 for dtype in frame.dtypes
-    ):
+    if argument.startswith("features") and {getattr(d, "fill_value", None) for d in frame.dtypes} == {0}:
         return frame.sparse.to_coo()
     x = frame.to_numpy()
     return frame.to_numpy(np.float64, na_value=np.nan) if x.dtype == object else x
 
 
-def _stacked(table: Mapping, argument: str) -> np.ndarray:
+def stacked(items: Iterable[tuple[Hashable, Any]], argument: str) -> np.ndarray:
     rows = []
-    for name, value in table.items():
+    for name, value in items:
         try:
             row = as_array(value)
         except ValueError:
@@ -91,7 +85,7 @@ def _stacked(table: Mapping, argument: str) -> np.ndarray:
     return np.stack(rows) if rows else np.empty((0, 0))
 
 
-def spelled_like(new_ids: Sequence[Hashable], old_ids: Sequence[Hashable]) -> list[Hashable]:
+def spelled_like(new_ids: Ids, old_ids: Ids) -> list[Hashable]:
     """New ids in the type of the old ones: gensim's keys are text, and a graph's nodes often numbers."""
     if all(isinstance(name, str) for name in old_ids):
         return [str(name) for name in new_ids]
@@ -119,9 +113,8 @@ def grown_like(table: Any, old: Vectors, new_ids: list[Hashable], new: np.ndarra
         return added if only_new else pandas.concat([table, added]) if new_ids else table.copy()
     if isinstance(table, Mapping):
         first = next(iter(table.values()))
-        rows = [
-            type(first)(row.tolist()) if type(first) in (list, tuple) else _like(first, row) for row in new
-        ]
+        is_plain = type(first) in (list, tuple)
+        rows = [type(first)(row.tolist()) if is_plain else _like(first, row) for row in new]
         return {**({} if only_new else table), **dict(zip(new_ids, rows, strict=True))}
     return _like(table, new if only_new else np.concatenate([old.x, new]))
 

@@ -1,6 +1,6 @@
 """Graphs as Python programs hold them."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Hashable, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Any
 
@@ -8,8 +8,8 @@ import numpy as np
 import scipy.sparse
 
 from ..errors import InputError, warn
+from . import graphs
 from .containers import as_array, is_a
-from .graphs import are_facts, from_ends, from_matrix, from_networkx, from_triples, with_relations
 from .headers import is_time_name, like_weight, named_ends, relation_column, two_kinds
 from .kinds import with_kinds
 from .records import NamedEdges, checked_edges, shown
@@ -17,43 +17,39 @@ from .records import NamedEdges, checked_edges, shown
 Known = Set[str] | bool  # Whether triples are facts, or the ids with a vector as text, which help to tell.
 
 _SAMPLED_ROWS = 1000
+_AS_FRAME = "a frame with the columns head, relation and tail, or source, target and weight"
 
 
 def to_edges(
     graph: Any, weight: str | None, argument: str, known: Known = frozenset(), two_sided: bool = False
 ) -> NamedEdges:
-    known = known is True or (not two_sided and known)
     if is_a(graph, "torch", "Tensor") and str(graph.layout) != "torch.strided":
         graph = as_array(graph)
     if is_a(graph, "networkx", "Graph"):
         edges = _from_graph(graph, weight, argument, two_sided)
     elif scipy.sparse.issparse(graph):
-        edges = from_matrix(graph, argument)
+        edges = graphs.from_matrix(graph, argument)
     elif is_a(graph, "torch", "Tensor"):
         if graph.ndim != 2 or len(graph) != 2 or graph.is_floating_point():
             raise InputError(f"{argument}, as a tensor, must be an edge_index: integers of shape [2, E].")
-        edges = from_ends(as_array(graph), None, argument)
+        edges = graphs.from_ends(as_array(graph), None, argument)
     elif is_a(graph, "pandas", "DataFrame"):
         edges = _from_frame(graph, weight, argument, known, two_sided)
-    elif isinstance(graph, np.ndarray):
-        if graph.shape[1:] != (2,) and (graph.shape[1:] != (3,) or graph.dtype.kind not in "UO"):
+    elif hasattr(graph, "__iter__") and not isinstance(graph, str | bytes | dict):
+        is_array = isinstance(graph, np.ndarray)
+        if is_array and graph.shape[1:] != (2,) and (graph.shape[1:] != (3,) or graph.dtype.kind not in "UO"):
             raise InputError(
-                f"{argument}, as an array, must hold pairs, [E, 2], but its shape is {list(graph.shape)}. "
-                "Transpose an edge_index, wrap an adjacency matrix in scipy.sparse.csr_array, and pass "
-                "triples of numbers as a list or a frame."
+                f"{argument}, as an array, must be [E, 2], not {list(graph.shape)}. Transpose an edge_index, "
+                f"wrap an adjacency matrix in scipy.sparse.csr_array, and pass triples as {_AS_FRAME}."
             )
-        edges = _from_rows(graph.tolist(), weight, argument, known)
-    elif isinstance(graph, Iterable) and not isinstance(graph, str | bytes | dict):
-        edges = _from_rows(list(graph), weight, argument, known)
+        edges = _from_rows(graph.tolist() if is_array else list(graph), weight, argument, known, two_sided)
     else:
         raise InputError(
             f"{argument} must be a NetworkX graph, a SciPy sparse matrix, a DataFrame, an edge_index or "
             f"a list of pairs, but it is a {type(graph).__name__}."
         )
-    if weight is None:
-        edges = replace(edges, weight=None)
-    edges = checked_edges(edges, remedy="Drop those edges, or pass weight=None to count every edge as 1.")
-    return with_kinds(edges, two_sided or None)
+    edges = with_kinds(edges if weight else replace(edges, weight=None), two_sided or None)
+    return checked_edges(edges, None, "Drop those edges, or pass weight=None to count every edge as 1.")
 
 
 def _check_weight(weight: str | None, found: bool, argument: str) -> None:
@@ -64,9 +60,9 @@ def _check_weight(weight: str | None, found: bool, argument: str) -> None:
 def _from_graph(graph: Any, weight: str | None, argument: str, two_sided: bool) -> NamedEdges:
     attributes = [data for *_, data in graph.edges(data=True)]
     _check_weight(weight, any(weight in data for data in attributes), argument)
-    edges = from_networkx(graph, weight, argument, two_sided)
+    edges = graphs.from_networkx(graph, weight, argument, two_sided)
     if graph.is_directed() and any("relation" in data for data in attributes):
-        return with_relations(edges, (data.get("relation") for data in attributes))
+        return graphs.with_relations(edges, (data.get("relation") for data in attributes))
     return edges
 
 
@@ -78,7 +74,8 @@ def _from_frame(frame: Any, weight: str | None, argument: str, known: Known, two
     if weight and not weights and (two_sided or not ends):
         weights = [c for c, name in enumerate(names) if like_weight(name) and len(names) > 2]
     free = [c for c, name in enumerate(names) if c not in (relation, *weights) and not like_weight(name)]
-    if len(free) == len(names) == 3 and _hold_facts(frame.to_numpy(), known):
+    is_open = len(free) == len(names) == 3 and 1 not in (ends or two_kinds(names) or ())
+    if is_open and _hold_facts(frame.to_numpy(), known):
         relation, free = 1, [0, 2]
     free = free if len(free) == 2 else [c for c in free if not is_time_name(names[c])]
     chosen = ends or (two_kinds(names) if two_sided or len(free) != 2 else None) or free
@@ -87,61 +84,54 @@ def _from_frame(frame: Any, weight: str | None, argument: str, known: Known, two
             f"{argument} must have two columns, or two named source and target, beside one of weights and "
             f"one named relation, but it has {names[:8]}. Drop the others, or name the weights with weight=."
         )
-    unused = [names[c] for c in free if c not in chosen and frame.dtypes.iloc[c].kind in "fiu"]
-    if weight and unused and not (weights or ends):
-        warn(
-            f"{argument}'s column {shown(unused[0])} is not used. Name it with weight=, or pass weight=None."
-        )
+    for c, dtype in enumerate(frame.dtypes):
+        has_use = not weights if dtype.kind in "fiu" else relation is None
+        if weight and has_use and c not in (*chosen, *weights, relation) and not is_time_name(names[c]):
+            remedy = "Name it with weight=, call it 'relation', or drop it"
+            warn(f"{argument}'s column {shown(names[c])} is not used. {remedy}.")
     used = frame.iloc[:, [*chosen, *weights, *([] if relation is None else [relation])]]
     if used.isna().to_numpy().any():
         raise InputError(f"{argument} has missing values in {list(used.columns)}. Call dropna() on those.")
     rows = used.iloc[:, : 2 + len(weights)].itertuples(index=False, name=None)
-    edges = replace(_from_items(rows, weight, argument), end_names=[names[c] for c in chosen])
-    return edges if relation is None else with_relations(edges, used.iloc[:, -1].tolist())
+    edges = replace(_from_items([*rows], weight, argument), end_names=[names[c] for c in chosen])
+    return edges if relation is None else graphs.with_relations(edges, used.iloc[:, -1].tolist())
 
 
-def _from_rows(rows: list, weight: str | None, argument: str, known: Known) -> NamedEdges:
+def _from_rows(rows: list, weight: str | None, argument: str, known: Known, two_sided: bool) -> NamedEdges:
     rows = [row.tolist() if hasattr(row, "tolist") else row for row in rows]
-    if not _hold_facts(rows, known):
-        return _from_items(rows, weight, argument)
-    for position, row in enumerate(rows):
-        if not _is_triple_of_ids(row):
-            raise InputError(
-                f"{argument} holds facts, (head, relation, tail), but item {position} is {shown(row)}."
-            )
-    edges = from_triples(((head, tail, None) for head, _, tail in rows), argument)
-    return with_relations(edges, (row[1] for row in rows))
+    if _hold_facts(rows, known):
+        _check_items(rows, (3,), f"{argument} holds facts, (head, relation, tail)")
+        edges = graphs.from_triples(((head, tail, None) for head, _, tail in rows), argument)
+        return graphs.with_relations(edges, (row[1] for row in rows))
+    edges = _from_items(rows, weight, argument)
+    if not isinstance(known, bool) and graphs.could_be_facts(edges, known, two_sided):
+        raise InputError(f"{argument} may hold numbered facts, or weights. Pass {_AS_FRAME}.")
+    return edges
 
 
 def _hold_facts(rows: Sequence, known: Known) -> bool:
     if isinstance(known, bool):
         return known
-    sample = [row for row in rows[:: len(rows) // _SAMPLED_ROWS + 1] if _is_triple_of_ids(row)]
+    sample = [row for row in rows[:: len(rows) // _SAMPLED_ROWS + 1] if _has_ids(row, (3,))]
     sample = [row for row in sample if isinstance(row[2], str | tuple | np.integer) or type(row[2]) is int]
-    return bool(sample) and are_facts([list(map(str, ids)) for ids in zip(*sample, strict=True)], known)
+    return bool(sample) and graphs.are_facts(
+        [list(map(str, ids)) for ids in zip(*sample, strict=True)], known
+    )
 
 
-def _is_triple_of_ids(row: Any) -> bool:
-    return isinstance(row, tuple | list | np.ndarray) and len(row) == 3 and all(map(_is_id, row))
+def _from_items(items: list, weight: str | None, argument: str) -> NamedEdges:
+    _check_items(items, (2, 3), f"{argument} must hold two ids and perhaps a weight, with no None or NaN")
+    triples = ((source, target, rest[0] if rest and weight else None) for source, target, *rest in items)
+    triples = ((u, v, value.get(weight) if isinstance(value, Mapping) else value) for u, v, value in triples)
+    return graphs.from_triples(triples, argument)
 
 
-def _from_items(items: Iterable, weight: str | None, argument: str) -> NamedEdges:
-    def triples() -> Iterator[tuple[Hashable, Hashable, Any]]:
-        for position, edge in enumerate(items):
-            if (
-                not isinstance(edge, tuple | list)
-                or len(edge) not in (2, 3)
-                or not all(map(_is_id, edge[:2]))
-            ):
-                raise InputError(
-                    f"{argument} must hold (source, target) or (source, target, weight), with hashable ids "
-                    f"that are not None or NaN, but item {position} is {shown(edge)}."
-                )
-            value = edge[2] if len(edge) == 3 and weight is not None else None
-            yield edge[0], edge[1], value.get(weight) if isinstance(value, Mapping) else value
-
-    return from_triples(triples(), argument)
+def _check_items(items: list, lengths: tuple[int, ...], rule: str) -> None:
+    for position, item in enumerate(items):
+        if not _has_ids(item, lengths):
+            raise InputError(f"{rule}, but item {position} is {shown(item)}.")
 
 
-def _is_id(value: Any) -> bool:
-    return isinstance(value, Hashable) and value is not None and value == value
+def _has_ids(row: Any, lengths: tuple[int, ...]) -> bool:
+    fits = isinstance(row, tuple | list | np.ndarray) and len(row) in lengths
+    return fits and all(isinstance(i, Hashable) and i is not None and i == i for i in row[: lengths[0]])

@@ -12,7 +12,7 @@ from .edge_containers import to_edges
 from .matching import Matched, known_ids, match
 from .model_calls import NewRows, checked_device, fit_by_name, predict_by_name
 from .records import Vectors
-from .sides import match_sides, names_on, no_table
+from .sides import match_sides, no_table
 
 
 def embed(
@@ -48,7 +48,7 @@ def embed(
             of users and items may instead have one with a name such as "rating".
         only_new: Leave the old rows out of the result.
         return_report: Also return a dict from each new id to its `variance`, `reached` and `uncertain`.
-        device: Where to compute.
+        device: Where to compute. A fitted model that lies elsewhere is copied, and stays where it is.
         seed: Of the model that is fitted when none is given.
 
     Returns:
@@ -61,13 +61,11 @@ def embed(
         ['ann', 'bo', 'cy', 'di']
     """
     if model is not None and not isinstance(model, DepthLap):
-        raise InputError(
-            f"model must be a DepthLap, but it is a {type(model).__name__}. Open a file with DepthLap.load."
-        )
+        raise InputError(f"model must be a DepthLap, not a {type(model).__name__}. See DepthLap.load.")
     device = checked_device(device)
     model = DepthLap(seed=seed) if model is None else model
     two_sided = isinstance(vectors, tuple)
-    matched = (match_two if two_sided else _match_one)(vectors, graph, old_graph, features, weight)
+    matched = match_given(vectors, graph, old_graph, features, weight)
     if not model.is_fitted:
         fit_by_name(model, matched, device)
     new = predict_by_name(model, matched, device)
@@ -78,41 +76,34 @@ def embed(
     return (result, report) if return_report else result
 
 
-def _match_one(vectors: Any, graph: Any, old_graph: Any, features: Any, weight: str | None) -> Matched:
-    table = to_vectors(vectors, "vectors")
-    known = known_ids([table])
-    return match(
-        table,
-        to_edges(graph, weight, "graph", known),
-        None if old_graph is None else to_edges(old_graph, weight, "old_graph", known),
-        None if features is None else to_vectors(features, "features"),
-    )
-
-
-def match_two(vectors: Any, graph: Any, old_graph: Any, features: Any, weight: str | None) -> Matched:
-    first, second = pair_of(vectors, "vectors")
-    if (present := first or second) is None:
-        raise InputError("vectors is (None, None). Pass a table for at least one side.")
-    edges = to_edges(graph, weight, "graph", two_sided=True)
-    nodes = names_on(int(not second), edges)
+def match_given(vectors: Any, graph: Any, old_graph: Any, features: Any, weight: str | None) -> Matched:
+    two_sided = isinstance(vectors, tuple)
+    tables = _tables(vectors, "vectors", two_sided)
+    if (present := tables[0] or tables[-1]) is None:
+        raise InputError("vectors holds None. Pass a table for at least one side.")
+    edges = to_edges(graph, weight, "graph", known := known_ids(tables), two_sided)
+    old_edges = None if old_graph is None else to_edges(old_graph, weight, "old_graph", known, two_sided)
+    features = [None, None] if features is None else _tables(features, "features", two_sided)
+    if not two_sided:
+        return match(present, edges, old_edges, features[0])
+    nodes = edges.names_on(int(not tables[1]))
     rows = range(len(nodes) + edges.index.shape[1])  # Sparser numbers would leave most of an array empty.
     numbered = present.ids is None and all(isinstance(node, Integral) and int(node) in rows for node in nodes)
-    return match_sides(
-        [table or no_table(present, numbered) for table in (first, second)],
-        edges,
-        None if old_graph is None else to_edges(old_graph, weight, "old_graph", two_sided=True),
-        (None, None) if features is None else pair_of(features, "features"),
-    )
+    return match_sides([table or no_table(present, numbered) for table in tables], edges, old_edges, features)
 
 
-def pair_of(tables: Any, argument: str) -> list[Vectors | None]:
+match_two = match_given
+
+
+def _tables(tables: Any, argument: str, two_sided: bool) -> list[Vectors | None]:
+    if not two_sided:
+        return [to_vectors(tables, argument)]
     if not isinstance(tables, tuple) or len(tables) != 2:
         raise InputError(f"{argument} must be a pair for two sides, such as (users, items) or (None, items).")
     return [None if t is None else to_vectors(t, f"{argument}[{side}]") for side, t in enumerate(tables)]
 
 
 def _grown(given: Any, matched: Matched, side: int, new: NewRows, only_new: bool) -> tuple[Any, dict]:
-    """One table with its new rows, and their report."""
     table, example = matched.tables[side], given[side]
     if example is None:
         example, only_new = given[1 - side], True
@@ -121,7 +112,5 @@ def _grown(given: Any, matched: Matched, side: int, new: NewRows, only_new: bool
         elif is_a(example, "pandas", "DataFrame"):
             example = example.iloc[:0].reset_index(drop=True)
     ids = spelled_like(new.ids, matched.names_on(side)[: len(table.x)]) if len(table.x) else new.ids
-    report = {
-        name: {k: column[row].item() for k, column in new.report.items()} for row, name in enumerate(ids)
-    }
+    report = {name: {k: v[row].item() for k, v in new.report.items()} for row, name in enumerate(ids)}
     return grown_like(example, table, ids, new.x, only_new), report

@@ -52,11 +52,10 @@ def from_networkx(graph: Any, weight: str | None, origin: str, two_sided: bool |
 
 
 def with_relations(edges: NamedEdges, relations: Iterable[Hashable]) -> NamedEdges:
-    """`relations` names that of each edge."""
     number: dict[Hashable, int] = {}
     relation = np.array([number.setdefault(name, len(number)) for name in relations], np.int64)
     if len(relation) != edges.index.shape[1] or any(name is None or name != name for name in number):
-        raise InputError(f"{edges.origin}: some edges have a relation and some have none. Give each one.")
+        raise InputError(f"{edges.origin}: some edges lack a relation. Add it, or see --relations none.")
     return replace(edges, relation=relation, relation_names=list(number))
 
 
@@ -71,18 +70,32 @@ def are_facts(columns: Sequence[Sequence[str]], known: Set[str]) -> bool:
         return linked or (not nodes and len(relations) <= len(tails))
     # Numbered entities, which ratings resemble.
     named = not any(re.fullmatch(r"[-+.,\d]*", relation) for relation in relations)
-    return named and linked and len(relations) <= len(tails) and all(map(str.isdecimal, heads | tails))
+    return named and linked and len(relations) <= len(tails) and all(map(str.isdecimal, tails))
 
 
-def from_neighbours(rows: Iterable[Sequence[Hashable]], origin: str) -> NamedEdges:
-    """Edges from rows of a node and its neighbours."""
+def could_be_facts(edges: NamedEdges, known: Set[str], two_sided: bool | None) -> bool:
+    """Whether the targets are few, as relations are, and the weights many, as numbered tails are."""
+    if edges.weight is None or (edges.weight % 1).any():
+        return False
+    targets = [str(edges.ids[at]) for at in np.unique(edges.index[1])]
+    if len(tails := np.unique(edges.weight)) <= 2 * len(targets) + 4:
+        return False
+    if not all(map(str.isdecimal, targets)):
+        return bool(two_sided) and known.isdisjoint(targets)
+    last = max(len(known), *map(float, filter(str.isdecimal, map(str, edges.ids))))
+    return max(map(float, targets)) < tails[-1] <= 2 * last
+
+
+def from_neighbours(rows: Iterable[Sequence[Hashable]], origin: str, two_sided: bool | None) -> NamedEdges:
     position: dict[Hashable, int] = {}
-    sources, targets = array("q"), array("q")
+    heads, sources, targets = set(), array("q"), array("q")
     for row in rows:
         node, *neighbours = (position.setdefault(name, len(position)) for name in row)
+        heads.add(node)
         sources.extend([node] * len(neighbours))
         targets.extend(neighbours)
-    return NamedEdges(list(position), np.array([sources, targets], np.int64), None, origin)
+    sides = [sorted(heads), sorted(set(targets))] if two_sided else []
+    return NamedEdges(list(position), np.array([sources, targets], np.int64), None, origin, sides=sides)
 
 
 def from_matrix(
@@ -90,10 +103,7 @@ def from_matrix(
 ) -> NamedEdges:
     """Edges from a matrix, whose row i is node `ids[i]`, or node i. `columns` names those if they differ."""
     if len(matrix.shape) != 2 or matrix.dtype.kind not in "fiub":
-        raise InputError(
-            f"{origin}: a matrix of edges is real and has two dimensions, but this one is {matrix.dtype} of "
-            f"shape {list(matrix.shape)}."
-        )
+        raise InputError(f"{origin}: expected a real matrix, but found {matrix.dtype} {list(matrix.shape)}.")
     is_native = matrix.dtype.isnative and matrix.dtype != np.float16
     entries = scipy.sparse.coo_array(matrix if is_native else matrix.astype(float))
     stored = entries.data != 0
@@ -108,17 +118,12 @@ def from_matrix(
 
 
 def from_ends(ends: np.ndarray, weight: np.ndarray | None, origin: str) -> NamedEdges:
-    """Edges from a [2, E] array of ids."""
     if weight is not None and (weight.shape != ends.shape[1:] or weight.dtype.kind not in "fiub"):
-        raise InputError(
-            f"{origin}: expected a number for each of {ends.shape[1]:,} edges, "
-            f"but the weights are {weight.dtype} of shape {list(weight.shape)}."
-        )
+        raise InputError(f"{origin}: needs a number for each of {ends.shape[1]:,} edges as their weights.")
     if ends.dtype.kind == "i" and ends.size and 0 <= ends.min() <= ends.max() < 4 * ends.size:
         present = np.bincount(ends.ravel()) > 0  # Needs no sorting.
         ids, index = np.flatnonzero(present), (present.cumsum() - 1)[ends]
     else:
         ids, index = np.unique(ends, return_inverse=True)
-    return NamedEdges(
-        ids.tolist(), index.reshape(ends.shape), None if weight is None else weight.astype(float), origin
-    )
+    weight = None if weight is None else weight.astype(float)
+    return NamedEdges(ids.tolist(), index.reshape(ends.shape), weight, origin)

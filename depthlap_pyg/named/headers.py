@@ -49,7 +49,6 @@ def is_id_name(name: str) -> bool:
 
 
 def named_ends(names: list[str]) -> tuple[int, int] | None:
-    """The columns with names such as source and target."""
     for patterns in (("source", "target"), (_SOURCE, _TARGET)):
         if ends := _columns_like(patterns, names):
             return ends
@@ -73,10 +72,13 @@ def _columns_like(patterns: Sequence[str | re.Pattern], names: Sequence[str]) ->
 
 
 def relation_column(names: Sequence[str]) -> int | None:
-    """The column with a name such as relation, or Neo4j's :TYPE."""
     if list(map(plain, names)) in _INITIALS:
         return 1
-    return next((c for c, n in enumerate(names) if n == ":TYPE" or _RELATION.fullmatch(plain(n))), None)
+    return next((c for c, n in enumerate(names) if is_relation(n)), None)
+
+
+def is_relation(name: str) -> bool:
+    return name == ":TYPE" or _RELATION.fullmatch(plain(name)) is not None
 
 
 def like_weight(name: str) -> bool:

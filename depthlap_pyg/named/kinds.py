@@ -8,10 +8,7 @@ from ..errors import InputError, warn
 from .headers import two_kinds
 from .records import NamedEdges, SideId, counted, shown
 
-TWO_SIDED = (
-    "For two kinds of node, pass --target-vectors or --two-sided; in Python, a pair of tables such as "
-    "(users, items) or (None, items)."
-)
+TWO_SIDED = "For two kinds of node, pass --target-vectors or --two-sided; in Python, a pair of tables."
 
 
 def with_kinds(edges: NamedEdges, two_sided: bool | None) -> NamedEdges:
@@ -20,10 +17,7 @@ def with_kinds(edges: NamedEdges, two_sided: bool | None) -> NamedEdges:
         return _split(edges)
     if edges.sides and set(edges.sides[0]) != set(edges.sides[1]):
         size = " x ".join(f"{len(side):,}" for side in edges.sides)
-        raise InputError(
-            f"{edges.origin}: an adjacency matrix is square, with the same nodes in its rows and columns, "
-            f"but this one is {size}. {TWO_SIDED}"
-        )
+        raise InputError(f"{edges.origin}: is {size}, not a square of the same nodes. {TWO_SIDED}")
     if two_sided is False or not two_kinds(edges.end_names):
         return replace(edges, end_names=("", ""))
     columns = " and ".join(map(shown, edges.end_names))
@@ -38,11 +32,14 @@ def with_kinds(edges: NamedEdges, two_sided: bool | None) -> NamedEdges:
 
 def _split(edges: NamedEdges) -> NamedEdges:
     ids: list[SideId] = []
-    index = np.empty_like(edges.index)
+    index, sideless = np.empty_like(edges.index), np.ones(len(edges.ids), bool)
     for side, ends in enumerate(edges.index):
         nodes = np.array(edges.sides[side], np.int64) if edges.sides else np.flatnonzero(np.bincount(ends))
+        sideless[nodes] = False
         position = np.empty(len(edges.ids), np.int64)
         position[nodes] = len(ids) + np.arange(len(nodes))
         index[side] = position[ends]
         ids += [SideId(side, edges.ids[node]) for node in nodes.tolist()]
+    if sideless.any():
+        warn(f"{edges.origin}: left out the nodes without an edge or a side ({sideless.sum():,}).")
     return replace(edges, ids=ids, index=index, sides=())

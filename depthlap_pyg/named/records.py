@@ -1,6 +1,6 @@
 """What the readers return, and the checks that every format shares."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -12,7 +12,12 @@ from ..errors import InputError
 Locate = Callable[[int], str]
 """Turns a row's position into words such as "line 7"."""
 
+Ids = Sequence[Hashable]
 SIDES = ("source", "target")
+
+
+def by_row(row: int) -> str:
+    return f"row {row} (counting from 0)"
 
 
 class SideId(NamedTuple):
@@ -30,9 +35,7 @@ class SideId(NamedTuple):
 
 @dataclass
 class Vectors:
-    """A table with a row for each node."""
-
-    ids: Sequence[Hashable] | None
+    ids: Ids | None
     """None when the table has no ids, and a row's position is its id."""
     x: Any
     """A NumPy array. Features may be a SciPy CSR array."""
@@ -40,14 +43,21 @@ class Vectors:
     """The file or the argument that it came from, for messages."""
     layout: str = ""
     notes: list[str] = field(default_factory=list)
-    """What the reader assumed."""
+    locate: Locate = by_row
+    first_id: int = 0
+    coming: Ids = ()
+    """New nodes that must get the next rows."""
+    form: dict[str, Any] = field(default_factory=dict)
+    """To write it as it came, fit for JSON: its "schema", and the layout of its "names"."""
+
+    @property
+    def row_ids(self) -> Ids:
+        return range(self.first_id, self.first_id + self.x.shape[0]) if self.ids is None else self.ids
 
 
 @dataclass
 class NamedEdges:
-    """A graph whose nodes have ids."""
-
-    ids: Sequence[Hashable]
+    ids: Ids
     index: np.ndarray
     """[2, E] positions in `ids`."""
     weight: np.ndarray | None
@@ -58,16 +68,28 @@ class NamedEdges:
     """The id that this format gives to the first row of a table without ids."""
     relation: np.ndarray | None = None
     """[E] positions in `relation_names`. With them, an edge is a directed fact."""
-    relation_names: Sequence[Hashable] = ()
+    relation_names: Ids = ()
     end_names: Sequence[str] = ("", "")
-    """Of the columns that hold the ends."""
     sides: Sequence[Sequence[int]] = ()
     """Where the format tells: the positions in `ids` of each side's nodes, those without edges included."""
+    locate: Locate | None = None
+    reading: dict[str, Any] = field(default_factory=lambda: {"layout": "list"})
+    """What the reader settled on, fit for JSON."""
+
+    def names_on(self, side: int) -> list[Hashable]:
+        return [node.name for node in self.ids if isinstance(node, SideId) and node.side == side]
+
+    def where(self, mask: np.ndarray) -> "NamedEdges":
+        weight, relation = (None if v is None else v[mask] for v in (self.weight, self.relation))
+        return replace(self, index=self.index[:, mask], weight=weight, relation=relation)
+
+    def among(self, count: int) -> "NamedEdges":
+        return self.where((self.index.min(axis=0) >= 0) & (self.index.max(axis=0) < count))
 
 
 @dataclass(frozen=True)
 class VectorOptions:
-    """The flags that settle how a table is read. None leaves the choice to the reader."""
+    """Here and in `EdgeOptions`, None leaves the choice to the reader."""
 
     id_column: str | None = None
     header: bool | None = None
@@ -75,24 +97,16 @@ class VectorOptions:
     encoding: str | None = None
     features: bool = False
     columns: str | None = None
+    id_flag: str = "--id-column"
+    columns_flag: str = "--vector-columns"
 
     @property
     def without_ids(self) -> bool:
         return (self.id_column or "").casefold() == "none"
 
-    @property
-    def id_flag(self) -> str:
-        return "--feature-id-column" if self.features else "--id-column"
-
-    @property
-    def columns_flag(self) -> str:
-        return "--feature-columns" if self.features else "--vector-columns"
-
 
 @dataclass(frozen=True)
 class EdgeOptions:
-    """The flags that settle how a graph is read. None leaves the choice to the reader."""
-
     layout: str | None = None
     endpoints: tuple[str, str] | None = None
     weights: str | None = None
@@ -101,6 +115,14 @@ class EdgeOptions:
     encoding: str | None = None
     relations: str | None = None
     two_sided: bool | None = None
+    like: dict[str, Any] = field(default_factory=dict)
+    """An earlier file's `NamedEdges.reading`, in place of guesses."""
+    known: Set[str] = frozenset()
+    """The ids with a vector, which help to tell a header from an edge."""
+
+    @property
+    def has_columns(self) -> bool:
+        return bool(self.endpoints or self.typed or (self.weights and not self.unweighted))
 
     @property
     def typed(self) -> bool:
@@ -109,10 +131,6 @@ class EdgeOptions:
     @property
     def unweighted(self) -> bool:
         return (self.weights or "").casefold() == "none"
-
-
-def by_row(row: int) -> str:
-    return f"row {row} (counting from 0)"
 
 
 def shown(value: Any) -> str:
@@ -130,14 +148,11 @@ def as_real(x: np.ndarray) -> np.ndarray:
     return x.view(x.real.dtype)
 
 
-def checked_vectors(table: Vectors, locate: Locate = by_row) -> Vectors:
-    """Require a finite, non-empty matrix with an id for each row. Integers become floats."""
+def checked_vectors(table: Vectors, keep: str | None = None) -> Vectors:
+    """Require a finite, non-empty matrix with one row for each id. Integers become floats."""
     x = table.x
     if x.ndim != 2 or x.dtype.kind not in "fiubc":
-        raise InputError(
-            f"{table.origin}: expected a table of numbers with a row for each node, "
-            f"but found {x.dtype} of shape {list(x.shape)}."
-        )
+        raise InputError(f"{table.origin}: expected a table of numbers, not {x.dtype} of shape {[*x.shape]}.")
     if 0 in x.shape:
         raise InputError(f"{table.origin}: holds no vectors.")
     if table.ids is not None and len(table.ids) != x.shape[0]:
@@ -152,19 +167,18 @@ def checked_vectors(table: Vectors, locate: Locate = by_row) -> Vectors:
         x = np.ascontiguousarray(x, dtype)
         # NaN and infinity both reach a row's extremes, which need no second table in memory.
         extremes = [as_real(x).min(axis=1), as_real(x).max(axis=1)]
-    bad = ~np.isfinite(extremes).all(axis=0)
-    if bad.any():
+    if (bad := ~np.isfinite(extremes).all(axis=0)).any():
         row = int(bad.argmax())
         name = "" if table.ids is None else f" of {shown(table.ids[row])}"
         raise InputError(
-            f"{table.origin}, {locate(row)}: the vector{name} holds NaN, infinity or a number too large "
-            f"for {dtype} ({counted(int(bad.sum()), 'such row')}). Remove a row to have its node embedded."
+            f"{table.origin}, {table.locate(row)}: the vector{name} holds NaN, infinity or a number too "
+            f"large for {dtype} ({bad.sum():,} in all). Remove a row to have its node embedded."
         )
-    return replace(table, x=x)
+    return replace(_without_repeats(replace(table, x=x), keep), locate=by_row)
 
 
-def without_repeats(table: Vectors, locate: Locate = by_row, keep: str | None = None) -> Vectors:
-    """Leave one row for each id. Rows that differ are an error unless `keep` is "first" or "last"."""
+def _without_repeats(table: Vectors, keep: str | None) -> Vectors:
+    """Rows that differ are an error unless `keep` is "first" or "last"."""
     if table.ids is None or len(set(table.ids)) == len(table.ids):
         return table
     row_of: dict[Hashable, int] = {}
@@ -174,41 +188,32 @@ def without_repeats(table: Vectors, locate: Locate = by_row, keep: str | None = 
             row_of[name] = row
         elif keep is None and earlier != row and (table.x[[earlier]] != table.x[[row]]).sum():
             raise InputError(
-                f"{table.origin}, {locate(row)}: the id {shown(name)} is repeated with another vector than "
-                f"on {locate(earlier)}. Remove one (on the command line: --repeated-ids first or last)."
+                f"{table.origin}, {table.locate(row)}: the id {shown(name)} is repeated with another vector "
+                f"than on {table.locate(earlier)}. Remove one, or see --repeated-ids."
             )
     dropped = counted(len(table.ids) - len(row_of), "row")
-    note = f"left out {dropped} with a repeated id, keeping " + (
-        f"each id's {keep} vector (see --repeated-ids)" if keep else "one of the equal vectors"
-    )
+    note = f"left out {dropped} with a repeated id, keeping its {keep or 'first'} vector (see --repeated-ids)"
     return replace(table, ids=list(row_of), x=table.x[list(row_of.values())], notes=[*table.notes, note])
 
 
-def checked_edges(
-    edges: NamedEdges, locate: Locate | None = None, negative: str | None = None, remedy: str = ""
-) -> NamedEdges:
+def checked_edges(edges: NamedEdges, negative: str | None, remedy: str) -> NamedEdges:
     """Require finite weights that are not negative, unless `negative` is "drop" or "abs"."""
-    weight = edges.weight
+    weight, locate, edges = edges.weight, edges.locate, replace(edges, locate=None)
     if weight is None:
         return edges
 
-    def place(entry: int) -> str:
+    def fault(entry: int) -> str:
         source, target = (shown(edges.ids[end]) for end in edges.index[:, entry])
-        return f"{edges.origin}, {locate(entry) if locate else f'edge {source} - {target}'}"
+        place = locate(entry) if locate else f"edge {source} - {target}"
+        return f"{edges.origin}, {place}: the weight {weight[entry]:g} is"
 
     if (bad := ~np.isfinite(weight)).any():
-        entry = int(bad.argmax())
-        raise InputError(f"{place(entry)}: the weight is {weight[entry]}. Give it a finite value.")
-    below = weight < 0
-    if not below.any():
+        raise InputError(f"{fault(int(bad.argmax()))} not finite. Correct or remove it.")
+    if not (below := weight < 0).any():
         return edges
     count = counted(int(below.sum()), "negative weight")
     if negative == "abs":
         return replace(edges, weight=np.abs(weight), notes=[*edges.notes, f"made {count} positive"])
     if negative == "drop":
-        notes = [*edges.notes, f"dropped the edges of {count}"]
-        index, relation = edges.index[:, ~below], None if edges.relation is None else edges.relation[~below]
-        return replace(edges, index=index, weight=weight[~below], relation=relation, notes=notes)
-    entry = int(below.argmax())
-    remedy = remedy or "Pass --negative-weights drop or abs, or --weights none to count every edge as 1."
-    raise InputError(f"{place(entry)}: the weight {weight[entry]:g} is negative ({count} in all). {remedy}")
+        return replace(edges.where(~below), notes=[*edges.notes, f"dropped the edges of {count}"])
+    raise InputError(f"{fault(int(below.argmax()))} negative ({count} in all). {remedy}")

@@ -1,7 +1,8 @@
 """Join a graph of two kinds of node with a table for each kind, or for one of them."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any, cast
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import scipy.linalg
@@ -21,43 +22,33 @@ def no_table(other: Vectors, numbered: bool = False) -> Vectors:
 
 
 def match_sides(
-    tables: Sequence[Vectors],
-    edges: NamedEdges,
-    old_edges: NamedEdges | None = None,
-    features: Pair = (None, None),
-    first_id: int | None = None,
+    tables: Sequence[Vectors], edges: NamedEdges, old: NamedEdges | None, features: Pair
 ) -> Matched:
     """As `match`, for graphs whose ids are `SideId`s. Each side's nodes keep their order among the ids."""
-    first_id = edges.first_id if first_id is None else first_id
     _check_tables(tables)
-    if evidence := sign_of_swap(tables, edges, first_id):
+    if evidence := sign_of_swap(tables, edges):
         warn(f"Suspected mismatch: {evidence} Swap the tables, or the graph's columns (see --endpoints).")
-    names, found = _number_each_side(tables, edges, old_edges, first_id)
+    names, found = _number_each_side(tables, edges, old)
     # Old nodes come first, and then those of a side without a table, since a fit needs their edges.
     side = np.repeat([0, 1], list(map(len, names)))
-    stage = [
-        np.where(np.arange(len(nodes)) < len(table.x), 0, 2 if len(table.x) else 1)
-        for nodes, table in zip(names, tables, strict=True)
-    ]
-    order = np.argsort(np.concatenate(stage), kind="stable")
+    counts = np.array([len(table.x) for table in tables])
+    is_new = np.hstack([np.arange(len(nodes)) >= count for nodes, count in zip(names, counts, strict=True)])
+    order = np.argsort(stage := is_new * (1 + (counts[side] > 0)), kind="stable")
     every = [SideId(number, name) for number, nodes in enumerate(names) for name in nodes]
     rows = np.argsort(order)[np.concatenate([found[0], len(names[0]) + found[1]])]
-    x, num_fitted = np.concatenate([table.x for table in tables]), sum(int((s < 2).sum()) for s in stage)
-    ids: list[Hashable] = [every[at] for at in order.tolist()]
-    matched = joined_with_graphs(ids, x, num_fitted, rows, edges, old_edges, first_id)
-    matched.node_type, matched.tables = side[order], tables
+    grown = replace(edges, ids=[every[at] for at in order.tolist()], index=rows[edges.index])
+    matched = joined_with_graphs(tables, int((stage < 2).sum()), grown, old)
+    matched.node_type = side[order]
     if any(features):
-        matched.features = _side_by_side(features, names, tables, matched)[order]
+        matched.features = _side_by_side(features, names, tables)[order]
         matched.feature_widths = [0 if given is None else given.x.shape[1] for given in features]
     return matched
 
 
-def sign_of_swap(tables: Sequence[Vectors], edges: NamedEdges, first_id: int | None) -> str:
+def sign_of_swap(tables: Sequence[Vectors], edges: NamedEdges) -> str:
     """Why the tables seem to belong to each other's side, if they do."""
-    first_id = edges.first_id if first_id is None else first_id
-    names = [*names_on(0, edges), *names_on(1, edges)]
-    ids = [range(first_id, first_id + len(table.x)) if table.ids is None else table.ids for table in tables]
-    found = [find_rows(names, known)[edges.index] for known in ids]
+    names = [*edges.names_on(0), *edges.names_on(1)]
+    found = [find_rows(names, table.row_ids)[edges.index] for table in tables]
     unmatched = all((rows[side] < 0).all() for side, rows in enumerate(found))
     for side, (table, rows) in enumerate(zip(tables, found, strict=True)):
         other = f"the {SIDES[1 - side]}s of {edges.origin}"
@@ -69,10 +60,6 @@ def sign_of_swap(tables: Sequence[Vectors], edges: NamedEdges, first_id: int | N
     return ""
 
 
-def names_on(side: int, edges: NamedEdges | None) -> list[Hashable]:
-    return [node.name for node in cast(list[SideId], edges.ids if edges else []) if node.side == side]
-
-
 def _check_tables(tables: Sequence[Vectors]) -> None:
     first, second = (f"{t.x.shape[1]} {'complex ' * (t.x.dtype.kind == 'c')}numbers" for t in tables)
     if first != second:
@@ -80,20 +67,22 @@ def _check_tables(tables: Sequence[Vectors]) -> None:
             f"{tables[0].origin} has rows of {first}, and {tables[1].origin} of {second}. "
             "Pass the two tables of one embedding."
         )
+    if np.array_equal(tables[0].x, tables[1].x):
+        warn(f"Both sides have the same table, {tables[0].origin}. See --target-vector-columns.")
 
 
 def _number_each_side(
-    tables: Sequence[Vectors], edges: NamedEdges, old_edges: NamedEdges | None, first_id: int
+    tables: Sequence[Vectors], edges: NamedEdges, old_edges: NamedEdges | None
 ) -> tuple[list[list[Hashable]], list[np.ndarray]]:
     """For each side, what `number_nodes` gives. Arrivals may all be new on one side, but not on both."""
     names, found, shared = [], [], False
     for side, table in enumerate(tables):
-        mentioned = names_on(side, edges)
-        nodes = mentioned if len(table.x) else [*mentioned, *names_on(side, old_edges)]
+        mentioned = edges.names_on(side)
+        nodes = mentioned if len(table.x) or not old_edges else [*mentioned, *old_edges.names_on(side)]
         loops = np.tile(np.arange(len(nodes)), (2, 1))
         column = NamedEdges(nodes, loops, None, f"the {SIDES[side]}s of {edges.origin}")
         last_chance = not shared and (side == 1 or not len(tables[1].x))
-        ids, rows = number_nodes(table, column, first_id, must_share=last_chance)
+        ids, rows = number_nodes(table, column, must_share=last_chance)
         if not len(table.x) and all(str(name).isdecimal() for name in ids):
             order = sorted(range(len(ids)), key=lambda at: int(str(ids[at])))
             ids, rows = [ids[at] for at in order], np.argsort(order)[rows]
@@ -103,10 +92,9 @@ def _number_each_side(
     return names, found
 
 
-def _side_by_side(features: Pair, names: list[list[Hashable]], tables: Pair, matched: Matched) -> Any:
-    """Each side's features in columns of their own."""
+def _side_by_side(features: Pair, names: list[list[Hashable]], tables: Sequence[Vectors]) -> Any:
     blocks = [
-        features_by_row(given, nodes, table, matched) if given and table else np.empty((len(nodes), 0))
+        features_by_row(given, nodes, table) if given else np.empty((len(nodes), 0))
         for given, nodes, table in zip(features, names, tables, strict=True)
     ]
     if any(map(scipy.sparse.issparse, blocks)):

@@ -14,7 +14,8 @@ import torch
 from click.testing import CliRunner
 from gensim.models import KeyedVectors
 
-from depthlap_pyg.cli import commands, main
+from depthlap_pyg.cli import main
+from depthlap_pyg.io import write
 from depthlap_pyg.io.read import read_vectors
 from depthlap_pyg.io.write import write_vectors
 from depthlap_pyg.named.embedding import embed
@@ -191,7 +192,7 @@ def test_an_interrupted_run_leaves_no_file(monkeypatch, stop):
         path.write_text("half")
         signal.raise_signal(stop)
 
-    monkeypatch.setattr(commands, "write_vectors", write_half)
+    monkeypatch.setattr(write, "write_vectors", write_half)
     before = set(Path().iterdir())
     earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores SIGINT.
     try:

@@ -39,8 +39,7 @@ def test_openke_files_with_a_complex_table():
     assert "2 relations" in run(f"{command} --relations 3 --out all.npz").stderr
     assert np.load("all.npz")["vectors"][: len(TURNS)].tobytes() == TURNS.tobytes()
     assert places(by_id("all.npz")) == PLACES
-    summary = run(f"{command} --out all.csv", 2).stderr
-    assert "which need --relations 3" in summary and "cannot hold complex numbers" in summary
+    assert "cannot hold complex numbers" in run(f"{command} --relations 3 --out all.csv", 2).stderr
 
 
 @pytest.mark.parametrize("table", [TABLE, TURNS], ids=["real", "complex"])

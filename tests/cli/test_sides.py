@@ -75,6 +75,28 @@ def test_one_table_and_two_kinds_of_column_get_a_warning_that_names_the_flag():
     assert "warning" not in run(f"{command} --no-two-sided").stderr
 
 
+def test_two_tables_in_one_file():
+    np.savez("both.npz", people=USERS, things=ITEMS)
+    tables = "--vectors both.npz --target-vectors ./both.npz --vector-columns people"
+    command = f"embed {tables} --edges ratings.csv --target-out i.npy"
+    assert "Name it with --target-vector-columns" in run(command, 2).stderr
+    assert "warning" not in run(f"{command} --target-vector-columns things").stderr
+    assert np.array_equal(np.load("i.npy")[:70], ITEMS)
+    assert (
+        "warning: Both sides have the same table" in run(f"{command} --target-vector-columns people").stderr
+    )
+
+
+def test_a_flag_holds_for_both_sides_unless_the_second_has_its_own():
+    run(f"embed {BOTH} --vector-columns x_0..x_2 --target-out i.csv")
+    assert np.array_equal(table("i.csv")[:70], ITEMS[:, :3])
+    np.save("users.npy", USERS), np.save("items.npy", ITEMS)
+    write_lines("pairs.txt", np.transpose(LIKED.nonzero()) + np.array([1, 0]))
+    files = "--vectors users.npy --target-vectors items.npy --edges pairs.txt --out u.npy --target-out i.npy"
+    assert "warning" not in run(f"embed {files} --first-id 1 --target-first-id 0").stderr
+    assert share_in_taste(np.load("u.npy"), np.load("i.npy")) > 0.9
+
+
 def test_set_reaches_the_model():
     settings = "--set stretch=0 --set variant=linear --set unit-length=false"
     run(f"fit {BOTH} --out m.safetensors {settings} --seed 3")
@@ -90,6 +112,7 @@ def test_set_reaches_the_model():
         ("--vectors users.csv --edges ratings.csv --out u.csv --target-out i.csv", "With --target-vectors"),
         (f"{BOTH} --out u.csv --target-out u.csv", "is also another output"),
         (f"{BOTH} --target-out items.csv", "is also an input"),
+        (f"{BOTH} --out u.csv --target-ids-out i.txt", "--target-ids-out needs --target-out"),
         (f"{BOTH} --out u.csv --set stretch", "such as stretch=0"),
         (f"{BOTH} --out u.csv --set strech=0", "--set: DepthLap has no option 'strech'"),
         (f"{BOTH} --out u.csv --set stretch=2", "--set: stretch must be"),

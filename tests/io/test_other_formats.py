@@ -1,5 +1,6 @@
 import gzip
 import io
+import json
 import os
 import pickle
 import threading
@@ -27,6 +28,18 @@ from tests.support.saved_as import PACKERS
 IDS = ["007", "é", "NA"]
 X = np.array([[0.5, -1], [2, 0.25], [-3.5, 4]], np.float32)
 FRAME = pd.DataFrame(X, columns=["x0", "x1"])
+BY_ID = dict(zip(IDS, X.tolist(), strict=True))
+LINES = {"orient": "records", "lines": True}
+
+
+def checkpoint():
+    """As a training loop saves it: Adam's moments have the table's shape."""
+    net = torch.nn.ModuleDict({"embedding": torch.nn.Embedding(3, 2), "head": torch.nn.Linear(2, 2)})
+    optimizer = torch.optim.Adam(net.parameters())
+    net.head(net.embedding.weight).sum().backward()
+    optimizer.step()
+    net.embedding.weight.data = torch.tensor(X)
+    return {"epoch": 3, "state_dict": net.state_dict(), "optimizer": optimizer.state_dict()}
 
 
 def spark_table(dense):
@@ -58,6 +71,10 @@ def by_gensim(path, **keywords):
         ("a.pth", lambda p: torch.save({"embedding.weight": torch.tensor(X).bfloat16()}, p), None),
         ("a.pt", lambda p: torch.save({"z": torch.tensor(X), "ids": IDS}, p), IDS),
         ("a.pt", lambda p: torch.save(torch.tensor(X), p, _use_new_zipfile_serialization=False), None),
+        ("best.ckpt", lambda p: torch.save(checkpoint(), p), None),
+        ("a.json", lambda p: p.write_text(json.dumps(BY_ID)), IDS),
+        ("a.json", lambda p: p.write_text(json.dumps(BY_ID, indent=1, ensure_ascii=False), "utf-16"), IDS),
+        ("a.jsonl", lambda p: spark_table(1).assign(features=list(X)).iloc[:, ::-2].to_json(p, **LINES), IDS),
         ("a.parquet", lambda p: spark_table(1).to_parquet(p), IDS),
         ("a.parquet", FRAME.to_parquet, None),
         ("a.parquet", FRAME.set_axis(IDS).to_parquet, IDS),
@@ -123,6 +140,72 @@ def test_matrix_market_counts_from_one(save, tmp_path):
     assert sorted(triples(edges)) == [("2", "1", 1), ("3", "2", 1)]
 
 
+@pytest.mark.parametrize("name", ["head.weight", "state_dict.head.weight"])
+def test_a_checkpoint_says_what_it_ignored_and_the_flag_takes_it(tmp_path, name):
+    torch.save(saved := checkpoint(), path := tmp_path / "best.pt")
+    assert "ignored 'state_dict.head.weight' [2, 2]" in read_vectors(path).notes[0]
+    assert np.array_equal(
+        read_vectors(path, VectorOptions(columns=name)).x, saved["state_dict"]["head.weight"]
+    )
+
+
+def test_one_line_of_json_lines_is_no_object_of_vectors(save):
+    assert read_vectors(save('{"vector": [1, 2], "id": "a"}')).ids == ["a"]
+
+
+def test_json_on_one_line_has_no_limit_on_its_length(save, monkeypatch):
+    monkeypatch.setattr(limits, "LINE_LENGTH", 10)
+    assert read_vectors(save(json.dumps(BY_ID))).ids == IDS
+
+
+def test_matrix_market_of_unsigned_integers(tmp_path):
+    scipy.io.mmwrite(tmp_path / "a.mtx", (2 * MATRIX).astype(np.uint32))
+    assert "unsigned-integer" in (tmp_path / "a.mtx").read_text()
+    assert triples(read_edges(tmp_path / "a.mtx")) == [("1", "2", 6), ("2", "3", 1)]
+
+
+@pytest.mark.parametrize("address", ["gexf.net/1.3", "www.gexf.net/1.3"])
+def test_gexf_1_3(save, address):
+    graph = (
+        '<nodes><node id="a"/><node id="b"/></nodes><edges><edge source="a" target="b" weight="2"/></edges>'
+    )
+    path = save(f'<gexf xmlns="http://{address}" version="1.3"><graph>{graph}</graph></gexf>')
+    assert triples(read_edges(path)) == [("a", "b", 2)]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("scope", ['for="edge"', 'for="all"', ""])
+@pytest.mark.parametrize(
+    ("name", "encoding"), [("Юля", "koi8-r"), ("名", "Shift_JIS"), ("Łódź", "ISO-8859-2")]
+)
+def test_graphml_with_a_default_and_a_declared_encoding(save, scope, name, encoding):
+    key = f'<key id="w" {scope} attr.name="weight"><default>2.5</default></key>'
+    nodes = f'<node id="{name}"><port name="p"/></node><node id="b"/>'
+    edges = f'<edge source="{name}" target="b"/><edge source="b" target="b"><data key="w">4</data></edge>'
+    text = f'<?xml version="1.0" encoding="{encoding}"?><graphml>{key}<graph>{nodes}{edges}</graph></graphml>'
+    for saved_as in (encoding, "utf-8", "utf-16"):
+        assert triples(read_edges(save(text.encode(saved_as)))) == [(name, "b", 2.5), ("b", "b", 4)]
+
+
+@pytest.mark.parametrize(
+    ("parts", "ids"),
+    [
+        (lambda frame: [frame[:2], frame[2:]], None),
+        (lambda frame: [frame[:2], frame[2:].reset_index(drop=True)], None),
+        (lambda frame: [frame.set_axis(range(1, 4))[:2], frame.set_axis(range(1, 4))[2:]], ["1", "2", "3"]),
+        (lambda frame: [frame[:2], frame[2:].set_axis(range(7, 8))], ["0", "1", "7"]),
+    ],
+)
+def test_parts_whose_ids_are_a_pandas_range(tmp_path, parts, ids):
+    for number, part in enumerate(parts(FRAME)):
+        part.to_parquet(tmp_path / f"part-{number}.parquet")
+    assert read_vectors(tmp_path).ids == ids
+
+
+def test_a_cell_may_be_longer_than_the_csv_module_allows(save):
+    assert read_vectors(save(f'id,v\na,"{[0.123456789] * 20_000}"\n')).x.shape == (1, 20_000)
+
+
 def test_gml_ids_are_the_ones_that_have_vectors(save):
     nodes = 'node [ id 1 label "Zoë" ]\nnode [ id 2 label "Bo" ]\n'
     path = save('Creator "me"\ngraph\n[\n' + nodes + "edge [ source 1 target 2 value 2 ]\n" * 2 + "]")
@@ -180,6 +263,19 @@ def test_an_error_in_a_folder_names_the_part(save, tmp_path):
 )
 def test_names_in_a_second_file(save, name, content):
     assert read_ids(save(content, name), 3, VectorOptions()) == ["Lee, Ann", "Bo Ek", "007"]
+
+
+@pytest.mark.parametrize(
+    ("content", "names"),
+    [
+        ('a\n"b\n\nc"\nd\n', ["a", "b\n\nc", "d"]),
+        ('id,remark\r\na,"x\r\ny"\r\n"b\r\nc",z\r\nd,z\r\n', ["a", "b\nc", "d"]),
+        ('"b\nc"\t1\na\t0\nd\t2\n', ["a", "b\nc", "d"]),
+        ('"\nthe\nend"\n', ['"', "the", 'end"']),
+    ],
+)
+def test_a_quoted_name_may_hold_a_line_break(save, content, names):
+    assert read_ids(save(content), 3, VectorOptions()) == names
 
 
 @pytest.mark.parametrize(
@@ -244,6 +340,16 @@ BINARY = b"2 2\na " + X[0].tobytes() + b"\nb " + X[1].tobytes() + b"\n"
         (read_vectors, packed(spark_table(0).to_parquet), "sparse Spark vectors"),
         (read_vectors, packed(lambda s: torch.save(torch.nn.Linear(2, 2), s)), "could run code"),
         (read_vectors, packed(lambda s: np.savez(s, x=X, z=X)), "--vector-columns"),
+        (read_vectors, packed(lambda s: np.savez(s, x=X, a=IDS, b=[1, 2, 3])), "'a', 'b'.*--id-column"),
+        (read_vectors, '{"a": [1, 2], "a": [1, 3]}', "the id 'a' is repeated"),
+        (read_vectors, '{"a": [1, 2], "b": [1]}', "that of 'b' is"),
+        (read_vectors, '{"a": [1, 2],\n"b": [1', "JSON: .*line 2"),
+        (read_edges, "<a> <b> <c> .\n<a> <b> .", "N-Triples: .*line 2"),
+        (
+            read_edges,
+            b'<?xml version="1.0" encoding="klingon"?><graphml>\xe9t',
+            "the encoding that it declares",
+        ),
         (read_vectors, pickle.dumps(X), "a pickle"),
         (read_vectors, gzip.compress(b"a 1 2\n" * 99)[:-9], "a complete file"),
         (read_edges, packed(pd.DataFrame({"a": ["x", None], "b": ["y", "z"]}).to_parquet), "row 1 .*missing"),
@@ -251,10 +357,10 @@ BINARY = b"2 2\na " + X[0].tobytes() + b"\nb " + X[1].tobytes() + b"\n"
         (read_edges, packed(lambda s: np.savez(s, edge_index=INDEX, weight=-WEIGHT)), "'0' - '1'.*negative"),
         (read_edges, packed(lambda s: np.savez(s, edge_index=INDEX, num_nodes=2)), "allows 0 to 1"),
         (read_edges, packed(lambda s: np.savez(s, edge_index=INDEX, num_nodes=10**12)), "declares"),
-        (read_edges, f"{BANNER} real general\n3 3 2\n1 2 1\n", "line 2: the header promises 2 entries"),
+        (read_edges, f"{BANNER} real general\n3 3 2\n1 2 1\n", "the header promises 2 rows, but there are 1"),
         (read_edges, f"{BANNER} real general\n3 3 1\n1 2 1,5\n", "line 3: '1 2 1,5' is not a valid"),
-        (read_edges, f"{BANNER} real general\n%\n3 3 2\n1 2 1\n\n1 3 -2\n", "line 6: the weight -2"),
-        (read_edges, f"{BANNER} pattern general\n%\n3 3 2\n1 2\n\n0 1\n", "line 6: .*count from 1"),
+        (read_edges, f"{BANNER} real general\n%\n3 3 2\n1 2 1\n\n1 3 -2\n", "edge '1' - '3': the weight -2"),
+        (read_edges, f"{BANNER} pattern general\n%\n3 3 2\n1 2\n\n0 1\n", "count from 1: Line 6"),
         (read_edges, f"{BANNER} pattern general\n2 3 1\n1 2\n", "square"),
         (read_edges, f"{BANNER} pattern general\n{10**12} {10**12} 1\n1 2\n", "declares"),
         (read_edges, "graph [\n node [ id 1 ]\n edge [ source 1 target 9 ]\n]", "GML: .*undefined target 9"),

@@ -7,6 +7,7 @@ import csv
 import json
 import os
 import random
+import struct
 
 import networkx as nx
 import numpy as np
@@ -15,11 +16,13 @@ import pytest
 import torch
 
 from depthlap_pyg import InputError
-from depthlap_pyg.io.ids import read_ids
+from depthlap_pyg.io.ids import read_ids, read_names
 from depthlap_pyg.io.labels import read_labels
 from depthlap_pyg.io.read import read_edges, read_vectors
+from depthlap_pyg.io.write import write_names
 from depthlap_pyg.named.records import VectorOptions
-from tests.io.test_other_formats import BANNER, BINARY, GRAPH, IDS, X, packed
+from tests.io.test_other_formats import BANNER, BINARY, GRAPH, IDS, X, checkpoint, packed
+from tests.io.test_sides_and_relations import facts
 from tests.io.test_text_edges import triples
 from tests.support.saved_as import NAMES, PACKERS, decimal_commas, delimited, indexed
 
@@ -29,6 +32,12 @@ LIST_STYLES = [
     lambda row: ";".join(map(repr, row)),
     lambda row: np.array2string(np.array(row), max_line_width=30, floatmode="unique"),
 ]
+
+
+def pzstd(data):
+    """Each frame follows a skippable one that holds its size."""
+    frames = map(PACKERS["zstd"], (data[:9], data[9:]))
+    return b"".join(struct.pack("<3I", 0x184D2A50, 4, len(frame)) + frame for frame in frames)
 
 
 def random_ids(rng):
@@ -51,8 +60,12 @@ def in_a_random_dialect(rows, rng):
         rows = rng.choices([rows, rows[1:], indexed(rows)], [2, 1, 1])[0]
         text = delimited(rows, delimiter, end, quoting=rng.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]))
         text = rng.choice(["", "", f"# made in May{end}", end]) + text + rng.choice(["", end])
+    return saved_somehow(text, rng)
+
+
+def saved_somehow(text, rng):
     data = text.encode(rng.choice(["utf-8", "utf-8", "utf-8-sig", "utf-16", "cp1252"]))
-    return rng.choice(list(PACKERS.values()))(data) if rng.random() < 0.2 else data
+    return rng.choice([*PACKERS.values(), pzstd])(data) if rng.random() < 0.2 else data
 
 
 def test_random_tables_come_back(save, chunk_size):
@@ -65,7 +78,11 @@ def test_random_tables_come_back(save, chunk_size):
         else:
             header, cells = [f"x{column}" for column in range(width)], x
         rows = [["id", *header], *([name, *row] for name, row in zip(ids, cells, strict=True))]
-        table = read_vectors(save(in_a_random_dialect(rows, rng), f"{seed}.txt"))
+        as_object = json.dumps(
+            dict(zip(ids, x, strict=True)), indent=rng.choice([None, 1]), ensure_ascii=False
+        )
+        data = saved_somehow(as_object, rng) if rng.random() < 0.15 else in_a_random_dialect(rows, rng)
+        table = read_vectors(save(data, f"{seed}.txt"))
         assert table.ids == ids and np.array_equal(table.x, np.float32(x)), seed
 
 
@@ -78,6 +95,36 @@ def test_random_graphs_come_back(save, chunk_size):
         header = rng.choice([("source", "target", "weight"), ("From", "To", "Rating:float")])
         path = save(in_a_random_dialect([row[:width] for row in [header, *edges]], rng), f"{seed}.txt")
         assert triples(read_edges(path, set(ids[1:]))) == edges, seed
+
+
+def test_random_n_triples_come_back(save):
+    for seed in range(CASES // 4):
+        rng = random.Random(seed)
+        ids = [f"urn:x:{name}" for name in ("Zoë", "a#b", "1", "it's", "a,b;c", "%20")]
+        expected = [tuple(rng.choices(ids, k=3)) for _ in range(rng.randint(1, 20))]
+        lines = [rng.choice(" \t").join([*map("<{}>".format, fact), "."]) for fact in expected]
+        for other in rng.sample(["# remark", "", f'<{ids[0]}> <urn:p> "1 \\" <urn:y> ."^^<urn:t> .'], 2):
+            lines.insert(rng.randrange(len(lines)), other)
+        path = save(saved_somehow(rng.choice(["\n", "\r\n", "\r"]).join(lines), rng))
+        assert facts(read_edges(path, set(ids))) == expected, seed
+
+
+def test_random_names_come_back_and_grow_in_their_layout(save, tmp_path):
+    for seed in range(CASES):
+        rng = random.Random(seed)
+        ids, mark = [*random_ids(rng), "two\nlines"], rng.choice("\t,;")
+        rng.shuffle(ids)
+        header, row = rng.choice(
+            [(["id"], "{0}"), (["name", "row"], "{0}|{1}"), (["", "name", "kind"], "{1}|{0}|x")]
+        )
+        rows = [[cell.format(name, at) for cell in row.split("|")] for at, name in enumerate(ids)]
+        old, grown = (delimited([header, *rows[:end]], mark if header[1:] else "\t") for end in (-3, None))
+        names, layout = read_names(save(saved_somehow(old, rng)), len(ids) - 3, VectorOptions())
+        write_names(out := tmp_path / "grown.txt", ids, json.loads(json.dumps(layout)))
+        assert names == ids[:-3] and out.read_text("utf-8").startswith(old), seed
+        assert read_ids(out, len(ids), VectorOptions()) == read_ids(save(grown), len(ids), VectorOptions()), (
+            seed
+        )
 
 
 def sound_files():
@@ -93,7 +140,9 @@ def sound_files():
         packed(frame.to_parquet),
         packed(lambda stream: np.savez(stream, x=X, ids=IDS)),
         packed(lambda stream: torch.save(torch.tensor(X), stream)),
-        *(pack(b"a 1 2\nb 3 4\n") for pack in PACKERS.values()),
+        *(pack(b"a 1 2\nb 3 4\n") for pack in [*PACKERS.values(), pzstd]),
+        '{"a": [0.5, 1],\n"b": [2, 3]}',
+        packed(lambda stream: torch.save(checkpoint(), stream)),
     ]
     edges = [
         'from,to,weight\n"a b",c,1\nc,d,2.5\n',
@@ -105,13 +154,16 @@ def sound_files():
         ",a,b,c\na,0,1,1\nb,1,0,0\nc,1,0,0\n",
         '{"source": 1, "target": "b", "weight": 2}\n{"source": 1, "target": 2, "weight": 1}\n',
         '*Vertices 2\n1 "a"\n2 "b"\n*Arcs\n1 2 3\n*Edgeslist\n2 1\n*Matrix\n0 1\n1 0\n',
+        '*Vertices 3 1\n*Arcs :1 "likes"\n1 2\n2: 1 3\n*Matrix :2\n0 1\n',
+        '<x:a> <x:p> <x:b> .\n<x:a> <x:q> "c"@en .\n_:d <x:p> <x:a> .\n',
+        f"{BANNER} unsigned-integer general\n2 2 1\n1 2 3\n",
         f"{BANNER} real symmetric\n3 3 2\n2 1 1\n3 1 -2\n",
         *("\n".join(lines(GRAPH)) for lines in (nx.generate_gml, nx.generate_graphml, nx.generate_gexf)),
     ]
     readers = [
         (read_vectors, vectors),
         (lambda path: read_edges(path, {"a", "b", "1"}), edges),
-        (lambda path: read_ids(path, 2, VectorOptions()), ["2\na\t1\nb\t0\n", 'id,kind\n"a",x\nb,y\n']),
+        (lambda path: read_ids(path, 2, VectorOptions()), ["2\na\t1\nb\t0\n", 'id,kind\n"a\nc",x\nb,y\n']),
         (lambda path: read_labels(path, list("abcd")), ["node,label\na,x\nb,y\nc,x\nd,y\n"]),
     ]
     return [(read, f.encode() if isinstance(f, str) else f) for read, files in readers for f in files]

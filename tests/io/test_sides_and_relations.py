@@ -118,3 +118,47 @@ def test_a_symmetric_matrix_between_two_sides_keeps_both_halves(tmp_path):
 def test_one_kind_on_request(save):
     edges = read_edges(save("user,item\n1,2\n2,1\n"), options=EdgeOptions(two_sided=False))
     assert edges.ids == ["1", "2"]
+
+
+def test_the_relation_between_two_sides_is_no_target(save):
+    rows = [(str(user), kind, str(user % 4)) for user in range(8) for kind in ("saw", "bought")]
+    path = save("".join(" ".join(row) + "\n" for row in rows))
+    edges = read_edges(path, set("0123"), EdgeOptions(two_sided=True))
+    assert facts(edges) == [((0, user), kind, (1, item)) for user, kind, item in rows]
+
+
+def test_a_user_without_items_stays(save):
+    for text, options in (("0 1\n7\n", {"layout": "adjacency"}), ("0 1 1\n7 1 -1\n", {"negative": "drop"})):
+        edges = read_edges(save(text), options=EdgeOptions(**options, two_sided=True))
+        assert edges.ids == [(0, "0"), (0, "7"), (1, "1")] and edges.index.tolist() == [[0], [2]]
+    with pytest.warns(DepthLapWarning, match="left out the nodes without an edge or a side"):
+        read_edges(save("*Vertices 3\n*Arcs\n1 2\n"), options=EdgeOptions(two_sided=True))
+
+
+@pytest.mark.parametrize("links", ["*Edges\n3 1 2\n", "*Matrix\n2 0 0\n0 0 0\n"])
+def test_pajek_with_two_modes(save, links):
+    path = save(f'*Vertices 5 2\n1 "a"\n2 "b"\n3 "a"\n4 "y"\n5 "z"\n{links}')
+    edges = read_edges(path, options=EdgeOptions(two_sided=True))
+    assert triples(edges) == [((0, "a"), (1, "a"), 2)] and len(edges.ids) == 5
+    assert "see --two-sided" in read_edges(path).notes[0]
+
+
+@pytest.mark.parametrize(
+    "links",
+    [
+        '*Arcs :1 "likes"\n1 2\n3 1\n*Arcslist :2 "born in"\n2 3\n1 2\n',
+        '*Arcs :1 "likes"\n*Arcs :2 "born in"\n*Arcs\n1: 1 2\n2: 2 3\n1: 3 1\n2: 1 2\n',
+    ],
+)
+def test_pajek_with_named_relations(save, links):
+    assert sorted(facts(read_edges(path := save(f"*Vertices 3\n{links}")))) == sorted(FACTS)
+    assert read_edges(path, options=EdgeOptions(relations="none")).relation is None
+
+
+@pytest.mark.parametrize("spelling", ["{}", "<{}>"])
+def test_n_triples_are_spelled_as_the_table_is(save, spelling):
+    text = (
+        '# facts\n<x:a> <x:name> "A <x:b> ."@en .\n<x:a>\t<x:to>\t<x:\\u00e9>.\n_:b <x:to> <x:a> . # last\n'
+    )
+    a, to, b = map(spelling.format, ("x:a", "x:to", "x:é"))
+    assert facts(read_edges(save(text), {a})) == [(a, to, b), ("_:b", to, a)]

@@ -1,3 +1,5 @@
+import json
+
 import networkx as nx
 import pytest
 
@@ -75,6 +77,8 @@ WEIGHTED = [("1", "2", 3), ("2", "3", 0.5), ("3", "1", 1)]
         (",1,2,3\n1,0,3,0\n2,0,0,.5\n3,1,0,0\n", WEIGHTED),
         ("c a b\na 0 0 3\nb .5 0 0\nc 0 1 0\n", [("a", "b", 3), ("b", "c", 0.5), ("c", "a", 1)]),
         ("*Vertices 3\n*Arcs\n1 2 3 c Blue\n*Edges\n2 3 .5\n*Arcslist\n3 1\n", WEIGHTED),
+        ("who,whom,weight\n0,5,1\n7,0,2\n9,3,0\n", [("0", "5", 1), ("7", "0", 2), ("9", "3", 0)]),
+        ("1,2,x\n0,3,0\n0,0,.5\n1,0,0\n", [("1", "2", 3), ("2", "x", 0.5), ("x", "1", 1)]),
         ("1|2\n2|3\n3|1\n", PATH),
         ("Node 1\tNode 2\nNode 2\tNode 3\n", [("Node 1", "Node 2", 1), ("Node 2", "Node 3", 1)]),
         ("node1 node2\nnode3 node4\n", [("node1", "node2", 1), ("node3", "node4", 1)]),
@@ -112,7 +116,8 @@ def test_adjacency_lists(tmp_path, name):
     [
         ("1 2 5\n1 3 6\n", "took column 3 for weights; pass --weights none"),
         ("1 2 1407470400\n", "ignored column 3 (see --weights"),
-        ("1 2 3\n2 1 3\n3 1 2\n", "--edge-layout adjacency"),
+        ("1 2 3\n2 1 3\n3 1 2\n", "--relations and --edge-layout"),
+        (",from,to,weight\n0,1,2,3\n", "ignored column 1"),
         ("from,to,remark\n1,2,far\n", "ignored column 'remark'"),
         ("from,to,rating\n1,2,5\n", "took column 'rating' for weights"),
         ("4 3\n1 2\n2 3\n3 4\n", "pass --edge-header"),
@@ -130,6 +135,7 @@ def test_assumptions_are_stated_with_their_flag(save, text, note):
         ("1 2 9\n2 3 9\n3 1 -9\n", {"weights": "none"}, PATH),
         ("1 2 9 3\n2 3 9 .5\n3 1 9 1\n", {"weights": "4"}, WEIGHTED),
         ("A,B,Km\n1,2,3\n2,3,.5\n3,1,1\n", {"weights": "km"}, WEIGHTED),
+        ("1 3 2\n2 .5 3\n3 1 1\n", {"weights": "2"}, WEIGHTED),
         ("1 is 2\n2 is 3\n3 is 1\n", {"endpoints": ("1", "3")}, PATH),
         ("1 2 -3\n2 3 .5\n3 1 -1\n", {"negative": "abs"}, WEIGHTED),
         ("1 2 -3\n2 3 .5\n3 1 -1\n", {"negative": "drop"}, WEIGHTED[1:2]),
@@ -154,7 +160,7 @@ def test_flags_overrule_the_guesses(save, text, options, expected):
         ("1 2\n2 3 4\n3 4 5\n4 5 6\n", "line 1: this row has 2 cells where 3"),
         ("a,b\nb,\nc,a\n", "line 2: an id is missing"),
         ("# c\n1 2 1\n2 3 -4\n", "line 3: the weight -4 is negative.*--negative-weights"),
-        ("1 2 nan\n2 3 1\n", "line 1: the weight is nan"),
+        ("1 2 nan\n2 3 1\n", "line 1: the weight nan is not finite"),
         ("1,2,n/a\n2,3,1\n3,1,1\n", "line 1: 'n/a' is not a number"),
         ("1,2,1\n2,3,\n3,1,1\n", "line 2: a number is missing"),
         ('1,2,"1,200"\n2,3,5\n', "line 1: the comma in '1,200' could mark decimals or thousands"),
@@ -171,8 +177,8 @@ def test_flags_overrule_the_guesses(save, text, options, expected):
         ("1,2\n#2,1\n#N/A,1\n2,3\n", "line 3: this may be a comment or an edge"),
         ("a,b\n#x,a\nb,c\n", "line 2: this may be a comment or an edge"),
         ("source,target,weight\na,b,1,5\na,c,2,5\n", "line 2: the rows have 4 cells, but the header"),
-        ("0 1 2 3\n1 0 2 3\n2 0 1 3\n3 0 1 2\n", "looks like an adjacency list"),
-        ("0,1,2,3,4,5\n1,2,3,4,5,0\n", "looks like a matrix of 6 columns"),
+        ("1 3 4 5\n2 1 3 4\n3 1 4 5\n4 1 3 5\n", "--edge-layout adjacency or matrix"),
+        ("0,1,2,3,4,5\n1,2,3,4,5,0\n", "--edge-layout adjacency or matrix"),
         ("Ann Lee b\nb c\nc d\n", "line 1: this row has 3 cells"),
         ("target,weight\na,1\n", "cannot find the two ends"),
         ("% bip unweighted\n1 1\n1 2\n", "marked bipartite"),
@@ -190,3 +196,31 @@ def test_bad_input_names_the_file_the_line_and_the_cause(save, text, message):
 def test_a_flag_that_names_no_column_lists_them(save):
     with pytest.raises(InputError, match="--weights asks for 'w8', but it has 3 columns: 'from', 'to', 'km'"):
         read_edges(save("from,to,km\n1,2,3\n"), options=EdgeOptions(weights="w8"))
+
+
+@pytest.mark.parametrize(
+    ("first", "flags", "later", "expected"),
+    [
+        ("1 2 5\n2 3 4\n", {}, "1 2 2000\n", [("1", "2", 2000)]),
+        ("1 2 5\n2 3 4\n", {}, "0,5,1\n7,0,2\n9,3,0\n", [("0", "5", 1), ("7", "0", 2), ("9", "3", 0)]),
+        ("1 2 5\n2 3 4\n", {}, "weight,from,to\n3,1,2\n", WEIGHTED[:1]),
+        ("1 2 5\n2 3 4\n", {}, "1 2\n", PATH[:1]),
+        ("1 2 5\n2 3 4\n", {"weights": "none"}, "1 2 7\n", PATH[:1]),
+        ("km,A,B\n5,1,2\n", {"weights": "km"}, "B;A;KM\n2;1;3\n", WEIGHTED[:1]),
+        ("km,A,B\n5,1,2\n", {"weights": "km"}, "3,1,2\n", WEIGHTED[:1]),
+        ("A,B\n1,x\n", {"header": True}, "A,B\nx,y\n", [("x", "y", 1)]),
+        ("1 2 3\n2\n", {"layout": "adjacency"}, "7 1 2\n", [("7", "1", 1), ("7", "2", 1)]),
+        ("3\t1,2\n", {}, "7\t1,8\n", [("7", "1", 1), ("7", "8", 1)]),
+    ],
+)
+def test_later_edges_are_read_like_the_first(save, first, flags, later, expected):
+    like = json.loads(json.dumps(read_edges(save(first), {"1", "2"}, EdgeOptions(**flags)).reading))
+    assert triples(read_edges(save(later), {"1", "2"}, EdgeOptions(like=like))) == expected
+
+
+def test_later_edges_with_other_columns_are_not_guessed_at(save):
+    like = read_edges(save("1 likes 2\n"), {"1", "2"}).reading
+    assert read_edges(save("7 likes 900\n"), options=EdgeOptions(like=like)).relation_names == ["likes"]
+    with pytest.raises(InputError, match=r"lacks the 3 columns of the earlier edges\. Pass --endpoints"):
+        read_edges(path := save("1 2 3 2020-01-05\n"), options=EdgeOptions(like=like))
+    assert triples(read_edges(path, options=EdgeOptions(endpoints=("1", "2"), like=like))) == WEIGHTED[:1]

@@ -130,7 +130,7 @@ def test_cleora_lists_a_name_once_for_each_of_its_columns(save):
         ("a,1,2\nb,,2\n", "line 2: a number is missing"),
         ("a,1,2\n,1,2\n", "line 2: an id is missing"),
         ("a,1,2\nb,#DIV/0!,2\n", "line 2: '#DIV/0!' is not a number"),
-        ("a;1,5;2\nb;1.5;2\n", "line 2: '1.5' has another decimal mark than the numbers before it"),
+        ("a;1,5;2\nb;1.5;2\n", "line 2: '1.5' has another decimal mark than earlier numbers"),
         ("999999999999 2\na 1 2\n", "line 1: the header promises 999,999,999,999 rows, but there are 1"),
         ("5 2\n", "line 1: the header promises 5 rows, but there are 0"),
         ("a,1,2\nb,3,4\nTotal,4,6\n", "line 3: this row holds the totals"),

@@ -6,10 +6,10 @@ import pyarrow.parquet as pq
 import pytest
 from gensim.models import KeyedVectors
 
-from depthlap_pyg import InputError, StorageError
+from depthlap_pyg import DepthLapWarning, InputError, StorageError
 from depthlap_pyg.io.outputs import check_outputs, write_outputs
 from depthlap_pyg.io.read import read_vectors
-from depthlap_pyg.io.write import write_report, write_vectors
+from depthlap_pyg.io.write import check_ids_fit, write_list, write_report, write_vectors
 
 SUFFIXES = [
     ".emb",
@@ -62,6 +62,7 @@ def random_table(rng, pieces):
     )
 
 
+@pytest.mark.filterwarnings("ignore:A spreadsheet")
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_every_writer_round_trips_through_its_reader(tmp_path, suffix):
     spaces = [] if suffix.startswith((".emb", ".bin")) else [" ", "\t", " # "]
@@ -114,10 +115,19 @@ def test_files_in_layout_1_stay_readable(suffix):
 def test_an_id_that_does_not_fit_names_a_format_that_holds_it(tmp_path, name, node, remedy):
     x = np.ones((1, 2), np.float32)
     with pytest.raises(InputError, match=f"Write {remedy}"):
-        write_vectors(tmp_path / name, [node], x)
-    assert not list(tmp_path.iterdir())
+        check_ids_fit(tmp_path / name, [node])
+    check_ids_fit(tmp_path / f"a{remedy}", [node])
     write_vectors(tmp_path / f"a{remedy}", [node], x)
     assert read_vectors(tmp_path / f"a{remedy}").ids == [node]
+
+
+def test_an_id_that_a_spreadsheet_would_run_is_kept_with_a_warning(tmp_path):
+    ids, x = ["-5", "=1+1"], np.ones((2, 2), np.float32)
+    with pytest.warns(DepthLapWarning, match=r"would run '=1\+1'.*write \.parquet") as caught:
+        write_vectors(tmp_path / "a.csv", ids, x)
+        write_list(tmp_path / "b.tsv", {"id": ids})
+    write_vectors(tmp_path / "a.parquet", ids, x)
+    assert len(caught) == 2 and read_vectors(tmp_path / "a.csv").ids == ids
 
 
 def test_a_report_holds_no_formula(tmp_path):

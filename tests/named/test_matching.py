@@ -1,4 +1,5 @@
 import unicodedata
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -38,7 +39,10 @@ def test_an_accent_matches_however_it_is_encoded():
 
 def test_rows_without_ids_are_numbered_and_gaps_are_nodes():
     assert match(table(3), graph([(0, 5), (3, 1), (1, 2)])).ids == list(range(6))
-    assert match(table(3), chain([1, 2, 3, 4]), first_id=1).edges.index.tolist() == [[0, 1, 2], [1, 2, 3]]
+    assert match(replace(table(3), first_id=1), chain([1, 2, 3, 4])).edges.index.tolist() == [
+        [0, 1, 2],
+        [1, 2, 3],
+    ]
     for stranger in ("ann", 10**12, -1):
         with pytest.raises(InputError, match="must count on from there"):
             match(table(3), chain([0, 1, 2, stranger]))

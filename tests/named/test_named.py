@@ -1,5 +1,6 @@
 import doctest
 import re
+import warnings
 from pathlib import Path
 
 import networkx as nx
@@ -137,6 +138,18 @@ def test_a_model_follows_the_ids_when_the_table_is_shuffled_grown_or_cut(tmp_pat
         embed(dict(enumerate(X[::-1])), GRAPH, model=model)
     with pytest.raises(InputError, match="fitted on other nodes"):
         embed({"a": X[0], "b": X[1]}, [("a", "b"), ("b", "c")], model=model)
+
+
+def test_embed_leaves_the_warning_filters_and_the_models_device_alone(monkeypatch):
+    embed(X, GRAPH, model=(model := DepthLap()))
+    moved, buffers = [], list(model.buffers())
+    monkeypatch.setattr(DepthLap, "to", lambda self, device: moved.append(self) or self)
+    monkeypatch.setattr(named, "checked_device", lambda name: torch.device("cpu", 0))  # Not equal to "cpu".
+    with pytest.warns(UnreachedWarning) as caught, monkeypatch.context() as patch:
+        patch.delattr(warnings, "catch_warnings")
+        embed(X, [*TRIPLES, (34, 35)], model=model)
+    assert len(caught) == 1 and len(moved) == 1 and moved[0] is not model
+    assert all(before is after for before, after in zip(buffers, model.buffers(), strict=True))
 
 
 def test_features_place_a_node_that_has_no_edge():

@@ -41,6 +41,24 @@ def test_numbered_entities_with_named_relations():
     assert places(dict(zip(number, grown, strict=True))) == PLACES
 
 
+def test_numbered_facts_are_not_taken_for_weights_and_the_advice_works():
+    number = {name: at for at, name in enumerate([*NAMES, *PLACES])}
+    rows = np.array([(number[head], len(kind), number[tail]) for head, kind, tail in FACTS])
+    for graph in (rows, rows.tolist()):
+        with pytest.raises(InputError, match="a frame with the columns head, relation and tail"):
+            embed(TABLE, graph)
+    grown = embed(TABLE, pd.DataFrame(rows, columns=FRAME.columns))
+    assert places(dict(zip(number, grown, strict=True))) == PLACES
+
+
+def test_a_column_that_is_not_used_is_said():
+    frame = FRAME[["head", "tail"]].assign(kind="x")
+    for graph, column in ((frame, "kind"), (FRAME.assign(rating=2), "rating")):
+        with pytest.raises(DepthLapWarning, match=f"column '{column}' is not used"):
+            embed(OLD, graph)
+    assert places(embed(OLD, FRAME.assign(rating=2), weight="rating")) == PLACES
+
+
 def test_a_saved_model_finds_its_relations_by_name(model):
     assert model.relation_names == ["faces", "next to"]
     assert places(embed(OLD, NEW_FACTS, model=model)) == PLACES

@@ -121,6 +121,13 @@ def test_each_side_has_its_own_features():
     assert (GENRE[(ITEMS @ users[-1]).argmax()], TASTE[(USERS @ items[-1]).argmax()]) == (1, 2)
 
 
+def test_a_relation_between_two_sides_is_no_target():
+    model = DepthLap()
+    grown = embed((USERS, ITEMS), [(user, "bought", item) for user, item in PAIRS], model=model)
+    assert model.relation_names == ["bought"] and [len(rows) for rows in grown] == [150, 80]
+    assert share_in_taste(*grown) > 0.9
+
+
 def test_signs_of_a_mistake_are_not_passed_over():
     with pytest.warns(DepthLapWarning, match="in both 'user_id' and 'item_id'.*pair of tables"):
         embed(USERS, RATINGS)
@@ -129,6 +136,8 @@ def test_signs_of_a_mistake_are_not_passed_over():
         embed(items, RATINGS.assign(item_id="i" + RATINGS.item_id.astype(str)))
     with pytest.raises(DepthLapWarning, match=r"vectors of vectors\[0\] fit the targets of graph better"):
         embed((ITEMS, USERS), RATINGS)
+    with pytest.raises(DepthLapWarning, match="Both sides have the same table"):
+        embed((USERS, USERS), RATINGS)
     with pytest.raises(DepthLapWarning, match="occur only among the targets"):
         embed((items, None), [(user, f"i{item}") for user, item in PAIRS])
 
@@ -136,7 +145,7 @@ def test_signs_of_a_mistake_are_not_passed_over():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"vectors": USERS}, "this one is 150 x 80.*pair of tables"),
+        ({"vectors": USERS}, "is 150 x 80.*pair of tables"),
         ({"vectors": (None, None)}, "at least one side"),
         ({"vectors": (USERS, ITEMS, ITEMS)}, "must be a pair"),
         ({"vectors": (USERS, ITEMS[:, :3])}, "rows of 4 numbers, and .* of 3 numbers"),
