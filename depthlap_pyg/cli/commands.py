@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..errors import InputError, require
-from ..io.labels import read_labels
+from ..io.ids import read_labels
 from ..io.outputs import check_outputs, write_outputs
 from ..io.write import REPORT_SUFFIXES, VECTOR_SUFFIXES, Writers, check_suffix, table_writers, write_report
 from ..named.matching import Matched

@@ -11,9 +11,8 @@ from ..named.graphs import are_facts, could_be_facts, with_relations
 from ..named.headers import is_relation, is_time_name, like_weight, named_ends, names_a_kind, plain
 from ..named.records import EdgeOptions, NamedEdges
 from .cells import is_counter, is_integer, is_number, mostly_numbers, to_number
-from .columns import checked_ids, encode_ends, find_column, is_index_name, listed
 from .source import Source
-from .tables import Table
+from .tables import Table, checked_ids, encode_ends, find_column, is_index_name, listed
 
 Ends = tuple[int, int]
 

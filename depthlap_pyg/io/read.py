@@ -5,15 +5,13 @@ from collections.abc import Set
 from dataclasses import replace
 from pathlib import Path
 
-from ..named.kinds import with_kinds
+from ..named.graphs import with_kinds
 from ..named.records import EdgeOptions, NamedEdges, VectorOptions, Vectors, checked_edges, checked_vectors
-from .array_edges import read_array_edges
-from .array_vectors import json_object, read_array_vectors
+from .array_vectors import is_word2vec_binary, json_object, read_array_vectors, read_word2vec_binary
 from .arrays import load_arrays
-from .binary_vectors import is_word2vec_binary, read_word2vec_binary
 from .edge_columns import edges_from
 from .graph_formats import read_graph, triples_table
-from .matrices import load_matrix_market, read_matrix_market
+from .matrices import load_matrix_market, read_array_edges, read_matrix_market
 from .source import Source, open_source
 from .tables import json_lines_table, parquet_table
 from .text_edges import read_text_edges

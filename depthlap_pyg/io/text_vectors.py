@@ -8,9 +8,8 @@ from ..named.headers import is_id_name, plain
 from ..named.records import VectorOptions, Vectors, checked_vectors, shown
 from . import limits
 from .cells import filled_length, is_counter, is_decimal, is_integer, is_number, mostly_lists, mostly_numbers
-from .columns import is_index_name
 from .source import Source
-from .tables import delimited_table
+from .tables import delimited_table, is_index_name
 from .text import COMMENT_MARKS, SPACES, Row, TextFile, split_line, words_of
 from .vector_columns import vectors_from
 

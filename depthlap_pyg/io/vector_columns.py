@@ -12,9 +12,8 @@ from ..named.headers import is_id_name, plain
 from ..named.records import VectorOptions, Vectors
 from . import limits
 from .cells import is_counter, is_decimal, is_integer, is_number, mostly_lists, mostly_numbers, to_number
-from .columns import checked_ids, find_column, is_index_name, listed
 from .source import parsed_as
-from .tables import Table, as_floats
+from .tables import Table, as_floats, checked_ids, find_column, is_index_name, listed
 
 _NUMBERED = re.compile(r"(\D*)([0-9]{1,9})")
 _PROPERTY = re.compile(r"(in|out)?degree|score|label|class|count|pagerank|weight|cluster|community|year|norm")

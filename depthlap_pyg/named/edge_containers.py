@@ -10,8 +10,8 @@ import scipy.sparse
 from ..errors import InputError, warn
 from . import graphs
 from .containers import as_array, is_a
+from .graphs import with_kinds
 from .headers import is_time_name, like_weight, named_ends, relation_column, two_kinds
-from .kinds import with_kinds
 from .records import NamedEdges, checked_edges, shown
 
 Known = Set[str] | bool  # Whether triples are facts, or the ids with a vector as text, which help to tell.

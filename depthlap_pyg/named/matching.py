@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError, warn
+from .graphs import TWO_SIDED
 from .headers import two_kinds
-from .kinds import TWO_SIDED
 from .mismatch import respelled, suspect_mismatch
 from .records import Ids, NamedEdges, Vectors, counted, shown
 

@@ -10,7 +10,7 @@ import torch
 
 from ..errors import InputError, UnreachedWarning, UnseenRelationWarning, silenced, warn
 from ..models.depthlap import DepthLap, predictor_of, takes_relations
-from .kinds import TWO_SIDED
+from .graphs import TWO_SIDED
 from .matching import Matched, find_rows, places_in_fit
 from .records import SIDES, as_real, counted, shown
 

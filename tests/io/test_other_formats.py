@@ -18,8 +18,7 @@ from gensim.models import KeyedVectors
 
 from depthlap_pyg import InputError
 from depthlap_pyg.io import limits
-from depthlap_pyg.io.ids import read_ids
-from depthlap_pyg.io.labels import read_labels
+from depthlap_pyg.io.ids import read_ids, read_labels
 from depthlap_pyg.io.read import read_edges, read_vectors
 from depthlap_pyg.named.records import EdgeOptions, VectorOptions
 from tests.io.test_text_edges import triples

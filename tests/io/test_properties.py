@@ -16,8 +16,7 @@ import pytest
 import torch
 
 from depthlap_pyg import InputError
-from depthlap_pyg.io.ids import read_ids, read_names
-from depthlap_pyg.io.labels import read_labels
+from depthlap_pyg.io.ids import read_ids, read_labels, read_names
 from depthlap_pyg.io.read import read_edges, read_vectors
 from depthlap_pyg.io.write import write_names
 from depthlap_pyg.named.records import VectorOptions
