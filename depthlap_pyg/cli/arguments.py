@@ -37,18 +37,10 @@ def main() -> None:
 @flags.sides
 @flags.per_side("--out", type=OUTPUT, help="The table to write: .emb, .csv, .parquet, .npy, .pt and more.")
 @flags.handing_back
-@click.option(
-    "--old-edges",
-    type=INPUT,
-    help="The graph that was embedded, to fit on. --edges may then hold only the arrivals.",
-)
+@click.option("--old-edges", type=INPUT, help="The graph to fit on. --edges may then hold only the arrivals.")
 @click.option("--model", type=FILE, help="A model from `depthlap fit`. Without it, one is fitted first.")
 @click.option("--only-new", is_flag=True, help="Write the new nodes alone.")
-@click.option(
-    "--report",
-    type=OUTPUT,
-    help="Write each new node's variance, reached and uncertain (.csv, .tsv or .parquet).",
-)
+@click.option("--report", type=OUTPUT, help="Write the new nodes' variance (.csv, .tsv or .parquet).")
 @flags.settings
 @flags.computing
 @flags.reading

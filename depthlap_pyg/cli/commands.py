@@ -8,8 +8,8 @@ import numpy as np
 
 from ..errors import InputError, require
 from ..io.ids import read_labels
-from ..io.outputs import check_outputs, write_outputs
-from ..io.write import REPORT_SUFFIXES, VECTOR_SUFFIXES, Writers, check_suffix, table_writers, write_report
+from ..io.outputs import Writers, check_outputs, write_outputs
+from ..io.write import REPORT_SUFFIXES, VECTOR_SUFFIXES, check_suffix, table_writers, write_report
 from ..named.matching import Matched
 from ..named.records import SIDES, counted
 from .inputs import InputFiles, Say
@@ -99,7 +99,7 @@ def _unfitted(flags: dict[str, Any]) -> "DepthLap":
 
 def _write_report(path: Path, new: list["NewRows"]) -> None:
     columns = {name: np.concatenate([rows.report[name] for rows in new]) for name in new[0].report}
-    if len(new) == 2:
+    if new[1:]:
         columns["side"] = np.repeat(SIDES, [len(rows.ids) for rows in new])
     write_report(path, [str(name) for rows in new for name in rows.ids], columns)
 

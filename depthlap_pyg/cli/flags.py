@@ -58,16 +58,8 @@ inputs = _options(
     per_side("--features", type=INPUT, help="A table of node features, in any format of --vectors."),
 )
 sides = _options(
-    click.option(
-        "--target-vectors",
-        type=INPUT,
-        help="A table for the edges' second column, such as items. --vectors is then for the first alone.",
-    ),
-    click.option(
-        "--two-sided/--no-two-sided",
-        default=None,
-        help="Whether the two columns are different kinds of node, though only one has a table.",
-    ),
+    click.option("--target-vectors", type=INPUT, help="A table for the edges' second column, such as items."),
+    click.option("--two-sided/--no-two-sided", default=None, help="Whether the ends are two kinds of node."),
 )
 handing_back = _options(
     per_side("--ids-out", type=OUTPUT, help="Write the names apart from the table, in the layout of --ids."),

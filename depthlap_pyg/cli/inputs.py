@@ -156,6 +156,4 @@ class InputFiles:
         return table
 
     def _summarise(self, read: Vectors | NamedEdges, found: str) -> None:
-        self.say(f"read {read.origin}: {found}")
-        for note in read.notes:
-            self.say(f"  note: {note}")
+        self.say("\n  note: ".join([f"read {read.origin}: {found}", *read.notes]))

@@ -36,8 +36,8 @@ def read_array_vectors(arrays: Arrays, source: Source, options: VectorOptions) -
 
 
 def json_object(source: Source) -> Vectors | None:
-    """From id to vector. None for JSON Lines."""
-    if not re.match(r"(?s)\{(?!.*\}\s*\{)", source.beginning):
+    """From id to vector. None for any other table."""
+    if source.container or not re.match(r"(?s)\{(?!.*\}\s*\{)", source.beginning):
         return None
     with parsed_as("JSON", source.name):  # As pairs, so that a repeated id is seen.
         pairs, end = json.JSONDecoder(object_pairs_hook=tuple).raw_decode(text := source.text().strip())

@@ -14,8 +14,6 @@ from .cells import is_counter, is_integer, is_number, mostly_numbers, to_number
 from .source import Source
 from .tables import Table, checked_ids, encode_ends, find_column, is_index_name, listed
 
-Ends = tuple[int, int]
-
 _SINCE_1970 = [(1e8 * unit, 4e9 * unit) for unit in (1, 1e3, 1e6, 1e9)]
 _TIMES = [(1800, 2100), (18e6, 21e6), (18e12, 21e12), *_SINCE_1970]
 """Years, dates such as 20240131, and seconds or their fractions since 1970."""
@@ -125,7 +123,7 @@ def _is_row_number(name: str) -> bool:
     return re.fullmatch(r"(edge|link|row)?(id|no|nr|number|key)?", plain(name)) is not None
 
 
-def _choose_ends(table: Table, options: EdgeOptions, relation: int | None) -> Ends:
+def _choose_ends(table: Table, options: EdgeOptions, relation: int | None) -> tuple[int, int]:
     names, sample, source, known = table.names, table.sample, table.source, options.known
     if len(names) < 2:
         raise source.fault("has one column. Separate an edge's ends with a comma, a tab or spaces.")

@@ -2,14 +2,13 @@
 
 import json
 import re
-from collections.abc import Hashable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from ..named.headers import is_id_name, plain
 from ..named.matching import as_text, find_rows
-from ..named.records import VectorOptions, counted, shown
+from ..named.records import Ids, VectorOptions, counted, shown
 from .arrays import ids_as_text, load_arrays
 from .cells import is_counter
 from .source import Source, open_source, parsed_as
@@ -24,12 +23,12 @@ _LABEL_NAMES = ("label", "labels", "class", "target", "y", "group", "category", 
 _MISSING = ("", "nan", "NaN", "-1")
 
 
-def read_ids(path: str | Path, count: int, options: VectorOptions) -> list[str]:
+def read_ids(path: Path, count: int, options: VectorOptions) -> list[str]:
     """A name for each of `count` rows. A file that numbers its names may go on to those of new nodes."""
     return read_names(path, count, options)[0]
 
 
-def read_names(path: str | Path, count: int, options: VectorOptions) -> tuple[list[str], dict]:
+def read_names(path: Path, count: int, options: VectorOptions) -> tuple[list[str], dict]:
     """Also the layout that `write_names` takes. Only its "lines" hold names."""
     with open_source(path, options.encoding) as source, parsed_as("a list of names", source.name):
         if source.container in ("npy", "pt") or source.suffix == ".json":
@@ -105,9 +104,7 @@ def _numbered(rows: Rows) -> tuple[list[str], int] | None:
     return [row[1 - found[0]] for row in sorted(rows, key=lambda row: int(row[found[0]]))], 1 - found[0]
 
 
-def read_labels(
-    path: str | Path, ids: Sequence[Hashable], encoding: str | None = None
-) -> tuple[np.ndarray, str]:
+def read_labels(path: Path, ids: Ids, encoding: str | None = None) -> tuple[np.ndarray, str]:
     """For each of `ids` a class number or -1, or a row of 0 and 1 if any has several; and a summary."""
     with open_source(path, encoding) as source:
         text = TextFile(source, lambda line: line[1:2].isalnum())  # An unknown id is left out in any case.
@@ -122,25 +119,24 @@ def read_labels(
         for label in cells[1:]
         if row >= 0 and label not in _MISSING
     }
-    number = {label: at for at, label in enumerate(sorted({label for _, label in pairs}))}
-    labelled = len({row for row, _ in pairs})
-    if not 2 <= len(number) <= max(labelled // 2, 2):
+    nodes = [row for row, _ in pairs]
+    names, classes = np.unique([label for _, label in pairs], return_inverse=True)
+    if not 2 <= len(names) <= max((labelled := len(set(nodes))) // 2, 2):
         raise source.fault(
-            f"gives {len(number):,} classes to {counted(labelled, 'node')} with a vector. "
+            f"gives {len(names):,} classes to {counted(len(set(nodes)), 'node')} with a vector. "
             f"Each row needs an id, such as {shown(ids[0])}, and then a class that other nodes share."
         )
-    nodes, classes = zip(*((row, number[label]) for row, label in pairs), strict=True)
     if len(pairs) == labelled:
         labels = np.full(len(ids), -1)
-        labels[list(nodes)] = classes
+        labels[nodes] = classes
     else:
-        labels = np.zeros((len(ids), len(number)), np.int64)
+        labels = np.zeros((len(ids), len(names)), np.int64)
         labels[nodes, classes] = 1
-    summary = f"{len(number):,} classes, for {labelled:,} of {counted(len(ids), 'node')}"
-    return labels, summary + (" (some have several)" if labels.ndim == 2 else "")
+    summary = f"{len(names):,} classes, for {labelled:,} of {counted(len(ids), 'node')}"
+    return labels, summary + " (some have several)" * (labels.ndim - 1)
 
 
-def _under_header(rows: list[list[str]], source: Source) -> list[list[str]]:
+def _under_header(rows: Rows, source: Source) -> Rows:
     """Cut the rows down to the columns of ids and classes, if the first row names them."""
     header, *body = rows
     label = next((c for c, cell in enumerate(header) if plain(cell) in _LABEL_NAMES), None)

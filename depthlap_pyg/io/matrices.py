@@ -21,8 +21,8 @@ from .source import Source, parsed_as
 from .tables import checked_ids, delimited_table
 from .text import Row, TextFile
 
-FEW_COLUMNS = 5
-MAY_BE_MATRIX = "may be a small matrix, or have an edge in each row. Pass --edge-layout matrix"
+_FEW = 5  # Columns, as a list of edges has.
+_DOUBT = "may be a small matrix, or have an edge in each row. Pass --edge-layout matrix"
 
 _VALUE = {"pattern": "", "integer": r"[+-]?\d+", "unsigned-integer": r"\d+", "real": NUMBER.replace(",", "")}
 _EDGE_KEYS = ("edge_index", "edges", "edge_list", "edgelist")
@@ -56,9 +56,8 @@ def read_matrix_market(source: Source, options: EdgeOptions) -> NamedEdges:
     if banner[3] != "general" and not options.two_sided:
         matrix = scipy.sparse.tril(matrix)  # SciPy mirrors each entry.
     edges = from_matrix(matrix, source.name, [str(node + 1) for node in range(max(matrix.shape))])
-    weighted = banner[2] != "pattern" and not options.unweighted
-    layout = f"Matrix Market, {'weighted' if weighted else 'no weights'}, ids from 1"
-    return replace(edges, weight=edges.weight if weighted else None, layout=layout, first_id=1)
+    weight = None if banner[2] == "pattern" else edges.weight
+    return replace(edges, weight=weight, layout=f"Matrix Market, {banner[2]}, ids from 1", first_id=1)
 
 
 def read_text_matrix(text: TextFile, sample: list[Row], options: EdgeOptions) -> NamedEdges | None:
@@ -81,8 +80,8 @@ def read_text_matrix(text: TextFile, sample: list[Row], options: EdgeOptions) ->
         names += block[:named]
         blocks.append(scipy.sparse.coo_array(np.array([column.to_numpy() for column in block[named:]]).T))
     matrix = scipy.sparse.vstack(blocks)
-    if size <= FEW_COLUMNS and not (forced or headed or is_no_list(matrix.toarray())):
-        raise source.fault(f"{MAY_BE_MATRIX} or list.")
+    if size <= _FEW and not (forced or headed or _is_no_list(matrix.toarray())):
+        raise source.fault(f"{_DOUBT} or list.")
     row_ids, columns = ([str(node) for node in range(count)] for count in matrix.shape)
     columns = columns if body[0] is rows[0] else top[-size:]
     square = len(row_ids) == size and not options.two_sided
@@ -93,7 +92,7 @@ def read_text_matrix(text: TextFile, sample: list[Row], options: EdgeOptions) ->
     return replace(from_matrix(matrix, source.name, row_ids, columns), layout="matrix")
 
 
-def is_no_list(values: np.ndarray) -> bool:
+def _is_no_list(values: np.ndarray) -> bool:
     return 2 * (values != 0).sum() <= values.size or np.array_equal(values, values.T)
 
 
@@ -103,7 +102,7 @@ def _is_square(text: TextFile, body: list[Row], named: bool, size: int) -> bool:
     if size < 3 or len(body) > size or any(len(row) < size or not all(map(is_number, row)) for row in cells):
         return False
     hollow = not any(to_number(row[at]) for at, row in enumerate(cells))
-    likely = hollow or (size > FEW_COLUMNS and any(len(set(row)) < size for row in cells))
+    likely = hollow or (size > _FEW and any(len(set(row)) < size for row in cells))
     return likely and sum(1 for _ in islice(text.rows(body[0].line), size + 1)) == size
 
 
@@ -116,9 +115,9 @@ def read_array_edges(arrays: Arrays, source: Source, options: EdgeOptions) -> Na
         is_whole = ends.dtype.kind == "f" and (ends == ends.round()).all()
         arrays = {key: ends.astype(int) if is_whole else ends, third: array[:, int(column) - 1]}
         array, options = ends, replace(options, relations=None, weights=None)
-    is_narrow = isinstance(array, np.ndarray) and 2 < min(array.shape, default=0) <= FEW_COLUMNS
-    if is_narrow and options.layout != "matrix" and not is_no_list(array):
-        raise source.fault(f"{MAY_BE_MATRIX}, or for three columns --relations 2 or 3, or --weights 3.")
+    is_narrow = isinstance(array, np.ndarray) and 2 < min(array.shape, default=0) <= _FEW
+    if is_narrow and options.layout != "matrix" and not _is_no_list(array):
+        raise source.fault(f"{_DOUBT}, or for three columns --relations 2 or 3, or --weights 3.")
     is_matrix = scipy.sparse.issparse(array) or options.layout == "matrix" or min(array.shape, default=0) > 2
     if is_matrix and array.ndim == 2:
         edges = replace(from_matrix(array, source.name), layout="matrix")

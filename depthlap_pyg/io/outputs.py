@@ -1,12 +1,14 @@
 """Output files: checked before the work begins, and put in place together after it."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from pathlib import Path
 
 from ..errors import InputError, StorageError
 from ..utils.atomic import atomic_path
+
+Writers = dict[Path, Callable[[Path], object]]
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
@@ -28,7 +30,7 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None])
         taken.append((path, "another output"))
 
 
-def write_outputs(writers: Mapping[Path, Callable[[Path], object]]) -> None:
+def write_outputs(writers: Writers) -> None:
     """Run each writer on a scratch file. No output is replaced until all are written."""
     path = None
     try:

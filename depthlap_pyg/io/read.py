@@ -32,29 +32,22 @@ _SYNTAX = {
 }
 
 
-def read_vectors(path: str | Path, options: VectorOptions | None = None) -> Vectors:
+def read_vectors(path: Path, options: VectorOptions | None = None) -> Vectors:
     options = options or VectorOptions()
     with open_source(path, options.encoding) as source:
-        table = _vectors_in(source, options)
+        if is_word2vec_binary(source):
+            table = read_word2vec_binary(source, options)
+        elif (kind := _kind_of(source)) in _TABLES:
+            table = json_object(source) or vectors_from(_TABLES[kind](source), options)
+        elif source.container or kind == "Matrix Market":
+            arrays = load_arrays(source) if source.container else {"matrix": load_matrix_market(source)[0]}
+            table = read_array_vectors(arrays, source, options)
+        else:
+            table = read_text_vectors(source, options)
     return checked_vectors(replace(table, notes=source.notes), options.repeated)
 
 
-def _vectors_in(source: Source, options: VectorOptions) -> Vectors:
-    if is_word2vec_binary(source):
-        return read_word2vec_binary(source, options)
-    if (kind := _kind_of(source)) == "JSON Lines" and (table := json_object(source)):
-        return table
-    if kind in _TABLES:
-        return vectors_from(_TABLES[kind](source), options)
-    if source.container or kind == "Matrix Market":
-        arrays = load_arrays(source) if source.container else {"matrix": load_matrix_market(source)[0]}
-        return read_array_vectors(arrays, source, options)
-    return read_text_vectors(source, options)
-
-
-def read_edges(
-    path: str | Path, known: Set[str] = frozenset(), options: EdgeOptions | None = None
-) -> NamedEdges:
+def read_edges(path: Path, known: Set[str] = frozenset(), options: EdgeOptions | None = None) -> NamedEdges:
     options = replace(options or EdgeOptions(), known=known)
     with open_source(path, options.encoding) as source:
         edges = replace(_edges_in(source, options), notes=source.notes)

@@ -45,7 +45,7 @@ _FOREIGN = {
 _DECLARED = re.compile(rb"""\s*<\?xml[^>]*encoding\s*=\s*["'](?!(?i:utf|us-ascii))([\w.-]+)""")
 
 
-def suffix_of(path: str | Path) -> str:
+def suffix_of(path: Path) -> str:
     """The extension that tells the format: in lower case, and without that of packing."""
     name = Path(str(path).lower())
     return (name.with_suffix("") if name.suffix in PACKED_SUFFIXES else name).suffix
@@ -174,7 +174,7 @@ class Source:
 
 
 @contextmanager
-def open_source(path: str | Path, encoding: str | None = None) -> Iterator[Source]:
+def open_source(path: Path, encoding: str | None = None) -> Iterator[Source]:
     name, place = str(path), Path(path)
     with ExitStack() as stack:
         try:

@@ -105,13 +105,10 @@ def _as_table(text: TextFile, options: VectorOptions) -> Vectors:
     if header:  # A row under it is a broken vector, unless it has no id, as a row of units has none.
         body = [row for row in above if row.line > header.line and row.cells[0]] + body
     titles = [row for row in above if row is not header and row.line < body[0].line]
-    table = delimited_table(text, header, body, mend=_respaced if delimiter == "\t" else None)
+    respaced = (lambda cells: cells if cells[1:] else cells[0].split()) if delimiter == "\t" else None
+    table = delimited_table(text, header, body, mend=respaced)
     _skip_titles(titles, len(table.names) - 1, text)
     return vectors_from(table, options)
-
-
-def _respaced(cells: list[str]) -> list[str]:
-    return cells[0].split() if len(cells) == 1 else cells
 
 
 def _skip_titles(titles: list[Row], dim: int, text: TextFile) -> None:

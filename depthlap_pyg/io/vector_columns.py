@@ -20,9 +20,7 @@ _PROPERTY = re.compile(r"(in|out)?degree|score|label|class|count|pagerank|weight
 _NESTED = re.compile(r"""[\[{(].*\d.*,.*\d|b['"].*\\x""")
 
 
-def vectors_from(
-    table: Table, options: VectorOptions, chosen: tuple[int | None, list[int]] | None = None
-) -> Vectors:
+def vectors_from(table: Table, options: VectorOptions, chosen: tuple | None = None) -> Vectors:
     """`chosen` has the column of ids and those of the vector, where the format fixes them."""
     id_column, values = chosen or _choose_columns(table, options)
     texts = [] if id_column is None else [id_column]
@@ -45,8 +43,10 @@ def vectors_from(
     if totals and np.allclose(x[:-1].sum(0), x[-1], 1e-3, 1e-3):
         raise table.error(count - 1, "this row holds the totals of the others. Remove it.")
     roles = dict.fromkeys(texts, "id") | {c: "vector" if in_one_cell else at for at, c in enumerate(values)}
-    kept = sorted(roles)
-    schema: dict = {"names": [table.names[c] for c in kept], "roles": [roles[c] for c in kept]}
+    kept, header = sorted(roles), table.names
+    if not chosen and (ignored := [c for c in range(len(header)) if c not in roles]):
+        table.source.note(f"ignored column {listed(ignored, header)} (see {options.columns_flag})")
+    schema: dict = {"names": [header[c] for c in kept], "roles": [roles[c] for c in kept]}
     if types := table.types:
         schema["types"] = bytes(pa.schema([types[c] for c in kept], types.metadata).serialize()).hex()
     return Vectors(names, x, table.source.name, table.layout, locate=table.locate, form={"schema": schema})
@@ -87,7 +87,7 @@ def _choose_columns(table: Table, options: VectorOptions) -> tuple[int | None, l
         id_column = _guess_id_column(table, numeric, family, values or lists, options.id_flag)
     elif not options.without_ids:
         id_column = find_column(options.id_column, names, options.id_flag, source.name)
-    others = [column for column in range(len(names)) if column != id_column]
+    others = [c for c in range(len(names)) if c != id_column]
     if values:
         if id_column in values:
             raise source.fault(f"{options.columns_flag} includes the column of ids.")
@@ -106,11 +106,8 @@ def _choose_columns(table: Table, options: VectorOptions) -> tuple[int | None, l
     lists = [c for c in lists if c != id_column]
     if doubt := _doubt(table, values, lists, family, others, options.features):
         raise source.fault(f"{doubt}. Name the vector's columns with {options.columns_flag}.")
-    values = lists or values
-    if not values:
+    if not (values := lists or values):
         raise source.fault("has no columns of numbers. Is it the table of vectors?")
-    if ignored := sorted(set(range(len(names))) - {id_column, *values}):
-        source.note(f"ignored column {listed(ignored, names)} (see {options.columns_flag})")
     return id_column, _in_order_of_names(values, table)
 
 
@@ -172,7 +169,7 @@ def _guess_id_column(
     table: Table, numeric: list[bool], family: set[int], taken: list[int], flag: str
 ) -> int | None:
     names, sample, note = table.names, table.sample, table.source.note
-    named = [column for column, name in enumerate(names) if is_id_name(name)]
+    named = [c for c, name in enumerate(names) if is_id_name(name)]
     if len(named) == 1:
         return named[0]
     if any(names):

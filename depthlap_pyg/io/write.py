@@ -23,9 +23,8 @@ from ..utils.progress import progress_bar
 from .arrays import JSON_IDS_KEY, VERSION, VERSION_KEY
 from .cells import is_number
 from .ids import read_ids
+from .outputs import Writers
 from .source import PACKED_SUFFIXES, suffix_of
-
-Writers = dict[Path, Callable[[Path], object]]
 
 _WORD2VEC = (".emb", ".embeddings", ".emd", ".txt", ".vec", ".w2v", ".bin")
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
@@ -47,7 +46,7 @@ _BLOCK_VALUES = 2**19
 def check_suffix(path: Path, allowed: Sequence[str]) -> None:
     suffix = suffix_of(path)
     if suffix not in allowed or (_packing(path) and suffix not in _PACKABLE):
-        packed = " Text may have .gz, .bz2, .xz or .zst after it." if set(allowed) & set(_PACKABLE) else ""
+        packed = " Text may have .gz, .bz2, .xz or .zst after it." * (".csv" in allowed)
         raise InputError(f"{path}: the extension must be one of {', '.join(allowed)}.{packed}")
 
 

@@ -12,6 +12,8 @@ from ..errors import InputError
 from .headers import is_id_name
 from .records import Ids, Vectors, checked_vectors, shown
 
+_WHOLE = "0|-?[1-9][0-9]{0,99}"
+
 
 def is_a(value: Any, module: str, name: str) -> bool:
     return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
@@ -90,13 +92,13 @@ def spelled_like(new_ids: Ids, old_ids: Ids) -> list[Hashable]:
     if all(isinstance(name, str) for name in old_ids):
         return [str(name) for name in new_ids]
     if all(isinstance(name, int | np.integer) for name in old_ids):
-        return [_as_int(name) for name in new_ids]
+        return [as_int(name) for name in new_ids]
     return list(new_ids)
 
 
-def _as_int(name: Any) -> Hashable:
+def as_int(name: Any) -> Hashable:
     whole = isinstance(name, float) and name.is_integer()
-    return int(name) if whole or (isinstance(name, str) and re.fullmatch(r"0|-?[1-9][0-9]*", name)) else name
+    return int(name) if whole or (isinstance(name, str) and re.fullmatch(_WHOLE, name)) else name
 
 
 def grown_like(table: Any, old: Vectors, new_ids: list[Hashable], new: np.ndarray, only_new: bool) -> Any:

@@ -64,15 +64,13 @@ def embed(
         raise InputError(f"model must be a DepthLap, not a {type(model).__name__}. See DepthLap.load.")
     device = checked_device(device)
     model = DepthLap(seed=seed) if model is None else model
-    two_sided = isinstance(vectors, tuple)
     matched = match_given(vectors, graph, old_graph, features, weight)
     if not model.is_fitted:
         fit_by_name(model, matched, device)
     new = predict_by_name(model, matched, device)
-    given = vectors if two_sided else [vectors]
-    grown = (_grown(given, matched, side, rows, only_new) for side, rows in enumerate(new))
-    results, reports = zip(*grown, strict=True)
-    result, report = (results, reports) if two_sided else (results[0], reports[0])
+    given = vectors if new[1:] else [vectors]
+    grown = [_grown(given, matched, side, rows, only_new) for side, rows in enumerate(new)]
+    result, report = zip(*grown, strict=True) if new[1:] else grown[0]
     return (result, report) if return_report else result
 
 

@@ -11,14 +11,12 @@ import scipy.sparse
 
 from ..errors import InputError, warn
 from .headers import two_kinds
-from .records import NamedEdges, SideId, counted, shown
+from .records import Ids, NamedEdges, SideId, counted, shown
 
 TWO_SIDED = "For two kinds of node, pass --target-vectors or --two-sided; in Python, a pair of tables."
 
 
-def from_triples(
-    triples: Iterable[tuple[Hashable, Hashable, Any]], origin: str, nodes: Iterable = ()
-) -> NamedEdges:
+def from_triples(triples: Iterable[tuple], origin: str, nodes: Iterable = ()) -> NamedEdges:
     """Edges from (source, target, weight). A weight of None is 1; `nodes` may add some without edges."""
     position = {node: at for at, node in enumerate(nodes)}
     ends, weights = [], []
@@ -89,7 +87,7 @@ def could_be_facts(edges: NamedEdges, known: Set[str], two_sided: bool | None) -
     return max(map(float, targets)) < tails[-1] <= 2 * last
 
 
-def from_neighbours(rows: Iterable[Sequence[Hashable]], origin: str, two_sided: bool | None) -> NamedEdges:
+def from_neighbours(rows: Iterable[Ids], origin: str, two_sided: bool | None) -> NamedEdges:
     position: dict[Hashable, int] = {}
     heads, sources, targets = set(), array("q"), array("q")
     for row in rows:
@@ -101,9 +99,7 @@ def from_neighbours(rows: Iterable[Sequence[Hashable]], origin: str, two_sided: 
     return NamedEdges(list(position), np.array([sources, targets], np.int64), None, origin, sides=sides)
 
 
-def from_matrix(
-    matrix: Any, origin: str, ids: Sequence | None = None, columns: Sequence | None = None
-) -> NamedEdges:
+def from_matrix(matrix: Any, origin: str, ids: Ids | None = None, columns: Ids | None = None) -> NamedEdges:
     """Edges from a matrix, whose row i is node `ids[i]`, or node i. `columns` names those if they differ."""
     if len(matrix.shape) != 2 or matrix.dtype.kind not in "fiub":
         raise InputError(f"{origin}: expected a real matrix, but found {matrix.dtype} {list(matrix.shape)}.")

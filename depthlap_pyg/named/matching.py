@@ -1,14 +1,15 @@
 """Join a table, a graph and features by their ids. Nodes are numbered by row: the old ones, then the new."""
 
-import re
 import unicodedata
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from ..errors import InputError, warn
+from .containers import as_int
 from .graphs import TWO_SIDED
 from .headers import two_kinds
 from .mismatch import respelled, suspect_mismatch
@@ -88,9 +89,7 @@ def match(
     return matched
 
 
-def number_nodes(
-    table: Vectors, edges: NamedEdges, must_share: bool = True
-) -> tuple[list[Hashable], np.ndarray]:
+def number_nodes(table: Vectors, edges: NamedEdges, must_share: bool = True) -> tuple[list, np.ndarray]:
     """The ids of the table and then the new ones, and the position among them of each of the graph's ids."""
     rows = _rows_in_table(table, edges, must_share) if len(table.x) else np.full(len(edges.ids), -1)
     if table.ids is None:
@@ -139,7 +138,7 @@ def _examples(ids: Ids) -> str:
     return ", ".join(map(shown, ids[:3]))
 
 
-def _appended(ids: list[Hashable], names: Ids, rows: np.ndarray, old: int = 0) -> list[Hashable]:
+def _appended(ids: list, names: Ids, rows: np.ndarray, old: int = 0) -> list:
     """`ids` and then the `names` without a row, which get theirs in `rows`. None is among the first `old`."""
     place = {as_text(name): row for row, name in enumerate(ids[old:], old)}
     for at in np.flatnonzero(rows < 0).tolist():
@@ -153,9 +152,8 @@ def _continue_numbering(table: Vectors, edges: NamedEdges, rows: np.ndarray) -> 
     """As `_appended`, where an id is a row's number. Numbers that no edge mentions are nodes too."""
     first_id, most = table.first_id, len(table.x) + len(rows) + edges.index.shape[1]
     for at in np.flatnonzero(rows < 0).tolist():
-        name = edges.ids[at]
-        text = str(int(name)) if isinstance(name, float) and name.is_integer() else str(name)
-        row = int(text) - first_id if re.fullmatch(r"0|[1-9][0-9]{0,17}", text) else -1
+        name = as_int(edges.ids[at])
+        row = int(name) - first_id if isinstance(name, Integral) else -1
         if not 0 <= row < most:
             raise InputError(
                 f"{table.origin} has no ids but its rows' numbers. New nodes must count on from there, but "

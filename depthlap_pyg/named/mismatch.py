@@ -19,7 +19,7 @@ def _as_integer(name: str) -> str:
     return str(int(number)) if is_whole else name
 
 
-_RESPELLINGS: dict[str, Callable[[str], str]] = {
+_RESPELLINGS: dict[str, Callable] = {
     "by letter case": str.casefold,
     "as 1.0 does from 1": _as_integer,
     "by leading zeros": lambda name: name.lstrip("0") if name.isdecimal() else name,

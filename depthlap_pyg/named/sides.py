@@ -1,6 +1,6 @@
 """Join a graph of two kinds of node with a table for each kind, or for one of them."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -73,7 +73,7 @@ def _check_tables(tables: Sequence[Vectors]) -> None:
 
 def _number_each_side(
     tables: Sequence[Vectors], edges: NamedEdges, old_edges: NamedEdges | None
-) -> tuple[list[list[Hashable]], list[np.ndarray]]:
+) -> tuple[list[list], list[np.ndarray]]:
     """For each side, what `number_nodes` gives. Arrivals may all be new on one side, but not on both."""
     names, found, shared = [], [], False
     for side, table in enumerate(tables):
@@ -92,7 +92,7 @@ def _number_each_side(
     return names, found
 
 
-def _side_by_side(features: Pair, names: list[list[Hashable]], tables: Sequence[Vectors]) -> Any:
+def _side_by_side(features: Pair, names: list[list], tables: Sequence[Vectors]) -> Any:
     blocks = [
         features_by_row(given, nodes, table) if given else np.empty((len(nodes), 0))
         for given, nodes, table in zip(features, names, tables, strict=True)

@@ -94,6 +94,7 @@ def test_flags_overrule_the_guesses(save):
     assert read_vectors(path, VectorOptions(columns="3")).x.tolist() == [[3], [6]]
     named = save("id,degree,p,q,r\na,7,1,2,3\n", "named.csv")
     assert read_vectors(named, VectorOptions(columns="r, p..q")).x.tolist() == [[3, 1, 2]]
+    assert "ignored column 'degree'" in read_vectors(named, VectorOptions(columns="p..r")).notes[0]
     assert read_vectors(save("2 1\n3 5\n"), VectorOptions(header=False)).ids == ["2", "3"]
     assert read_vectors(save("Юля,1,2\n".encode("cp1251")), VectorOptions(encoding="cp1251")).ids == ["Юля"]
 
