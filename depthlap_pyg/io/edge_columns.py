@@ -36,7 +36,8 @@ def edges_from(table: Table, options: EdgeOptions) -> NamedEdges:
     sources, targets, *relations = (checked_ids(blocks, table) for blocks in columns[: len(texts)])
     values = None if weight is None else pa.chunked_array(columns[-1]).to_numpy().astype(float)
     layout = f"{table.layout}, ends in columns {listed(ends, names)}, {weights_in(weight, names)}"
-    edges = NamedEdges(*encode_ends(sources, targets), values, source.name, layout, locate=table.locate)
+    ids, index = encode_ends(sources, targets)
+    edges = NamedEdges(ids, index, values, source.name, layout, locate=table.locate)
     edges.end_names = [names[end] for end in ends]
     edges.reading |= {"columns": names, "endpoints": [*ends], "weights": weight, "relations": relation}
     edges = with_relations(edges, relations[0].to_pylist()) if relations else edges

@@ -24,12 +24,12 @@ def vectors_from(table: Table, options: VectorOptions, chosen: tuple | None = No
     """`chosen` has the column of ids and those of the vector, where the format fixes them."""
     id_column, values = chosen or _choose_columns(table, options)
     texts = [] if id_column is None else [id_column]
-    in_one_cell = len(values) == 1 and mostly_lists(table.sample[values[0]])
+    lists = values if len(values) == 1 and mostly_lists(table.sample[values[0]]) else []
     ids, data, count = [], bytearray(), 0  # A bytearray grows in place; joining blocks needs the table twice.
     x = np.empty((0, len(values)), np.float32)
-    for block in table.blocks(*((texts + values, []) if in_one_cell else (texts, values)), "float32"):
+    for block in table.blocks(texts + lists, [] if lists else values, "float32"):
         ids += block[: len(texts)]
-        if in_one_cell:
+        if lists:
             x = _from_lists(block[-1], table, count, x.shape[1] if count else None)
         else:
             x = np.array([column.to_numpy(False) for column in block[len(texts) :]]).T
@@ -42,7 +42,7 @@ def vectors_from(table: Table, options: VectorOptions, chosen: tuple | None = No
     totals = names and count > 2 and names[-1].casefold() in ("total", "sum")
     if totals and np.allclose(x[:-1].sum(0), x[-1], 1e-3, 1e-3):
         raise table.error(count - 1, "this row holds the totals of the others. Remove it.")
-    roles = dict.fromkeys(texts, "id") | {c: "vector" if in_one_cell else at for at, c in enumerate(values)}
+    roles = dict.fromkeys(texts, "id") | {c: "vector" if lists else at for at, c in enumerate(values)}
     kept, header = sorted(roles), table.names
     if not chosen and (ignored := [c for c in range(len(header)) if c not in roles]):
         table.source.note(f"ignored column {listed(ignored, header)} (see {options.columns_flag})")
