@@ -16,6 +16,7 @@ from .models.node2vec import node2vec as node2vec
 from .models.node2vec_plus import Node2VecPlusPlus as Node2VecPlusPlus
 from .named.embedding import embed as embed
 from .nn.conv import DepthLapConv as DepthLapConv
+from .nn.embedding import DepthLapEmbedding as DepthLapEmbedding
 from .stream import NodeStream as NodeStream
 from .transforms.embed_new_nodes import EmbedNewNodes as EmbedNewNodes
 from .transforms.subgraph import exact_subgraph as exact_subgraph

@@ -36,16 +36,22 @@ class Edges:
         return edges
 
     @classmethod
-    def between(cls, edge_index: Any, edge_weight: Any, device: torch.device, sizes: list[int]) -> "Edges":
-        """Edges from `sizes[0]` nodes to `sizes[1]` others. A matrix is transposed, like `adj_t`."""
+    def listed(cls, edge_index: Any, edge_weight: Any, device: torch.device | None) -> "Edges":
+        """Edges from one kind of node to another. A matrix is transposed, like `adj_t`."""
         edges, shape = cls._read(edge_index, edge_weight, device)
-        index = edges.index if shape is None else edges.index.flip(0)
+        return replace(edges, index=edges.index if shape is None else edges.index.flip(0), size=None)
+
+    @classmethod
+    def between(cls, edge_index: Any, edge_weight: Any, device: torch.device, sizes: list[int]) -> "Edges":
+        """The same from `sizes[0]` nodes to `sizes[1]` others."""
+        edges = cls.listed(edge_index, edge_weight, device)
+        index = edges.index
         limits = index.new_tensor(sizes)[:, None]
         rule = "below the number of nodes, " + " and ".join(f"{size:,}" for size in dict.fromkeys(sizes))
         checks.entries(
             "edge_index", index, index < limits, rule, "Count every node in the mask or num_nodes."
         )
-        return cls(index, edges.weight, None, edges.end)
+        return edges
 
     @classmethod
     def _read(

@@ -10,16 +10,18 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
+from ..data.numbered import Numbered
 from ..errors import DepthLapWarning, InputError, silenced, warn
 from ..fitting.losses import tells_apart
 from ..inference.result import Prediction
 from ..models.depthlap import DepthLap
+from ..nn.embedding import DepthLapEmbedding
 from ..transforms.flat_graph import Block, FlatGraph
 from ..transforms.model_calls import fitted, predicted
 from ..utils import checks
 from ..utils.modules import seeded
 from ..utils.progress import progress_bar
-from . import graphs, resizing
+from . import embedding, graphs, resizing
 from .classes import Tables, tables_of
 from .layout import Layout, write
 from .refinement import STEPS, Refinement, fewest_good
@@ -30,6 +32,8 @@ _LAST_NODES = range(40, 200)  # How many of the last old nodes show whether the 
 @dataclass(frozen=True)
 class Growth:
     """What `grow` did. With node types, each of the first four is a dict by type.
+
+    A `DepthLapEmbedding` has no `variance` or `reached`, and its one choice is the number of `new_rows`.
 
     Attributes:
         new_mask: Which of the grown table's rows are new.
@@ -94,6 +98,12 @@ def grow(
         >>> embedding.num_embeddings, growth.new_mask.tolist()
         (4, [False, False, False, True])
     """
+    if isinstance(model, DepthLapEmbedding):
+        if any(value is not None for value in (edge_type, loss, refine_steps, features, depthlap)):
+            raise InputError(
+                "A DepthLapEmbedding takes only a graph, its weights, its nodes and an optimizer."
+            )
+        return _grow_embedding(model, edge_index, edge_weight, num_nodes, new_mask, optimizer)
     tables = tables_of(model)
     layout = Layout(tables)
     optimizers = resizing.checked_optimizers(optimizer, layout.tables)
@@ -132,6 +142,31 @@ def grow(
 
 
 grow.register = tables_of.register  # type: ignore[attr-defined]
+
+
+def _grow_embedding(
+    model: DepthLapEmbedding, graph: Any, edge_weight: Any, num_nodes: Any, new_mask: Any, optimizer: Any
+) -> Growth:
+    optimizers, device = resizing.checked_optimizers(optimizer, [model.table]), model.ids.device
+    if isinstance(graph, Data):
+        given = {"edge_weight": edge_weight, "num_nodes": num_nodes, "new_mask": new_mask}
+        data = graphs.read(graph, given, {None: int(model.sizes.sum())}, device)
+        graph, edge_weight, new_mask = (
+            data.get("edge_index", data.get("adj_t")),
+            data.edge_weight,
+            data.new_mask,
+        )
+    if new_mask is not None and num_nodes is None:
+        num_nodes = tuple(map(len, new_mask)) if isinstance(new_mask, tuple) else len(new_mask)
+    nodes = Numbered.read(graph, edge_weight, num_nodes, None, model.sizes.tolist(), device)
+    with torch.inference_mode(False), torch.no_grad(), ExitStack() as undo:
+        new, new_rows = embedding.add_rows(undo, model, nodes, new_mask)
+        for one in optimizers:
+            resizing.insert_state(undo, one, model.table.weight, new_rows)
+        undo.pop_all()
+    old_ids = tuple((~own).nonzero().view(-1) for own in new.split(nodes.sizes))
+    choices = {"new_rows": int(new_rows.sum())}
+    return Growth(nodes.split(new), old_ids if len(old_ids) > 1 else old_ids[0], None, None, choices, {})
 
 
 def _check_options(tables: Tables, loss: Any, refine_steps: Any, depthlap: Any) -> None:

@@ -10,6 +10,7 @@ from torch.optim import Optimizer
 
 from ..errors import InputError
 from ..utils import checks
+from ..utils.modules import set_data
 
 # A new row has no momentum yet. Any other state is a size of gradients, and gets the old rows' mean: with 0
 # there, the first steps would be large.
@@ -44,8 +45,8 @@ def insert_rows(undo: ExitStack, table: nn.Embedding, new: Tensor) -> None:
     padding = None if table.padding_idx is None else int(places[table.padding_idx])
     assign(undo, table, num_embeddings=len(new), padding_idx=padding)
     assign(undo, weight, grad=None)
-    undo.callback(_set_data, weight, weight.data)
-    _set_data(weight, _spread(weight.data, new, 0))
+    undo.callback(set_data, weight, weight.data)
+    set_data(weight, _spread(weight.data, new, 0))
 
 
 def insert_state(undo: ExitStack, optimizer: Optimizer, weight: Tensor, new: Tensor) -> None:
@@ -66,9 +67,3 @@ def _spread(old: Tensor, new: Tensor, fill: Tensor | float) -> Tensor:
     grown = old.new_empty(shape).index_copy_(0, places, old)
     grown[new] = fill
     return grown
-
-
-def _set_data(weight: Tensor, data: Tensor) -> None:
-    # While the last step's loss is alive, autograd remembers the old shape. A new dtype makes it forget.
-    weight.data = data.new_empty(0, dtype=torch.float32 if data.dtype == torch.float64 else torch.float64)
-    weight.data = data

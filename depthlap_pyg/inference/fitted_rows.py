@@ -116,8 +116,12 @@ class FittedRows(Part):
         *,
         needs_evidence: bool = False,
         copy_to: Tensor | None = None,
+        may_train: bool = False,
     ) -> OldRows:
-        """Check the old rows and look up their state. `new` covers all nodes, `trusted` those of `x`."""
+        """Check the old rows and look up their state. `new` covers all nodes, `trusted` those of `x`.
+
+        The rows of a table that `may_train` move, and are known by their ids instead.
+        """
         signature, old = total(project(x, self.probe, copy_to)), ~new[: len(x)]
         sound = (signature.abs() < torch.inf) | ~old
         ids = torch.arange(len(x), device=x.device) if n_id is None else n_id[: len(x)]
@@ -126,6 +130,9 @@ class FittedRows(Part):
         stored, was_trusted = self.signature[places], self.trusted[places]
         same = old & self._matches(signature, stored)
         comparable = old & was_trusted & ~stored.isnan()
+        if may_train and (n_id is not None or not bool(self.trusted[len(x) : -1].any())):
+            has_moved = 2 * (comparable & same).sum() < comparable.sum()
+            same = same | (comparable & (has_moved | x.requires_grad))
         if trusted is None:
             trusted = old if trust_zero_rows else ~zero_rows(x, signature, total)
             trusted = (same & was_trusted) | (~same & trusted)

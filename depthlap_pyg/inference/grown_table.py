@@ -39,11 +39,21 @@ def check_against(predictor: Predictor, inputs: Inputs) -> Inputs:
     return inputs
 
 
-def read_table(predictor: Predictor, inputs: Inputs, copy_to: Tensor | None = None) -> OldRows:
+def read_table(
+    predictor: Predictor, inputs: Inputs, copy_to: Tensor | None = None, may_train: bool = False
+) -> OldRows:
     """The rows of inputs that have passed `check_against`, as the fitted model sees them."""
-    given = inputs.x, inputs.new, inputs.n_id, inputs.trusted, predictor.recipe.trust_zero_rows
-    is_whole = inputs.n_id is None  # A subgraph may well hold no evidence.
-    table = predictor.nodes.read(*given, predictor.total, needs_evidence=is_whole, copy_to=copy_to)
+    table = predictor.nodes.read(
+        inputs.x,
+        inputs.new,
+        inputs.n_id,
+        inputs.trusted,
+        predictor.recipe.trust_zero_rows,
+        predictor.total,
+        needs_evidence=inputs.n_id is None,  # A subgraph may well hold none.
+        copy_to=copy_to,
+        may_train=may_train,
+    )
     return replace(table, node_type=inputs.node_type)
 
 
@@ -97,12 +107,13 @@ def extend(
     only_new: bool = False,
     smoothing: float = 0.0,
     memory_budget: int | None = None,
+    may_train: bool = False,
 ) -> Prediction:
     """Without a `graph`, as much of one as is needed is made from the edges, with no gradients to them."""
     x, new, device = inputs.x, inputs.new, inputs.x.device
     out = None if only_new else tables.allocate(len(new), x)
     table, edges = (only_new and graph is None and _read_nearby(predictor, inputs)) or (None, None)
-    table = table or read_table(predictor, inputs, copy_to=None if out is None else out[: len(x)])
+    table = table or read_table(predictor, inputs, None if out is None else out[: len(x)], may_train)
     features, open_rows = usable_features(predictor, inputs.features), ~table.known
     if graph is None:
         edges = edges or (inputs.edges.detached() if smoothing else near(inputs.edges.detached(), open_rows))

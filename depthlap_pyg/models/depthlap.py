@@ -263,7 +263,10 @@ class DepthLap(nn.Module):
         node_type: Tensor | None = None,
         edge_type: Tensor | None = None,
     ) -> Tensor:
-        """The rows of `predict`, with gradients to `x`, `edge_weight` and the model's parameters."""
+        """The rows of `predict`, with gradients to `x`, `edge_weight` and the model's parameters.
+
+        `x` may be in training: unlike `predict`, this does not object that its rows have moved since `fit`.
+        """
         predictor = predictor_of(self)
         inputs = Inputs.read(
             x, edge_index, edge_weight, new_mask, features=features, trusted=trusted, num_nodes=num_nodes,
@@ -272,7 +275,11 @@ class DepthLap(nn.Module):
         inputs = grown_table.check_against(predictor, inputs)
         with inputs.computing():
             graph = predictor.conv.graph(inputs.edges, inputs.num_nodes)
-            return tied(grown_table.extend(predictor, inputs, graph).x, *self.parameters(), graph.weight)
+            return tied(
+                grown_table.extend(predictor, inputs, graph, may_train=True).x,
+                *self.parameters(),
+                graph.weight,
+            )
 
     def trusted_rows(self, x: Rows, new_mask: Tensor | None = None, n_id: Tensor | None = None) -> Tensor:
         """Which nodes `predict` takes as evidence by default.

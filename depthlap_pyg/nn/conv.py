@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -51,7 +51,7 @@ class DepthLapConv(SparseProducts):
         tol: The relative residual at which a column's solve stops.
         max_iter: The most solver steps. Running out of them gives a `ConvergenceWarning`.
         backend: "scatter", "csr", "fused" (CPU only), or "auto": fused on a CPU and scatter elsewhere.
-        normalize: Multiply a by (1 + degree)^-1/2, which suits the smoother.
+        normalize: Multiply a by (1 + degree)^-1/2. That calls for a larger eta, as `smoother` has.
         cached: Keep the first call's graph and ignore later ones, until `reset_parameters`. As in PyG, this
             is for transductive learning only. Masks and node weights are never cached.
         message_budget: The bytes that the scatter backend's messages may take at one time.
@@ -97,6 +97,19 @@ class DepthLapConv(SparseProducts):
         self.eta_log_gain = Parameter(torch.zeros_like(self.eta_start))
         self.zeta_log_gain = Parameter(torch.zeros_like(self.zeta_start))
 
+    @classmethod
+    def smoother(cls, channels: int, alpha: float = 0.1, **options: Any) -> Self:
+        """The layer that goes where `APPNP(10, alpha)` goes, with no tuning. `options` go to the constructor.
+
+        Its eta and zeta are fixed. A network fits its few labels without help, so its loss would teach them not
+        to smooth. To smooth less, raise `alpha`, APPNP's chance of teleporting, up to 1.
+        """
+        if checks.number("alpha", alpha, positive=True) > 1:
+            raise InputError(f"alpha must be at most 1, since it is a probability, but is {alpha!r}.")
+        reach = (1 - alpha) / alpha  # APPNP's own eta, on a Laplacian with heavier edges than ours.
+        chosen: Any = {"eta": reach * 5 / 3, "zeta": reach / 9, "normalize": True, "tol": 0.05}
+        return cls(channels, **chosen | options).requires_grad_(False)
+
     @property
     def eta(self) -> Tensor:
         return self.eta_start * self.eta_log_gain.exp()
@@ -131,7 +144,7 @@ class DepthLapConv(SparseProducts):
         if not (len(x) if new is None else new.any()):
             return tied(x.clone(), *self.parameters(), graph.weight, a, prior)
         with torch.autocast(x.device.type, enabled=False):
-            precision, pull = self._conditioned(graph, new, a, h.dtype)
+            precision, pull = self.conditioned(graph, new, a, h.dtype)
             rhs = pull(h) if prior is None else pull(h) + prior.to(h.dtype)  # prior_U - M_UO h_O
             z = precision.solve(rhs).to(x.dtype)
         return z if new is None else x.index_put((precision.proximity.region.unknown,), z)
@@ -164,7 +177,7 @@ class DepthLapConv(SparseProducts):
         a = self._node_weight(node_weight, graph, new_mask, dtype)
         out = torch.zeros(2, graph.num_nodes, self.channels, dtype=dtype, device=device)
         if graph.num_nodes and (new_mask is None or new_mask.any()):
-            precision = self._conditioned(graph, new_mask, a, dtype)[0]
+            precision = self.conditioned(graph, new_mask, a, dtype)[0]
             shared = max(len(self.eta), len(self.zeta), 1 if a is None else a.size(1)) == 1
             for block in [slice(None)] if shared else [slice(k, k + 1) for k in range(self.channels)]:
                 parts = covariance.diagonal(precision.columns(block), probes)
@@ -182,7 +195,7 @@ class DepthLapConv(SparseProducts):
             held = proximity.eta.new_zeros(proximity.region.size, 1)
         return Operator(proximity, 1 + held, self.solver)
 
-    def _conditioned(
+    def conditioned(
         self, graph: Graph, new: OptTensor, a: OptTensor, dtype: torch.dtype
     ) -> tuple[Operator, Callable[[Tensor], Tensor]]:
         """M_UU, and the function from all rows h to -M_UO h_O. The smoother observes each row itself."""

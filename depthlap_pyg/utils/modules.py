@@ -3,16 +3,17 @@
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor
 
 
-def eager(method: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def eager(method: Callable[..., Any]) -> Callable[..., Any]:
     """For a solve, whose number of steps depends on the data. The compiler is imported only if it runs."""
 
     @functools.wraps(method)
-    def run(*args: object, **kwargs: object) -> Tensor:
+    def run(*args: object, **kwargs: object) -> Any:
         return (torch.compiler.disable(method) if torch.compiler.is_compiling() else method)(*args, **kwargs)
 
     return run
@@ -34,3 +35,10 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         if on_cuda:
             torch.cuda.default_generators[device.index].manual_seed(seed)
         yield
+
+
+def set_data(weight: Tensor, data: Tensor) -> None:
+    """Give a parameter another shape in place."""
+    # While the last step's loss is alive, autograd remembers the old shape. A new dtype makes it forget.
+    weight.data = data.new_empty(0, dtype=torch.float32 if data.dtype == torch.float64 else torch.float64)
+    weight.data = data
