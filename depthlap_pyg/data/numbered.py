@@ -25,9 +25,14 @@ class Numbered:
 
     @classmethod
     def read(
-        cls, edge_index: Any, edge_weight: Any, num_nodes: Any, n_id: Any = None, least: list[int] | None = None,
+        cls,
+        edge_index: Any,
+        edge_weight: Any,
+        num_nodes: Any,
+        n_id: Any = None,
+        least: list[int] | None = None,
         device: torch.device | None = None,
-    ) -> "Numbered":  # fmt: skip
+    ) -> "Numbered":
         """Where nothing counts the nodes, each side has at `least` so many."""
         least = least or [0] * (2 if isinstance(num_nodes, tuple | list) else 1)
         read = Edges.read if len(least) == 1 else Edges.listed

@@ -101,8 +101,8 @@ class DepthLapConv(SparseProducts):
     def smoother(cls, channels: int, alpha: float = 0.1, **options: Any) -> Self:
         """The layer that goes where `APPNP(10, alpha)` goes, with no tuning. `options` go to the constructor.
 
-        Its eta and zeta are fixed. A network fits its few labels without help, so its loss would teach them not
-        to smooth. To smooth less, raise `alpha`, APPNP's chance of teleporting, up to 1.
+        Its eta and zeta are fixed. A network fits its few labels without help, so its loss would teach them
+        not to smooth. To smooth less, raise `alpha`, APPNP's chance of teleporting, up to 1.
         """
         if checks.number("alpha", alpha, positive=True) > 1:
             raise InputError(f"alpha must be at most 1, since it is a probability, but is {alpha!r}.")

@@ -17,7 +17,7 @@ from . import learned_nodes
 from .conv import DepthLapConv
 
 _ETA, _ZETA = 10.0, 30.0  # zeta is over the square of the mean degree, since dense graphs need little of it.
-_TOL, _START, _SHRINKING_STEPS = 0.03, 0.03, 50
+_TOL, _START, _SHRINKING_STEPS = 0.1, 0.03, 50
 
 
 class _Plan(NamedTuple):
@@ -82,7 +82,7 @@ class DepthLapEmbedding(nn.Module):
 
     @classmethod
     def from_pretrained(cls, x: Any, edge_index: Adj, edge_weight: OptTensor = None, **options: Any) -> Self:
-        """The embedding whose vectors are nearest to a trained table, or to a pair of them. It can train on."""
+        """The embedding whose vectors are nearest to a trained table, or to a pair of tables."""
         tables = [checks.table("x", part).detach() for part in (x if isinstance(x, tuple) else [x])]
         tables = [checks.table("x", part, tables[0].size(1)) for part in tables]
         sizes: Any = tuple(map(len, tables)) if isinstance(x, tuple) else len(tables[0])
@@ -119,7 +119,7 @@ class DepthLapEmbedding(nn.Module):
         num_nodes: Sizes | None = None,
         n_id: Any = None,
     ) -> Any:
-        """A vector for each node of a graph, which may have grown or changed. `n_id` names those of a batch."""
+        """A vector for each node of a graph, which may have grown or changed. `n_id` names a batch's."""
         given = Numbered.read(edge_index, edge_weight, num_nodes, n_id, self.sizes.tolist(), self.ids.device)
         with torch.autocast(self.ids.device.type, enabled=False):
             plan = self.plan(given)
@@ -175,7 +175,9 @@ class DepthLapEmbedding(nn.Module):
                 f"learned must be a share above 0 and up to 1.0, a count from 1 to the {graph.num_nodes:,} "
                 f"nodes, or their ids, but is {learned!r}."
             )
-        count = int(learned) if isinstance(learned, Integral) else max(1, round(learned * graph.num_nodes))
+        count = (
+            int(learned) if isinstance(learned, Integral) else max(1, round(float(learned) * graph.num_nodes))
+        )
         everyone = torch.ones_like(given.n_id, dtype=torch.bool)
         return given.n_id[learned_nodes.choose(graph, self.conv, count, ~everyone, everyone)]
 
