@@ -2,13 +2,14 @@
 
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib import import_module
 from types import FrameType, ModuleType
 
 _SILENCED = ContextVar[tuple[type[Warning], ...]]("silenced", default=())
+_PRINTER = ContextVar[Callable[[str], None] | None]("printer", default=None)
 
 
 class DepthLapError(Exception):
@@ -57,10 +58,22 @@ def silenced(*categories: type[Warning]) -> Iterator[None]:
         _SILENCED.reset(token)
 
 
+@contextmanager
+def printed_by(printer: Callable[[str], None]) -> Iterator[None]:
+    """Hand our warnings' messages to `printer` instead, in this thread alone."""
+    token = _PRINTER.set(printer)
+    try:
+        yield
+    finally:
+        _PRINTER.reset(token)
+
+
 def warn(message: str, category: type[Warning] = DepthLapWarning) -> None:
     """Warn at the line of the user's program, however deep the call is."""
     if issubclass(category, _SILENCED.get()):
         return
+    if printer := _PRINTER.get():
+        return printer(message)
     frame: FrameType | None = sys._getframe()
     level = 1
     while frame and frame.f_globals.get("__name__", "").startswith(("depthlap_pyg", "torch")):

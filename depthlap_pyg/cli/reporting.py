@@ -4,13 +4,12 @@ import signal
 import sys
 import threading
 import time
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import click
 
-from ..errors import DepthLapError, DepthLapWarning
+from ..errors import DepthLapError, printed_by
 
 
 def say(line: str) -> None:
@@ -30,9 +29,7 @@ def reporting() -> Iterator[None]:
         if signal.getsignal(stop) is not signal.SIG_IGN
     }
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("always", DepthLapWarning)
-            warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+        with printed_by(lambda message: say(f"warning: {message}")):
             yield
     except (DepthLapError, MemoryError) as error:
         say(f"Error: {error}" if isinstance(error, DepthLapError) else "Error: there is not enough memory.")

@@ -5,6 +5,7 @@ import shlex
 import signal
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -71,6 +72,16 @@ def test_only_new_with_a_report():
     assert (report["'=1+1"]["reached"], report["n100"]["reached"], len(report)) == ("false", "true", 22)
     assert float(report["island"]["variance"]) > float(report["n100"]["variance"]) > 0
     assert "22 new nodes: 2 unreached, 2 uncertain" in result.stderr
+
+
+def test_a_command_prints_warnings_without_touching_the_filters_or_signals(monkeypatch):
+    write_lines("grown.edgelist", [*PAIRS, ("far", "away")])
+    run(HEADLINE)  # Libraries set filters when they are imported.
+    before = signal.getsignal(signal.SIGTERM)
+    with monkeypatch.context() as patch:
+        patch.delattr(warnings, "simplefilter")
+        assert "warning: 2 new nodes" in run(HEADLINE).stderr
+    assert signal.getsignal(signal.SIGTERM) is before
 
 
 def test_a_saved_model_serves_a_table_in_another_order_and_refuses_another_table():
