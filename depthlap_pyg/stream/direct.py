@@ -4,6 +4,7 @@ A torch operation costs as much as a whole node does here, which is why the form
 The tests hold the two equal on every variant of the model.
 """
 
+from dataclasses import fields
 from typing import NamedTuple
 
 import numpy as np
@@ -30,12 +31,31 @@ from .surroundings import (
 )
 
 NOT_FINITE, TOO_MANY = -1, -2
-_KNOWN_PARTS = {"conv", "space", "nodes", "calibration", "maps", "latent", "network", "prior"}
+# All that this kernel either computes with or can do without.
+_KNOWN_TENSORS = {
+    "conv": "eta_start zeta_start eta_log_gain zeta_log_gain",
+    "space": "centers lengths length_law defaults",
+    "nodes": "probe tolerance signature trusted weight side side_rule",
+    "calibration": "factors",
+    "maps": "weight bias halfway",
+    "latent": "slot shift damping encoder unit",
+    "network": "decoder inner inner_bias outer outer_bias unit",
+    "prior": "column_scale column_mean weight bias",
+}
+_KNOWN_FIELDS = {
+    "stretch", "unit_length", "trust_zero_rows", "neighbour", "neighbours_alike", "linear_share",
+    "feature_weight", "num_features", "num_types", "edge_weight",
+}  # fmt: skip
 
 
 def applies(predictor: Predictor) -> bool:
-    """Whether the stored sums, and so this kernel and `bulk`, suit a model. `local` takes any."""
-    return {name for name, _ in predictor.named_children()} <= _KNOWN_PARTS
+    """Whether it knows all of a model. A field that it lacks counts once it leaves its default."""
+    recipe = predictor.recipe
+    used = {field.name for field in fields(recipe) if getattr(recipe, field.name) != field.default}
+    return used <= _KNOWN_FIELDS and all(
+        name in _KNOWN_TENSORS and {*part.state_dict()} <= {*_KNOWN_TENSORS[name].split()}
+        for name, part in predictor.named_children()
+    )
 
 
 class Constants(NamedTuple):

@@ -1,7 +1,12 @@
+import copy
+import dataclasses
+
 import pytest
 import torch
 
 from depthlap_pyg import DepthLap, NodeStream
+from depthlap_pyg.inference.encoder import Recipe
+from depthlap_pyg.stream import direct
 from tests.support.worlds import OLD, VARIANTS, Reference, assert_same, draw_batch, stream_of, types_of, world
 
 pytestmark = pytest.mark.filterwarnings("ignore::depthlap_pyg.errors.UnreachedWarning")
@@ -124,3 +129,23 @@ def test_nodes_may_start_as_inferred_ones(variant):
         stream.export().x, model.predict(x, edges, weight, **given).x, atol=2e-4, rtol=2e-4
     )
     assert stream.info()["inferred"] == new.sum() and len(stream.stale) == 0
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_the_kernel_knows_every_variant(variant):
+    assert direct.applies(world(variant)[0].predictor)
+
+
+@pytest.mark.parametrize("unknown", ["part", "tensor", "field"])
+def test_the_kernel_declines_a_model_with_something_that_it_does_not_know(unknown):
+    predictor = copy.deepcopy(world()[0].predictor)
+    later = dataclasses.make_dataclass("Later", [("tilt", float, 0.0)], bases=(Recipe,), frozen=True)
+    predictor.recipe = later(**dataclasses.asdict(predictor.recipe))
+    assert direct.applies(predictor)
+    if unknown == "part":
+        predictor.add_module("tilt", torch.nn.Identity())
+    elif unknown == "tensor":
+        predictor.space.register_buffer("tilt", torch.ones(1))
+    else:
+        predictor.recipe = dataclasses.replace(predictor.recipe, tilt=1.0)
+    assert not direct.applies(predictor)
