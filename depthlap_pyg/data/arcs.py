@@ -33,6 +33,20 @@ class Arcs:
         weight = torch.ones_like(fact) if facts.weight is None else facts.weight[fact]
         return cls(place[index[end, fact]], index[1 - end, fact], channel, weight.to(dtype))
 
+    @classmethod
+    def rated(cls, graph: Graph, ids: Tensor, dtype: torch.dtype) -> "Arcs":
+        """The same for ratings, all in one channel, with the last rating of each pair as its weight."""
+        facts, place = graph.facts, places(ids, graph.num_nodes)
+        assert facts is not None and facts.weight is not None
+        index = facts.index
+        fact, end = ((place >= 0)[index] & (index[0] != index[1])).T.nonzero().T
+        pair, order = (place[index[end, fact]] << 32 | index[1 - end, fact]).sort(stable=True)
+        last = (pair.diff(append=pair[-1:] + 1) > 0).nonzero().view(-1)
+        pair = pair[last]
+        return cls(
+            pair >> 32, pair & 2**32 - 1, torch.zeros_like(pair), facts.weight[fact[order[last]]].to(dtype)
+        )
+
     def __len__(self) -> int:
         return len(self.channel)
 

@@ -24,9 +24,15 @@ class Edges:
     size: int | None  # The side of the matrix that they came in, if they did.
     end: int  # The largest id plus one.
     relation: Tensor | None = None  # With it, each edge is a directed fact.
+    are_ratings: bool = False  # Whether `weight` holds values of any sign, which are no strengths.
 
     @classmethod
     def read(cls, edge_index: Any, edge_weight: Any = None, device: torch.device | None = None) -> "Edges":
+        return cls.signed(edge_index, edge_weight, device).meaning(ratings=False)
+
+    @classmethod
+    def signed(cls, edge_index: Any, edge_weight: Any, device: torch.device | None) -> "Edges":
+        """With numbers that are not checked until their `meaning` is known."""
         edges, shape = cls._read(edge_index, edge_weight, device)
         if shape is not None and shape[0] != shape[1]:
             raise InputError(
@@ -38,13 +44,17 @@ class Edges:
     @classmethod
     def listed(cls, edge_index: Any, edge_weight: Any, device: torch.device | None) -> "Edges":
         """Edges from one kind of node to another. A matrix is transposed, like `adj_t`."""
+        return cls._listed(edge_index, edge_weight, device).meaning(ratings=False)
+
+    @classmethod
+    def _listed(cls, edge_index: Any, edge_weight: Any, device: torch.device | None) -> "Edges":
         edges, shape = cls._read(edge_index, edge_weight, device)
         return replace(edges, index=edges.index if shape is None else edges.index.flip(0), size=None)
 
     @classmethod
     def between(cls, edge_index: Any, edge_weight: Any, device: torch.device, sizes: list[int]) -> "Edges":
-        """The same from `sizes[0]` nodes to `sizes[1]` others."""
-        edges = cls.listed(edge_index, edge_weight, device)
+        """The same, but `signed`, from `sizes[0]` nodes to `sizes[1]` others."""
+        edges = cls._listed(edge_index, edge_weight, device)
         index = edges.index
         limits = index.new_tensor(sizes)[:, None]
         rule = "below the number of nodes, " + " and ".join(f"{size:,}" for size in dict.fromkeys(sizes))
@@ -79,6 +89,26 @@ class Edges:
         if low < 0:
             checks.entries("edge_index", index, index >= 0, ">= 0", "Number the nodes from 0.")
         return cls(index, _weights(edge_weight, index), shape[0] if shape else None, high + 1), shape
+
+    def meaning(self, ratings: bool) -> "Edges":
+        """The edges with their numbers checked, as ratings or as weights."""
+        values = self.weight
+        if values is None:
+            if ratings and self.index.numel():
+                raise InputError(
+                    "The model reads ratings, and the edges have none. Pass them as edge_weight."
+                )
+            values = self.index.new_zeros(0, dtype=torch.float32) if ratings else None
+        elif ratings:
+            checks.entries("edge_weight", values, values.isfinite(), "finite", "Drop those ratings.")
+        else:
+            remedy = (
+                "Drop those edges or pass their absolute values. If they are ratings, fit with ratings=True."
+            )
+            checks.entries(
+                "edge_weight", values, (values >= 0) & (values < torch.inf), "finite and >= 0", remedy
+            )
+        return replace(self, weight=values, are_ratings=True) if ratings else self
 
     def typed(self, edge_type: Any) -> "Edges":
         relation = checks.ids("edge_type", edge_type, self.index.device, MAX_RELATIONS)
@@ -177,8 +207,4 @@ def _weights(edge_weight: Any, index: Tensor) -> Tensor | None:
             f"edge_weight must hold one real number for each of the {index.size(1):,} edges, but is "
             f"{checks.describe(weight)}. Give one weight per column of edge_index."
         )
-    weight = weight.reshape(-1).to(torch.promote_types(weight.dtype, torch.float32))
-    good = (weight >= 0) & (weight < torch.inf)
-    remedy = "Drop those edges or pass their absolute values."
-    checks.entries("edge_weight", weight, good, "finite and >= 0", remedy)
-    return weight
+    return weight.reshape(-1).to(torch.promote_types(weight.dtype, torch.float32))

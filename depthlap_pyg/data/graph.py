@@ -23,7 +23,7 @@ _LOOP = (2**31 - 1) << 32  # The sort key of a self-loop, after all others. `pad
 class Graph(CsrMatrix):
     """A symmetric adjacency matrix without self-loops or repeats. Canonical input is not copied."""
 
-    facts: Edges | None = None  # The edges as they were listed, if they have relations.
+    facts: Edges | None = None  # The edges as they were listed, if they have relations or are ratings.
 
     def __init__(self, rowptr: Tensor, col: Tensor, weight: Tensor | None) -> None:
         super().__init__(rowptr, col, weight, len(rowptr) - 1)
@@ -39,7 +39,7 @@ class Graph(CsrMatrix):
         """Without `sort`, a row's columns may come in any order, which a product does not mind."""
         checks.count("The number of nodes (num_nodes)", num_nodes, 0, checks.MAX_NODES)
         edges.check_fit(num_nodes)
-        (row, col), weight = edges.index, edges.weight
+        (row, col), weight = edges.index, None if edges.are_ratings else edges.weight
         if uses_kernels(row.device.type) and not (weight is not None and weight.requires_grad):
             csr, ordered = canonical(row, col, weight, num_nodes)
         else:
@@ -47,6 +47,8 @@ class Graph(CsrMatrix):
         if sort and not ordered:
             same = CsrMatrix(*csr, num_nodes).transposed()  # Transposing sorts.
             csr = same.rowptr, same.col, same.weight
+        if edges.are_ratings:  # The matrix only says who has rated what.
+            return cls(csr[0], csr[1], None).with_facts(edges)
         return cls(*csr).with_facts(None if edges.relation is None else edges)
 
     def with_facts(self, facts: Edges | None) -> "Graph":

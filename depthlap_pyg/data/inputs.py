@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -43,6 +43,10 @@ class Inputs:
         ):
             yield
 
+    def meaning(self, ratings: bool) -> "Inputs":
+        """With the edges' numbers checked, which `read` leaves to whoever knows what they are."""
+        return replace(self, edges=self.edges.meaning(ratings))
+
     @classmethod
     def read(
         cls,
@@ -60,7 +64,7 @@ class Inputs:
         x, is_complex = as_real(x)
         x = checks.table("x", x)
         device, rows = x.device, len(x)
-        edges = Edges.read(edge_index, edge_weight, device)
+        edges = Edges.signed(edge_index, edge_weight, device)
         edges = edges if edge_type is None else edges.typed(edge_type)
         lengths = {}
         if new_mask is not None:

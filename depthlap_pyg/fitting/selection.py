@@ -44,7 +44,7 @@ def choose(
         raise InputError("linear_map='fold_in' needs two sides, with every edge across. Leave it out.")
     whole_map = settings.may_map and (table.node_type is not None or not averages)
     listed = CORRECTIONS if not averages else BY_EDGES if settings.linear_map == "fold_in" else BY_ROWS
-    if list(allowed(listed, settings, whole_map).values()) == [Candidate()]:
+    if plain.messages.is_exact or list(allowed(listed, settings, whole_map).values()) == [Candidate()]:
         return Choice(Candidate(), plain)
 
     ids = sample(table.known & (graph.rowptr.diff() > 0), REGRESSION_ROWS, rng["linear"])

@@ -19,6 +19,7 @@ LINEAR_MAPS = ("mean", "sum", "fold_in")
 class Settings:
     seed: int
     variant: str
+    ratings: bool | None
     eta: float | None
     zeta: float | None
     degree_power: float | None
@@ -56,6 +57,7 @@ class Settings:
         checks.choice("linear_map", self.linear_map, (*LINEAR_MAPS, None))
         checks.choice("backend", self.backend, linalg.NAMES)
         for name in (
+            "ratings",
             "length_law",
             "neighbours_alike",
             "bipartite",
@@ -91,7 +93,7 @@ class Settings:
         if self.variant == "linear" and self.linear_share == 0:
             raise InputError("linear_share=0 turns off the map that variant='linear' asks for. Drop one.")
         for name in ("bipartite", "linear_map"):
-            if getattr(self, name) and not self.may_map:
+            if getattr(self, name) and not (self.may_map or self.ratings):
                 raise InputError(
                     f"{name}={getattr(self, name)!r} needs the linear map. "
                     "Drop variant='plain' or linear_share=0."
@@ -108,6 +110,22 @@ class Settings:
         given = {"zeta": self.zeta, "bipartite": self.bipartite, "center_shift": self.center_shift}
         given |= {"variant": self.variant == "full", "linear_map": self.linear_map not in (None, "mean")}
         return next(filter(given.get, given), None)
+
+    @property
+    def against_ratings(self) -> str | None:
+        """A keyword that shapes an average, if there is one. Unless `ratings` is given, any variant does."""
+        names = (
+            "zeta",
+            "degree_power",
+            "center_shift",
+            "linear_share",
+            "linear_map",
+            "length_law",
+            "stretch",
+        )
+        given = {name: getattr(self, name) for name in names} | {"eta": self.eta == 0}
+        given["variant"] = self.variant != "auto" and not (self.ratings and self.variant == "plain")
+        return next((f"{name}={getattr(self, name)!r}" for name in given if given[name]), None)
 
     def layer(self, channels: int, eta: Tensor, zeta: Tensor) -> DepthLapConv:
         return DepthLapConv(channels, eta, zeta, tol=self.tol, max_iter=self.max_iter, backend=self.backend)

@@ -25,7 +25,11 @@ def find_sides(
     graph: Graph, table: OldRows, settings: Settings, rng: np.random.Generator
 ) -> tuple[Tensor, Tensor] | None:
     """Each known node's side (1 or -1) and a linear rule that guesses it from a row, if bipartite."""
-    if settings.bipartite is False or not settings.may_map or table.node_type is not None:
+    if (
+        settings.bipartite is False
+        or not (settings.may_map or settings.ratings)
+        or table.node_type is not None
+    ):
         return None
     two_colour = searches.two_colour if uses_kernels() else searches.two_colour.py_func
     bipartite, *arrays = two_colour(graph.rowptr.numpy(force=True), graph.col.numpy(force=True))

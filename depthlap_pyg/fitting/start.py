@@ -55,8 +55,7 @@ def plain_predictor(
         num_types=None if table.node_type is None else int(table.node_type.max()) + 1,
         edge_weight=edge_weight,
     )
-    kind = None if table.node_type is None else table.node_type[ids]
-    space = Space.of(rows, kind, recipe.num_types or 0, settings.center)
+    space = Space.of(rows, table.kind(ids), recipe.num_types or 2 * (table.side is not None), settings.center)
     predictor = Predictor(
         recipe,
         layer(settings, space.width, eta, 0, rows),

@@ -19,6 +19,7 @@ from . import start
 from .features import fit_features
 from .holdout import Holdout
 from .losses import RowLoss
+from .ratings import are_ratings
 from .selection import choose
 from .settings import Settings
 from .sides import find_sides, with_stand_ins
@@ -38,6 +39,7 @@ class Fitted:
 
 
 def fit(inputs: Inputs, settings: Settings) -> Fitted:
+    inputs = inputs.meaning(are_ratings(inputs, settings))
     _check(inputs, settings)
     with progress_bar("fit", _STEPS, settings.progress, _QUIET_SECONDS) as bar:
         return _fit(inputs, settings, bar.update)
@@ -55,7 +57,14 @@ def _fit(inputs: Inputs, settings: Settings, step_done: Callable[[], object]) ->
     nodes.signature[stand_ins] = torch.nan
     graph = graph if torch.equal(table.known, old) else graph.among(table.known)
     table = replace(table, node_type=inputs.node_type)
-    plain = start.plain_predictor(nodes, table, graph, kind_for(inputs.edges), settings, rng)
+    messages = kind_for(inputs.edges)
+    if messages.is_exact and (sides := find_sides(graph, table, settings, rng)):
+        table, nodes.side, nodes.side_rule = (
+            replace(table, side=sides[0]),
+            with_default(sides[0], 0),
+            sides[1],
+        )
+    plain = start.plain_predictor(nodes, table, graph, messages, settings, rng)
     holdout = Holdout.draw(graph, table.known, rng)
     step_done()
     fitted = _improved(plain, table, holdout, inputs.features, settings, rng, step_done)
@@ -66,7 +75,7 @@ def _fit(inputs: Inputs, settings: Settings, step_done: Callable[[], object]) ->
 def _check(inputs: Inputs, settings: Settings) -> None:
     if settings.center_shift and inputs.features is not None and settings.feature_weight != 0:
         raise InputError("center_shift cannot go with features, which set the prior themselves. Drop one.")
-    if inputs.node_type is not None and not settings.may_map:
+    if inputs.node_type is not None and not (settings.may_map or inputs.edges.are_ratings):
         raise InputError("node_type needs the linear map. Drop variant='plain' or linear_share=0.")
     if inputs.edges.relation is not None and (name := settings.against_relations):
         raise InputError(f"{name}={getattr(settings, name)!r} cannot go with edge_type. Drop one.")
@@ -104,6 +113,7 @@ def _improved(
         best = best.changed(maps=choice.refitted.maps, space=choice.refitted.space)
     choices = {
         "variant": "full" if best.latent else "linear" if best.maps else "plain",
+        "ratings": best.ratings is not None,
         "eta": eta,
         "zeta": zeta,
         "degree_power": start.degree_power(graph, settings, plain.messages.averages),

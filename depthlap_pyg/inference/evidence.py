@@ -23,7 +23,18 @@ class Evidence:
     kind: Tensor | None = None
     guess: Tensor | None = None  # The centred rows that the features suggest,
     has_guess: Tensor | None = None  # and whether there are any.
+    explained: Tensor | None = (
+        None  # The share of a row's variance that the messages remove, if they know it.
+    )
     solve: Callable[[Operator, Tensor], Tensor] = Operator.solve  # From M_UU and a right side to the states.
+
+    @classmethod
+    def of_sums(cls, first: Tensor, mass: Tensor, kind: Tensor | None) -> "Evidence":
+        """For nodes that nothing ties together, and that have no second order."""
+        region, second = Region.apart(len(first), first.device), first.new_zeros(1, 1)
+        return cls(
+            region, None, first, second.expand_as(first), mass, second.expand_as(mass), kind, solve=alone
+        )
 
     def means(self) -> Tensor:
         """The first- and second-order means side by side, and zeros for one that does not exist."""

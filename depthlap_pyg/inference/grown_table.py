@@ -36,6 +36,9 @@ def check_against(predictor: Predictor, inputs: Inputs) -> Inputs:
         raise InputError("edge_type must be given to both fit and predict, or to neither.")
     if inputs.edges.relation is not None and predictor.relations is not None:
         predictor.relations.warn_of_unseen(inputs.edges.relation)
+    inputs = inputs.meaning(predictor.ratings is not None)
+    if inputs.edges.weight is not None and predictor.ratings is not None:
+        predictor.ratings.warn_of_another_scale(inputs.edges.weight)
     return inputs
 
 

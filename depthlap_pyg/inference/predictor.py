@@ -22,7 +22,7 @@ from .evidence import Evidence
 from .fitted_rows import FittedRows
 from .latent import Latent, Network
 from .maps import LinearMaps
-from .messages import LEARNED, NEIGHBOURS, Messages, Reader, Relations
+from .messages import LEARNED, NEIGHBOURS, Messages, Ratings, Reader, Relations
 from .part import Part
 from .prior import FeaturePrior
 from .result import Uncertainty
@@ -45,6 +45,7 @@ class Predictor(Encoder):
     maps: LinearMaps | None
     network: Network | None
     relations: Relations | None
+    ratings: Ratings | None
 
     def __init__(self, recipe: Recipe, conv: DepthLapConv, **parts: nn.Module | None) -> None:
         super().__init__()
@@ -130,7 +131,7 @@ class Predictor(Encoder):
         """Per-column parameters enter the variance by their mean; calibration absorbs the difference."""
         return Uncertainty(
             precision.map(lambda factor: self.column_mean(factor.detach())),
-            length[:, 0].detach(),
+            (length if evidence.explained is None else evidence.explained)[:, 0].detach(),
             self._feature_pull(evidence)[:, 0],
             self.recipe.neighbour,
             self.calibration.factors[int(evidence.guess is not None)].to(length, copy=True),

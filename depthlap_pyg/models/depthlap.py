@@ -48,6 +48,8 @@ class DepthLap(nn.Module):
         seed: Fixes every random draw of `fit`.
         variant: "plain" (the posterior mean), "linear" (with a linear map of first- and second-order means),
             "full" (with learned h, a, eta, zeta and g), or "auto".
+        ratings: Whether `edge_weight` holds ratings, which the rows' inner products should give, and not
+            weights. None finds out from the old edges, unless `variant` or a keyword for averaging is set.
         eta: The weight of an edge. None follows the edge weights.
         zeta: The weight of a shared neighbour. None follows the degrees; 0 turns second order off.
         degree_power: The node weight a starts at (median degree / degree) to this power, at most 1. None is
@@ -104,6 +106,7 @@ class DepthLap(nn.Module):
         *,
         seed: int = 0,
         variant: str = "auto",
+        ratings: bool | None = None,
         eta: float | None = None,
         zeta: float | None = None,
         degree_power: float | None = None,
@@ -218,7 +221,7 @@ class DepthLap(nn.Module):
         Args:
             x: The old table, real or complex, as a tensor or a NumPy array, which may be memory-mapped.
             edge_index: The grown graph, undirected, as [2, E] ids or a sparse matrix.
-            edge_weight: One weight >= 0 per edge.
+            edge_weight: One weight >= 0 per edge, or one rating if `fit` found ratings.
             new_mask: The rows to infer. Nodes past the end of `x` are new in any case.
             features: A dense or sparse matrix with a row per node. A row of zeros means none.
             trusted: Which old rows are evidence, as a mask or "all". By default, `trusted_rows`.

@@ -18,7 +18,7 @@ from ..inference.predictor import PARTS, Predictor
 from ..utils.atomic import atomic_path
 
 FORMAT = "depthlap_pyg.model"
-FORMAT_VERSION = 3  # Earlier ones only lack keywords and tensors, so they need no migration.
+FORMAT_VERSION = 4  # Earlier ones only lack keywords and tensors, so they need no migration.
 DESCRIPTION = "description"  # Its key in a `state_dict`.
 _NAMES = "names.json"  # A file's metadata is limited in size, so the names are a tensor.
 

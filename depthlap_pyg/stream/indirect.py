@@ -15,7 +15,7 @@ from ..data.inputs import Inputs
 from ..data.region import Region
 from ..inference import grown_table
 from ..inference.evidence import Evidence
-from ..inference.messages.neighbours import opposite_sides
+from ..inference.messages.base import opposite_sides
 from ..kernels.compiler import kernel
 from ..kernels.threads import over_rows
 from .state import State

@@ -189,7 +189,7 @@ def _edges(
     weight_attr, relation_attr = attributes.weight_attr, attributes.relation_attr
     if isinstance(data, Data):
         store = data.edge_stores[0]
-        edges = Edges.read(*_edges_and_weights(store, names, weight_attr), device)
+        edges = Edges.signed(*_edges_and_weights(store, names, weight_attr), device)
         edges.check_fit(blocks[0].rows.stop)
         relation = relation_attr and store.get(names[0].replace("edge_index", relation_attr))
         if "edge_index" in names[0] and isinstance(relation, Tensor):

@@ -3,12 +3,13 @@
 from ...data.edges import Edges
 from .base import Messages, Reader
 from .neighbours import Neighbours
+from .ratings import Ratings
 from .relations import Relations
 
-__all__ = ["LEARNED", "NEIGHBOURS", "Messages", "Reader", "Relations", "kind_for"]
+__all__ = ["LEARNED", "NEIGHBOURS", "Messages", "Ratings", "Reader", "Relations", "kind_for"]
 
 NEIGHBOURS = Neighbours()  # It learns nothing, so no model stores it.
-LEARNED: dict[str, type[Messages]] = {kind.name: kind for kind in (Relations,)}
+LEARNED: dict[str, type[Messages]] = {kind.name: kind for kind in (Relations, Ratings)}
 
 
 def kind_for(edges: Edges | None) -> type[Messages]:

@@ -7,17 +7,20 @@ from functools import cached_property
 from typing import ClassVar, Self
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ...data.edges import Edges
 from ...data.features import Features
 from ...data.graph import Graph
 from ...data.region import Region
+from ...linalg import Backend
 from ...utils.pieces import in_pieces
 from ..encoder import Encoder
 from ..evidence import Evidence
 from ..fitted_rows import OldRows
 from ..part import Part
+from ..space import POOLED
 
 Shown = Callable[[Tensor], Tensor]  # From the example that each edge belongs to, to a mask of the edges.
 ROW_COPIES = 8  # Of a row that goes through the maps, the prior or g.
@@ -43,10 +46,21 @@ class Reader:
         width = max(self.model.conv.channels, self.model.space.width)
         return max(1, (self.budget or 2**62) // (copies * width * self.table.dtype.itemsize))
 
+    def kinds(self, region: Region) -> Tensor | None:
+        """The type of each unknown node, or else its side."""
+        table = self.table
+        if table.node_type is not None:
+            return table.node_type[region.unknown]
+        return (
+            None
+            if table.side is None
+            else opposite_sides(self.model.backend, region, table.side[region.nodes])
+        )
+
     def with_guesses(self, evidence: Evidence, ids: Tensor) -> Evidence:
-        """With what the features say about its nodes, if the model uses any."""
+        """With what the features say about its nodes, if the model uses any and the messages have not."""
         model, features, step = self.model, self.features, self.rows_in_budget(ROW_COPIES)
-        if features is None or model.prior is None:
+        if features is None or model.prior is None or evidence.guess is not None:
             return evidence
         guess = in_pieces(lambda some: model.guess(features, ids[some], self.table.dtype), len(ids), step)
         return replace(evidence, guess=guess, has_guess=features.present(ids))
@@ -59,6 +73,9 @@ class Messages(Part, ABC):
     # Whether a message is the neighbour's own row. Only then do the paper's second order and training, the
     # stretch and the sides apply, and only then are the columns independent.
     averages: ClassVar[bool] = False
+    is_exact: ClassVar[bool] = (
+        False  # Whether its evidence is the posterior itself, which no map may correct.
+    )
 
     @classmethod
     @abstractmethod
@@ -77,3 +94,14 @@ class Messages(Part, ABC):
     @abstractmethod
     def examples(self, reader: Reader, ids: Tensor, shown: Shown | None) -> Evidence:
         """For `fit`: the same about known nodes, which may repeat, as though each had just arrived alone."""
+
+
+def opposite_sides(backend: Backend, region: Region, side: Tensor) -> Tensor:
+    """Put each unknown node opposite its neighbours. `side` covers the region, and is 0 where unknown."""
+    side = side.to(torch.float32, copy=True)[:, None]
+    undecided = torch.arange(region.size, device=side.device)
+    while len(undecided):
+        vote = -backend.multiply(region.rows.take(undecided), side).sign()
+        side[undecided], left = vote, undecided[vote[:, 0] == 0]
+        undecided = left if len(left) < len(undecided) else left[:0]
+    return torch.where(side[: region.size, 0] == 0, POOLED, (side[: region.size, 0] > 0).long())

@@ -5,11 +5,10 @@ from torch import Tensor
 
 from ...data.edges import Edges
 from ...data.region import Region
-from ...linalg.backend import Backend, times
+from ...linalg.backend import times
 from ...nn.precision import Proximity
 from ...utils.pieces import run_lengths
 from ..evidence import Evidence, alone
-from ..space import POOLED
 from .base import ROW_COPIES, Messages, Reader, Shown
 
 
@@ -24,10 +23,7 @@ class Neighbours(Messages):
         model, table = reader.model, reader.table
         a = model.node_weights(table.fit_id[region.nodes], table.dtype)
         orders = _orders(reader, model.conv.proximity(region, a, table.dtype))
-        kind = None if table.node_type is None else table.node_type[region.unknown]
-        if kind is None and table.side is not None:
-            kind = opposite_sides(model.backend, region, table.side[region.nodes])
-        return Evidence(region, a, *orders, kind)
+        return Evidence(region, a, *orders, reader.kinds(region))
 
     def examples(self, reader: Reader, ids: Tensor, shown: Shown | None) -> Evidence:
         model, table, backend = reader.model, reader.table, reader.model.backend
@@ -102,14 +98,3 @@ def _reads_in_place(reader: Reader) -> bool:
     """The plain case reads the caller's table where it lies; any other gathers the rows that it needs."""
     x = reader.table.x
     return reader.model.latent is None and x.dtype == reader.table.dtype and x.is_contiguous()
-
-
-def opposite_sides(backend: Backend, region: Region, side: Tensor) -> Tensor:
-    """Put each unknown node opposite its neighbours. `side` covers the region, and is 0 where unknown."""
-    side = side.to(torch.float32, copy=True)[:, None]
-    undecided = torch.arange(region.size, device=side.device)
-    while len(undecided):
-        vote = -backend.multiply(region.rows.take(undecided), side).sign()
-        side[undecided], left = vote, undecided[vote[:, 0] == 0]
-        undecided = left if len(left) < len(undecided) else left[:0]
-    return torch.where(side[: region.size, 0] == 0, POOLED, (side[: region.size, 0] > 0).long())

@@ -16,7 +16,7 @@ from ...errors import InputError, UnseenRelationWarning, warn
 from ...linalg.regression import ridge
 from ...nn import linked
 from ...utils.sampling import FEWEST, REGRESSION_ROWS, sample
-from ..evidence import Evidence, alone
+from ..evidence import Evidence
 from .base import Messages, Reader, Shown
 
 MATRIX_NUMBERS = 2**28  # In all matrices together. Past that, the rarest channels share the pooled one.
@@ -111,8 +111,7 @@ class Relations(Messages):
         for some in arcs.pieces(model.space.width):
             messages = self.carried(some, model.centered(table, some.sender)) + self.offset(some)
             linked.add_sums(model.backend, first, some.by_receiver, messages.to(first))
-        region, second = Region.apart(len(ids), ids.device), torch.zeros_like(first)
-        return Evidence(region, None, first, second, mass, torch.zeros_like(mass), kind, solve=alone)
+        return Evidence.of_sums(first, mass, kind)
 
     def _weighted(self, arcs: Arcs) -> Arcs:
         """The arcs with their channels' weights, and those of later relations in the pooled channel."""

@@ -1,0 +1,24 @@
+"""Groups of unequal size as a few batches of equal size, so that one operation serves many groups."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from ..utils.pieces import rows_per_piece
+
+
+def padded(group: Tensor, width: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """Batches of groups, [n], with their members' places, [n, k], and a mask of those that are no padding.
+
+    Sizes are rounded up to a power of two. A batch is small enough to give each member a row of that width.
+    """
+    group, order = group.sort(stable=True)
+    ids, sizes = group.unique_consecutive(return_counts=True)
+    starts, (power, by_size) = sizes.cumsum(0) - sizes, sizes.double().log2().ceil().long().sort(stable=True)
+    powers, counts = torch.stack(power.unique_consecutive(return_counts=True)).tolist()
+    for power, chosen in zip(powers, by_size.split(counts), strict=True):
+        rank = torch.arange(2**power, device=group.device)
+        for some in chosen.split(max(1, rows_per_piece(width) >> power)):
+            real = rank < sizes[some, None]
+            yield ids[some], order[starts[some, None] + rank * real], real
