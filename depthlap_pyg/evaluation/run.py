@@ -77,7 +77,7 @@ def evaluate(
     inputs = Inputs.read(
         x, edge_index, edge_weight, new_mask, features=features, trusted=trusted, node_type=node_type,
         edge_type=edge_type,
-    )  # fmt: skip
+    ).meaning(ratings=False)  # fmt: skip
     with inputs.computing():
         return _report(Problem.of(inputs, features, labels, model), share, seed, progress)
 

@@ -1,0 +1,161 @@
+import functools
+
+import pytest
+import torch
+from torch.testing import assert_close
+from torch_geometric.data import HeteroData
+from torch_geometric.transforms import ToUndirected
+
+from depthlap_pyg import DepthLap, DepthLapWarning, EmbedNewNodes, InputError
+from tests.support.model_cases import allow_unreached
+from tests.support.stars import ITEMS, USERS, stars
+
+
+@functools.cache
+def model():
+    return DepthLap().fit(**stars().given)
+
+
+def rows(**changes):
+    return model().predict(**stars().given | changes).x
+
+
+@pytest.mark.parametrize("offset", [3.0, 0.0])
+@pytest.mark.parametrize("typed", [True, False])
+def test_ratings_are_found_and_given_back(offset, typed):
+    case = stars(offset=offset)
+    given = case.given | ({} if typed else {"node_type": None})
+    fitted = DepthLap().fit(**given)
+    found = fitted.predict(**given).x
+    assert fitted.choices["ratings"] and case.miss(found) < 0.3
+    assert torch.equal(found[~case.new], case.truth[~case.new])
+    assert_close(found[:USERS, -1], torch.ones(USERS))
+    assert_close(found[USERS:, -2], torch.ones(ITEMS))
+    assert torch.equal(DepthLap(**fitted.choices).fit(**given).predict(**given).x, found)
+
+
+@allow_unreached
+@pytest.mark.parametrize("count", [0, 1, 3, 40])
+def test_a_row_is_the_gaussian_posterior(count):
+    case, part = stars(), model().predictor.ratings
+    old = ~case.new & case.edges[:, ~case.new[case.edges].any(0)].flatten().bincount(minlength=320).bool()
+    users, items = case.truth[:USERS][old[:USERS]].double(), USERS + old[USERS:].nonzero()[:count, 0]
+    values, y = torch.linspace(-1, 5, count), case.truth[items].double()
+    mean, spread = users.mean(0), users.T.cov(correction=0)
+    between = y @ spread @ y.T + part.noise * torch.eye(count)
+    expected = mean + spread @ y.T @ torch.linalg.solve(between, (values - part.offset) - y @ mean)
+    user = int(case.new.nonzero()[0])
+    found = rows(edge_index=torch.stack([torch.full_like(items, user), items]), edge_weight=values)
+    assert_close(found[user], expected.float(), atol=1e-4, rtol=1e-4)
+
+
+def test_the_last_rating_of_a_pair_counts_whichever_way_it_is_listed():
+    case = stars()
+    edges = torch.cat([case.edges, case.edges.flip(0), case.edges.flip(0)], 1)
+    values = torch.cat([6 - case.ratings, torch.zeros_like(case.ratings), case.ratings])
+    assert_close(rows(edge_index=edges, edge_weight=values), rows())
+
+
+def test_ratings_between_new_nodes_count():
+    case = stars()
+    item = USERS + int(case.new[USERS:].nonzero()[0])
+    kept = (case.edges[1] != item) | case.new[case.edges[0]]
+    found, items = rows(edge_index=case.edges[:, kept], edge_weight=case.ratings[kept]), case.truth[USERS:]
+    assert (found[item] - case.truth[item]).norm() < 0.7 * (items.mean(0) - case.truth[item]).norm()
+
+
+@allow_unreached
+def test_the_variance_follows_the_error():
+    case, found = stars(), []
+    for step in (1, 3, 12):
+        result = model().predict(
+            **case.given | {"edge_index": case.edges[:, ::step], "edge_weight": case.ratings[::step]}
+        )
+        found.append([result.variance[case.new].mean(), (result.x - case.truth)[case.new].square().mean()])
+    variance, error = torch.tensor(found).T
+    assert (variance.diff() > 0).all() and ((variance / error).log().abs() < 0.7).all()
+
+
+@allow_unreached
+def test_features_set_the_prior_mean():
+    case = stars()
+    features = case.truth @ torch.randn(5, 9, generator=torch.Generator().manual_seed(0))
+    few = case.given | {"edge_index": case.edges[:, ::12], "edge_weight": case.ratings[::12]}
+    fitted = DepthLap().fit(**case.given, features=features)
+    assert case.miss(fitted.predict(**few, features=features).x) < 0.7 * case.miss(model().predict(**few).x)
+
+
+def test_a_budget_a_file_and_the_layer_give_the_same_rows(tmp_path):
+    model().save(tmp_path / "model")
+    assert torch.equal(DepthLap.load(tmp_path / "model").predict(**stars().given).x, rows())
+    assert_close(rows(memory_budget=2000), rows())
+    x, values = stars().truth.clone().requires_grad_(), stars().ratings.clone().requires_grad_()
+    out = model()(**stars().given | {"x": x, "edge_weight": values})
+    out[stars().new].square().sum().backward()
+    assert_close(out, rows())
+    assert all(grad.isfinite().all() and grad.any() for grad in (x.grad, values.grad))
+
+
+def test_the_transform_reads_ratings_of_any_sign():
+    case, data = stars(offset=0.0), HeteroData()
+    for key, own in (("user", slice(USERS)), ("film", slice(USERS, None))):
+        data[key].x, data[key].new_mask = case.x[own], case.new[own]
+    data["user", "rates", "film"].edge_index = case.edges - torch.tensor([[0], [USERS]])
+    data["user", "rates", "film"].edge_label = case.ratings
+    out = EmbedNewNodes(weight_attr="edge_label")(ToUndirected()(data))
+    assert case.miss(torch.cat([out["user"].x, out["film"].x])) < 0.3
+
+
+def factorised(counts):
+    left, values, right = torch.linalg.svd(counts, full_matrices=False)
+    return torch.cat([left[:, :8], right[:8].T]) * values[:8].sqrt()
+
+
+@pytest.mark.parametrize("table", ["of counts", "of who played"])
+def test_play_counts_stay_weights(table):
+    random = torch.Generator().manual_seed(0)
+    same = torch.arange(USERS)[:, None] % 4 == torch.arange(ITEMS) % 4
+    played = torch.rand(USERS, ITEMS, generator=random) < torch.where(same, 0.6, 0.02)
+    counts = played * (torch.randn(USERS, 1, generator=random) + torch.randn(ITEMS, generator=random)).exp()
+    x = factorised(counts if table == "of counts" else played.float())
+    edges = played.nonzero().T + torch.tensor([[0], [USERS]])
+    assert not DepthLap().fit(x, edges, counts[played]).choices["ratings"]
+
+
+def test_similarities_stay_weights():
+    x = torch.nn.functional.normalize(torch.randn(300, 6, generator=torch.Generator().manual_seed(0)))
+    values, nearest = (x @ x.T).fill_diagonal_(0).topk(10)
+    edges = torch.stack([torch.arange(300).repeat_interleave(10), nearest.flatten()])
+    assert not DepthLap().fit(x, edges, values.flatten()).choices["ratings"]
+
+
+def test_the_keyword_overrules():
+    given = stars(offset=9.0).given
+    assert not DepthLap(ratings=False).fit(**given).choices["ratings"]
+    with pytest.warns(DepthLapWarning, match="look like ratings.*variant='linear'"):
+        assert not DepthLap(variant="linear").fit(**given).choices["ratings"]
+    with pytest.warns(DepthLapWarning, match="biases outside the table"):
+        shuffled = given | {"edge_weight": given["edge_weight"].flip(0)}
+        assert DepthLap(ratings=True).fit(**shuffled).choices["ratings"]
+
+
+@pytest.mark.parametrize(
+    ("keywords", "changes", "message"),
+    [
+        ({"ratings": False}, {}, ">= 0.*ratings=True"),
+        ({"ratings": True, "stretch": 0.5}, {}, "cannot go with stretch=0.5"),
+        ({"ratings": True}, {"edge_type": torch.zeros_like(stars().edges[0])}, "cannot go with edge_type"),
+        ({"ratings": True}, {"edge_weight": None}, "Pass them as edge_weight"),
+        ({"ratings": True}, {"edge_weight": stars().ratings / 0}, "must be finite"),
+        ({"ratings": True}, {"new_mask": stars().new | (stars().node_type == 0)}, "both sides' tables"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:ratings=True, but")
+def test_bad_input(keywords, changes, message):
+    with pytest.raises(InputError, match=message):
+        DepthLap(**keywords).fit(**stars().given | changes)
+
+
+def test_ratings_on_another_scale_are_noticed():
+    with pytest.warns(DepthLapWarning, match="same scale"):
+        rows(edge_weight=20 * stars().ratings)
