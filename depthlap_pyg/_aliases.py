@@ -16,6 +16,7 @@ MOVED = {
     "graph": "data.graph", "settings": "fitting.settings", "pyg_data": "transforms.pyg_data",
     "predictor": "inference.predictor", "parts": "inference", "parts.nodes": "inference.fitted_rows",
     **{f"parts.{name}": f"inference.{name}" for name in ("calibration", "latent", "maps", "prior", "space")},
+    "evaluation.estimate": "evaluation.terms",
     "inference.relations": "inference.messages.relations",
 }
 # fmt: on

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from depthlap_pyg.evaluation.ranking import ndcg
+from depthlap_pyg.evaluation.measures import ndcg
 
 from ..common import contest, datasets
 from ..common.arrivals import Arrivals

@@ -1,4 +1,4 @@
-"""The two simple methods that DepthLap is measured against, in SciPy."""
+"""The simple methods that DepthLap is measured against, in SciPy."""
 
 from collections.abc import Callable
 from typing import Any
@@ -110,3 +110,32 @@ def _solve(inner: sp.csr_array, known_weight: np.ndarray, sums: np.ndarray) -> n
             ConvergenceWarning,
         )
     return solution[:, :-1] * scale[:, None]
+
+
+class FoldIn:
+    """The least-squares step of implicit ALS (Hu, Koren and Volinsky, 2008), with the targets frozen.
+
+    Args:
+        targets: The rows of the other side.
+        confidence: How much more an edge of weight 1 counts than a missing one.
+        ridge: The penalty, as a share of the mean eigenvalue of the targets' Gram matrix.
+    """
+
+    def __init__(self, targets: np.ndarray, confidence: float, ridge: float) -> None:
+        gram = (targets.T @ targets).astype(np.float64)
+        penalty = ridge * (np.trace(gram) or 1) / len(gram)
+        self.inverse = np.linalg.inv(gram + penalty * np.eye(len(gram)))
+        self.targets, self.confidence = targets, confidence
+
+    def rows(self, edges: sp.csr_array) -> np.ndarray:
+        """One row for each row of `edges`, whose columns are the targets."""
+        out = np.zeros((edges.shape[0], len(self.inverse)), self.targets.dtype)
+        for i in np.flatnonzero(np.diff(edges.indptr)):
+            entries = slice(edges.indptr[i], edges.indptr[i + 1])
+            near, extra = self.targets[edges.indices[entries]], self.confidence * edges.data[entries, None]
+            solved, weighted, wanted = self.inverse @ near.T, extra * near, 1 + extra[:, 0]
+            if len(near) < len(solved):  # The same solution from the smaller system.
+                out[i] = solved @ np.linalg.solve(np.eye(len(near)) + weighted @ solved, wanted)
+            else:
+                out[i] = np.linalg.solve(np.eye(len(solved)) + solved @ weighted, solved @ wanted)
+        return out

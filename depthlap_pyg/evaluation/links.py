@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
-from . import ranking
-from .measures import auc, unit
+from .measures import auc, ndcg, unit
 
 MOST_CANDIDATES = 25_000
 _STRANGERS = 256
@@ -21,9 +20,7 @@ class LinkTask:
     shown: sp.csr_array  # [nodes, all nodes]
     withheld: sp.csr_array
     strangers: np.ndarray  # Ends of random edges, so that popularity alone gains nothing.
-    is_stranger: (
-        np.ndarray
-    )  # [nodes, strangers]: false where the two have an edge after all, or share a side.
+    is_stranger: np.ndarray  # [nodes, strangers]: false where the two have an edge, or share a side.
 
     @classmethod
     def draw(
@@ -76,4 +73,4 @@ class LinkTask:
         return pool[np.argsort(~np.isin(pool, self.withheld.indices), kind="stable")[:MOST_CANDIDATES]]
 
     def ndcg(self, queries: np.ndarray, table: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        return ranking.ndcg(queries, table[targets], self.shown[:, targets], self.withheld[:, targets])
+        return ndcg(queries, table[targets], self.shown[:, targets], self.withheld[:, targets])

@@ -1,10 +1,11 @@
-"""Scores that need no labels: one for each node, in percent. All take centred rows."""
+"""Scores that need no labels: one for each node, in percent."""
 
 import numpy as np
+import scipy.sparse as sp
+import torch
 
-from .ranking import best_targets
-
-NEIGHBOURS = 10
+NEIGHBOURS, TOP = 10, 20
+_BLOCK_ENTRIES = 1 << 22
 
 
 def unit(x: np.ndarray) -> np.ndarray:
@@ -36,3 +37,28 @@ def auc(true: np.ndarray, false: np.ndarray) -> np.ndarray:
     """For each true score, the share of the false ones that are lower. A tie counts as half."""
     false = np.sort(false)
     return 50 * (false.searchsorted(true, "left") + false.searchsorted(true, "right")) / len(false)
+
+
+def best_targets(
+    queries: np.ndarray, targets: np.ndarray, count: int, excluded: sp.csr_array | None = None
+) -> np.ndarray:
+    """For each query, the `count` targets with the largest inner product, best first."""
+    step, found = max(_BLOCK_ENTRIES // len(targets), 64), [np.empty((0, count), np.int64)]
+    for start in range(0, len(queries), step):
+        scores = torch.from_numpy(queries[start : start + step]) @ torch.from_numpy(targets).T
+        if excluded is not None:
+            scores.numpy()[excluded[start : start + step].nonzero()] = -np.inf
+        found.append(scores.topk(count).indices.numpy())
+    return np.concatenate(found)
+
+
+def ndcg(queries: np.ndarray, targets: np.ndarray, shown: sp.csr_array, withheld: sp.csr_array) -> np.ndarray:
+    """Each query's NDCG in percent, or NaN if none of its targets is withheld. Shown ones are not ranked."""
+    wanted = (withheld != 0).sum(1)
+    scores, asked = np.full(len(queries), np.nan), np.flatnonzero(wanted)
+    if len(asked):
+        top = best_targets(queries[asked], targets, min(TOP, len(targets)), shown[asked])
+        hits = withheld[asked[:, None], top].toarray() != 0
+        worth = 1 / np.log2(np.arange(top.shape[1]) + 2)
+        scores[asked] = 100 * (hits @ worth) / worth.cumsum()[np.minimum(wanted[asked], len(worth)) - 1]
+    return scores

@@ -1,16 +1,23 @@
 """The result of an evaluation, as text, JSON and a figure."""
 
 import json
+import math
 import os
+import textwrap
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from .estimate import Estimate
-from .figure import save_figure
-from .terms import ALL, CHANCE, LEAD, MEASURES, METHODS, REFERENCES, TRUE_ROWS
+import numpy as np
+
+from ..errors import InputError, StorageError, require
+from ..utils.atomic import atomic_path
+from .terms import ALL, CHANCE, LEAD, MEASURES, METHODS, REFERENCES, TRUE_ROWS, Estimate, Row
 
 FORMAT_VERSION = 1
 
+_LOOKS = [("o", "#0072B2"), ("s", "#999999"), ("^", "#E69F00"), ("D", "#009E73")]
+_PANELS_IN_A_ROW = 4
 _LEAK = (
     "If the embedding was trained on this graph, the neighbours' rows have seen each hidden node.\n"
     "That flatters every method, and averaging and fold-in most. A stand-in is a table made from\n"
@@ -31,7 +38,7 @@ class Report:
     """
 
     setup: dict[str, Any]
-    scores: dict[str, dict[str, dict[str, Estimate]]]
+    scores: dict[str, dict[str, Row]]
     outcome: str
     verdict: str
 
@@ -73,7 +80,25 @@ class Report:
 
     def plot(self, path: str | os.PathLike[str]) -> None:
         """Draw the scores by degree. The extension sets the format, such as .png, .svg or .pdf."""
-        save_figure(self.scores, self.verdict, path)
+        columns = min(max(len(self.scores), 2), _PANELS_IN_A_ROW)
+        rows = max(math.ceil(len(self.scores) / _PANELS_IN_A_ROW), 1)
+        size = 3.2 * columns, 1 + 2.9 * rows
+        figure = require("matplotlib.figure", "report").Figure(size, layout="constrained")
+        if (kind := Path(path).suffix[1:].lower()) not in figure.canvas.get_supported_filetypes():
+            raise InputError(f"path must end in .png, .svg, .pdf or the like, but is {os.fspath(path)!r}.")
+        legend: dict[str, Any] = {}
+        for place, (measure, by_group) in enumerate(self.scores.items(), start=1):
+            axes = figure.add_subplot(rows, columns, place, title=MEASURES[measure], xlabel="degree")
+            _panel(axes, by_group)
+            legend |= dict(zip(*reversed(axes.get_legend_handles_labels()), strict=True))
+        figure.supylabel("percent, with 95 % intervals", fontsize="medium")
+        figure.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=6, frameon=False)
+        figure.suptitle(textwrap.fill(self.verdict, 40 * columns), fontsize="medium")
+        try:
+            with atomic_path(path) as scratch:
+                figure.savefig(scratch, format=kind, dpi=120)
+        except OSError as error:
+            raise StorageError(f"Cannot write {path}: {error.strerror}. Choose another path.") from error
 
 
 def _line(title: str, nodes: str, cells: list[str]) -> str:
@@ -82,3 +107,20 @@ def _line(title: str, nodes: str, cells: list[str]) -> str:
 
 def _cell(found: Estimate, sign: str = "") -> str:
     return f"{found.mean:{sign}z.1f} +- {found.high - found.mean:.1f}"
+
+
+def _panel(axes: Any, by_group: dict[str, Row]) -> None:
+    places = np.arange(len(by_group))
+    methods = {method: title for method, title in METHODS.items() if method in by_group[ALL]}
+    shifts = np.linspace(-0.22, 0.22, len(methods))
+    for shift, (method, title), (marker, colour) in zip(shifts, methods.items(), _LOOKS, strict=False):
+        mean, _, high, _ = np.array([row[method] for row in by_group.values()]).T
+        axes.errorbar(places + shift, mean, high - mean, fmt=marker, color=colour, markersize=4, label=title)
+    for reference, style in ((TRUE_ROWS, "--"), (CHANCE, ":")):
+        if found := by_group[ALL].get(reference):
+            axes.axhline(
+                found.mean, color="black", linestyle=style, linewidth=0.8, label=REFERENCES[reference]
+            )
+    axes.axvline(0.5, color="0.85", linewidth=0.8)
+    axes.set_xticks(places, list(by_group))
+    axes.spines[["top", "right"]].set_visible(False)

@@ -1,23 +1,28 @@
-"""The entry point: check the arguments, and hide nodes round by round."""
+"""The entry point: check the arguments, hide nodes round by round, and sum their scores up."""
 
 import math
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ..data.inputs import Inputs
 from ..errors import InputError
 from ..models.depthlap import DepthLap
+from ..named.embedding import match_given
+from ..named.model_calls import fit_arguments
 from ..utils import checks
 from ..utils.progress import progress_bar
 from .problem import Problem, degrees
 from .report import Report
-from .scoring import SEARCHED_NODES, STEPS, score_round
-from .summary import summarise
-from .two_tables import joined, refuse_beside_tables
+from .scoring import SEARCHED_NODES, STEPS, Scored, score_round
+from .terms import ALL, LEAD, MEASURES, OURS, RIVALS, Row, estimate
+from .verdict import verdict
 
 _MOST_ROUNDS = 5
+_GROUPS, _FEWEST_IN_GROUP = 4, 20
 
 
 def evaluate(
@@ -69,15 +74,18 @@ def evaluate(
     if model is not None and not isinstance(model, DepthLap):
         raise InputError(f"model must be a DepthLap, but is {checks.describe(model)}. Or leave it out.")
     model = DepthLap(seed=seed) if model is None else model
+    given: dict[str, Any] = {"edge_weight": edge_weight, "edge_type": edge_type, "node_type": node_type}
+    given |= {"new_mask": new_mask, "trusted": trusted}
     if isinstance(x, tuple):
-        by_node = {"new_mask": new_mask, "labels": labels, "trusted": trusted, "node_type": node_type}
-        refuse_beside_tables(edge_weight=edge_weight, edge_type=edge_type, **by_node)
-        graph, keywords = joined(x, edge_index, features)
-        return evaluate(*graph, **keywords, model=model, share=share, seed=seed, progress=progress)
-    inputs = Inputs.read(
-        x, edge_index, edge_weight, new_mask, features=features, trusted=trusted, node_type=node_type,
-        edge_type=edge_type,
-    ).meaning(ratings=False)  # fmt: skip
+        if beside := [name for name, value in (given | {"labels": labels}).items() if value is not None]:
+            raise InputError(
+                f"{beside[0]} cannot go with a pair of tables, whose interactions carry their own weights. "
+                "Stack the tables into one, add the number of users to the items' ids, and pass node_type."
+            )
+        device = next((table.device for table in x if isinstance(table, Tensor)), torch.device("cpu"))
+        given = fit_arguments(match_given(x, edge_index, None, features, "weight"), device)
+        return evaluate(**given, model=model, share=share, seed=seed, progress=progress)
+    inputs = Inputs.read(x, edge_index, features=features, **given).meaning(ratings=False)
     with inputs.computing():
         return _report(Problem.of(inputs, features, labels, model), share, seed, progress)
 
@@ -94,4 +102,38 @@ def _report(problem: Problem, share: float, seed: int, progress: bool | None) ->
     setup = {"nodes": len(order), "hidden": rounds * size, "rounds": rounds, "seed": seed}
     setup |= {"features": problem.features is not None, "labels": problem.labels is not None}
     setup |= {"two_sided": problem.side is not None, "relations": problem.facts is not None}
-    return summarise(found, degrees(problem.adjacency), setup)
+    return _summary(found, degrees(problem.adjacency), setup)
+
+
+def _summary(rounds: list[dict[str, Scored]], degree: np.ndarray, setup: dict[str, Any]) -> Report:
+    table: dict[str, dict[str, Row]] = {}
+    for measure in MEASURES:
+        if not (parts := [found[measure] for found in rounds if measure in found]):
+            continue
+        nodes = np.concatenate([part.nodes for part in parts])
+        columns = {
+            name: np.concatenate([part.by_method[name] for part in parts]) for name in parts[0].by_method
+        }
+        for group, members in ({ALL: np.ones(len(nodes), bool)} | degree_groups(degree[nodes])).items():
+            if estimate(columns[OURS][members]) is None:
+                continue
+            means = {name: np.nanmean(columns[name][members]) for name in RIVALS if name in columns}
+            paired = columns | {LEAD: columns[OURS] - columns[max(means, key=means.__getitem__)]}
+            table.setdefault(measure, {})[group] = {
+                name: found for name, values in paired.items() if (found := estimate(values[members]))
+            }
+    overall = {measure: by_group[ALL] for measure, by_group in table.items()}
+    return Report(setup, table, *verdict(overall, setup["features"]))
+
+
+def degree_groups(degree: np.ndarray) -> dict[str, np.ndarray]:
+    """Masks of about equal size, by range of degree. Nodes without an edge are a group apart."""
+    connected = degree[degree > 0]
+    parts = min(max(len(connected) // _FEWEST_IN_GROUP, 1), _GROUPS)
+    cuts = np.quantile(connected, np.arange(1, parts + 1) / parts, method="lower") if len(connected) else []
+    groups = {}
+    for below, most in pairwise([-1, 0, *np.unique(cuts)]):
+        if (members := (degree > below) & (degree <= most)).any():
+            least = degree[members].min()
+            groups[f"{least}" if least == most else f"{least}-{most}"] = members
+    return groups if len(groups) > 1 else {}

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 
-from . import link_predictor, measures, ranking, stand_ins
+from . import link_predictor, measures, stand_ins
 from .labels import FrozenClassifier
 from .links import MOST_CANDIDATES, LinkTask
 from .problem import Problem, degrees
@@ -156,7 +156,7 @@ def _catalogue_ndcg(
     return Scored(
         users,
         {
-            name: ranking.ndcg(
+            name: measures.ndcg(
                 trial.table[users], np.vstack([trial.table[items], x[hidden]]), shown, withheld
             )
             for name, x in rows.items()

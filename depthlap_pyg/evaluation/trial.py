@@ -9,7 +9,7 @@ import scipy.sparse as sp
 import torch
 
 from ..errors import UnreachedWarning, UnseenRelationWarning, silenced
-from . import baselines, ranking
+from . import baselines
 from .links import LinkTask
 from .problem import Problem, degrees, without
 from .terms import FOLD_IN, HARMONIC, MEAN, OURS
@@ -68,10 +68,10 @@ class Trial:
         return result.x.cpu().numpy()[result.n_id.cpu().numpy().searchsorted(self.hidden)]
 
     @cached_property
-    def _fold_ins(self) -> dict[bool, ranking.FoldIn]:
+    def _fold_ins(self) -> dict[bool, baselines.FoldIn]:
         return {own: self._tuned_fold_in(own) for own in (False, True) if len(self.facing(own))}
 
-    def _tuned_fold_in(self, own: bool) -> ranking.FoldIn:
+    def _tuned_fold_in(self, own: bool) -> baselines.FoldIn:
         """The trainer's settings are unknown, so they are chosen on nodes that are not hidden."""
         rng, targets, adjacency = np.random.default_rng(0), self.facing(own), self.old_adjacency
         nodes = rng.permutation(np.flatnonzero((self.problem.side == own) & (degrees(adjacency) > 1)))
@@ -79,10 +79,10 @@ class Trial:
         rows, unit = self.table[targets], self.problem.adjacency.data.mean()
         ranked = task.candidates(targets, rng)
 
-        def score(fold_in: ranking.FoldIn) -> float:
+        def score(fold_in: baselines.FoldIn) -> float:
             return np.nansum(task.ndcg(fold_in.rows(task.shown[:, targets]), self.table, ranked))
 
         settings = product(_CONFIDENCES, _RIDGES)
         return max(
-            (ranking.FoldIn(rows, confidence / unit, ridge) for confidence, ridge in settings), key=score
+            (baselines.FoldIn(rows, confidence / unit, ridge) for confidence, ridge in settings), key=score
         )

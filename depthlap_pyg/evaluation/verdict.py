@@ -4,8 +4,7 @@ The neighbours' rows may have been trained with a hidden node present, which hel
 alone would call useful features harmful. Labels decide where there are enough, and else a stand-in table.
 """
 
-from .estimate import Estimate
-from .terms import CHANCE, FOLD_IN, LEAD, METHODS, OURS, RIVALS, TRUE_ROWS
+from .terms import CHANCE, FOLD_IN, LEAD, METHODS, OURS, RIVALS, TRUE_ROWS, Estimate, Row
 
 _FEWEST_NODES, _NODES_TO_RULE_OUT = 20, 100
 # In points. A smaller difference is not worth having, even where it is certain.
@@ -20,7 +19,6 @@ _VETOES = {
     "catalogue_ndcg": "NDCG over the whole catalogue",
 }
 
-Row = dict[str, Estimate]
 Verdict = tuple[str, str]  # The outcome's key, and the sentence.
 
 

@@ -38,11 +38,6 @@ def _tensors(device: torch.device, **arguments: Any) -> dict[str, Any]:
     return arguments | {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
 
 
-def old_graph(matched: Matched, device: torch.device) -> tuple[tuple, dict]:
-    """For callers that unpack positions too."""
-    return (), fit_arguments(matched, device)
-
-
 def fit_arguments(matched: Matched, device: torch.device, **more: Any) -> dict[str, Any]:
     """Those of `fit` and `evaluate`."""
     edges, count = matched.old_edges, matched.num_fitted

@@ -9,7 +9,8 @@ from implicit.cpu.als import AlternatingLeastSquares
 from sklearn.metrics import ndcg_score
 
 from depthlap_pyg import DepthLap, InputError, evaluate
-from depthlap_pyg.evaluation.ranking import FoldIn, ndcg
+from depthlap_pyg.evaluation.baselines import FoldIn
+from depthlap_pyg.evaluation.measures import ndcg
 
 USERS, ITEMS = 240, 160
 
