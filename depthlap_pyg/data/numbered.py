@@ -10,7 +10,6 @@ from torch import Tensor
 from ..errors import InputError
 from ..utils import checks
 from .edges import Edges
-from .graph import Graph
 
 Sizes = int | tuple[int, int]
 
@@ -38,7 +37,7 @@ class Numbered:
         read = Edges.read if len(least) == 1 else Edges.listed
         edges, ids = read(edge_index, edge_weight, device), []
         device, sides = edges.index.device, len(least)
-        counts, given = _each("num_nodes", num_nodes, sides), _each("n_id", n_id, sides)
+        counts, given = each_side("num_nodes", num_nodes, sides), each_side("n_id", n_id, sides)
         for side, (count, own) in enumerate(zip(counts, given, strict=True)):
             ends = edges if sides == 1 else Edges.read(edges.index[side].expand(2, -1))
             if own is None:
@@ -51,14 +50,13 @@ class Numbered:
             edges = replace(edges, index=edges.index + edges.index.new_tensor([[0], [len(ids[0])]]))
         return cls(edges, [*map(len, ids)], torch.cat(ids))
 
-    def graph(self) -> Graph:
-        return Graph.of(self.edges.detached(), len(self.n_id), sort=False)
-
     def ids_of(self, name: str, given: Any) -> Tensor:
         """The lasting ids of some distinct nodes."""
         ids = []
-        for side, own in enumerate(_each(name, given, len(self.sizes))):
-            own = checks.tensor(name, np.array(own) if isinstance(own, list | range) else own)
+        for side, own in enumerate(each_side(name, given, len(self.sizes))):
+            if isinstance(own, list | tuple | range):
+                own = np.array(own, None if own else int)
+            own = checks.tensor(name, own)
             own = (own.nonzero().view(-1) if own.dtype == torch.bool else own).to(self.n_id.device)
             ids.append(checks.ids(name, own, own.device, self.sizes[side]) * len(self.sizes) + side)
         joined = torch.cat(ids)
@@ -70,7 +68,7 @@ class Numbered:
         return rows if len(self.sizes) == 1 else rows.split(self.sizes)
 
 
-def _each(name: str, value: Any, sides: int) -> list[Any]:
+def each_side(name: str, value: Any, sides: int) -> list[Any]:
     if sides == 2 and value is not None and not (isinstance(value, tuple | list) and len(value) == 2):
         raise InputError(f"With two sides, {name} must be a pair, but is {checks.describe(value)}.")
     return [value] * sides if sides == 1 or value is None else [*value]

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
-from ..data.numbered import Numbered
 from ..errors import DepthLapWarning, InputError, silenced, warn
 from ..fitting.losses import tells_apart
 from ..inference.result import Prediction
@@ -147,20 +146,10 @@ grow.register = tables_of.register  # type: ignore[attr-defined]
 def _grow_embedding(
     model: DepthLapEmbedding, graph: Any, edge_weight: Any, num_nodes: Any, new_mask: Any, optimizer: Any
 ) -> Growth:
-    optimizers, device = resizing.checked_optimizers(optimizer, [model.table]), model.ids.device
-    if isinstance(graph, Data):
-        given = {"edge_weight": edge_weight, "num_nodes": num_nodes, "new_mask": new_mask}
-        data = graphs.read(graph, given, {None: int(model.sizes.sum())}, device)
-        graph, edge_weight, new_mask = (
-            data.get("edge_index", data.get("adj_t")),
-            data.edge_weight,
-            data.new_mask,
-        )
-    if new_mask is not None and num_nodes is None:
-        num_nodes = tuple(map(len, new_mask)) if isinstance(new_mask, tuple) else len(new_mask)
-    nodes = Numbered.read(graph, edge_weight, num_nodes, None, model.sizes.tolist(), device)
+    optimizers = resizing.checked_optimizers(optimizer, [model.table])
+    nodes, new = embedding.read(model, graph, edge_weight, num_nodes, new_mask)
     with torch.inference_mode(False), torch.no_grad(), ExitStack() as undo:
-        new, new_rows = embedding.add_rows(undo, model, nodes, new_mask)
+        new_rows = embedding.add_rows(undo, model, nodes, new)
         for one in optimizers:
             resizing.insert_state(undo, one, model.table.weight, new_rows)
         undo.pop_all()

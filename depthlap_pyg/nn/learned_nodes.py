@@ -1,12 +1,32 @@
 """Choosing the nodes that get a row of their own."""
 
+from numbers import Integral, Real
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from ..data.graph import Graph, components
+from ..data.numbered import Numbered
+from ..errors import InputError
 from .conv import DepthLapConv
 
 _ROUNDS, _SWEEPS = 8, 4
+
+
+def ids(learned: Any, given: Numbered, graph: Graph, conv: DepthLapConv) -> Tensor:
+    """The lasting ids of the nodes that `learned` asks for, as a share, as a count or by name."""
+    if not isinstance(learned, Real):
+        return given.ids_of("learned", learned)
+    is_count, nodes = isinstance(learned, Integral), graph.num_nodes
+    if isinstance(learned, bool) or not 0 < float(learned) <= (nodes if is_count else min(nodes, 1)):
+        raise InputError(
+            f"learned must be a share above 0 and up to 1.0, a count from 1 to the {nodes:,} nodes, or "
+            f"their ids, but is {learned!r}."
+        )
+    count = max(1, round(float(learned) * (1 if is_count else nodes)))
+    everyone = torch.ones_like(given.n_id, dtype=torch.bool)
+    return given.n_id[choose(graph, conv, count, ~everyone, everyone)]
 
 
 @torch.no_grad()
@@ -17,8 +37,8 @@ def choose(graph: Graph, conv: DepthLapConv, count: int, taken: Tensor, allowed:
     """
     chosen, degree = taken.clone(), graph.row_sums(torch.float32)
     product, eta, goal = conv.backend_on(graph.device).product, float(conv.eta[0]), int(taken.sum()) + count
-    ids = torch.arange(graph.num_nodes, device=graph.device)
-    luck = 1 + (ids * 0x9E3779B1 % 2**32) / 2**42  # Ties fall all over the graph, and the same way each time.
+    node = torch.arange(graph.num_nodes, device=graph.device)
+    luck = 1 + (node * 0x9E3779B1 % 2**32) / 2**42  # Ties fall all over the graph, the same way each time.
     chosen[_one_for_each_part(graph, degree * luck * allowed, taken, count)] = True
     for rounds_left in range(_ROUNDS, 0, -1):
         unheard = (~chosen).float()  # The prior's share in a node's posterior.
