@@ -39,7 +39,9 @@ def main() -> None:
 @flags.handing_back
 @click.option("--old-edges", type=INPUT, help="The graph to fit on. --edges may then hold only the arrivals.")
 @click.option("--model", type=FILE, help="A model from `depthlap fit`. Without it, one is fitted first.")
-@click.option("--only-new", is_flag=True, help="Write the new nodes alone.")
+@flags.per_side("--refresh", type=INPUT, help="Old nodes to infer again, one on each line.")
+@click.option("--only-new", is_flag=True, help="Write the new and refreshed nodes alone.")
+@click.option("--error-column", is_flag=True, help="End each row in its error, for a search by distance.")
 @click.option("--report", type=OUTPUT, help="Write the new nodes' variance (.csv, .tsv or .parquet).")
 @flags.settings
 @flags.computing

@@ -11,12 +11,11 @@ from ..io.ids import read_labels
 from ..io.outputs import Writers, check_outputs, write_outputs
 from ..io.write import REPORT_SUFFIXES, VECTOR_SUFFIXES, check_suffix, table_writers, write_report
 from ..named.matching import Matched
-from ..named.records import SIDES, counted
+from ..named.records import SIDES, NewRows, counted
 from .inputs import InputFiles, Say
 
 if TYPE_CHECKING:
     from ..models.depthlap import DepthLap
-    from ..named.model_calls import NewRows
 
 
 def embed(say: Say, *, report: Path | None, model: Path | None, only_new: bool, **flags: Any) -> None:
@@ -26,6 +25,8 @@ def embed(say: Say, *, report: Path | None, model: Path | None, only_new: bool, 
         raise InputError("Pass --out. With --target-vectors or --two-sided, there is --target-out too.")
     if any(ids_out and not out for out, ids_out in zip(outs, ids_outs, strict=True)):
         raise InputError("--ids-out needs --out, and --target-ids-out needs --target-out.")
+    if flags["error_column"] and flags["keep_schema"]:
+        raise InputError("--error-column adds a column, for which --keep-schema has no place. Drop one.")
     check_settings(model, flags["settings"])
     check_outputs([*outs, *ids_outs, report], [model, *files.paths])
     for path in filter(None, outs):
@@ -34,27 +35,30 @@ def embed(say: Say, *, report: Path | None, model: Path | None, only_new: bool, 
         check_suffix(report, REPORT_SUFFIXES)
     matched = files.matched()
 
-    def writers_of(new: list[np.ndarray]) -> Writers:
+    def writers_of(new: list[NewRows]) -> Writers:
         writers = Writers()
         for side, table in enumerate(matched.tables):
             if path := outs[side]:
-                start = len(table.x) if only_new else 0
-                ids = list(map(str, matched.names_on(side)[start:]))
-                x = np.concatenate([table.x[start:], new[side]], dtype=table.x.dtype) if new else table.x
+                names, start = matched.names_on(side), len(table.x) if only_new else 0
+                ids = new[side].ids if new and only_new else names[start:]
+                x = table.x if not new else new[side].x if only_new else new[side].grown(table.x)
                 form = {"form": table.form, "ids_out": ids_outs[side], "keep": flags["keep_schema"]}
-                writers |= table_writers(path, ids, x, first_id=table.first_id + start, **form)
+                writers |= table_writers(path, [*map(str, ids)], x, first_id=table.first_id + start, **form)
         return writers
 
     writers_of([])  # Check before the work.
-    new = _new_rows(matched, model, flags)
-    writers = writers_of([rows.x for rows in new])
+    writers = writers_of(new := _new_rows(matched, model, flags))
     if report:
         writers[report] = partial(_write_report, new=new)
     write_outputs(writers)
     for side, rows in enumerate(new):
-        count = counted(len(rows.ids), f"new {SIDES[side] if files.two_sided else 'node'}")
-        unreached, uncertain = (~rows.report["reached"]).sum(), rows.report["uncertain"].sum()
-        say(f"{count}: {unreached:,} unreached, {uncertain:,} uncertain")
+        old, found = (rows.places < len(matched.tables[side].x)).sum(), rows.report
+        count = counted(len(rows.ids) - old, f"new {SIDES[side] if files.two_sided else 'node'}")
+        placed = np.sum(found.get("from_features", 0))
+        count += f" and {old:,} refreshed" * bool(old) + ": " + f"{placed:,} from features, " * bool(placed)
+        say(
+            f"{count}{(~found['reached']).sum() - placed:,} unreached, {found['uncertain'].sum():,} uncertain"
+        )
         if outs[side]:
             written = len(rows.ids if only_new else matched.names_on(side))
             say(f"wrote {outs[side]}: {counted(written, 'vector')}")
@@ -64,18 +68,19 @@ def embed(say: Say, *, report: Path | None, model: Path | None, only_new: bool, 
         say(f"wrote {path}")
 
 
-def _new_rows(matched: Matched, saved: Path | None, flags: dict[str, Any]) -> list["NewRows"]:
+def _new_rows(matched: Matched, saved: Path | None, flags: dict[str, Any]) -> list[NewRows]:
     from ..models.depthlap import DepthLap
     from ..named.model_calls import checked_device, fit_by_name, predict_by_name
 
     place = checked_device(flags["device"])
+    model = DepthLap.load(saved) if saved else _unfitted(flags)
     if not saved:
-        fit_by_name(model := _unfitted(flags), matched, place)
-        return predict_by_name(model, matched, place)
-    model = DepthLap.load(saved)
+        fit_by_name(model, matched, place)
     try:
-        return predict_by_name(model, matched, place)
+        return predict_by_name(model, matched, place, flags["error_column"])
     except InputError as error:
+        if not saved:
+            raise
         raise InputError(f"{saved}: does not go with these files. {error}") from error
 
 
@@ -97,7 +102,7 @@ def _unfitted(flags: dict[str, Any]) -> "DepthLap":
     return new_model({"seed": flags["seed"]} | flags["settings"])
 
 
-def _write_report(path: Path, new: list["NewRows"]) -> None:
+def _write_report(path: Path, new: list[NewRows]) -> None:
     columns = {name: np.concatenate([rows.report[name] for rows in new]) for name in new[0].report}
     if new[1:]:
         columns["side"] = np.repeat(SIDES, [len(rows.ids) for rows in new])

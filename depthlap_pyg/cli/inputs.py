@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from ..io.ids import read_names
+from ..io.ids import read_listed, read_names
 from ..io.read import read_edges, read_vectors
 from ..named import records
-from ..named.matching import Matched, known_ids, match
+from ..named.matching import Matched, find_rows, known_ids, mark_refreshed, match
 from ..named.records import SIDES, NamedEdges, SideId, Vectors, counted
 from ..named.sides import match_sides, no_table, sign_of_swap
 
@@ -31,8 +31,9 @@ class InputFiles:
         if has_targets and flags.get("two_sided") is False:
             raise InputError("--target-vectors is a second side, which --no-two-sided denies. Drop one.")
         self.two_sided = has_targets or flags.get("two_sided")
-        if self._own("features", 1) and not self.two_sided:
-            raise InputError("--target-features goes with --target-vectors. Pass that too.")
+        for flag in ("features", "refresh"):
+            if self._own(flag, 1) and not self.two_sided:
+                raise InputError(f"--target-{flag} goes with --target-vectors. Pass that too.")
         if any(self._own("ids", side) and not self._own("vectors", side) for side in (0, 1)):
             raise InputError("--ids goes with --vectors, and --target-ids with --target-vectors.")
 
@@ -50,6 +51,9 @@ class InputFiles:
                 given.first_id = self._first_id(edges, side)
                 if given.ids is None and (given.first_id or table.ids is not None):
                     self.say(f"note: {given.origin} has no ids, so its first row is node {given.first_id}")
+        for side, given in enumerate(both):
+            if path := self._own("refresh", side):
+                mark_refreshed(given, read_listed(path, known, None, self.encoding), str(path))
         if self.two_sided and not tables[1]:  # --two-sided does not say which column has the table.
             if evidence := sign_of_swap(both, edges):
                 both, features = both[::-1], features[::-1]
@@ -62,6 +66,10 @@ class InputFiles:
             matched = match(table, edges, old_edges, features[0])
         if matched.note:
             self.say(f"note: {matched.note}")
+        for side, given in enumerate(features):
+            if given and (spare := (find_rows(given.row_ids, matched.names_on(side)) < 0).sum()):
+                rows = f"{counted(spare, 'row')} of {given.origin}"
+                self.say(f"note: left out {rows} without a vector or an edge; an edge to itself adds a node")
         return matched
 
     def feature_table(self, side: int = 0) -> Vectors | None:

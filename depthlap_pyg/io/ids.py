@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Set
 from pathlib import Path
 
 import numpy as np
@@ -102,6 +103,24 @@ def _numbered(rows: Rows) -> tuple[list[str], int] | None:
     if len(found := [c for c in found if is_counter(columns[c])][:1] or found) != 1:
         return None
     return [row[1 - found[0]] for row in sorted(rows, key=lambda row: int(row[found[0]]))], 1 - found[0]
+
+
+def read_listed(path: Path, known: Set[str], column: str | None, encoding: str | None) -> list[str]:
+    """Some nodes. A line is one, unless a header or --id-column names a column. No column is guessed."""
+    with open_source(path, encoding) as source:
+        lines = [line for _, line in source.lines() if line.strip("\t,;")]
+    cells = [cell.strip('" ') for cell in re.split("[\t,;]", lines[0])] if lines else []
+    named = list(filter(is_id_name, cells))
+    has_header = bool(named) and known.isdisjoint([lines[0], *cells])
+    if column is None and has_header and len(cells) > 1:
+        if len(named) > 1:
+            raise source.fault("has several columns of ids. Keep that of the nodes alone.")
+        column = named[0]
+    has_header |= column in cells and not str(column).isdecimal()
+    if column is not None and lines[has_header:]:
+        return read_ids(path, len(lines) - has_header, VectorOptions(column, encoding=encoding))
+    bare = (line if line in known else line.rstrip("\t,;") for line in lines[has_header:])
+    return [line[1:-1].replace('""', '"') if re.fullmatch('".+"', line) else line for line in bare]
 
 
 def read_labels(path: Path, ids: Ids, encoding: str | None = None) -> tuple[np.ndarray, str]:

@@ -10,7 +10,7 @@ import scipy.sparse
 
 from ..errors import InputError
 from .headers import is_id_name
-from .records import Ids, Vectors, checked_vectors, shown
+from .records import Ids, NewRows, Vectors, checked_vectors, shown
 
 _WHOLE = "0|-?[1-9][0-9]{0,99}"
 
@@ -101,24 +101,36 @@ def as_int(name: Any) -> Hashable:
     return int(name) if whole or (isinstance(name, str) and re.fullmatch(_WHOLE, name)) else name
 
 
-def grown_like(table: Any, old: Vectors, new_ids: list[Hashable], new: np.ndarray, only_new: bool) -> Any:
+def grown_like(table: Any, old: Vectors, new: NewRows, only_new: bool) -> Any:
     """A container of the kind that `table` is, with its rows, unless `only_new`, and then the new ones."""
-    new = new.astype(old.x.dtype, copy=False)
-    if _is_keyed(table):
-        return _grown_keyed(table, old, new_ids, new, only_new)
     if is_a(table, "pandas", "DataFrame"):
-        pandas = sys.modules["pandas"]
-        index = pandas.Index(new_ids, dtype=None if new_ids else table.index.dtype)
-        index.names = table.index.names if index.nlevels == table.index.nlevels else index.names
-        floats = {name: dtype for name, dtype in table.dtypes.items() if dtype.kind in "fc"}
-        added = pandas.DataFrame(new, index, table.columns).astype(floats)
-        return added if only_new else pandas.concat([table, added]) if new_ids else table.copy()
-    if isinstance(table, Mapping):
-        first = next(iter(table.values()))
-        is_plain = type(first) in (list, tuple)
-        rows = [type(first)(row.tolist()) if is_plain else _like(first, row) for row in new]
-        return {**({} if only_new else table), **dict(zip(new_ids, rows, strict=True))}
-    return _like(table, new if only_new else np.concatenate([old.x, new]))
+        return _grown_frame(table, new, only_new)
+    x, kept = (new.x, 0) if only_new else (new.grown(old.x), len(old.x))
+    ids = [*old.row_ids[:kept], *new.ids[new.places.searchsorted(kept) :]]
+    if _is_keyed(table):
+        return _grown_keyed(table, ids, x, kept)
+    if not isinstance(table, Mapping):
+        return _like(table, x)
+    first = next(iter(table.values()))
+    is_plain, is_wider = type(first) in (list, tuple), x.shape[1] > old.x.shape[1]
+    rows = zip(ids, x, strict=True) if is_wider else zip(new.ids, new.x, strict=True)
+    changed = {name: type(first)(row.tolist()) if is_plain else _like(first, row) for name, row in rows}
+    return changed if only_new else {**table, **changed}
+
+
+def _grown_frame(table: Any, new: NewRows, only_new: bool) -> Any:
+    pandas, table = sys.modules["pandas"], table.copy()
+    if new.x.shape[1] > table.shape[1]:
+        table.insert(table.shape[1], "error", np.zeros(len(table), new.x.dtype), allow_duplicates=True)
+    index = pandas.Index(new.ids, dtype=None if new.ids else table.index.dtype)
+    index.names = table.index.names if index.nlevels == table.index.nlevels else index.names
+    floats = {name: dtype for name, dtype in table.dtypes.items() if dtype.kind in "fc"}
+    added = pandas.DataFrame(new.x, index, table.columns).astype(floats)
+    if only_new or not new.ids:
+        return added if only_new else table
+    order = np.arange(max(len(table), new.places[-1] + 1))
+    order[new.places] = len(table) + np.arange(len(added))
+    return pandas.concat([table, added]).iloc[order]
 
 
 def _like(example: Any, values: np.ndarray) -> Any:
@@ -128,13 +140,11 @@ def _like(example: Any, values: np.ndarray) -> Any:
     return tensor.to(example if example.is_floating_point() or example.is_complex() else example.device)
 
 
-def _grown_keyed(table: Any, old: Vectors, new_ids: list[Hashable], new: np.ndarray, only_new: bool) -> Any:
-    kept = [] if only_new else list(old.ids or ())
-    result = sys.modules["gensim.models.keyedvectors"].KeyedVectors(new.shape[1], dtype=new.dtype)
-    result.index_to_key = [*kept, *new_ids]
-    result.key_to_index = {key: row for row, key in enumerate(result.index_to_key)}
-    result.vectors = np.concatenate([old.x[: len(kept)], new])
+def _grown_keyed(table: Any, ids: list[Hashable], x: np.ndarray, kept: int) -> Any:
+    result = sys.modules["gensim.models.keyedvectors"].KeyedVectors(x.shape[1], dtype=x.dtype)
+    result.index_to_key, result.vectors = ids, x
+    result.key_to_index = {key: row for row, key in enumerate(ids)}
     # gensim sorts by `count` when it saves, and fails on a key that has none.
     for name, values in table.expandos.items():
-        result.expandos[name] = np.concatenate([values[: len(kept)], np.zeros(len(new), values.dtype)])
+        result.expandos[name] = np.concatenate([values[:kept], np.zeros(len(x) - kept, values.dtype)])
     return result

@@ -1,17 +1,19 @@
 """One call for tables and graphs whose nodes have names."""
 
+from collections.abc import Hashable, Iterable
 from numbers import Integral
 from typing import Any
 
+import numpy as np
 import torch
 
 from ..errors import InputError
 from ..models.depthlap import DepthLap
 from .containers import grown_like, is_a, spelled_like, to_vectors
 from .edge_containers import to_edges
-from .matching import Matched, known_ids, match
-from .model_calls import NewRows, checked_device, fit_by_name, predict_by_name
-from .records import Vectors
+from .matching import Matched, known_ids, mark_refreshed, match
+from .model_calls import checked_device, fit_by_name, predict_by_name
+from .records import NewRows, Vectors
 from .sides import match_sides, no_table
 
 
@@ -23,7 +25,9 @@ def embed(
     old_graph: Any = None,
     model: DepthLap | None = None,
     weight: str | None = "weight",
+    refresh: Any = None,
     only_new: bool = False,
+    error_column: bool = False,
     return_report: bool = False,
     device: str | torch.device = "cpu",
     seed: int = 0,
@@ -46,7 +50,11 @@ def embed(
             ids, so that later calls may list them in any order.
         weight: The attribute or column that holds the edges' weights. None counts every edge as 1. A frame
             of users and items may instead have one with a name such as "rating".
-        only_new: Leave the old rows out of the result.
+        refresh: Ids of old nodes to infer again, from their edges in `graph`, in place of their vectors.
+            For two sides, a pair of such lists.
+        only_new: Leave the old rows out of the result, except refreshed ones, which come first.
+        error_column: End each row in the root of its expected squared error, for an index that searches by
+            distance. See `Prediction.with_error_column`.
         return_report: Also return a dict from each new id to its `variance`, `reached` and `uncertain`.
         device: Where to compute. A fitted model that lies elsewhere is copied, and stays where it is.
         seed: Of the model that is fitted when none is given.
@@ -65,9 +73,13 @@ def embed(
     device = checked_device(device)
     model = DepthLap(seed=seed) if model is None else model
     matched = match_given(vectors, graph, old_graph, features, weight)
+    if refresh is not None:
+        lists = _by_side(refresh, "refresh", isinstance(vectors, tuple)).values()
+        for table, names in zip(matched.tables, lists, strict=True):
+            mark_refreshed(table, _listed(() if names is None else names), "refresh")
     if not model.is_fitted:
         fit_by_name(model, matched, device)
-    new = predict_by_name(model, matched, device)
+    new = predict_by_name(model, matched, device, error_column)
     given = vectors if new[1:] else [vectors]
     grown = [_grown(given, matched, side, rows, only_new) for side, rows in enumerate(new)]
     result, report = zip(*grown, strict=True) if new[1:] else grown[0]
@@ -93,12 +105,26 @@ def match_given(vectors: Any, graph: Any, old_graph: Any, features: Any, weight:
 match_two = match_given
 
 
-def _tables(tables: Any, argument: str, two_sided: bool) -> list[Vectors | None]:
+def _by_side(given: Any, argument: str, two_sided: bool) -> dict[str, Any]:
     if not two_sided:
-        return [to_vectors(tables, argument)]
-    if not isinstance(tables, tuple) or len(tables) != 2:
+        return {argument: given}
+    if not isinstance(given, tuple) or len(given) != 2:
         raise InputError(f"{argument} must be a pair for two sides, such as (users, items) or (None, items).")
-    return [None if t is None else to_vectors(t, f"{argument}[{side}]") for side, t in enumerate(tables)]
+    return {f"{argument}[{side}]": part for side, part in enumerate(given)}
+
+
+def _tables(tables: Any, argument: str, two_sided: bool) -> list[Vectors | None]:
+    parts = _by_side(tables, argument, two_sided).items()
+    return [None if table is None else to_vectors(table, origin) for origin, table in parts]
+
+
+def _listed(names: Any) -> list:
+    names = names.tolist() if hasattr(names, "tolist") else names
+    if isinstance(names, Iterable) and not isinstance(names, str):
+        listed = list(names)
+        if all(isinstance(name, Hashable) and not isinstance(name, bool | np.bool_) for name in listed):
+            return listed
+    raise InputError('refresh must list ids, as ["ann", "bo"] does, and cannot be one id or a mask.')
 
 
 def _grown(given: Any, matched: Matched, side: int, new: NewRows, only_new: bool) -> tuple[Any, dict]:
@@ -111,4 +137,4 @@ def _grown(given: Any, matched: Matched, side: int, new: NewRows, only_new: bool
             example = example.iloc[:0].reset_index(drop=True)
     ids = spelled_like(new.ids, matched.names_on(side)[: len(table.x)]) if len(table.x) else new.ids
     report = {name: {k: v[row].item() for k, v in new.report.items()} for row, name in enumerate(ids)}
-    return grown_like(example, table, ids, new.x, only_new), report
+    return grown_like(example, table, new._replace(ids=ids), only_new), report

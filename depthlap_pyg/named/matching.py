@@ -58,6 +58,16 @@ def find_rows(wanted: Iterable[Hashable], ids: Ids) -> np.ndarray:
     return rows
 
 
+def mark_refreshed(table: Vectors, names: Ids, origin: str) -> None:
+    rows = find_rows(names, table.row_ids)
+    if lacking := [names[at] for at in np.flatnonzero(rows < 0)]:
+        raise InputError(
+            f"{origin} names {counted(len(lacking), 'node')} with no vector in {table.origin}, such as "
+            f"{_examples(lacking)}. Name old nodes only: the new ones are inferred in any case."
+        )
+    table.refresh = rows.tolist()
+
+
 def places_in_fit(ids: Ids, num_old: int, fitted: list[str] | None) -> np.ndarray:
     """Number nodes as the `fitted` names do, and the rest after those. A node that is gone leaves a gap."""
     if fitted is None:

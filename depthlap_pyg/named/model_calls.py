@@ -1,9 +1,8 @@
 """Run the model on a table and a graph that were matched by their ids."""
 
 import copy
-from collections.abc import Hashable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,15 +11,9 @@ from ..errors import InputError, UnreachedWarning, UnseenRelationWarning, silenc
 from ..models.depthlap import DepthLap, predictor_of, takes_relations
 from .graphs import TWO_SIDED
 from .matching import Matched, find_rows, places_in_fit
-from .records import SIDES, as_real, counted, shown
+from .records import SIDES, NewRows, as_real, counted, shown
 
 _UNCERTAIN_SHARE = 0.5
-
-
-class NewRows(NamedTuple):
-    ids: list[Hashable]
-    x: np.ndarray
-    report: dict[str, np.ndarray]
 
 
 def checked_device(name: str | torch.device) -> torch.device:
@@ -68,12 +61,16 @@ def fit_by_name(model: DepthLap, matched: Matched, device: torch.device) -> None
         model.relation_names = _old_relations(matched)
 
 
-def predict_by_name(model: DepthLap, matched: Matched, device: torch.device) -> list[NewRows]:
+def predict_by_name(
+    model: DepthLap, matched: Matched, device: torch.device, error_column: bool = False
+) -> list[NewRows]:
     matched = as_in_fit(model, matched)
     num_old, edges = len(matched.x), matched.edges
     place = places_in_fit(matched.ids, num_old, model.names)
     n_id = None if (place == np.arange(len(place))).all() else place
-    given = {"features": matched.features, "node_type": matched.node_type, "n_id": n_id}
+    refreshed = [np.isin(np.arange(len(table.x)), table.refresh) for table in matched.tables]
+    new = np.concatenate([*refreshed, np.ones(len(place) - num_old, bool)])
+    given = {"features": matched.features, "node_type": matched.node_type, "n_id": n_id, "new_mask": new}
     if edges.relation is not None:
         given["edge_type"] = _relations_in_fit(matched.relation_names, edges.relation, model)
     if next(model.buffers()).device != device:
@@ -81,18 +78,29 @@ def predict_by_name(model: DepthLap, matched: Matched, device: torch.device) -> 
     given = _tensors(device, x=matched.x, edge_index=edges.index, edge_weight=edges.weight, **given)
     with silenced(UnreachedWarning, UnseenRelationWarning):  # The model knows no names.
         result = model.predict(**given, num_nodes=len(place), only_new=True)
-    x, variance, reached = (v.cpu().numpy() for v in (result.x, result.variance, result.reached))
-    if len(lost := np.flatnonzero(~reached)):
-        which = f"{counted(len(lost), 'new node')}, such as {shown(matched.ids[num_old + lost[0]])},"
-        warn(f"{which} cannot reach a trained vector. Give them an edge to one.", UnreachedWarning)
-    sides = np.zeros(len(x)) if matched.node_type is None else matched.node_type[num_old:]
+    x = result.with_error_column() if error_column else result.x
+    x, variance, reached = (v.cpu().numpy() for v in (x, result.variance, result.reached))
+    nodes = np.flatnonzero(new)
+    report, kept, placed = {"variance": variance, "reached": reached}, ~reached & (nodes < num_old), reached
+    if matched.features is not None and predictor_of(model).prior is not None:
+        report["from_features"] = ~reached & ~kept & (abs(matched.features[nodes]).sum(axis=1) > 0)
+        placed = reached | report["from_features"]
+    for lost, noun, outcome in (
+        (~placed & ~kept, "new node", "cannot reach a trained vector. Give them an edge to one"),
+        (placed & ~reached, "new node", "got a vector from features, as no path leads to a trained one"),
+        (kept, "node", "kept the old vector, as no path leads to another to refresh it from"),
+    ):
+        if lost.any():
+            example = shown(matched.ids[nodes[lost.argmax()]])
+            warn(f"{counted(lost.sum(), noun)}, such as {example}, {outcome}.", UnreachedWarning)
+    sides = np.zeros(len(place)) if matched.node_type is None else matched.node_type
     found = []
     for side, table in enumerate(matched.tables):
-        own = sides == side
-        bound = _UNCERTAIN_SHARE * _error_of_the_mean(table.x if len(table.x) else x[own])
-        report = {"variance": variance[own], "reached": reached[own]}
-        report["uncertain"] = ~reached[own] | (variance[own] > bound)
-        found.append(NewRows(matched.names_on(side)[len(table.x) :], x[own], report))
+        own, names = (sides[nodes] == side) & ~kept, matched.names_on(side)
+        places = np.flatnonzero(sides == side).searchsorted(nodes[own])
+        bound = _UNCERTAIN_SHARE * _error_of_the_mean(table.x if len(table.x) else x[own, : table.x.shape[1]])
+        columns = {k: v[own] for k, v in (report | {"uncertain": ~placed | (variance > bound)}).items()}
+        found.append(NewRows([names[at] for at in places], places, x[own].astype(table.x.dtype), columns))
     return found
 
 

@@ -47,12 +47,29 @@ class Vectors:
     first_id: int = 0
     coming: Ids = ()
     """New nodes that must get the next rows."""
+    refresh: Sequence[int] = ()
+    """Rows to infer again."""
     form: dict[str, Any] = field(default_factory=dict)
     """To write it as it came, fit for JSON: its "schema", and the layout of its "names"."""
 
     @property
     def row_ids(self) -> Ids:
         return range(self.first_id, self.first_id + self.x.shape[0]) if self.ids is None else self.ids
+
+
+class NewRows(NamedTuple):
+    ids: list[Hashable]
+    places: np.ndarray
+    """In the grown table, in order. A refreshed row keeps its own."""
+    x: np.ndarray
+    report: dict[str, np.ndarray]
+
+    def grown(self, old: np.ndarray) -> np.ndarray:
+        """Old rows have 0 in an error column."""
+        x = np.zeros((self.places.max(initial=len(old) - 1) + 1, self.x.shape[1]), old.dtype)
+        x[: len(old), : old.shape[1]] = old
+        x[self.places] = self.x
+        return x
 
 
 @dataclass

@@ -109,8 +109,32 @@ def test_old_edges_and_arrivals_are_the_grown_graph():
 def test_features_are_used():
     write_lines("grown.edgelist", [*PAIRS, ("red", "red"), ("blue", "blue")])
     write_vectors(Path("words.npz"), ["red", "blue", *NAMES], np.eye(3)[[2, 1, *GROUP]])
-    run(f"{HEADLINE} --features words.npz")
+    summary = run(f"{HEADLINE} --features words.npz").stderr
+    assert "22 new nodes: 2 from features, 0 unreached" in summary and "cannot" not in summary
     assert [by_id("all.emb")[name].argmax() for name in ("red", "blue")] == [2, 1]
+
+
+def test_features_of_a_node_in_no_other_file_are_said_to_be_left_out():
+    write_vectors(Path("words.npz"), ["red", *NAMES], np.eye(3)[[2, *GROUP]])
+    assert "left out 1 row of words.npz" in run(f"{HEADLINE} --features words.npz").stderr
+
+
+def test_refreshed_nodes_and_the_error_column():
+    Path("stale.csv").write_text("id,why\nn7,moved\nn2,moved\n")
+    summary = run(f"{HEADLINE} --refresh stale.csv --error-column --report nodes.csv").stderr
+    grown, expected = (
+        by_id("all.emb"),
+        embed(by_id("old.emb"), PAIRS, refresh=["n2", "n7"], error_column=True),
+    )
+    assert "20 new nodes and 2 refreshed: 0 unreached" in summary and list(grown) == list(expected)
+    assert np.allclose(list(grown.values()), list(expected.values()), atol=1e-3)
+    report = list(csv.DictReader(Path("nodes.csv").read_text().splitlines()))
+    assert [grown[row["id"]][-1] ** 2 / 6 for row in report] == pytest.approx(
+        [float(row["variance"]) for row in report], rel=1e-4
+    )
+    assert grown["n3"].tolist() == [*X[3], 0]
+    run(f"{HEADLINE} --refresh stale.csv --only-new")
+    assert list(by_id("all.emb")) == [row["id"] for row in report] and report[0]["id"] == "n2"
 
 
 def test_wide_sparse_features_are_used():
@@ -182,6 +206,9 @@ def test_the_demo_matches_retraining():
         ("--report all.emb", "is also another output"),
         ("--model old.emb", "old.emb"),
         ("--device abacus", "device 'abacus' cannot be used"),
+        ("--refresh ragged.txt", "ragged.txt names 2 nodes with no vector"),
+        ("--target-refresh ragged.txt", "goes with --target-vectors"),
+        ("--error-column --keep-schema", "Drop one"),
         ("--seed -1", "--seed"),
         ("--encoding klingon", "not a text encoding"),
         ("--endpoints 1", "two columns"),

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from depthlap_pyg.cli import commands
-from depthlap_pyg.named.model_calls import NewRows
+from depthlap_pyg.named.records import NewRows
 from tests.cli.test_cli import run
 
 OLD = np.array([[0.5, -1], [2, 0.25]], np.float32)
@@ -25,11 +25,12 @@ def files(tmp_path, monkeypatch):
     """Each new row is all 7, which needs no fit."""
 
     def sevens(matched, *_):
-        new = [matched.names_on(side)[len(table.x) :] for side, table in enumerate(matched.tables)]
-        report = [dict.fromkeys(["reached", "uncertain"], np.ones(len(ids), bool)) for ids in new]
-        return [NewRows(ids, np.full((len(ids), 2), 7.0), r) for ids, r in zip(new, report, strict=True)]
+        for side, table in enumerate(matched.tables):
+            ids = matched.names_on(side)[len(table.x) :]
+            report = dict.fromkeys(["reached", "uncertain"], np.ones(len(ids), bool))
+            yield NewRows(ids, len(table.x) + np.arange(len(ids)), np.full((len(ids), 2), 7.0, "f4"), report)
 
-    monkeypatch.setattr(commands, "_new_rows", sevens)
+    monkeypatch.setattr(commands, "_new_rows", lambda *given: list(sevens(*given)))
     monkeypatch.chdir(tmp_path)
     np.save("old.npy", OLD)
     Path("named.csv").write_text('source,target\na,b\n"c, d",a\ne,b\n')

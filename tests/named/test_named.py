@@ -159,9 +159,52 @@ def test_features_place_a_node_that_has_no_edge():
     graph = nx.Graph((node, (node + step) % 200) for node in range(200) for step in (2, 6))
     graph.add_nodes_from([200, 201])
     features = {node: np.eye(2)[group[node]] for node in reversed(range(202))}
-    with pytest.warns(UnreachedWarning):
-        new = embed(x[:200], graph, features=features, only_new=True)
+    with pytest.warns(UnreachedWarning, match="2 new nodes, such as 200, got a vector from features"):
+        new, report = embed(x[:200], graph, features=features, only_new=True, return_report=True)
     assert new.argmax(axis=1).tolist() == [0, 1]
+    assert report[200]["from_features"] and not report[200]["reached"]
+
+
+def keyed(x):
+    table = KeyedVectors(x.shape[1])
+    table.add_vectors(list(map(str, range(len(x)))), x)
+    return table
+
+
+CONTAINERS = {
+    np.array: np.asarray,
+    torch.tensor: np.asarray,
+    pd.DataFrame: np.asarray,
+    keyed: lambda table: table[list(table.index_to_key)],
+    lambda x: dict(enumerate(x.tolist())): lambda table: np.float32(list(table.values())),
+}
+
+
+@pytest.fixture(scope="module")
+def model():
+    embed(X, GRAPH, model=(fitted := DepthLap()))
+    return fitted
+
+
+@pytest.mark.parametrize("kind", CONTAINERS)
+def test_refreshed_rows_and_the_error_column_are_the_models_in_every_container(kind, model):
+    edges, rows_of = torch.tensor(TRIPLES).T, CONTAINERS[kind]
+    new = torch.isin(torch.arange(34), torch.tensor([3, 20, *range(OLD, 34)]))
+    expected, table = model.predict(X, edges[:2], edges[2].float(), new), kind(X)
+    for error_column, wanted in ((False, expected.x), (True, expected.with_error_column())):
+        keywords = {"model": model, "refresh": [20, "3", 20], "error_column": error_column}
+        whole, report = embed(table, GRAPH, return_report=True, **keywords)
+        assert close(rows_of(whole), wanted) and not close(rows_of(whole)[3, : X.shape[1]], X[3])
+        assert np.array_equal(rows_of(whole)[~new], wanted[~new])
+        assert (nodes := list(map(int, report))) == [3, 20, *range(OLD, 34)]
+        assert close(rows_of(embed(table, GRAPH, only_new=True, **keywords)), wanted[nodes])
+    assert np.array_equal(rows_of(table), X)
+
+
+def test_a_node_that_cannot_be_refreshed_keeps_its_vector(model):
+    with pytest.warns(UnreachedWarning, match="1 node, such as 5, kept the old vector"):
+        grown = embed(X, [edge for edge in TRIPLES if 5 not in edge[:2]], model=model, refresh=[5, 3])
+    assert np.array_equal(grown[5], X[5]) and not np.array_equal(grown[3], X[3])
 
 
 @pytest.mark.parametrize(
@@ -181,6 +224,9 @@ def test_features_place_a_node_that_has_no_edge():
         ({"graph": np.eye(3)}, "wrap an adjacency matrix"),
         ({"graph": [(0, 10**12)]}, "must count on from there"),
         ({"graph": [("a", "b")]}, "No id is shared"),
+        ({"refresh": [3, 30]}, "1 node with no vector in vectors, such as 30"),
+        ({"refresh": "3"}, "refresh must list ids"),
+        ({"refresh": np.arange(OLD) == 3}, "refresh must list ids"),
         ({"weight": "wieght"}, "no edge has 'wieght'"),
         ({"model": "model.safetensors"}, "DepthLap.load"),
         ({"device": "abacus"}, "device 'abacus' cannot be used"),

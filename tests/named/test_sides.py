@@ -86,6 +86,23 @@ def test_a_saved_model_knows_both_sides_by_name(model, tmp_path):
         embed(USERS, PAIRS, model=saved)
 
 
+def test_a_user_whose_taste_has_changed_is_refreshed(model):
+    other = (TASTE[7] + 1) % 3
+    pairs = [pair for pair in PAIRS if pair[0] != 7] + [(7, i) for i in np.flatnonzero(other == GENRE)[:9]]
+    users, items = embed((USERS, ITEMS), pairs, model=model, refresh=([7], [2]))
+    assert GENRE[(ITEMS @ users[7]).argmax()] == other and TASTE[(USERS @ items[2]).argmax()] == GENRE[2]
+    for grown, old, changed in ((users, USERS, 7), (items, ITEMS, 2)):
+        assert np.flatnonzero((grown[: len(old)] != old).any(1)).tolist() == [changed]
+
+
+def test_evidence_flows_through_a_side_that_has_no_vectors():
+    rng = np.random.default_rng(0)
+    films = np.float32(np.eye(5)[np.arange(150) % 5] + rng.normal(0, 0.1, (150, 5)))
+    pairs = [(film, f"tag{film % 5 + 5 * rng.integers(6)}") for film in range(170) for _ in range(4)]
+    grown, tags = embed((films, None), pairs)
+    assert (grown[150:].argmax(1) == np.arange(20) % 5).all() and len(tags) == 30
+
+
 def test_old_interactions_and_arrivals(model):
     is_old = (list(OLD) > RATINGS).all(axis=1)
     joined = embed((USERS, ITEMS), RATINGS[~is_old], old_graph=RATINGS[is_old])
@@ -151,6 +168,7 @@ def test_signs_of_a_mistake_are_not_passed_over():
         ({"vectors": (USERS, ITEMS[:, :3])}, "rows of 4 numbers, and .* of 3 numbers"),
         ({"vectors": ({"ann": USERS[0]}, ITEMS)}, "No edge joins two nodes that have a vector"),
         ({"vectors": (None, {"tea": ITEMS[0]})}, "No id is shared by the targets of graph"),
+        ({"refresh": [1, 2]}, "refresh must be a pair"),
         ({"features": np.eye(3)[TASTE]}, "features must be a pair"),
         ({"graph": RATINGS.assign(rating=1, plays=2)}, "name the weights"),
     ],
