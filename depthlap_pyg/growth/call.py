@@ -21,6 +21,7 @@ from ..utils import checks
 from ..utils.modules import seeded
 from ..utils.progress import progress_bar
 from . import embedding, graphs, resizing
+from .bridges import bridged
 from .classes import Tables, tables_of
 from .layout import Layout, write
 from .refinement import STEPS, Refinement, fewest_good
@@ -76,7 +77,8 @@ def grow(
             `MetaPath2Vec` or `DepthLapEmbedding`, or a class that `grow.register` has: see `Tables`.
         edge_index: The whole grown graph, as ids, a sparse matrix or a `Data`, whose attributes stand in for
             the next four arguments. With node types it is a `HeteroData` or a dict by edge type, and
-            `edge_weight`, `num_nodes`, `new_mask` and `features` are dicts by type too.
+            `edge_weight`, `num_nodes`, `new_mask` and `features` are dicts by type too. A type
+            without a table gets none, and passes evidence on between its neighbours.
         edge_weight: One weight per edge.
         edge_type: Each edge's relation, which makes it a directed fact.
         num_nodes: The number of nodes, where the last ones have no edges.
@@ -117,10 +119,12 @@ def grow(
             resizing.insert_rows(undo, table, new)
         flat, blocks = layout.flattened(data)
         shares = layout.shares(data, blocks, flat.nodes.new_mask)
+        bridge = partial(bridged, blocks=blocks, with_table=layout.sizes)
         inferred, steps, merits = None, 0, dict[int, float]()
         if shares:
-            inferred = predicted(fitted(fitter, flat), flat, only_new=True)
-            _warn_if_shifted(fitter, flat)
+            linked = bridge(flat)
+            inferred = predicted(fitted(fitter, linked), linked, only_new=True)
+            _warn_if_shifted(fitter, linked)
             write(shares, inferred.x)
         if loss is None and tables.loss:
             loss = partial(tables.loss, data)
@@ -128,7 +132,7 @@ def grow(
             score = partial(tables.score, data) if tables.score else None
             work = Refinement(partial(_on_edges, loss, data), score, shares, flat, seed)
             with work.prepared(model), progress_bar("refine", refine_steps or 2 * STEPS[-1], progress) as bar:
-                merits = {} if refine_steps else work.merits(partial(_with, fitter, flat), bar.update)
+                merits = {} if refine_steps else work.merits(partial(_with, fitter, flat, bridge), bar.update)
                 steps = refine_steps or fewest_good(merits)
                 work.run(inferred, steps, bar.update)
         for one in optimizers:
@@ -171,9 +175,9 @@ def _check_options(tables: Tables, loss: Any, refine_steps: Any, depthlap: Any) 
         raise InputError(f"depthlap must be a DepthLap or None, but is {checks.describe(depthlap)}.")
 
 
-def _with(fitter: DepthLap, flat: FlatGraph, edges: Tensor) -> Prediction:
+def _with(fitter: DepthLap, flat: FlatGraph, bridge: Callable[..., FlatGraph], edges: Tensor) -> Prediction:
     with silenced(DepthLapWarning):  # What was worth saying was said of the whole graph.
-        return predicted(fitter, replace(flat, edges=flat.edges.where(edges)), only_new=True)
+        return predicted(fitter, bridge(replace(flat, edges=flat.edges.where(edges))), only_new=True)
 
 
 def _on_edges(loss: Callable[[Any], Tensor], data: Data | HeteroData, ids: Tensor) -> Tensor:

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from functools import singledispatch
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.nn import LightGCN, MetaPath2Vec, Node2Vec
 from torch_geometric.nn.kge import KGEModel, TransE
 
+from ..data.edges import Edges
 from ..errors import InputError
 from ..utils import checks
 
@@ -26,6 +28,7 @@ class Tables:
         loss: From that graph and some of its edges' ids to the model's mean loss on those edges.
         score: From that graph, edges' ids, and a head and a tail for each in place of its own, to how likely
             the model finds them. With it, ranks judge how far to refine, which they do better than the loss.
+            It cannot go with node types.
         norm: The p of the norm by which the model divides each row before it uses it, if it does.
         sizes: If node types share one table, end to end, the rows of each. Any further rows stay last.
 
@@ -57,6 +60,14 @@ def tables_of(model: Any) -> Tables:
     )
 
 
+def _edge_ids(store: Any, model: nn.Module) -> Tensor:
+    """For a model that reads the edges itself."""
+    edges = store.get("edge_index")
+    if not isinstance(edges, Tensor) or edges.layout != torch.strided:
+        raise InputError(f"A {type(model).__name__} takes no sparse matrix. Pass a [2, E] edge_index.")
+    return Edges.read(edges).index
+
+
 @tables_of.register(nn.Embedding)
 @tables_of.register(Mapping)
 @tables_of.register(nn.ModuleDict)
@@ -74,19 +85,22 @@ def _knowledge_graph(model: KGEModel) -> Tables:
     def attributes(graph: Data) -> dict[str, Any]:
         if graph.get("edge_type") is None:
             raise InputError(f"A {type(model).__name__} needs each fact's relation. Pass edge_type.")
-        checks.ids("edge_type", graph.edge_type, graph.edge_type.device, model.num_relations)
+        relation = checks.ids("edge_type", graph.edge_type, _edge_ids(graph, model).device)
+        rule = f"below the model's number of relations, {model.num_relations:,}"
+        remedy = "grow adds entities and no relations, so leave those facts out."
+        checks.entries("edge_type", relation, relation < model.num_relations, rule, remedy)
         return {"num_nodes": graph.num_nodes}
 
     def loss(graph: Data, ids: Tensor) -> Tensor:
-        head, tail = graph.edge_index[:, ids]
-        return model.loss(head, graph.edge_type[ids], tail)
+        head, tail = graph.edge_index[:, ids].long()
+        return model.loss(head, graph.edge_type[ids].long(), tail)
 
     tables = [(name, part) for name, part in model.named_modules() if isinstance(part, nn.Embedding)]
     return Tables(
         [part for name, part in tables if part.num_embeddings == model.num_nodes and "rel" not in name],
         attributes,
         None if type(model).loss is KGEModel.loss else loss,
-        lambda graph, ids, head, tail: model(head, graph.edge_type[ids], tail),
+        lambda graph, ids, head, tail: model(head, graph.edge_type[ids].long(), tail),
         model.p_norm if isinstance(model, TransE) else None,
     )
 
@@ -94,7 +108,7 @@ def _knowledge_graph(model: KGEModel) -> Tables:
 @tables_of.register
 def _node2vec(model: Node2Vec) -> Tables:
     def attributes(graph: Data) -> dict[str, Any]:
-        walker = Node2Vec(graph.edge_index, 1, 1, 1, num_nodes=graph.num_nodes)
+        walker = Node2Vec(_edge_ids(graph, model), 1, 1, 1, num_nodes=graph.num_nodes)
         return {name: getattr(walker, name) for name in ("num_nodes", "rowptr", "col")}
 
     return Tables(model.embedding, attributes)
@@ -106,7 +120,8 @@ def _metapath2vec(model: MetaPath2Vec) -> Tables:
         if lacking := set(model.metapath) - set(graph.edge_types):
             raise InputError(f"The graph lacks {min(lacking)}, which the metapath follows. Add those edges.")
         walks = model.metapath, model.walk_length, model.context_size
-        walker = MetaPath2Vec(graph.edge_index_dict, 1, *walks, num_nodes_dict=graph.num_nodes_dict)
+        edges = {key: _edge_ids(graph[key], model) for key in model.metapath}
+        walker = MetaPath2Vec(edges, 1, *walks, num_nodes_dict=graph.num_nodes_dict)
         names = (
             "rowptr_dict",
             "col_dict",

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
@@ -34,18 +35,19 @@ def read(
     for old in graph.edge_stores:
         store = data[old._key] if is_typed else data
         store.update({name: old[name] for name in ("edge_index", "adj_t", *_OF_EDGES) if name in old})
+    types = {*rows, *data.node_types, *data.edge_types, *_ends(data)} if is_typed else {None}
     for name, value in given.items():
         if value is not None and is_typed != isinstance(value, Mapping):
             raise InputError(f"{name} must {'' if is_typed else 'not '}be a dict by type, like the graph.")
         for key, part in (value or {}).items() if is_typed else [(None, value)]:
+            if key not in types:
+                raise InputError(f"{name} has the key {key!r}, which is no type of the graph. Rename it.")
             if part is not None:
                 (data if key is None else data[key])[name] = part
-    data = data.apply(lambda part: part.to(device) if isinstance(part, Tensor) else part)
-    keys = (
-        sorted({*data.node_types, *(end for key in data.edge_types for end in key[::2])})
-        if is_typed
-        else [None]
-    )
+    for store in data.stores:
+        arrays = {name: part for name, part in store.items() if isinstance(part, Tensor | np.ndarray)}
+        store.update({name: checks.tensor(name, part).to(device) for name, part in arrays.items()})
+    keys: list[Any] = sorted({*data.node_types, *_ends(data)}) if is_typed else [None]
     if strangers := set(rows) - set(keys):
         raise InputError(f"The graph has no node type {min(strangers)!r}, only {keys}. Rename its table.")
     for key in keys:
@@ -54,8 +56,12 @@ def read(
     return data
 
 
+def _ends(data: HeteroData) -> set[str]:
+    return {end for key in data.edge_types for end in key[::2]}
+
+
 def _mark(data: Data | HeteroData, key: str | None, rows: int | None, device: torch.device) -> None:
-    """Set a type's `num_nodes` and `new_mask`. Without a table, it has no old rows."""
+    """Set a type's `num_nodes` and `new_mask`. Without a table, none of its nodes gets a new row."""
     store = pyg_data.node_store(data, key)
     mask, count = store.get("new_mask"), store.get("num_nodes")
     if mask is not None:
@@ -67,7 +73,7 @@ def _mark(data: Data | HeteroData, key: str | None, rows: int | None, device: to
             f"The graph has {count:,} nodes, but the table has {rows:,} rows. Count every node, old and new."
         )
     if mask is None or rows is None:
-        mask = torch.arange(count, device=device) >= (rows or 0)
+        mask = torch.arange(count, device=device) >= (count if rows is None else rows)
     elif (unmarked := count - int(mask.sum())) != rows:
         raise InputError(
             f"new_mask leaves {unmarked:,} nodes unmarked, but the table has {rows:,} rows. Mark exactly the "

@@ -40,6 +40,8 @@ class Layout:
             raise InputError(
                 "Each node type needs a table of its own. Pass a shared one alone, with one graph."
             )
+        if tables.score and None not in given:
+            raise InputError("A score cannot go with node types. Leave it out, and the loss will judge.")
         self.device = self.tables[0].weight.device
 
     def masks(self, data: Data | HeteroData) -> dict[nn.Embedding, Tensor]:
@@ -51,10 +53,12 @@ class Layout:
         return {table: nn.functional.pad(joined, (0, len(table.weight) - nodes)) for table in self.tables}
 
     def flattened(self, data: Data | HeteroData) -> tuple[FlatGraph, list[Block]]:
-        """The graph with the grown tables' rows."""
-        data = data.node_type_subgraph([*self.sizes]) if isinstance(data, HeteroData) else copy.copy(data)
-        for key in self.sizes:
-            pyg_data.node_store(data, key).x = self._rows(data, key)
+        """The graph with the grown tables' rows. A type without a table has zeros, which are no evidence."""
+        data, rows = copy.copy(data), {key: self._rows(data, key) for key in self.sizes}
+        some = next(iter(rows.values()))
+        width = some.size(1) if all(x.size(1) == some.size(1) for x in rows.values()) else 1
+        for store in data.node_stores:
+            store.x = rows[store._key] if store._key in rows else some.new_zeros(store.num_nodes, width)
         features = "features" if any("features" in store for store in data.node_stores) else None
         return pyg_data.read(data, pyg_data.Attributes("x", "new_mask", features))
 

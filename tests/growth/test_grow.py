@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import replace
+from itertools import pairwise
 
 import pytest
 import safetensors.torch
@@ -16,6 +17,7 @@ from torch_geometric.typing import WITH_PYG_LIB
 from torch_geometric.utils import to_undirected
 
 from depthlap_pyg import DepthLap, DepthLapWarning, InputError, Tables, grow
+from depthlap_pyg.growth.bridges import _links
 from tests.support.growing import shop
 from tests.support.model_cases import allow_unreached, communities
 from tests.support.problems import DEVICES
@@ -122,9 +124,19 @@ def test_node2vec_walks_on_the_grown_graph():
     old = case.edges[:, (case.edges < 200).all(0)]
     model = Node2Vec(to_undirected(old), 11, 5, 3, num_nodes=200, sparse=True)
     model.embedding.weight.data = case.truth[:200].clone()
-    grow(model, to_undirected(case.edges))
+    optimizer = torch.optim.SparseAdam(list(model.parameters()), 1e-3)
+    model.loss(*next(iter(model.loader(batch_size=200)))).backward()
+    optimizer.step()
+    before = model().detach().clone()
+    grow(model, to_undirected(case.edges), optimizer=optimizer)
+    assert torch.equal(model()[:200], before)
     walks, negatives = next(iter(model.loader(batch_size=240)))
-    assert model().shape == (240, 11) and model.loss(walks, negatives).isfinite()
+    inferred = model().detach().clone()
+    model.loss(walks, negatives).backward()
+    optimizer.step()
+    assert (model() != inferred)[200:].any(1).all() and torch.cosine_similarity(inferred, case.truth)[
+        200:
+    ].mean() > 0.8
     assert (walks[200:240, 0] >= 200).all() and (walks[200:240, 0] != walks[200:240, 1]).all()
 
 
@@ -156,6 +168,48 @@ def test_embeddings_by_node_type_of_any_widths(form):
             torch.equal(growth.new_mask[key], store.new_mask) and share_right(tables[key].weight, store) > 0.9
         )
     assert seen == set(data.edge_types) and "new_mask" not in data["user"]
+
+
+@pytest.mark.parametrize("path", [["item", "genre"], ["item", "variant", "genre"]])
+def test_evidence_flows_through_types_without_a_table(path):
+    data, seen = shop(), {}
+    tables, bought = tables_of(data), data["buys"].edge_index
+    edges = {(one, "of", other): torch.arange(90).repeat(2, 1) for one, other in pairwise(path)}
+    edges[path[-2], "of", "genre"][1] %= 6
+    edges["user", "buys", "item"] = bought[:, bought[1] < 75]  # New items have only their genres.
+
+    def loss(ids):
+        for key, own in ids.items():
+            seen[key] = torch.cat([seen.get(key, own), own])
+        return 1e-9 * tables["item"].weight.sum()
+
+    growth = grow(tables, edges, loss=loss, refine_steps=1)
+    assert set(growth.reached) == {"user", "item"} and growth.reached["item"].all()
+    assert all(share_right(tables[key].weight, data[key]) > 0.9 for key in tables)
+    assert all(len(seen[key].unique()) > 0.8 * edges[key].size(1) > seen[key].min() for key in edges)
+
+
+def test_one_side_alone_has_a_table():
+    data = T.ToUndirected()(shop())
+    items = tables_of(data)["item"]
+    grow({"item": items}, data)
+    assert share_right(items.weight, data["item"]) > 0.9
+
+
+def test_links_weigh_as_much_as_the_paths_that_they_replace():
+    middle = torch.tensor([20] * 3 + [21] * 12 + [22])
+    links, weight = _links(torch.stack([middle, torch.arange(16)]), torch.full((16,), 2.0))
+    degree = torch.zeros(16).index_add(0, links.flatten(), weight.repeat(2))
+    assert torch.equal(middle[links[0]], middle[links[1]]) and (links[0] != links[1]).all()
+    assert_close(degree, 2 * (1 - 1 / middle.bincount()[middle]))
+
+
+def test_a_knowledge_graph_may_come_as_arrays_of_any_integers():
+    case = rotations()
+    model, relation = RotatE(int((~case.new).sum()), 3, 3), case.types["edge_type"].short().numpy()
+    model.node_emb.weight.data, model.node_emb_im.weight.data = case.truth[~case.new].chunk(2, 1)
+    grow(model, case.edges.short().numpy(), None, relation, new_mask=case.new.numpy(), refine_steps=1)
+    assert case.cosine(torch.cat([model.node_emb.weight, model.node_emb_im.weight], 1).detach()) > 0.9
 
 
 def test_metapath2vec_moves_its_types_and_its_dummy_row():
@@ -215,8 +269,16 @@ def test_without_new_nodes_nothing_changes():
             {"model": {"a": nn.Embedding(2, 2)}, "edge_index": {("b", "to", "b"): torch.eye(2)}},
             "no node type 'a'",
         ),
+        (
+            {"model": {"a": nn.Embedding(2, 2)}, "edge_index": {}, "num_nodes": {"b": 3}},
+            "num_nodes has the key 'b'",
+        ),
+        (
+            {"model": TransE(5, 1, 2), "edge_index": torch.eye(6).to_sparse(), "edge_type": torch.arange(6)},
+            "takes no sparse matrix",
+        ),
         ({"model": TransE(5, 1, 2)}, "Pass edge_type"),
-        ({"model": TransE(5, 1, 2), "edge_type": torch.tensor([0, 1])}, "edge_type must be from 0 to 0"),
+        ({"model": TransE(5, 1, 2), "edge_type": torch.tensor([0, 1])}, "adds entities and no relations"),
     ],
 )
 def test_bad_input(arguments, message):
