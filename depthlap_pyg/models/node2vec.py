@@ -8,11 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..data.edges import Edges
 from ..data.graph import Graph
-from ..errors import require
+from ..errors import InputError, require
 from ..kernels.walks import random_walks
 from ..utils import checks
 
+_DIM = 128
 _LONGEST_WALK = 10_000  # gensim cuts longer sentences without a word.
 _STEPS_PER_BLOCK = 1 << 22
 
@@ -22,7 +24,9 @@ def node2vec(
     edge_weight: Tensor | None = None,
     *,
     num_nodes: int | None = None,
-    dim: int = 128,
+    dim: int | None = None,
+    start: Tensor | None = None,
+    fixed: Tensor | bool = False,
     walks_per_node: int = 10,
     walk_length: int = 40,
     window: int = 10,
@@ -38,7 +42,9 @@ def node2vec(
         edge_index: The edges, [2, E], listed in one direction or both.
         edge_weight: Their weights, [E]. A walk follows an edge in proportion to its weight.
         num_nodes: The number of rows. By default, the largest id plus one.
-        dim: The number of columns.
+        dim: The number of columns. By default, that of `start`, or else 128.
+        start: A table to go on training. Nodes past its end start at random. It is not changed.
+        fixed: A mask of the rows of `start` that stay bit for bit, or True for all of them.
         walks_per_node: Walks that start at each node.
         walk_length: Nodes in a walk. Dense graphs need about 80.
         window: Nodes at most this many steps apart in a walk are drawn together.
@@ -49,28 +55,60 @@ def node2vec(
         workers: Training threads. More are faster, but the result then differs from run to run.
 
     Returns:
-        A float32 [num_nodes, dim] tensor on the CPU. A node without edges gets a zero row, which
-        `DepthLap` does not take as evidence.
+        A [num_nodes, dim] tensor like `start`, or else of float32 on the CPU. A node without edges keeps
+        its row of `start`, or else gets a zero row, which `DepthLap` does not take as evidence.
     """
-    checks.counts(dim=dim, walks_per_node=walks_per_node, window=window, epochs=epochs, workers=workers)
+    if dim is not None:
+        checks.count("dim", dim)
+    start, fixed = _checked_start(start, fixed, dim)
+    checks.counts(walks_per_node=walks_per_node, window=window, epochs=epochs, workers=workers)
     checks.count("walk_length", walk_length, 2, _LONGEST_WALK)
     checks.count("seed", seed, 0, 2**32 - 1)
-    graph = Graph.from_edges(edge_index, edge_weight, num_nodes)
-    x = np.zeros((graph.num_nodes, dim), np.float32)
+    edges = Edges.read(edge_index, edge_weight)
+    graph = Graph.of(edges, edges.count_nodes(len(start), num_nodes))
+    if graph.num_nodes < len(start):
+        raise InputError(f"start has {len(start):,} rows, but num_nodes is {num_nodes:,}. Count every node.")
+    x = torch.nn.functional.pad(start, (0, 0, 0, graph.num_nodes - len(start)))
     if len(graph.col):
         corpus = Corpus(graph, walks_per_node, walk_length, p, q, seed)
-        model = skip_gram(corpus, dim, window, epochs, workers)
-        x[model.wv.index_to_key] = model.wv.vectors
-    return torch.from_numpy(x)
+        words = skip_gram(corpus, x.size(1), window, epochs, workers, start, fixed).wv
+        x[words.index_to_key] = torch.from_numpy(words.vectors).to(x)
+        x[: len(start)][fixed] = start[fixed]  # gensim's rows have been through float32.
+    return x
 
 
-def skip_gram(corpus: "Corpus", dim: int, window: int, epochs: int, workers: int) -> Any:
+def _checked_start(start: Any, fixed: Any, dim: int | None) -> tuple[Tensor, Tensor]:
+    if start is None and fixed is not False:
+        raise InputError("fixed must be False without start. Pass the table whose rows are to stay as start.")
+    start = torch.zeros(0, dim or _DIM, dtype=torch.float32, device="cpu") if start is None else start
+    start = checks.table("start", start, dim).detach()
+    checks.finite_rows("start", start.isfinite().all(1), "Give them values, or zeros.")
+    if isinstance(fixed, bool):
+        return start, start.new_full((len(start),), fixed, dtype=torch.bool)
+    return start, checks.mask("fixed", fixed, start.device, [len(start)])
+
+
+def skip_gram(
+    corpus: "Corpus",
+    dim: int,
+    window: int,
+    epochs: int,
+    workers: int,
+    start: Tensor | None = None,
+    fixed: Tensor | None = None,
+) -> Any:
     """gensim's `Word2Vec`, trained on the walks."""
     model = require("gensim.models", "node2vec").Word2Vec(
         vector_size=dim, window=window, min_count=1, sg=1, epochs=epochs, seed=corpus.seed, workers=workers
     )
     visits = corpus.visits()
     model.build_vocab_from_freq({node: count for node, count in enumerate(visits.tolist()) if count})
+    if start is not None and fixed is not None and len(start):
+        nodes = np.array(model.wv.index_to_key)
+        given = nodes < len(start)
+        model.wv.vectors[given] = start.float().numpy(force=True)[nodes[given]]
+        model.wv.vectors_lockf = np.ones(len(nodes), np.float32)
+        model.wv.vectors_lockf[given] = ~fixed.numpy(force=True)[nodes[given]]
     model.train(corpus, total_words=int(visits.sum()), epochs=epochs)
     return model
 

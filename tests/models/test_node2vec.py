@@ -42,11 +42,45 @@ def test_the_seed_fixes_the_result_whatever_the_order_of_edges():
         assert not torch.equal(x, node2vec(EDGES, dim=8, **other))
 
 
+def test_training_goes_on_from_a_table_in_its_space():
+    start = node2vec(EDGES, dim=16)
+    before, x = start.clone(), node2vec(EDGES, start=start, num_nodes=121, walks_per_node=1, seed=1)
+    assert torch.equal(start, before) and (x[:120] != start).any(1).all() and not x[120].any()
+    assert torch.cosine_similarity(x[:120], start).min() > 0.8
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_fixed_rows_stay_and_the_others_train_against_them(dtype):
+    start, fixed = (
+        torch.eye(3, dtype=dtype)[GROUP] + 0.01 * torch.randn(120, 3, dtype=dtype),
+        DRAW[:120] < 0.8,
+    )
+    x = node2vec(EDGES, start=start * fixed[:, None], fixed=fixed)
+    assert x.dtype == dtype and torch.equal(x[fixed], start[fixed]) and torch.equal(x.argmax(1), GROUP)
+    x = node2vec(EDGES, start=start[:110], fixed=True)
+    assert torch.equal(x[:110], start[:110]) and torch.equal(x.argmax(1), GROUP)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"dim": 3}, "start must have 3 columns"),
+        ({"num_nodes": 120, "start": torch.ones(121, 2)}, "start has 121 rows"),
+        ({"start": torch.full((120, 2), torch.nan)}, "start has NaN"),
+        ({"fixed": torch.ones(3, dtype=torch.bool)}, "fixed must cover 120"),
+    ],
+)
+def test_a_start_that_does_not_fit(options, message):
+    with pytest.raises(InputError, match=message):
+        node2vec(EDGES, **{"start": torch.ones(120, 2)} | options)
+
+
 @pytest.mark.parametrize(
     ("name", "value"),
     [
         ("dim", 0),
         ("dim", 1.5),
+        ("fixed", True),
         ("walks_per_node", 0),
         ("walk_length", 1),
         ("walk_length", 10_001),
