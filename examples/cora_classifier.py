@@ -14,7 +14,7 @@ def main(root: str, epochs: int) -> float:
     torch.manual_seed(0)
     data = Planetoid(root, "Cora")[0]
     mlp = MLP([data.num_features, 64, 7], dropout=0.5, norm=None)
-    smoother = DepthLapConv(7, eta=10.0, tol=0.1, normalize=True, cached=True)
+    smoother = DepthLapConv.smoother(7)
     model = Sequential("x, edge_index", [(mlp, "x -> x"), (smoother, "x, edge_index -> x")])
 
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01, weight_decay=5e-3)

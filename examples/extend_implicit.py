@@ -17,11 +17,18 @@ def main(users: int) -> float:
 
     # The model in service has seen nine tenths of each side. BPR has no fold-in of its own.
     old_users, old_items = users * 9 // 10, items * 9 // 10
-    model = BayesianPersonalizedRanking(factors=16, learning_rate=0.05, num_threads=1, random_state=0)
-    model.fit(bought[:old_users, :old_items], show_progress=False)
+    settings = {"factors": 16, "learning_rate": 0.05, "num_threads": 1, "random_state": 0}
+    serving = BayesianPersonalizedRanking(**settings)
+    serving.fit(bought[:old_users, :old_items], show_progress=False)
 
     # The rows and columns of the matrix that lie past the tables are the new users and items.
-    model.user_factors, model.item_factors = embed((model.user_factors, model.item_factors), bought)
+    tables = embed((serving.user_factors, serving.item_factors), bought)
+
+    # Serve from a fresh model. The old one has cached its tables' norms, and ALS their Gram matrices too.
+    model = BayesianPersonalizedRanking(**settings)
+    model.user_factors, model.item_factors = tables
+    similar, _ = model.similar_items(np.arange(old_items, items), N=5)
+    print(f"Similar items in a new item's genre: {np.mean(genre[similar] == genre[old_items:, None]):.3f}")
 
     new_users = np.arange(old_users, users)
     recommended, _ = model.recommend(new_users, bought[new_users], N=5)

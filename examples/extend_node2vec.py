@@ -22,10 +22,14 @@ def main(nodes: int) -> float:
     classifier = LogisticRegression().fit(x[~new], community[~new])
 
     data = EmbedNewNodes()(Data(x=x, edge_index=edge_index, new_mask=new))
-    return classifier.score(data.x[new], community[new])
+    print(f"Accuracy of the old classifier on new nodes: {classifier.score(data.x[new], community[new]):.3f}")
+
+    # Training can go on from there, with or without the old rows.
+    x = node2vec(edge_index, start=data.x, fixed=~new, walks_per_node=1)
+    return classifier.score(x[new], community[new])
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=2000)
-    print(f"Accuracy of the old classifier on new nodes: {main(**vars(parser.parse_args())):.3f}")
+    print(f"After one more walk from each node: {main(**vars(parser.parse_args())):.3f}")

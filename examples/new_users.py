@@ -1,11 +1,15 @@
-"""Give new users of a user-item graph vectors, and recommend with the old item vectors."""
+"""Add users to a model with an embedding for each node type, and refine their rows with its own loss."""
 
 import argparse
 
 import torch
+import torch.nn.functional as F
+from torch import nn
 from torch_geometric.data import HeteroData
 
-from depthlap_pyg import EmbedNewNodes
+from depthlap_pyg import grow
+
+BUYS = "user", "buys", "item"
 
 
 def main(users: int) -> float:
@@ -14,18 +18,27 @@ def main(users: int) -> float:
     taste, genre = torch.randint(5, (users,)), torch.randint(5, (items,))
     bought = torch.rand(users, items) < torch.where(taste[:, None] == genre, 40, 1) / items
 
-    # The embedding that we were given: a factorisation of the old users' purchases.
-    left, scale, right = torch.svd_lowrank(bought[:old_users].float(), 8)
+    tables = nn.ModuleDict({"user": nn.Embedding(old_users, 8), "item": nn.Embedding(items, 8)})
+    for table in tables.values():
+        nn.init.normal_(table.weight, std=0.1)
+
+    def loss(pairs: torch.Tensor) -> torch.Tensor:
+        user, item = pairs
+        gap = tables["item"](item) - tables["item"](torch.randint_like(item, items))
+        return F.softplus(-(tables["user"](user) * gap).sum(1)).mean()
+
+    optimizer, old_pairs = torch.optim.Adam(tables.parameters(), lr=0.05), bought[:old_users].nonzero().t()
+    for _ in range(40):
+        optimizer.zero_grad()
+        loss(old_pairs).backward()
+        optimizer.step()
+
     data = HeteroData()
-    data["user"].x, data["item"].x = left * scale, right
-    data["user", "buys", "item"].edge_index = bought[:old_users].nonzero().t()
-    transform = EmbedNewNodes(mask_attr=None).fit(data)
+    data["user"].num_nodes, data[BUYS].edge_index = users, bought.nonzero().t()
+    growth = grow(tables, data, loss=lambda ids: loss(data[BUYS].edge_index[:, ids[BUYS]]))
+    print(f"Held-out purchases chose {growth.choices['refine_steps']} steps of refining.")
 
-    data["user"].num_nodes = users
-    data["user", "buys", "item"].edge_index = bought.nonzero().t()
-    data = transform(data)
-
-    scores = data["user"].x[old_users:] @ data["item"].x.t()
+    scores = tables["user"].weight[old_users:] @ tables["item"].weight.t()
     recommended = scores.masked_fill(bought[old_users:], -torch.inf).topk(5).indices
     return (genre[recommended] == taste[old_users:, None]).float().mean().item()
 

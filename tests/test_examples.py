@@ -30,6 +30,10 @@ def test_new_users(score):
     assert score("new_users", "--users", 300) > 0.9
 
 
+def test_extend_lightgcn(score):
+    assert score("extend_lightgcn", "--users", 300) > 0.9
+
+
 @pytest.mark.filterwarnings("ignore:OpenBLAS")
 def test_extend_implicit(score):
     assert score("extend_implicit", "--users", 600) > 0.9
