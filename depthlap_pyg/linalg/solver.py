@@ -45,18 +45,33 @@ class Solver:
             raise InputError(f"tol must be below 1, since it is a relative residual, but is {self.tol!r}.")
 
     @torch.no_grad()
-    def solve(self, system: System, rhs: Tensor, name: str = "solve") -> Tensor:
-        """`inverse(system) @ rhs`, without gradients."""
-        tol, max_iter = self.tol, self.max_iter
-        by_anchor, by_diagonal = system.anchor.reciprocal(), system.diagonal.reciprocal()
+    def solve(self, system: System, rhs: Tensor, name: str = "solve", exact: System | None = None) -> Tensor:
+        """`inverse(system) @ rhs`, without gradients.
+
+        `exact` is the same system in float64. It takes the residual once more, and what rounding has left of
+        that is solved for.
+        """
         # Columns are solved at size 1, so that tiny gradients do not underflow when squared.
-        size = (rhs * by_anchor).abs_().amax(0)
+        size = (rhs / system.anchor).abs_().amax(0)
         active = size >= torch.finfo(size.dtype).tiny
-        r = (rhs / torch.where(active, size, 1)).contiguous()
-        z, residual, steps = torch.zeros_like(r), torch.ones_like(size), 0
+        divisor = torch.where(active, size, 1)
         active &= size < torch.inf  # Such a column ends as NaN, which a gradient scaler must see.
+        z, residual, steps = self._iterate(system, (rhs / divisor).contiguous(), active, self.max_iter)
+        if exact is not None and steps < self.max_iter:
+            left = (rhs.double() / divisor - exact(z.double())).to(rhs.dtype).contiguous()
+            active &= (left / system.anchor).abs_().amax(0) > self.tol
+            if active.any():
+                correction, residual, _ = self._iterate(system, left, active, self.max_iter - steps)
+                z += correction
+        self.warn_if_short(name, residual, system.rounding if exact is None else 0)
+        return z.mul_(size)
+
+    def _iterate(self, system: System, r: Tensor, active: Tensor, max_iter: int) -> tuple[Tensor, float, int]:
+        """The `active` columns' solution, the residual of any that fell short, and the steps. Uses up r."""
+        by_anchor, by_diagonal = system.anchor.reciprocal(), system.diagonal.reciprocal()
+        z, residual, steps = torch.zeros_like(r), r.new_ones(len(active)), 0
         p, energy, solution, columns = r, residual, z, None
-        unfinished, between_checks = len(active), 1 if rhs.device.type == "cpu" else _STEPS_PER_WAIT
+        unfinished, between_checks = len(active), 1 if r.device.type == "cpu" else _STEPS_PER_WAIT
         while unfinished and steps < max_iter:
             if columns is None and system.diagonal.size(1) == 1 and 2 * unfinished <= len(active):
                 # The last steps are often for a few columns. The others need not be read again.
@@ -72,13 +87,12 @@ class Solver:
             z.addcmul_(p, step)
             residual = (r.addcmul_(image, step, value=-1) * by_anchor).abs_().amax(0)
             del image
-            active, steps = active & (residual > tol), steps + 1
+            active, steps = active & (residual > self.tol), steps + 1
             if steps % between_checks == 0 or steps == max_iter:
                 unfinished = int(active.sum())
-        self.warn_if_short(name, float(residual[active].max()) if unfinished else 0, system.rounding)
         if columns is not None:
             solution.index_copy_(1, columns, z)
-        return solution.mul_(size)
+        return solution, float(residual[active].max()) if unfinished else 0, steps
 
     def warn_if_short(self, name: str, residual: float, rounding: float) -> None:
         if residual > self.tol:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..data.csr import CsrMatrix
 from ..errors import InputError
-from ..kernels.compiler import uses_kernels
+from ..kernels.choice import uses_kernels
 from ..linalg import Backend, FusedBackend, implicit
 from ..linalg.backend import times
 from ..linalg.solver import Solver, solve_densely
@@ -27,7 +27,7 @@ class Operator(Precision):
     def solve(self, rhs: Tensor) -> Tensor:
         """`inverse(M_UU) @ rhs`, with gradients to `rhs` and to whatever M was made from."""
         # A second solve, for the first one's true residual, squares the rounding.
-        can_refine = self._solves_at_once(rhs) and 4 * self.rounding * self.rounding <= self.solver.tol
+        can_refine = 4 * self.rounding * self.rounding <= self.solver.tol
         operator = self if can_refine else self.precise
         return implicit.solve(operator, rhs.to(operator.anchor.dtype)).to(rhs.dtype)
 
@@ -93,9 +93,9 @@ class Operator(Precision):
         solver = self.solver
         if not uses_kernels(rhs.device.type) and self._is_small:
             return solve_densely(self, rhs)
-        if not self._solves_at_once(rhs):
-            return solver.solve(self, rhs, name)
         refine = self.rounding > solver.tol and rhs.dtype != torch.float64
+        if not self._solves_at_once(rhs):
+            return solver.solve(self, rhs, name, self._doubled if refine else None)
         doubtful = self._errors[:, 0] > (solver.tol if refine else torch.inf)
         z, residual = self._whole_solver(rhs, solver.tol, solver.max_iter, doubtful)
         solver.warn_if_short(name, residual, 0 if refine else self.rounding)

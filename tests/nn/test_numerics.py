@@ -42,6 +42,15 @@ def test_a_hub_does_not_hide_ordinary_nodes(backend, device, hub_is_new):
     assert_near(out[:200], expected_of(conv, **small), 3e-3)
 
 
+@torch.no_grad()
+def test_float32_meets_a_tolerance_below_its_rounding_with_one_check_in_float64():
+    problem = {"x": 3 + torch.rand(151, 5), "edge_index": star(0, torch.arange(1, 151))}
+    conv, dtypes = DepthLapConv(5, tol=2e-6, backend="scatter"), []
+    conv.register_propagate_forward_hook(lambda _, inputs, out: dtypes.append((out.dtype, out.size(1))))
+    assert (conv(**problem) - expected_of(conv, **problem)).abs().max() <= 4 * conv.tol
+    assert dtypes.count((torch.float64, 5)) == 2 and dtypes[-1][0] == torch.float32
+
+
 def error_or_warning(conv, problem):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ConvergenceWarning)
