@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from depthlap_pyg.kernels import choice
 from tests.support.simulated_device import as_the_gpu
 
 # Tests use tiny graphs to check what large ones get. `as_users_run_it` undoes this.
@@ -61,4 +62,6 @@ def seeded():
 
 @pytest.fixture
 def as_users_run_it(monkeypatch):
+    """As in a new process."""
     monkeypatch.delenv("DEPTHLAP_KERNELS")
+    monkeypatch.setattr(choice, "_account", choice._Account())

@@ -1,4 +1,4 @@
-"""A tiny graph takes a path that needs no compiler."""
+"""A small graph takes a path that needs no compiler."""
 
 import os
 import subprocess
@@ -11,7 +11,7 @@ import torch
 from depthlap_pyg import DepthLap
 
 FIRST_STEPS = """
-from depthlap_pyg import embed, evaluate
+from depthlap_pyg import DepthLap, DepthLapConv, embed, evaluate
 from tests.support.facts import FACTS, NAMES, TABLE
 from tests.support.shop import ITEMS, LIKED, USERS
 import torch
@@ -20,6 +20,10 @@ embed((USERS, ITEMS), LIKED), embed((None, ITEMS), LIKED), embed(dict(zip(NAMES,
 ring = torch.stack([torch.arange(120), torch.arange(1, 121) % 120])
 embed(TABLE[:110], ring, features=TABLE)
 evaluate(torch.from_numpy(TABLE), ring)
+x, edges = torch.randn(3000, 400, requires_grad=True), torch.randint(3000, (2, 10_000))
+DepthLap().fit(x[:2700], edges).predict(x[:2700], edges, num_nodes=3000).variance
+DepthLapConv(8)(x[:, :8], edges).sum().backward()
+DepthLapConv(8)(x[:, :8], edges, new_mask=torch.arange(3000) > 999).sum().backward()
 """
 
 
@@ -38,7 +42,7 @@ def test_it_gives_the_kernels_rows(monkeypatch, options):
     graph = torch.cat([edges, chain], 1), torch.cat([weight, torch.ones(100)])
     model = DepthLap(tol=1e-4, **options).fit(x, *graph)
     expected = model.predict(x, *graph)
-    monkeypatch.delenv("DEPTHLAP_KERNELS")
+    monkeypatch.setenv("DEPTHLAP_KERNELS", "never")
     found = model.predict(x, *graph)
     assert torch.allclose(found.x, expected.x, atol=0.01) and not torch.equal(found.x, expected.x)
     assert torch.allclose(found.variance, expected.variance, rtol=0.01)

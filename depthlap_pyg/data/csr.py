@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..kernels.compiler import uses_kernels
+from ..kernels.choice import uses_kernels
 from ..kernels.csr import copy_kept, count_kept, transpose
 from ..kernels.threads import over_rows
 

@@ -10,6 +10,7 @@ from torch_geometric import EdgeIndex
 from torch_geometric.typing import SparseTensor
 
 from ..errors import InputError
+from ..kernels.choice import count_work
 from ..utils import checks
 
 MAX_RELATIONS = 2**16
@@ -85,6 +86,7 @@ class Edges:
                 f"{checks.describe(index)}. Transpose a list of pairs with .t(), and convert with .long()."
             )
         index = index.long()
+        count_work(index.device.type, index.size(1))
         low, high = torch.stack(index.aminmax()).tolist() if index.numel() else (0, -1)
         if low < 0:
             checks.entries("edge_index", index, index >= 0, ">= 0", "Number the nodes from 0.")

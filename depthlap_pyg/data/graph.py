@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ..kernels.canonical import Csr, canonical
-from ..kernels.compiler import uses_kernels
+from ..kernels.choice import uses_kernels
 from ..utils import checks
 from ..utils.waits import ids_of
 from .csr import CsrMatrix, pointers

@@ -1,7 +1,5 @@
 """The arguments that `fit` and `predict` share, checked and in one form."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,12 +8,9 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError
-from ..kernels.compiler import without_kernels
 from ..utils import checks
 from .edges import Edges
 from .features import Features
-
-TINY_NODES, _TINY_EDGES = 256, 8192
 
 
 @dataclass(frozen=True)
@@ -30,18 +25,9 @@ class Inputs:
     node_type: Tensor | None
     is_complex: bool = False  # Whether the caller's table is. `x` then has two columns for each of its own.
 
-    @contextmanager
-    def computing(self) -> Iterator[None]:
-        """Keeps the table's precision under autocast, and spares a tiny graph the compiler.
-
-        A sampled batch is one of many, for which compiling pays.
-        """
-        is_tiny = self.num_nodes <= TINY_NODES and self.edges.index.size(1) <= _TINY_EDGES
-        with (
-            torch.autocast(self.x.device.type, enabled=False),
-            without_kernels(is_tiny and self.n_id is None),
-        ):
-            yield
+    def computing(self) -> torch.autocast:
+        """Keeps the table's precision under autocast."""
+        return torch.autocast(self.x.device.type, enabled=False)
 
     def meaning(self, ratings: bool) -> "Inputs":
         """With the edges' numbers checked, which `read` leaves to whoever knows what they are."""

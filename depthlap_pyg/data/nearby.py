@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..kernels.choice import uses_kernels
 from ..kernels.searches import mark_neighbours, touching
 from ..kernels.threads import over_rows
 from .edges import Edges
@@ -14,7 +15,7 @@ _MOST_NODES = 0.05  # Two steps from a larger share of the nodes reach most edge
 
 def are_few(edges: Edges, nodes: Tensor) -> bool:
     """Whether it pays to pick out the edges around the marked nodes."""
-    is_large = nodes.device.type == "cpu" and edges.index.size(1) >= _FEWEST_EDGES
+    is_large = uses_kernels(nodes.device.type) and edges.index.size(1) >= _FEWEST_EDGES
     return is_large and int(nodes.count_nonzero()) <= _MOST_NODES * len(nodes)
 
 

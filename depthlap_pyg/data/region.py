@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..kernels import searches
-from ..kernels.compiler import uses_kernels
+from ..kernels.choice import uses_kernels
 from ..utils.waits import ids_of
 from .csr import CsrMatrix
 from .graph import Graph, components

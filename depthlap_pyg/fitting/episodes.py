@@ -7,7 +7,10 @@ import torch
 from torch import Tensor
 
 from ..data.graph import Graph
+from ..kernels.choice import count_work, uses_kernels
 from ..kernels.episodes import HIDDEN, draw
+
+_PREDICTIONS_PER_STEP = 5
 
 
 class Episodes(NamedTuple):
@@ -34,7 +37,11 @@ class Sampler:
         starts = self._rng.choice(self._starts, count)
         # On a tiny graph, hiding four nodes could leave none to predict them from.
         walk = max(1, min(HIDDEN, len(self._starts) // 4))
-        arrays = draw(*self._arrays, starts, walk, self._copy_of, self._rng)
-        rowptr, col, source, ids, hidden = (torch.from_numpy(part).to(self._graph.device) for part in arrays)
+        compiled = uses_kernels() or self._graph.device.type != "cpu"  # An accelerator would wait for it.
+        arrays = (draw if compiled else draw.py_func)(*self._arrays, starts, walk, self._copy_of, self._rng)
+        count_work(self._graph.device.type, len(arrays[1]), _PREDICTIONS_PER_STEP)
+        rowptr, col, source, ids, hidden = (
+            torch.from_numpy(part).to(self._graph.device, torch.long) for part in arrays
+        )
         weight = None if self._graph.weight is None else self._graph.weight[source]
         return Episodes(Graph(rowptr, col, weight), ids, hidden)

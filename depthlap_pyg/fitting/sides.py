@@ -13,7 +13,7 @@ from ..errors import InputError, warn
 from ..inference.fitted_rows import OldRows, project
 from ..inference.messages import kind_for
 from ..kernels import searches
-from ..kernels.compiler import uses_kernels
+from ..kernels.choice import uses_kernels
 from ..linalg.regression import ridge
 from ..utils.sampling import REGRESSION_ROWS, sample
 from .maps import inverse_power

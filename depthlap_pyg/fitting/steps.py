@@ -14,6 +14,7 @@ from ..errors import InputError
 from ..inference.fitted_rows import OldRows, with_default
 from ..inference.messages import kind_for
 from ..inference.predictor import Predictor
+from ..kernels.choice import count_work
 from ..utils.progress import progress_bar
 from . import start
 from .features import fit_features
@@ -28,6 +29,7 @@ from .trust import survey
 
 # A generator for each, so that overriding one choice leaves the others' samples as they were.
 _STAGES = ("encoder", "linear", "full", "features", "variance", "sides", "edges")
+_PREDICTIONS_PER_FIT = 50
 _STEPS, _QUIET_SECONDS = 5, 2  # Of the progress bar, which a quick fit does not show.
 
 
@@ -41,6 +43,7 @@ class Fitted:
 def fit(inputs: Inputs, settings: Settings) -> Fitted:
     inputs = inputs.meaning(are_ratings(inputs, settings))
     _check(inputs, settings)
+    count_work(inputs.x.device.type, inputs.edges.index.size(1), _PREDICTIONS_PER_FIT)
     with progress_bar("fit", _STEPS, settings.progress, _QUIET_SECONDS) as bar:
         return _fit(inputs, settings, bar.update)
 

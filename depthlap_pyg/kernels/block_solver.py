@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from .compiler import inlined, kernel
+from .compiler import inlined, is_cached, kernel
 from .lanes import LANES, aligned, lanes, load, peak, store
 from .prefetch import ahead, prefetch
 from .products import LONGEST_SUM, weighted
@@ -19,6 +19,11 @@ _LOOK_AHEAD = 16  # Entries between asking for a row and needing it.
 _DROPPED = 2**32 - 1
 
 Edges = tuple[ndarray, ...]
+
+
+def is_compiled() -> bool:
+    """It takes the longest by far, so the other kernels are worth having once it is."""
+    return is_cached(_iterate)
 
 
 def suits(rows: int, columns: int) -> bool:

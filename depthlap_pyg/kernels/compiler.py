@@ -2,13 +2,10 @@
 
 import ast
 import hashlib
-import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from contextvars import ContextVar
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -16,27 +13,12 @@ from typing import Any
 import numba
 
 _OPTIONS: Any = {"error_model": "numpy", "fastmath": {"contract"}}
-_SPARED = ContextVar("spared", default=False)
 
 
 @cache
 def _say_why() -> None:
     if sys.stderr and sys.stderr.isatty():
         print("depthlap: compiling kernels, which takes up to a minute on first use", file=sys.stderr)
-
-
-@contextmanager
-def without_kernels(spared: bool = True) -> Iterator[None]:
-    """Have a CPU take the plain path that an accelerator takes, for work too small to wait for a compiler."""
-    token = _SPARED.set(spared)
-    try:
-        yield
-    finally:
-        _SPARED.reset(token)
-
-
-def uses_kernels(device_type: str = "cpu") -> bool:
-    return device_type == "cpu" and (not _SPARED.get() or os.environ.get("DEPTHLAP_KERNELS") == "always")
 
 
 def kernel(function: Callable[..., Any], **options: Any) -> Any:
@@ -67,6 +49,12 @@ def _aside(build: Callable[[Any], Any], signature: Any) -> Any:
         return pool.submit(build, signature).result()
     finally:
         pool.shutdown(wait=not sys.exc_info()[0])
+
+
+def is_cached(dispatcher: Any) -> bool:
+    """Whether the disk holds a kernel's machine code, for any types. Asking does not start the compiler."""
+    index = getattr(dispatcher._cache, "_cache_file", None)
+    return index is not None and bool(index._load_index())
 
 
 def reordering_kernel(function: Callable[..., Any]) -> Any:

@@ -1,6 +1,7 @@
-"""Drawing the neighbourhoods that Algorithm 2 trains on. It has no plain twin but its own source."""
+"""Drawing the neighbourhoods that Algorithm 2 trains on. Its plain twin is its own source, uncompiled."""
 
 import numpy as np
+from numba.extending import register_jitable
 
 from .compiler import kernel
 
@@ -8,7 +9,7 @@ HIDDEN, ONE_HOP, TWO_HOP = 4, 512, 255  # The paper's sizes.
 _NODES_PER_STEP = 6000  # A step on a dense graph takes fewer episodes, which are larger.
 
 
-@kernel
+@register_jitable
 def _add_ring(
     rowptr: np.ndarray, col: np.ndarray, usable: np.ndarray, copy_of: np.ndarray, ids: np.ndarray,
     first: int, last: int, most: int, rng: np.random.Generator,

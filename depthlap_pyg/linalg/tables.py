@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from ..kernels import products
+from ..kernels.choice import uses_kernels
 from ..kernels.threads import over_rows
 from .backend import needs_gradient
 
@@ -30,7 +31,7 @@ def room_for(table: Tensor, *factors: Tensor) -> Tensor | None:
 
 
 def can_copy_and_project(x: Tensor) -> bool:
-    return _is_large(len(x), x) and x.is_contiguous() and not needs_gradient(x)
+    return _is_large(len(x), x) and uses_kernels() and x.is_contiguous() and not needs_gradient(x)
 
 
 def copy_and_project(x: Tensor, direction: Tensor, out: Tensor) -> Tensor:

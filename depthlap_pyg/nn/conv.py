@@ -13,7 +13,8 @@ from ..data.edges import Edges
 from ..data.graph import Graph
 from ..data.region import Region
 from ..errors import InputError
-from ..linalg.backend import MESSAGE_BUDGET, times
+from ..kernels.choice import count_work
+from ..linalg.backend import MESSAGE_BUDGET, needs_gradient, times
 from ..linalg.solver import Solver
 from ..utils import checks
 from ..utils.modules import eager, tied
@@ -22,6 +23,8 @@ from .covariance import PosteriorVariance
 from .operator import Operator
 from .precision import Proximity
 from .propagation import SparseProducts
+
+_PREDICTIONS_PER_PASS, _EPOCHS = 5, 100  # The work that a call stands for, and the calls that training does.
 
 
 def _of_solver(name: str) -> Any:
@@ -50,7 +53,8 @@ class DepthLapConv(SparseProducts):
         zeta: The same for a shared neighbour.
         tol: The relative residual at which a column's solve stops.
         max_iter: The most solver steps. Running out of them gives a `ConvergenceWarning`.
-        backend: "scatter", "csr", "fused" (CPU only), or "auto": fused on a CPU and scatter elsewhere.
+        backend: "scatter", "csr", "fused" (CPU only), or "auto": scatter on an accelerator, and on a CPU
+            fused as soon as compiling its kernels pays.
         normalize: Multiply a by (1 + degree)^-1/2. That calls for a larger eta, as `smoother` has.
         cached: Keep the first call's graph and ignore later ones, until `reset_parameters`. As in PyG, this
             is for transductive learning only. Masks and node weights are never cached.
@@ -137,7 +141,10 @@ class DepthLapConv(SparseProducts):
         prior: OptTensor = None,
     ) -> Tensor:
         x, new, prior = arguments.rows(x, new_mask, prior, self.channels, self.eta_start)
-        graph = self.graph(Edges.read(edge_index, edge_weight, x.device), len(x))
+        edges = Edges.read(edge_index, edge_weight, x.device)
+        epochs = _EPOCHS if needs_gradient(x, *self.parameters()) else 1
+        count_work(x.device.type, edges.index.size(1), _PREDICTIONS_PER_PASS, epochs)
+        graph = self.graph(edges, len(x))
         self.channels = x.size(1)
         h = x.to(torch.promote_types(x.dtype, torch.float32))
         a = self._node_weight(node_weight, graph, new, h.dtype)

@@ -11,7 +11,6 @@ from torch_geometric.utils import scatter
 
 from .. import linalg
 from ..errors import InputError
-from ..kernels.compiler import uses_kernels
 from ..utils import checks
 
 _HOOKS = {
@@ -31,11 +30,11 @@ class SparseProducts(MessagePassing):
     def backend_on(self, device: torch.device) -> linalg.Backend:
         if self.backend == "fused" and device.type != "cpu":
             raise InputError(f"backend='fused' runs on a CPU, but the inputs are on {device}. Use 'auto'.")
-        name = self.backend if self.backend != "auto" else "fused" if uses_kernels(device.type) else "scatter"
+        kind = linalg.BACKENDS.get(self.backend) or linalg.automatic(device.type)
         watched = [step for step in _HOOKS if self._is_watched(step)]
         if self.explain or "message" in watched or "aggregate" in watched:
-            name = "scatter"  # The others form no messages, so the change would be ignored.
-        return linalg.BACKENDS[name](self._send, self.message_budget, bool(watched))
+            kind = linalg.ScatterBackend  # The others form no messages, so the change would be ignored.
+        return kind(self._send, self.message_budget, bool(watched))
 
     def _is_watched(self, step: str) -> bool:
         """Whether a step of `propagate` has a hook, or a subclass or an instance has its own."""

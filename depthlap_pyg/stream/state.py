@@ -19,6 +19,7 @@ from ..errors import InputError
 from ..inference import grown_table
 from ..inference.fitted_rows import UNSEEN, FittedRows, OldRows
 from ..inference.predictor import Predictor
+from ..kernels.choice import change_over
 from ..kernels.threads import over_rows
 from ..named.records import counted
 from ..utils.pieces import rows_per_piece
@@ -62,6 +63,7 @@ class State:
     store: Store
 
     def __init__(self, predictor: Predictor, dtype: torch.dtype, is_complex: bool) -> None:
+        change_over()  # A stream lives long, and has no plain path of its own.
         self.predictor, self.table_dtype, self.is_complex = predictor, dtype, is_complex
         self.dtype = torch.promote_types(dtype, torch.float32)
         self.number = np.dtype("<f8" if self.dtype == torch.float64 else "<f4")

@@ -28,7 +28,14 @@ from .deep import FACTOR
 def scaled(value):
     return FACTOR * value
 """
-RUN = "from sample.kernels import answer; print(answer(), sum(answer.stats.cache_hits.values()))"
+RUN = """
+from depthlap_pyg.kernels.compiler import is_cached
+from sample.kernels import answer
+
+found, value, hits = is_cached(answer), answer(), sum(answer.stats.cache_hits.values())
+assert found == hits
+print(value, hits)
+"""
 
 
 def test_machine_code_is_kept_until_any_file_that_it_draws_on_changes(tmp_path):

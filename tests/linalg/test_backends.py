@@ -149,6 +149,18 @@ def test_fused_kernels_use_as_many_threads_as_torch(threads, monkeypatch):
     assert {name: len(set(ids)) for name, ids in seen.items()} == dict.fromkeys(names, threads)
 
 
+@in_both_dtypes
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("density", [0, 0.6])
+def test_a_cpu_without_kernels_multiplies_alike(dtype, weighted, density, monkeypatch):
+    monkeypatch.setenv("DEPTHLAP_KERNELS", "never")
+    matrix, v = random_matrix("cpu", dtype, weighted, density=density), torch.randn(7, COLS, dtype=dtype).t()
+    expected, backend = dense(matrix) @ v.double(), make("auto", "cpu")
+    v[-1] = torch.nan
+    assert type(backend).__name__ == "BagBackend"
+    assert_near(backend.multiply(matrix, v), expected, TOLERANCE[dtype])
+
+
 def test_auto_is_fused_on_a_cpu_and_scatter_elsewhere():
     assert type(make("auto", "cpu")).__name__ == "FusedBackend"
     assert type(make("auto", "cuda")).__name__ == "ScatterBackend"

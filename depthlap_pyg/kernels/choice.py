@@ -1,0 +1,50 @@
+"""Whether a CPU takes the kernels or their plain twins, so that nobody waits for a compiler in vain.
+
+A process starts on the plain path. It changes over, once and for good, when its work would repay compiling,
+or when an earlier process has compiled already. Work is counted and not timed, so a script always changes
+over at the same call.
+"""
+
+import os
+from functools import cached_property
+
+from ..errors import InputError
+from . import block_solver
+
+# Work is in edges of a prediction, each of which the kernels make about a microsecond quicker.
+_REPAYS_COMPILING = 10_000_000
+_PER_CALL = 2_000  # What they save on a graph of any size.
+_TINY = 2_048  # So few edges do not even repay starting Numba to load its cache.
+
+
+class _Account:
+    work = 0
+    changed_over = False
+
+    @cached_property
+    def finds_kernels(self) -> bool:
+        return block_solver.is_compiled()
+
+
+_account = _Account()
+
+
+def uses_kernels(device_type: str = "cpu") -> bool:
+    wish = os.environ.get("DEPTHLAP_KERNELS") or "auto"
+    if wish not in ("auto", "always", "never"):
+        raise InputError(f"DEPTHLAP_KERNELS must be auto, always or never, but is {wish!r}.")
+    return device_type == "cpu" and (_account.changed_over if wish == "auto" else wish == "always")
+
+
+def count_work(device_type: str, edges: int, passes: int = 1, calls: int = 1) -> None:
+    """Ahead of a call that costs as much as `passes` predictions, and is likely to be one of many `calls`."""
+    if device_type != "cpu" or _account.changed_over:
+        return
+    work = (edges + _PER_CALL) * passes
+    if _account.work + work * calls >= _REPAYS_COMPILING or (edges > _TINY and _account.finds_kernels):
+        change_over()
+    _account.work += work
+
+
+def change_over() -> None:
+    _account.changed_over = True

@@ -1,0 +1,78 @@
+"""When a CPU changes over from the plain path to the kernels."""
+
+import numpy as np
+import pytest
+import torch
+
+from depthlap_pyg import DepthLap, DepthLapConv, InputError, NodeStream
+from depthlap_pyg.data.graph import Graph
+from depthlap_pyg.fitting.episodes import Sampler
+from depthlap_pyg.kernels import block_solver
+from depthlap_pyg.kernels.choice import count_work, uses_kernels
+from tests.support.problems import path
+
+pytestmark = pytest.mark.usefixtures("as_users_run_it")
+
+
+@pytest.fixture(autouse=True)
+def empty_cache(monkeypatch):
+    monkeypatch.setattr(block_solver, "is_compiled", lambda: False)
+
+
+def test_small_calls_add_up():
+    calls = 0
+    while not uses_kernels():
+        count_work("cpu", 10_000)
+        calls += 1
+    assert 100 < calls < 10_000
+
+
+def test_a_large_call_changes_over_before_it_runs_unless_it_is_for_another_device():
+    count_work("cuda", 10**8)
+    assert not uses_kernels()
+    count_work("cpu", 10**8)
+    assert uses_kernels() and not uses_kernels("cuda")
+
+
+def test_compiled_kernels_serve_all_but_tiny_graphs(monkeypatch):
+    monkeypatch.setattr(block_solver, "is_compiled", lambda: True)
+    DepthLapConv(2)(torch.randn(34, 2), path(34))
+    assert not uses_kernels()
+    DepthLapConv(2)(torch.randn(3000, 2), path(3000))
+    assert uses_kernels()
+
+
+def test_a_layer_in_training_changes_over_sooner():
+    conv, x, edges = DepthLapConv(2), torch.randn(40_000, 2), path(40_000)
+    with torch.no_grad():
+        plain = conv(x, edges)
+    assert not uses_kernels()
+    assert torch.allclose(conv(x, edges), plain, atol=1e-4) and uses_kernels()
+
+
+def test_a_stream_changes_over():
+    x, edges = torch.randn(20, 4), path(20)
+    model = DepthLap().fit(x, edges)
+    assert not uses_kernels()
+    NodeStream(model, x, edges)
+    assert uses_kernels()
+
+
+def test_both_paths_draw_the_same_episodes(monkeypatch):
+    graph, usable, drawn = Graph.from_edges(torch.randint(300, (2, 900))), torch.rand(300) < 0.8, []
+    for wish in ("never", "always"):
+        monkeypatch.setenv("DEPTHLAP_KERNELS", wish)
+        copies, ids, hidden = Sampler(graph, usable, np.random.default_rng(0)).draw(5)
+        drawn.append(torch.cat([copies.rowptr, copies.col, ids, hidden]))
+    assert torch.equal(*drawn)
+
+
+def test_the_environment_has_the_last_word(monkeypatch):
+    monkeypatch.setenv("DEPTHLAP_KERNELS", "always")
+    assert uses_kernels()
+    monkeypatch.setenv("DEPTHLAP_KERNELS", "never")
+    count_work("cpu", 10**8)
+    assert not uses_kernels()
+    monkeypatch.setenv("DEPTHLAP_KERNELS", "0")
+    with pytest.raises(InputError, match="auto, always or never"):
+        uses_kernels()
