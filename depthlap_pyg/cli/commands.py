@@ -1,5 +1,7 @@
 """What the commands do. Files are read and checked before torch is imported, so bad input fails at once."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -47,7 +49,7 @@ def embed(say: Say, *, report: Path | None, model: Path | None, only_new: bool, 
         return writers
 
     writers_of([])  # Check before the work.
-    writers = writers_of(new := _new_rows(matched, model, flags))
+    writers = writers_of(new := _new_rows(say, matched, model, flags))
     if report:
         writers[report] = partial(_write_report, new=new)
     write_outputs(writers)
@@ -68,16 +70,29 @@ def embed(say: Say, *, report: Path | None, model: Path | None, only_new: bool, 
         say(f"wrote {path}")
 
 
-def _new_rows(matched: Matched, saved: Path | None, flags: dict[str, Any]) -> list[NewRows]:
-    from ..models.depthlap import DepthLap
-    from ..named.model_calls import checked_device, fit_by_name, predict_by_name
+def _new_rows(say: Say, matched: Matched, saved: Path | None, flags: dict[str, Any]) -> list[NewRows]:
+    from ..named.model_calls import checked_device, predict_by_name
 
-    place = checked_device(flags["device"])
+    with fitted(say, matched, saved, flags) as model:
+        return predict_by_name(model, matched, checked_device(flags["device"]), flags["error_column"])
+
+
+@contextmanager
+def fitted(say: Say, matched: Matched, saved: Path | None, flags: dict[str, Any]) -> Iterator["DepthLap"]:
+    """The `saved` model, which is then blamed for errors, or one that is fitted as the flags say."""
+    from ..models.depthlap import DepthLap, predictor_of
+    from ..named.model_calls import checked_device, fit_by_name
+
     model = DepthLap.load(saved) if saved else _unfitted(flags)
     if not saved:
-        fit_by_name(model, matched, place)
+        fit_by_name(model, matched, checked_device(flags["device"]))
+    if (ratings := predictor_of(model).ratings) is not None:
+        offset = f" plus {float(ratings.offset):.4g}" * bool(ratings.offset)
+        say(f"note: took the edges' numbers for ratings, each an inner product{offset} (see --no-ratings)")
+    elif matched.edges.weight is not None and matched.node_type is not None:
+        say("note: took the edges' numbers for weights, so a low one is mild liking (see --ratings)")
     try:
-        return predict_by_name(model, matched, place, flags["error_column"])
+        yield model
     except InputError as error:
         if not saved:
             raise
@@ -86,7 +101,9 @@ def _new_rows(matched: Matched, saved: Path | None, flags: dict[str, Any]) -> li
 
 def check_settings(model: Path | None, settings: dict[str, Any]) -> None:
     if model and settings:
-        raise InputError(f"--set shapes a model before its fit, and {model} is fitted. Drop one of them.")
+        raise InputError(
+            f"--set and --ratings shape a model before its fit, and {model} is fitted. Drop one."
+        )
 
 
 def new_model(settings: dict[str, Any]) -> "DepthLap":
@@ -109,15 +126,12 @@ def _write_report(path: Path, new: list[NewRows]) -> None:
     write_report(path, [str(name) for rows in new for name in rows.ids], columns)
 
 
-def fit(say: Say, *, out: Path, device: str, **flags: Any) -> None:
+def fit(say: Say, *, out: Path, **flags: Any) -> None:
     files = InputFiles(say, **flags)
     check_outputs([out], files.paths)
     matched = files.matched()
-
-    from ..named.model_calls import checked_device, fit_by_name
-
-    fit_by_name(model := _unfitted(flags), matched, checked_device(device))
-    write_outputs({out: model.save})
+    with fitted(say, matched, None, flags) as model:
+        write_outputs({out: model.save})
     edges = counted(matched.old_edges.index.shape[1], "edge")
     say(f"wrote {out}: a model of {counted(matched.num_fitted, 'node')} and the {edges} among them")
 
@@ -131,7 +145,7 @@ def evaluate(
         check_suffix(figure, (".png", ".svg", ".pdf"))
         require("matplotlib", "report")
     matched = files.matched()
-    classes = None
+    classes: Any = None
     if labels:
         first = matched.names_on(0)[: len(matched.tables[0].x)]  # Those of a second side go by "target:7".
         ids = [*first, *matched.ids[len(first) : len(matched.x)]]
@@ -141,8 +155,8 @@ def evaluate(
     from .. import evaluation
     from ..named.model_calls import checked_device, fit_arguments
 
-    arguments = fit_arguments(matched, checked_device(device), labels=classes)
-    report = evaluation.evaluate(**arguments, model=_unfitted(flags), seed=flags["seed"])
+    arguments = fit_arguments(model := _unfitted(flags), matched, checked_device(device))
+    report = evaluation.evaluate(**arguments, labels=classes, model=model, seed=flags["seed"])
     writers = Writers()
     if json_path:
         writers[json_path] = lambda path: path.write_text(report.to_json() + "\n", encoding="utf-8")

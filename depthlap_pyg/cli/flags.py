@@ -30,7 +30,7 @@ def _text_encoding(value: str) -> str:
 
 
 def _keywords(context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:
-    keywords: dict[str, Any] = {}
+    keywords = {} if (ratings := context.meta.get("ratings")) is None else {"ratings": ratings}
     for pair in pairs:
         key, _, value = (part.strip() for part in pair.partition("="))
         if not key or not value:
@@ -65,13 +65,23 @@ handing_back = _options(
     per_side("--ids-out", type=OUTPUT, help="Write the names apart from the table, in the layout of --ids."),
     click.option("--keep-schema", is_flag=True, help="Write the input's column names and types."),
 )
-settings = click.option(
-    "--set",
-    "settings",
-    multiple=True,
-    metavar="KEY=VALUE",
-    callback=_keywords,
-    help="A keyword of the model to fit, such as stretch=0. May be repeated.",
+settings = _options(
+    click.option(
+        "--ratings/--no-ratings",
+        default=None,
+        is_eager=True,  # --set takes it in.
+        expose_value=False,
+        callback=lambda context, _, value: context.meta.update(ratings=value),
+        help="Whether the edges' numbers are ratings or weights.  [default: find out]",
+    ),
+    click.option(
+        "--set",
+        "settings",
+        multiple=True,
+        metavar="KEY=VALUE",
+        callback=_keywords,
+        help="A keyword of the model to fit, such as stretch=0. May be repeated.",
+    ),
 )
 seed = click.option(
     "--seed",

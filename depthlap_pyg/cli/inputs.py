@@ -42,8 +42,8 @@ class InputFiles:
         tables = [self._table(side) for side in (0, 1)]
         if (table := tables[0] or tables[1]) is None:
             raise InputError("Pass --vectors, or --target-vectors for a table of items alone.")
-        edges = self.graph(self.edges, known := known_ids(tables))
-        old_edges = self.graph(path, known) if (path := self._own("old_edges", 0)) else None
+        edges = self.graph(self.edges, known := known_ids(tables), signed=True)
+        old_edges = self.graph(path, known, signed=True) if (path := self._own("old_edges", 0)) else None
         features = [self.feature_table(side) for side in (0, 1)]
         both = [found or no_table(table) for found in tables]
         for side, given in [*enumerate(both), *enumerate(features)]:
@@ -81,9 +81,11 @@ class InputFiles:
             table.notes.append(f"named its rows as {self._own('ids', side)} does")
         return self._summarised(table)
 
-    def graph(self, path: Path, known: Set[str]) -> NamedEdges:
+    def graph(self, path: Path, known: Set[str], signed: bool = False) -> NamedEdges:
+        """If `signed`, it is left to the model to refuse negative numbers."""
         names = ("layout", "endpoints", "weights", "negative", "header", "encoding", "relations")
         given = {name: self._own(_EDGE_FLAGS.get(name, name), 0) for name in names}
+        given["negative"] = given["negative"] or ("keep" if signed else None)
         graph = read_edges(
             path, known, records.EdgeOptions(**given, two_sided=self.two_sided, like=self._like)
         )

@@ -83,7 +83,7 @@ def evaluate(
                 "Stack the tables into one, add the number of users to the items' ids, and pass node_type."
             )
         device = next((table.device for table in x if isinstance(table, Tensor)), torch.device("cpu"))
-        given = fit_arguments(match_given(x, edge_index, None, features, "weight"), device)
+        given = fit_arguments(model, match_given(x, edge_index, None, features, "weight"), device)
         return evaluate(**given, model=model, share=share, seed=seed, progress=progress)
     inputs = Inputs.read(x, edge_index, features=features, **given).meaning(ratings=False)
     with inputs.computing():

@@ -32,7 +32,7 @@ def edges_from(table: Table, options: EdgeOptions) -> NamedEdges:
     weight = choose_weight(names, {c: s for c, s in enumerate(sample) if c not in texts}, source, options)
     columns = list(zip(*table.blocks(texts, [] if weight is None else [weight]), strict=True))
     if not columns:
-        raise source.fault("holds no edges.")
+        raise source.empty("holds no edges.")
     sources, targets, *relations = (checked_ids(blocks, table) for blocks in columns[: len(texts)])
     values = None if weight is None else pa.chunked_array(columns[-1]).to_numpy().astype(float)
     layout = f"{table.layout}, ends in columns {listed(ends, names)}, {weights_in(weight, names)}"

@@ -5,6 +5,8 @@ from collections.abc import Set
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from ..named.graphs import with_kinds
 from ..named.records import EdgeOptions, NamedEdges, VectorOptions, Vectors, checked_edges, checked_vectors
 from .array_vectors import is_word2vec_binary, json_object, read_array_vectors, read_word2vec_binary
@@ -12,14 +14,14 @@ from .arrays import load_arrays
 from .edge_columns import edges_from
 from .graph_formats import read_graph, triples_table
 from .matrices import load_matrix_market, read_array_edges, read_matrix_market
-from .source import Source, open_source
+from .source import NoRowsError, Source, open_source
 from .tables import json_lines_table, parquet_table
 from .text_edges import read_text_edges
 from .text_vectors import read_text_vectors
 from .vector_columns import vectors_from
 
 _TABLES = {"parquet": parquet_table, "JSON Lines": json_lines_table}
-_NEGATIVE = "Pass --negative-weights drop or abs, or --weights none to count every edge as 1."
+_NEGATIVE = "Pass --negative-weights drop or abs, or --weights none. For ratings, fit with --ratings."
 _SYNTAX = {
     "Matrix Market": r"(?i)\A%+ *MatrixMarket",
     "JSON Lines": r'\A(\{\s*("|$)|\[\s*("|[\[{]|$|\d+,\s*[\d\[].*\]$))',
@@ -49,8 +51,13 @@ def read_vectors(path: Path, options: VectorOptions | None = None) -> Vectors:
 
 def read_edges(path: Path, known: Set[str] = frozenset(), options: EdgeOptions | None = None) -> NamedEdges:
     options = replace(options or EdgeOptions(), known=known)
-    with open_source(path, options.encoding) as source:
-        edges = replace(_edges_in(source, options), notes=source.notes)
+    try:
+        with open_source(path, options.encoding) as source:
+            edges = replace(_edges_in(source, options), notes=source.notes)
+    except NoRowsError:
+        if not options.like:
+            raise
+        return NamedEdges([], np.empty((2, 0), np.int64), None, str(path), "empty", reading=options.like)
     if options.typed and edges.relation is None:
         raise source.fault("has no directed edges with a column for --relations to name.")
     edges = with_kinds(replace(edges, weight=None) if options.unweighted else edges, options.two_sided)

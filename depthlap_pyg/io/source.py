@@ -45,6 +45,10 @@ _FOREIGN = {
 _DECLARED = re.compile(rb"""\s*<\?xml[^>]*encoding\s*=\s*["'](?!(?i:utf|us-ascii))([\w.-]+)""")
 
 
+class NoRowsError(InputError):
+    """Which is none for a stream's batch."""
+
+
 def suffix_of(path: Path) -> str:
     """The extension that tells the format: in lower case, and without that of packing."""
     name = Path(str(path).lower())
@@ -67,7 +71,7 @@ class Source:
         self._first_lines = {parts[0]: 1}
         self.head = next(self.chunks(), b"")
         if not self.head:
-            raise self.fault("the file is empty.")
+            raise self.empty("the file is empty.")
         self.container = next((kind for kind, magic in _CONTAINERS.items() if self._begins(magic)), None)
         for magic, what in _FOREIGN.items():
             if not self.container and self._begins(magic):
@@ -129,6 +133,9 @@ class Source:
 
     def fault(self, cause: str, line: int = 0) -> InputError:
         return InputError(f"{self.name}, {self.place(line)}: {cause}" if line else f"{self.name}: {cause}")
+
+    def empty(self, cause: str = "has no rows.") -> NoRowsError:
+        return NoRowsError(f"{self.name}: {cause}")
 
     def check_promise(self, promised: int, found: int, line: int = 0) -> None:
         claim = f"the header promises {counted(promised, 'row')}, but there are {found:,}"

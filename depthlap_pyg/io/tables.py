@@ -41,7 +41,7 @@ class Table:
 
     def __init__(self, source: Source, layout: str, table: pa.Table) -> None:
         if not len(table):
-            raise source.fault("has no rows.")
+            raise source.empty()
         self.source, self.layout, self.names, self.types = source, layout, table.column_names, table.schema
         self._columns = [_spark_vectors_as_lists(column, source) for column in table.columns]
         first = (column[:_SAMPLE_ROWS].to_pylist() for column in self._columns)

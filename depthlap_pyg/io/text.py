@@ -72,7 +72,7 @@ class TextFile:
 
     def delimiters(self) -> list[str]:
         if not (lines := self.sample_lines()):
-            raise self.source.fault("has no rows.")
+            raise self.source.empty()
         return [self._declared] if self._declared else _by_likelihood(lines)
 
     def note_titles(self, titles: list[Row]) -> None:

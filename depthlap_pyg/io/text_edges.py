@@ -35,7 +35,7 @@ def read_text_edges(source: Source, options: EdgeOptions) -> NamedEdges:
     text.rewrite = partial(_DICT.sub, "0") if has_dicts else _without_remark
     sample = text.sample(_choose_delimiter(text, known))
     if not sample:
-        raise source.fault("holds no edges.")
+        raise source.empty("holds no edges.")
     if has_dicts:
         return _read_with_dicts(text, lines, options)
     layout = options.layout or ("list" if options.has_columns else options.like.get("layout"))
@@ -142,7 +142,7 @@ def _read_list(text: TextFile, sample: list[Row], options: EdgeOptions) -> Named
     counts = bool(count and not options.header and sample[1:] and len(sample[-1].cells) == 3)
     titles, header, body = find_header(sample[counts:], options.known, source, options.header)
     if not body:
-        raise source.fault("has a header and no edges.")
+        raise source.empty("has a header and no edges.")
     spaced = any(" " in cell for row in body if len(row.cells) > 1 for cell in row.cells)
 
     def respaced(cells: list[str]) -> list[str]:

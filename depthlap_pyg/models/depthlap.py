@@ -12,6 +12,7 @@ from torch_geometric.typing import Adj
 from ..data.inputs import Inputs, as_real
 from ..errors import InputError, NotFittedError
 from ..fitting import steps
+from ..fitting.ratings import are_ratings
 from ..fitting.settings import STRETCH, Settings
 from ..inference import grown_table
 from ..inference.predictor import Predictor
@@ -366,3 +367,8 @@ def predictor_of(model: DepthLap) -> Predictor:
 def takes_relations(model: DepthLap) -> bool:
     """Whether its keywords can go with `edge_type`."""
     return model._settings.against_relations is None
+
+
+def finds_ratings(model: DepthLap, inputs: Inputs) -> bool:
+    """Whether `fit` would take the edges' numbers for ratings."""
+    return are_ratings(inputs, model._settings)

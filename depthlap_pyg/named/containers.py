@@ -81,8 +81,8 @@ def stacked(items: Iterable[tuple[Hashable, Any]], argument: str) -> np.ndarray:
         rows.append(row)
         if row.ndim != 1 or row.dtype.kind not in "fiubc" or row.shape != rows[0].shape:
             raise InputError(
-                f"{argument} must hold flat vectors of numbers of one length, but that of {shown(name)} is "
-                f"{row.dtype} of shape {list(row.shape)} and the first has shape {list(rows[0].shape)}."
+                f"{argument} must hold flat vectors of numbers, each of the first's length ({rows[0].size}), "
+                f"but that of {shown(name)} is {shown(value)}. Correct or remove it."
             )
     return np.stack(rows) if rows else np.empty((0, 0))
 

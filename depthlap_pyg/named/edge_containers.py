@@ -17,11 +17,17 @@ from .records import NamedEdges, checked_edges, shown
 Known = Set[str] | bool  # Whether triples are facts, or the ids with a vector as text, which help to tell.
 
 _SAMPLED_ROWS = 1000
+_NEGATIVE = "Drop those edges, or pass weight=None. For ratings, pass model=DepthLap(ratings=True)."
 _AS_FRAME = "a frame with the columns head, relation and tail, or source, target and weight"
 
 
 def to_edges(
-    graph: Any, weight: str | None, argument: str, known: Known = frozenset(), two_sided: bool = False
+    graph: Any,
+    weight: str | None,
+    argument: str,
+    known: Known = frozenset(),
+    two_sided: bool = False,
+    signed: bool = False,
 ) -> NamedEdges:
     if is_a(graph, "torch", "Tensor") and str(graph.layout) != "torch.strided":
         graph = as_array(graph)
@@ -49,7 +55,7 @@ def to_edges(
             f"a list of pairs, but it is a {type(graph).__name__}."
         )
     edges = with_kinds(edges if weight else replace(edges, weight=None), two_sided or None)
-    return checked_edges(edges, None, "Drop those edges, or pass weight=None to count every edge as 1.")
+    return checked_edges(edges, "keep" if signed else None, _NEGATIVE)
 
 
 def _check_weight(weight: str | None, found: bool, argument: str) -> None:

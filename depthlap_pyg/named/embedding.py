@@ -1,6 +1,7 @@
 """One call for tables and graphs whose nodes have names."""
 
 from collections.abc import Hashable, Iterable
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -48,8 +49,8 @@ def embed(
             With it, `graph` may hold only the edges that have arrived.
         model: A fitted model is used as it is. One that is not is fitted in place, and remembers the
             ids, so that later calls may list them in any order.
-        weight: The attribute or column that holds the edges' weights. None counts every edge as 1. A frame
-            of users and items may instead have one with a name such as "rating".
+        weight: The attribute or column that holds the edges' weights or ratings. None counts every edge as 1.
+            A frame of users and items may instead have one with a name such as "rating".
         refresh: Ids of old nodes to infer again, from their edges in `graph`, in place of their vectors.
             For two sides, a pair of such lists.
         only_new: Leave the old rows out of the result, except refreshed ones, which come first.
@@ -91,8 +92,9 @@ def match_given(vectors: Any, graph: Any, old_graph: Any, features: Any, weight:
     tables = _tables(vectors, "vectors", two_sided)
     if (present := tables[0] or tables[-1]) is None:
         raise InputError("vectors holds None. Pass a table for at least one side.")
-    edges = to_edges(graph, weight, "graph", known := known_ids(tables), two_sided)
-    old_edges = None if old_graph is None else to_edges(old_graph, weight, "old_graph", known, two_sided)
+    read = partial(to_edges, weight=weight, known=known_ids(tables), two_sided=two_sided, signed=True)
+    edges = read(graph, argument="graph")
+    old_edges = None if old_graph is None else read(old_graph, argument="old_graph")
     features = [None, None] if features is None else _tables(features, "features", two_sided)
     if not two_sided:
         return match(present, edges, old_edges, features[0])

@@ -19,10 +19,11 @@ TWO_SIDED = "For two kinds of node, pass --target-vectors or --two-sided; in Pyt
 def from_triples(triples: Iterable[tuple], origin: str, nodes: Iterable = ()) -> NamedEdges:
     """Edges from (source, target, weight). A weight of None is 1; `nodes` may add some without edges."""
     position = {node: at for at, node in enumerate(nodes)}
-    ends, weights = [], []
+    ends, weights, weighted = [], [], False
     for source, target, weight in triples:
         ends.append(position.setdefault(source, len(position)))
         ends.append(position.setdefault(target, len(position)))
+        weighted |= weight is not None
         try:
             weights.append(1.0 if weight is None else float(weight))
         except (TypeError, ValueError):
@@ -30,9 +31,8 @@ def from_triples(triples: Iterable[tuple], origin: str, nodes: Iterable = ()) ->
                 f"{origin}, edge {shown(source)} - {shown(target)}: "
                 f"the weight {shown(weight)} is not a number. A fact is (head, relation, tail)."
             ) from None
-    weight = np.array(weights)
     index = np.array(ends, np.int64).reshape(-1, 2).T
-    return NamedEdges(list(position), index, None if (weight == 1).all() else weight, origin)
+    return NamedEdges(list(position), index, np.array(weights) if weighted else None, origin)
 
 
 def from_networkx(graph: Any, weight: str | None, origin: str, two_sided: bool | None = None) -> NamedEdges:
@@ -105,15 +105,14 @@ def from_matrix(matrix: Any, origin: str, ids: Ids | None = None, columns: Ids |
         raise InputError(f"{origin}: expected a real matrix, but found {matrix.dtype} {list(matrix.shape)}.")
     is_native = matrix.dtype.isnative and matrix.dtype != np.float16
     entries = scipy.sparse.coo_array(matrix if is_native else matrix.astype(float))
-    stored = entries.data != 0
-    index = np.stack([entries.row[stored], entries.col[stored]], dtype=np.int64)
+    index = np.stack([entries.row, entries.col], dtype=np.int64)  # A stored 0 may be a rating.
     ids = range(max(matrix.shape)) if ids is None else ids
     sides: list[Sequence[int]] = [range(count) for count in matrix.shape]
     if columns is not None:
         position = {name: at for at, name in enumerate(dict.fromkeys([*ids, *columns]))}
         ids, sides[1] = list(position), [position[name] for name in columns]
         index[1] = np.array(sides[1])[index[1]]
-    return NamedEdges(ids, index, entries.data[stored].astype(float), origin, sides=sides)
+    return NamedEdges(ids, index, entries.data.astype(float), origin, sides=sides)
 
 
 def from_ends(ends: np.ndarray, weight: np.ndarray | None, origin: str) -> NamedEdges:

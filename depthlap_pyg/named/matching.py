@@ -35,6 +35,8 @@ class Matched:
     feature_widths: Sequence[int] = (0, 0)
     """With two sides, the columns of `features` that each has."""
     note: str = ""
+    as_read: Sequence[NamedEdges] = ()
+    """The graphs that `edges` and `old_edges` came from."""
 
     def names_on(self, side: int) -> list[Hashable]:
         """The nodes of one table, old and then new, as the caller spelled them."""
@@ -114,6 +116,7 @@ def joined_with_graphs(
     ids = list(grown.ids)
     x = np.concatenate([table.x for table in tables]) if tables[1:] else tables[0].x
     matched = Matched(ids, x, tables, num_fitted, grown, grown.among(num_fitted), list(grown.relation_names))
+    matched.as_read = [grown, old_edges] if old_edges else [grown]
     if old_edges is None:
         return matched
     if (old_edges.relation is None) != (grown.relation is None):

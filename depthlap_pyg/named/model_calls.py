@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..errors import InputError, UnreachedWarning, UnseenRelationWarning, silenced, warn
-from ..models.depthlap import DepthLap, predictor_of, takes_relations
+from ..data.inputs import Inputs
+from ..errors import DepthLapWarning, InputError, UnreachedWarning, UnseenRelationWarning, silenced, warn
+from ..models.depthlap import DepthLap, finds_ratings, predictor_of, takes_relations
 from .graphs import TWO_SIDED
 from .matching import Matched, find_rows, places_in_fit
 from .records import SIDES, NewRows, as_real, counted, shown
@@ -31,7 +32,7 @@ def _tensors(device: torch.device, **arguments: Any) -> dict[str, Any]:
     return arguments | {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
 
 
-def fit_arguments(matched: Matched, device: torch.device, **more: Any) -> dict[str, Any]:
+def fit_arguments(model: DepthLap, matched: Matched, device: torch.device) -> dict[str, Any]:
     """Those of `fit` and `evaluate`."""
     edges, count = matched.old_edges, matched.num_fitted
     if matched.node_type is not None and not edges.index.size:
@@ -40,10 +41,22 @@ def fit_arguments(matched: Matched, device: torch.device, **more: Any) -> dict[s
             "trained on, and spell each side's ids as its table does."
         )
     by_node = {"features": matched.features, "node_type": matched.node_type}
-    keywords = more | {name: values[:count] for name, values in by_node.items() if values is not None}
+    keywords = {name: values[:count] for name, values in by_node.items() if values is not None}
     if edges.relation is not None:
         keywords["edge_type"] = find_rows(matched.relation_names, _old_relations(matched))[edges.relation]
-    return _tensors(device, x=matched.x, edge_index=edges.index, edge_weight=edges.weight, **keywords)
+    arguments = _tensors(device, x=matched.x, edge_index=edges.index, edge_weight=edges.weight, **keywords)
+    if edges.weight is None or any(graph.refusal for graph in matched.as_read):  # The model knows no lines.
+        with silenced(DepthLapWarning):
+            _check_numbers(matched, finds_ratings(model, Inputs.read(**arguments, new_mask=None)))
+    return arguments
+
+
+def _check_numbers(matched: Matched, ratings: bool) -> None:
+    for graph in matched.as_read:
+        if graph.refusal and not ratings:
+            raise InputError(graph.refusal)
+        if ratings and graph.weight is None and graph.index.size:
+            raise InputError(f"The model reads ratings, and {graph.origin} has none. Give each edge its own.")
 
 
 def _old_relations(matched: Matched) -> list[str]:
@@ -55,7 +68,7 @@ def _old_relations(matched: Matched) -> list[str]:
 def fit_by_name(model: DepthLap, matched: Matched, device: torch.device) -> None:
     if not takes_relations(model):
         matched = _merged(matched, "the model's keywords cannot go with them")
-    model.fit(**fit_arguments(matched, device))
+    model.fit(**fit_arguments(model, matched, device))
     model.names = [str(name) for name in matched.ids[: len(matched.x)]]
     if matched.old_edges.relation is not None:
         model.relation_names = _old_relations(matched)
@@ -133,6 +146,7 @@ def _merged(matched: Matched, cause: str) -> Matched:
 
 def as_in_fit(model: DepthLap, matched: Matched) -> Matched:
     """Checked against the kinds of node and edge that the model was fitted on."""
+    _check_numbers(matched, predictor_of(model).ratings is not None)
     if predictor_of(model).relations is None:
         matched = _merged(matched, "the model was fitted without")
     elif matched.edges.relation is None:

@@ -90,6 +90,8 @@ class NamedEdges:
     sides: Sequence[Sequence[int]] = ()
     """Where the format tells: the positions in `ids` of each side's nodes, those without edges included."""
     locate: Locate | None = None
+    refusal: str = ""
+    """The error to raise unless `weight` turns out to hold ratings."""
     reading: dict[str, Any] = field(default_factory=lambda: {"layout": "list"})
     """What the reader settled on, fit for JSON."""
 
@@ -214,7 +216,7 @@ def _without_repeats(table: Vectors, keep: str | None) -> Vectors:
 
 
 def checked_edges(edges: NamedEdges, negative: str | None, remedy: str) -> NamedEdges:
-    """Require finite weights that are not negative, unless `negative` is "drop" or "abs"."""
+    """Require finite weights. Negative ones are an error, unless `negative` is "drop", "abs" or "keep"."""
     weight, locate, edges = edges.weight, edges.locate, replace(edges, locate=None)
     if weight is None:
         return edges
@@ -233,4 +235,7 @@ def checked_edges(edges: NamedEdges, negative: str | None, remedy: str) -> Named
         return replace(edges, weight=np.abs(weight), notes=[*edges.notes, f"made {count} positive"])
     if negative == "drop":
         return replace(edges.where(~below), notes=[*edges.notes, f"dropped the edges of {count}"])
-    raise InputError(f"{fault(int(below.argmax()))} negative ({count} in all). {remedy}")
+    refusal = f"{fault(int(below.argmax()))} negative ({count} in all). {remedy}"
+    if negative != "keep":
+        raise InputError(refusal)
+    return replace(edges, refusal=refusal)

@@ -207,7 +207,7 @@ def _plain_edges(graph: Any) -> NamedEdges | None:
         is_plain = type(edge[0]) in (str, int) and type(edge[1]) in (str, int)
         if not (is_plain and type(weight) in (int, float) and 0 <= weight < math.inf):
             return None
-        triples.append((edge[0], edge[1], weight))
+        triples.append((edge[0], edge[1], None if weight == 1 else weight))
     return from_triples(triples, "edge_index")
 
 

@@ -24,7 +24,7 @@ NAMED = "embed --vectors old.npy --edges named.csv --out all.npy"
 def files(tmp_path, monkeypatch):
     """Each new row is all 7, which needs no fit."""
 
-    def sevens(matched, *_):
+    def sevens(say, matched, *_):
         for side, table in enumerate(matched.tables):
             ids = matched.names_on(side)[len(table.x) :]
             report = dict.fromkeys(["reached", "uncertain"], np.ones(len(ids), bool))

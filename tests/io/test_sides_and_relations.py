@@ -162,3 +162,13 @@ def test_n_triples_are_spelled_as_the_table_is(save, spelling):
     )
     a, to, b = map(spelling.format, ("x:a", "x:to", "x:é"))
     assert facts(read_edges(save(text), {a})) == [(a, to, b), ("_:b", to, a)]
+
+
+@pytest.mark.parametrize("text", ["", "\n \n", "# none today\n", "who,what,stars\n", "source,target\n"])
+def test_a_file_without_rows_is_an_error_unless_it_follows_another(save, text):
+    like = read_edges(save("who,what,stars\n1,2,3\n2,3,4\n")).reading
+    path = save(text)
+    assert read_edges(path, options=EdgeOptions(like=like)).index.shape == (2, 0)
+    if not text.startswith("who"):  # Alone, that may be an edge.
+        with pytest.raises(InputError, match=r"empty|no rows|no edges"):
+            read_edges(path)
