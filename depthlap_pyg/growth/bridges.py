@@ -17,10 +17,24 @@ from ..transforms.flat_graph import Block, FlatGraph
 _REACH = 4  # A hub has too many pairs, so its neighbours stand in a ring, and each links to the next few.
 
 
+def direct(flat: FlatGraph, blocks: list[Block], with_table: Container[str | None]) -> FlatGraph:
+    """The graph of the types that have a table. The others have no new nodes, so those keep their order."""
+    if all(block.key in with_table for block in blocks):
+        return flat
+    node_type = flat.nodes.node_type
+    assert node_type is not None
+    has_table = flat.nodes.new_mask.new_tensor([block.key in with_table for block in blocks])
+    kept = has_table[node_type]
+    nodes = replace(flat.nodes, node_type=has_table.cumsum(0)[node_type] - 1).select(kept.nonzero().view(-1))
+    edges = flat.edges.where(kept[flat.edges.index].all(0))
+    edges = replace(edges, index=kept.cumsum(0)[edges.index] - 1, end=len(nodes.new_mask))
+    return replace(flat, nodes=nodes, edges=edges)
+
+
 def bridged(flat: FlatGraph, blocks: list[Block], with_table: Container[str | None]) -> FlatGraph:
-    """The graph with links in place of the other types' edges, under a relation for each pair of types."""
+    """That graph with links for the paths through the other types, and a relation for each pair of types."""
     for block in _nearest_first(flat, blocks, with_table):
-        edges, keys, node_type = flat.edges, flat.relation_keys, flat.nodes.node_type
+        edges, keys, node_type = flat.edges.meaning(ratings=False), flat.relation_keys, flat.nodes.node_type
         assert edges.relation is not None and keys is not None and node_type is not None
         weight = torch.ones_like(edges.relation).float() if edges.weight is None else edges.weight
         inside = (edges.index >= block.rows.start) & (edges.index < block.rows.stop)
@@ -37,7 +51,7 @@ def bridged(flat: FlatGraph, blocks: list[Block], with_table: Container[str | No
         )
         added = [(str(one.key), f"through {block.key}", str(other.key)) for one in blocks for other in blocks]
         flat = replace(flat, edges=joined, relation_keys=keys + added)
-    return flat
+    return direct(flat, blocks, with_table)
 
 
 def _nearest_first(flat: FlatGraph, blocks: list[Block], with_table: Container[str | None]) -> list[Block]:

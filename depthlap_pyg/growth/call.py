@@ -21,11 +21,12 @@ from ..utils import checks
 from ..utils.modules import seeded
 from ..utils.progress import progress_bar
 from . import embedding, graphs, resizing
-from .bridges import bridged
+from .bridges import bridged, direct
 from .classes import Tables, tables_of
 from .layout import Layout, write
 from .refinement import STEPS, Refinement, fewest_good
 
+Bridge = Callable[[FlatGraph], FlatGraph]
 _LAST_NODES = range(40, 200)  # How many of the last old nodes show whether the ids have shifted.
 
 
@@ -79,7 +80,7 @@ def grow(
             the next four arguments. With node types it is a `HeteroData` or a dict by edge type, and
             `edge_weight`, `num_nodes`, `new_mask` and `features` are dicts by type too. A type
             without a table gets none, and passes evidence on between its neighbours.
-        edge_weight: One weight per edge.
+        edge_weight: One weight or rating per edge.
         edge_type: Each edge's relation, which makes it a directed fact.
         num_nodes: The number of nodes, where the last ones have no edges.
         new_mask: The new nodes among the grown ids. The old rows go to the other ids, in order. By default,
@@ -119,9 +120,9 @@ def grow(
             resizing.insert_rows(undo, table, new)
         flat, blocks = layout.flattened(data)
         shares = layout.shares(data, blocks, flat.nodes.new_mask)
-        bridge = partial(bridged, blocks=blocks, with_table=layout.sizes)
         inferred, steps, merits = None, 0, dict[int, float]()
         if shares:
+            bridge = _bridge(fitter, flat, blocks, layout)
             linked = bridge(flat)
             inferred = predicted(fitted(fitter, linked), linked, only_new=True)
             _warn_if_shifted(fitter, linked)
@@ -175,7 +176,21 @@ def _check_options(tables: Tables, loss: Any, refine_steps: Any, depthlap: Any) 
         raise InputError(f"depthlap must be a DepthLap or None, but is {checks.describe(depthlap)}.")
 
 
-def _with(fitter: DepthLap, flat: FlatGraph, bridge: Callable[..., FlatGraph], edges: Tensor) -> Prediction:
+def _bridge(fitter: DepthLap, flat: FlatGraph, blocks: list[Block], layout: Layout) -> Bridge:
+    """How to do without the types that have no table. Ratings cannot go with other links, and say more."""
+    without = partial(direct, blocks=blocks, with_table=layout.sizes)
+    if (
+        len(blocks) > len(layout.sizes)
+        and flat.edges.weight is not None
+        and (rest := without(flat)).edges.index.numel()
+    ):
+        with silenced(DepthLapWarning):
+            if fitted(fitter, rest).choices.get("ratings"):
+                return without
+    return partial(bridged, blocks=blocks, with_table=layout.sizes)
+
+
+def _with(fitter: DepthLap, flat: FlatGraph, bridge: Bridge, edges: Tensor) -> Prediction:
     with silenced(DepthLapWarning):  # What was worth saying was said of the whole graph.
         return predicted(fitter, bridge(replace(flat, edges=flat.edges.where(edges))), only_new=True)
 

@@ -87,7 +87,7 @@ def _mentioned(data: Data | HeteroData, key: str | None, rows: int, device: torc
     for store in data.edge_stores:
         edges = store.get("edge_index", store.get("adj_t"))
         if key is None and edges is not None:
-            counts.append(Edges.read(edges, None, device).count_nodes(rows))
+            counts.append(Edges.signed(edges, None, device).count_nodes(rows))
         elif "edge_index" in store:
             index = Edges.read(edges, None, device).index
             ends = (index[end].expand(2, -1) for end in (0, 1) if store._key[2 * end] == key)

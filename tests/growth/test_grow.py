@@ -21,6 +21,7 @@ from depthlap_pyg.growth.bridges import _links
 from tests.support.growing import shop
 from tests.support.model_cases import allow_unreached, communities
 from tests.support.problems import DEVICES
+from tests.support.stars import USERS, stars
 from tests.support.trained_tables import factorised, rotations
 
 pytestmark = allow_unreached
@@ -187,6 +188,21 @@ def test_evidence_flows_through_types_without_a_table(path):
     assert set(growth.reached) == {"user", "item"} and growth.reached["item"].all()
     assert all(share_right(tables[key].weight, data[key]) > 0.9 for key in tables)
     assert all(len(seen[key].unique()) > 0.8 * edges[key].size(1) > seen[key].min() for key in edges)
+
+
+def test_ratings_stay_ratings_beside_a_type_without_a_table():
+    case, rates = stars(), ("user", "rates", "item")
+    sides = {"user": slice(USERS), "item": slice(USERS, None)}
+    tables = {
+        key: nn.Embedding.from_pretrained(case.truth[own][~case.new[own]]) for key, own in sides.items()
+    }
+    edges = {
+        rates: case.edges - torch.tensor([[0], [USERS]]),
+        ("item", "of", "genre"): torch.arange(90).repeat(2, 1) % torch.tensor([[90], [6]]),
+    }
+    new_mask = {key: case.new[own] for key, own in sides.items()}
+    growth = grow(tables, edges, {rates: case.ratings}, new_mask=new_mask)
+    assert growth.choices["ratings"] and case.miss(torch.cat([own.weight for own in tables.values()])) < 0.4
 
 
 def test_one_side_alone_has_a_table():
