@@ -6,7 +6,7 @@ READY := $(VENV)/.ready
 CONDA ?= micromamba
 OLDEST ?= $(CURDIR)/.oldest
 # to_hetero of PyG 2.6.1 fails on any module under torch 2.7.
-OLDEST_TESTS := tests/transforms/test_loaders.py tests/linalg tests/nn/test_conv_pyg.py -k "not to_hetero"
+OLDEST_TESTS := tests/transforms/test_loaders.py tests/linalg tests/nn/test_conv_pyg.py tests/growth -k "not to_hetero"
 CUDA_TESTS = $(shell grep -rlE --include='test_*.py' 'CUDA|DEVICES|on_every_backend|mark.cuda' tests)
 
 .PHONY: env data demo test lint docs benchmark tutorial-figures reproduce-quick test-oldest test-gpu
@@ -44,7 +44,7 @@ benchmark: $(READY)
 
 tutorial-figures: $(READY)
 	sed -n '/^```python/,/^```$$/{/^```/!p}' docs/tutorial.md | (cd docs/figures && $(abspath $(BIN))/python -)
-	rm docs/figures/model.safetensors
+	rm docs/figures/trains.pt
 
 reproduce-quick: $(READY)
 	$(BIN)/python -m benchmarks.reproduce --quick
