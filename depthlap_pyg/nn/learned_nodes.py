@@ -54,13 +54,15 @@ def choose(graph: Graph, conv: DepthLapConv, count: int, taken: Tensor, allowed:
 def _one_for_each_part(graph: Graph, merit: Tensor, taken: Tensor, count: int) -> Tensor:
     """The best node of each connected component that has none, from the largest on.
 
-    One is served if it has half the nodes that go to a row. Smaller ones get a quarter of the rows at most.
+    Where there are more of them than rows, those with under half a row's share of the nodes get a quarter
+    of the rows at most.
     """
     part = components(graph.row, graph.col, graph.num_nodes)
     size = torch.zeros_like(part).index_add_(0, part, (merit > 0).long())
     per_row = int(size.sum()) / max(count, 1)
     size, parts = size.index_fill_(0, part[taken], 0).sort(descending=True, stable=True)
-    served = min(count, int((size > 0).sum()), max(int((2 * size >= per_row).sum()), count // 4))
+    if (served := int((size > 0).sum())) > count:
+        served = min(count, max(int((2 * size >= per_row).sum()), count // 4))
     order = merit.argsort(stable=True)
     best = torch.zeros_like(part).scatter_reduce_(
         0, part[order], torch.arange(len(part), device=part.device), "amax"

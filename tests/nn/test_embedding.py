@@ -79,9 +79,15 @@ def test_the_choice_is_the_same_each_time_and_draws_no_random_number(edges):
 
 
 def test_every_part_is_reached_though_one_has_all_the_hubs():
-    clique, paths = torch.combinations(torch.arange(40)).t(), [path(4) + 40 + 4 * k for k in range(9)]
-    embedding = DepthLapEmbedding(torch.cat([clique, *paths], 1), 4, learned=10)
-    assert sorted(((embedding.ids - 36) // 4).clamp_min(0).tolist()) == [*range(10)]
+    clique, pairs = torch.combinations(torch.arange(60)).t(), torch.arange(60, 78).view(9, 2).t()
+    embedding = DepthLapEmbedding(torch.cat([clique, pairs], 1), 4, learned=10)
+    assert sorted(((embedding.ids - 58) // 2).clamp_min(0).tolist()) == [*range(10)]
+
+
+def test_small_parts_do_not_take_all_of_too_few_rows():
+    pairs = torch.arange(200, 300).view(50, 2).t()
+    ids = DepthLapEmbedding(torch.cat([path(200), pairs], 1), 4, learned=20).ids
+    assert 10 < (ids < 200).sum() < 20
 
 
 def test_the_rows_spread_along_a_path():
