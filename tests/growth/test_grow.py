@@ -124,7 +124,7 @@ def test_node2vec_walks_on_the_grown_graph():
     case = communities()
     old = case.edges[:, (case.edges < 200).all(0)]
     model = Node2Vec(to_undirected(old), 11, 5, 3, num_nodes=200, sparse=True)
-    model.embedding.weight.data = case.truth[:200].clone()
+    model.embedding.weight.data = case.truth[:200] / 7  # Short enough that its sigmoid has a gradient.
     optimizer = torch.optim.SparseAdam(list(model.parameters()), 1e-3)
     model.loss(*next(iter(model.loader(batch_size=200)))).backward()
     optimizer.step()
