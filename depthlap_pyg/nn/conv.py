@@ -142,8 +142,7 @@ class DepthLapConv(SparseProducts):
     ) -> Tensor:
         x, new, prior = arguments.rows(x, new_mask, prior, self.channels, self.eta_start)
         edges = Edges.read(edge_index, edge_weight, x.device)
-        epochs = _EPOCHS if needs_gradient(x, *self.parameters()) else 1
-        count_work(x.device.type, edges.index.size(1), _PREDICTIONS_PER_PASS, epochs)
+        self.count_pass(edges, x)
         graph = self.graph(edges, len(x))
         self.channels = x.size(1)
         h = x.to(torch.promote_types(x.dtype, torch.float32))
@@ -190,6 +189,11 @@ class DepthLapConv(SparseProducts):
                 parts = covariance.diagonal(precision.columns(block), probes)
                 out[:, precision.proximity.region.unknown, block] = torch.stack(parts).to(dtype)[:, :, None]
         return PosteriorVariance(*out)
+
+    def count_pass(self, edges: Edges, x: Tensor) -> None:
+        """Towards the work that repays compiling the kernels. A pass with gradients has many to follow."""
+        epochs = _EPOCHS if needs_gradient(x, *self.parameters()) else 1
+        count_work(x.device.type, edges.index.size(1), _PREDICTIONS_PER_PASS, epochs)
 
     def proximity(self, region: Region, a: OptTensor, dtype: torch.dtype) -> Proximity:
         """W = eta B + zeta B B on a region. With `precision`, this is how the package reaches the solve."""

@@ -101,6 +101,7 @@ class DepthLapEmbedding(nn.Module):
             torch.autocast(device.type, enabled=False),
         ):
             given = Numbered.read(edge_index, edge_weight, num_nodes, n_id, self.sizes.tolist(), device)
+            self.conv.count_pass(given.edges, self.table.weight)
             plan = self.plan(given)
             rows = self.table(nn.functional.pad(plan.slots, (1, 0)))
             mean, h = rows[:1], plan.states(rows[1:])
