@@ -26,6 +26,10 @@ def test_extend_node2vec(score):
     assert score("extend_node2vec", "--nodes", 200) > 0.9
 
 
+def test_few_rows(score):
+    assert score("few_rows", "--nodes", 1000) > 0.85
+
+
 def test_new_users(score):
     assert score("new_users", "--users", 300) > 0.9
 

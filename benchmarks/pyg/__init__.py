@@ -1,1 +1,1 @@
-"""The figures of docs/pyg.md."""
+"""The figures of docs/pyg.md and docs/embedding.md."""

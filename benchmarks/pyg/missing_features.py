@@ -23,7 +23,6 @@ GRIDS: dict[str, dict[str, list[Any]]] = {
     "FeaturePropagation": {"num_iterations": [40, 10, 100]} | _SHARED,
     "DepthLapConv": {
         "stretch": [1.0, 100.0],
-        "center": [False, True],
         "eta": [10.0, 100.0, 1.0],
         "zeta": [0.1, 3.0, 30.0],
         **_SHARED,
@@ -36,19 +35,15 @@ def missing_nodes(num_nodes: int, per_cent: int, seed: int) -> Tensor:
     return order < num_nodes * per_cent // 100
 
 
-def fill(
-    data: Data, missing: Tensor, method: str, stretch: float = 1.0, center: bool = False, **settings: Any
-) -> Tensor:
+def fill(data: Data, missing: Tensor, method: str, stretch: float = 1.0, **settings: Any) -> Tensor:
     """Features for every node. Filled rows grow, by at most `stretch` times, to the known rows' length."""
     known = data.x[~missing]
     if method == "zeros":
         return data.x.masked_fill(missing[:, None], 0)
     shares = _shares(data.edge_index, tuple(missing.tolist()), method, **settings)
     rows = (known.t().to_sparse_csr() @ shares.t().contiguous()).t()
-    mean = known.mean(0) * center
-    rows = rows.addr(shares.sum(1), mean, alpha=-1)
-    rows *= ((known - mean).norm(dim=1).mean() / rows.norm(dim=1, keepdim=True)).clamp(1, stretch)
-    return data.x.index_put((missing,), rows.add_(mean))
+    rows *= (known.norm(dim=1).mean() / rows.norm(dim=1, keepdim=True)).clamp(1, stretch)
+    return data.x.index_put((missing,), rows)
 
 
 @lru_cache(maxsize=4 * tuning.TUNING_SEEDS)

@@ -1,4 +1,4 @@
-"""An MLP followed by DepthLapConv, beside GCN and APPNP, on the public splits of Cora and CiteSeer."""
+"""An MLP followed by the smoother, beside GCN and APPNP, on the public splits of Cora and CiteSeer."""
 
 import statistics
 from collections.abc import Callable
@@ -13,19 +13,18 @@ from torch_geometric.nn import APPNP, GCNConv
 from torch_geometric.transforms import NormalizeFeatures
 
 from benchmarks.common.datasets import planetoid
-from benchmarks.common.measure import seconds
+from benchmarks.common.measure import timed
 from benchmarks.common.tables import markdown, mean_and_spread
 from benchmarks.pyg import tuning
 from depthlap_pyg import DepthLapConv
+from depthlap_pyg.kernels.choice import change_over
 
 HIDDEN, EPOCHS, PATIENCE = 64, 200, 50
-# As loose as APPNP, whose ten steps leave 0.9^10 = 35 % of its series unsummed.
-TOLERANCE = 0.1
 _SHARED = {"weight_decay": [5e-4, 1.5e-3]}
 GRIDS: dict[str, dict[str, list[Any]]] = {
     "GCN": _SHARED | {"dropout": [0.5, 0.8]},
     "APPNP": _SHARED | {"alpha": [0.1, 0.2, 0.05], "dropout": [0.5, 0.8]},
-    "DepthLapConv": _SHARED | {"eta": [10.0, 4.0, 25.0], "zeta": [0.1, 3.0, 15.0], "dropout": [0.5, 0.8]},
+    "DepthLapConv.smoother": _SHARED | {"dropout": [0.5, 0.8]},
 }
 
 
@@ -78,7 +77,7 @@ class Classifier(torch.nn.Module):
         if method == "APPNP":
             self.last = APPNP(K=10, cached=True, **settings)
         else:
-            self.last = DepthLapConv(classes, tol=TOLERANCE, normalize=True, cached=True, **settings)
+            self.last = DepthLapConv.smoother(classes, cached=True)
 
     def forward(self) -> Tensor:
         x = self.first() if self.inner is None else self.inner(self.first(), self.edge_index)
@@ -116,7 +115,7 @@ def milliseconds_per_epoch(data: Data, settings: dict[str, dict[str, float]]) ->
     times: dict[str, list[float]] = {method: [] for method in steps}
     for _ in range(EPOCHS):
         for method, step in steps.items():
-            times[method].extend(1000 * seconds(step))
+            times[method].append(1000 * timed(step)[1])
     return {method: round(statistics.median(values), 2) for method, values in times.items()}
 
 
@@ -138,6 +137,8 @@ def main() -> None:
     parser = tuning.parser(__doc__)
     parser.add_argument("--no-timing", action="store_true")
     args = parser.parse_args()
+    torch.set_num_threads(1)
+    change_over()
     torch.set_flush_denormal(True)  # Weight decay makes unused weights tiny, which would be slow.
     results = {}
     for name in args.datasets:

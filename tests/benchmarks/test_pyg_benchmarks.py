@@ -1,12 +1,14 @@
 """The benchmarks' shortcuts compute what PyG's own classes do, and their tuning never sees test scores."""
 
+import sys
+
 import pytest
 import torch
 from torch_geometric.data import Data
-from torch_geometric.nn import GCNConv
+from torch_geometric.nn import APPNP, GCNConv
 from torch_geometric.transforms import FeaturePropagation
 
-from benchmarks.pyg import missing_features, propagation, subgraph_error, tuning
+from benchmarks.pyg import embedding, link_models, missing_features, propagation, subgraph_error, tuning
 from depthlap_pyg import DepthLapConv
 from tests.support.growing import grown_graph
 from tests.support.problems import assert_near
@@ -24,9 +26,8 @@ def test_fills(data):
     assert missing.sum() == 54
     expected = FeaturePropagation(missing[:, None].expand_as(data.x), num_iterations=7)(data).x
     assert_near(missing_features.fill(data, missing, "FeaturePropagation", num_iterations=7), expected, 1e-6)
-    center = data.x[~missing].mean(0)
-    expected = center + DepthLapConv(30, eta=10.0)(data.x - center, data.edge_index, new_mask=missing)
-    assert_near(missing_features.fill(data, missing, "DepthLapConv", center=True, eta=10.0), expected, 2e-3)
+    expected = DepthLapConv(30, eta=10.0)(data.x, data.edge_index, new_mask=missing)
+    assert_near(missing_features.fill(data, missing, "DepthLapConv", eta=10.0), expected, 2e-3)
     stretched = missing_features.fill(data, missing, "DepthLapConv", stretch=1e9, eta=10.0)
     assert_near(stretched[missing].norm(dim=1), data.x[~missing].norm(dim=1).mean().expand(54), 1e-5)
 
@@ -75,3 +76,40 @@ def test_the_error_of_fixed_hops():
     found = subgraph_error.measure(data, data.new_mask.nonzero()[:2, 0])
     worst = {name: max(error for _, error in cases) for name, cases in found.items()}
     assert worst["exact_subgraph"] < 1e-3 < worst["1 hops"]
+
+
+def test_no_model_sees_a_held_out_edge_or_trains_on_a_later_node():
+    data = grown_graph(nodes=400)
+    links = link_models.Links.of(data, seed=0)
+    first, grown = ({*map(tuple, edges.t().tolist())} for edges in (links.first, links.grown))
+    true, false = (
+        {tuple(pair) for pairs in links.pairs.values() for pair in pairs.chunk(2, 1)[half].t().tolist()}
+        for half in (0, 1)
+    )
+    assert first < grown and len(grown) + 2 * len(true) == data.num_edges
+    assert not true & grown and not false & (grown | true)
+    assert max(part.max() for part in (links.first, links.pairs["val"], links.pairs["old"])) < links.old
+    assert (links.pairs["later"][0] >= links.old).all()
+
+
+def test_the_smoothed_table_is_appnp_on_rows_and_means_of_neighbours():
+    table, edges = link_models.Table(3, 3, smooths=True), torch.tensor([[0, 1, 3, 3], [3, 3, 0, 1]])
+    x = torch.cat([table.rows, table.rows[:2].mean(0)[None], table.rows.mean(0)[None]])
+    outs = table(edges, 5), APPNP(10, 0.1)(x, edges)
+    assert_near(*outs, 1e-6)
+    assert_near(*(torch.autograd.grad(out.square().sum(), table.rows)[0] for out in outs), 1e-6)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="memory is read from /proc")
+def test_a_hashed_table_is_as_large_as_ours():
+    costs = embedding.costs(grown_graph(), {"DepthLapEmbedding": 10, "Hashed table": 10}, steps=1)
+    assert [one["parameters"] for one in costs.values()] == [6 * 32] * 2
+
+
+@pytest.mark.parametrize("method", ["DepthLapEmbedding", "Table", "Table, APPNP", "Hashed table, APPNP"])
+def test_each_embedding_learns(method):
+    y = torch.arange(300) % 6
+    pairs = ((torch.rand(300, 300) < 0.2) & (y[:, None] == y)).triu(1).nonzero().t()
+    data = Data(edge_index=torch.cat([pairs, pairs.flip(0)], 1), num_nodes=300)
+    found = embedding.run(data, method, embedding.METHODS[method][-1], seed=0, rate=0.05, steps=20)
+    assert min(found.values()) > 65
