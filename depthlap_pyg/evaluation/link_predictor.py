@@ -7,9 +7,10 @@ from scipy.special import expit
 from .links import LinkTask
 from .measures import auc
 from .problem import Links, has_edge
-from .trial import ByMethod, Trial
+from .terms import ByMethod
+from .trial import Trial
 
-_TRAINING_NODES, _MOST_KINDS, _FEWEST_PAIRS = 5000, 16, 10
+_FEWEST_PAIRS = 10
 _MOST_ENTRIES = 1 << 19  # Of the rows of one kind's pairs, so that a wide table costs no more.
 
 
@@ -20,9 +21,8 @@ def frozen_auc(trial: Trial, task: LinkTask, inferred: ByMethod, rng: np.random.
     commonest kinds of edge has a predictor of its own.
     """
     problem, most = trial.problem, max(_MOST_ENTRIES // trial.table.shape[1], 1000)
-    teachers = rng.permutation(np.flatnonzero(trial.visible))[:_TRAINING_NODES]
-    training = problem.links(teachers, trial.old_adjacency[teachers])
-    training, tests = training.take(trial.visible[training.other]), problem.links(task.nodes, task.withheld)
+    teachers, tests = rng.permutation(np.flatnonzero(trial.visible)), problem.links(task.nodes, task.withheld)
+    training = trial.old_links(teachers)
 
     def with_false(links: Links, kind: int, nodes: np.ndarray) -> tuple[Links, Links]:
         """Pairs of a kind, and those with their far ends shuffled, so that popularity gains nothing."""
@@ -35,8 +35,7 @@ def frozen_auc(trial: Trial, task: LinkTask, inferred: ByMethod, rng: np.random.
         return true, false.take(~has_edge(problem.adjacency, own, false.other) & (own != false.other))
 
     totals, counts = {name: np.zeros(len(task.nodes)) for name in inferred}, np.zeros(len(task.nodes))
-    kinds, sizes = np.unique(tests.kind, return_counts=True)
-    for kind in kinds[np.argsort(-sizes, kind="stable")[:_MOST_KINDS]]:
+    for kind in tests.commonest_kinds():
         lessons, asked = with_false(training, kind, teachers), with_false(tests, kind, task.nodes)
         if min(len(lessons[1].own), len(asked[1].own)) < _FEWEST_PAIRS:
             continue

@@ -8,6 +8,7 @@ import scipy.sparse as sp
 
 from .measures import auc, ndcg, unit
 
+SEARCHED_NODES = 2000  # Searches cost too much to score for every hidden node of a large graph.
 MOST_CANDIDATES = 25_000
 _STRANGERS = 256
 

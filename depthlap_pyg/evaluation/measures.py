@@ -62,3 +62,13 @@ def ndcg(queries: np.ndarray, targets: np.ndarray, shown: sp.csr_array, withheld
         worth = 1 / np.log2(np.arange(top.shape[1]) + 2)
         scores[asked] = 100 * (hits @ worth) / worth.cumsum()[np.minimum(wanted[asked], len(worth)) - 1]
     return scores
+
+
+def reciprocal_ranks(
+    queries: np.ndarray, targets: np.ndarray, bias: np.ndarray, answer: np.ndarray, excluded: sp.csr_array
+) -> np.ndarray:
+    """Of each query's answer, by inner product plus bias, or 0 past the top. An answer is never excluded."""
+    others = excluded - excluded * sp.eye_array(len(targets), format="csr")[answer]
+    queries = np.pad(queries, [(0, 0), (0, 1)], constant_values=1)
+    top = best_targets(queries, np.c_[targets, bias], min(TOP, len(targets)), others)
+    return (top == answer[:, None]) @ (100 / (1 + np.arange(top.shape[1])))

@@ -17,7 +17,7 @@ from ..models.depthlap import DepthLap
 from ..utils import checks
 from .labels import label_matrix
 
-_FEWEST_NODES = 10
+_FEWEST_NODES, _MOST_KINDS = 10, 16
 
 
 class Links(NamedTuple):
@@ -30,6 +30,10 @@ class Links(NamedTuple):
     def take(self, chosen: np.ndarray) -> "Links":
         return Links(*(part[chosen] for part in self))
 
+    def commonest_kinds(self) -> np.ndarray:
+        kinds, sizes = np.unique(self.kind, return_counts=True)
+        return kinds[np.argsort(-sizes, kind="stable")[:_MOST_KINDS]]
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -39,7 +43,7 @@ class Problem:
     trusted: np.ndarray
     hideable: np.ndarray
     side: np.ndarray | None  # For a graph with two sides, true on the second.
-    facts: Edges | None  # The edges as they were listed, if they have relations.
+    facts: Edges | None  # The edges as they were listed, if they have relations or are ratings.
     features: Any
     labels: np.ndarray | None
     node_type: Tensor | None
@@ -50,7 +54,7 @@ class Problem:
         x, new = _table(inputs), inputs.new.cpu().numpy()
         graph = Graph.of(inputs.edges.detached(), inputs.num_nodes)
         adjacency = graph.to_scipy()
-        side = None if graph.facts else _sides(adjacency, inputs.node_type)
+        side = _sides(adjacency, inputs.node_type) if inputs.edges.relation is None else None
         has_row = x.any(1).cpu().numpy()
         rowless = [] if side is None else [members for members in (side, ~side) if not has_row[members].any()]
         if rowless:
@@ -61,7 +65,9 @@ class Problem:
             trusted = F.pad(inputs.trusted, (0, len(x) - len(inputs.x))).cpu().numpy() & ~new
         elif not rowless and (has_row & (degrees(adjacency) == 0)).any():
             # Whether rows without an edge were trained must be judged before hiding makes more of them.
-            judge = model.unfitted().to(x.device).fit(x, *_edge_list(adjacency, x.device), inputs.new)
+            rated = graph.facts if inputs.edges.are_ratings else None
+            index, weight, _ = edge_arguments(adjacency, rated, x.device)
+            judge = model.unfitted().to(x.device).fit(x, index, weight, inputs.new)
             trusted = judge.trusted_rows(x).cpu().numpy() & ~new
         else:
             trusted = has_row
@@ -86,14 +92,13 @@ class Problem:
         """False where only one side has a table, since the other side's nodes are then the ones hidden."""
         return bool(self.trusted[self.hideable].all())
 
-    def edge_arguments(self, adjacency: sp.csr_array) -> tuple[Tensor, Tensor | None, dict[str, Any]]:
-        """What `fit` and `predict` take for the pairs of nodes that `adjacency` still joins."""
-        device = self.x.device
-        if self.facts is None:
-            return *_edge_list(adjacency, device), {}
-        kept = has_edge(adjacency, *self.facts.index.cpu().numpy())
-        facts = self.facts.where(torch.from_numpy(kept).to(device))
-        return facts.index, facts.weight, {"edge_type": facts.relation}
+    @property
+    def has_relations(self) -> bool:
+        return self.facts is not None and not self.facts.are_ratings
+
+    @property
+    def has_ratings(self) -> bool:
+        return self.facts is not None and self.facts.are_ratings
 
     def links(self, nodes: np.ndarray, edges: sp.csr_array) -> Links:
         """The entries of `edges`, whose rows are `nodes`. `own` counts within `nodes`."""
@@ -142,8 +147,14 @@ def without(adjacency: sp.csr_array, nodes: np.ndarray) -> sp.csr_array:
     return kept
 
 
-def _edge_list(adjacency: sp.csr_array, device: torch.device) -> tuple[Tensor, Tensor | None]:
+def edge_arguments(
+    adjacency: sp.csr_array, facts: Edges | None, device: torch.device
+) -> tuple[Tensor, Tensor | None, Tensor | None]:
+    """The ends, weights and relations for the pairs of nodes that `adjacency` still joins."""
+    if facts is not None:
+        facts = facts.where(torch.from_numpy(has_edge(adjacency, *facts.index.cpu().numpy())).to(device))
+        return facts.index, facts.weight, facts.relation
     adjacency.sort_indices()
     index = np.stack([np.repeat(np.arange(adjacency.shape[0]), degrees(adjacency)), adjacency.indices])
     weight = None if (adjacency.data == 1).all() else torch.from_numpy(adjacency.data).to(device)
-    return torch.from_numpy(index).to(device), weight
+    return torch.from_numpy(index).to(device), weight, None

@@ -16,11 +16,18 @@ from .terms import ALL, CHANCE, LEAD, MEASURES, METHODS, REFERENCES, TRUE_ROWS, 
 
 FORMAT_VERSION = 1
 
-_LOOKS = [("o", "#0072B2"), ("s", "#999999"), ("^", "#E69F00"), ("D", "#009E73")]
+_LOOKS = [
+    ("o", "#0072B2"),
+    ("s", "#999999"),
+    ("^", "#E69F00"),
+    ("D", "#009E73"),
+    ("v", "#D55E00"),
+    ("P", "k"),
+]
 _PANELS_IN_A_ROW = 4
 _LEAK = (
     "If the embedding was trained on this graph, the neighbours' rows have seen each hidden node.\n"
-    "That flatters every method, and averaging and fold-in most. A stand-in is a table made from\n"
+    "That flatters every method, and the rivals most. A stand-in is a table made from\n"
     "the graph without the hidden nodes, so its scores are largely free of that leak."
 )
 
@@ -32,9 +39,9 @@ class Report:
     Attributes:
         setup: How many nodes were trusted and hidden, the rounds, the seed, and what was given.
         scores: `scores[measure][degrees][method]` has a `mean`, its 95 % interval from `low` to `high`, and
-            the number of `nodes`. Scores are in percent, and higher is better.
+            the number of `nodes`. Except for "rmse", scores are in percent, and higher is better.
         outcome: The verdict as a key, for programs.
-        verdict: One sentence, for people.
+        verdict: A sentence or two, for people.
     """
 
     setup: dict[str, Any]
@@ -49,19 +56,24 @@ class Report:
             f"a time. DepthLap had {'the' if setup['features'] else 'no'} node features.\n"
             "Scores in percent, with 95 % intervals. The lead is DepthLap's over the best rival."
         )
+        if "rmse" in self.scores:
+            head += (
+                "\nThe edges' numbers were taken for ratings. The RMSE is in their unit, and lower is better."
+            )
         return "\n\n".join([head, *map(self._block, self.scores), _LEAK, self.verdict])
 
     def _block(self, measure: str) -> str:
-        overall = self.scores[measure][ALL]
+        overall, digits = self.scores[measure][ALL], 3 if measure == "rmse" else 1
         methods = {method: title for method, title in METHODS.items() if method in overall}
         lines = [_line(MEASURES[measure], "nodes", [*methods.values(), LEAD])]
         for group, row in self.scores[measure].items():
-            cells = [*(_cell(row[method]) for method in methods), _cell(row[LEAD], "+")]
+            cells = [*(_cell(row[method], digits) for method in methods), _cell(row[LEAD], digits, "+")]
             lines.append(
                 _line("  all" if group == ALL else f"  degree {group}", f"{row[LEAD].nodes:,}", cells)
             )
-        beside = [f"{title} {overall[key].mean:.1f}" for key, title in REFERENCES.items() if key in overall]
-        if {TRUE_ROWS, CHANCE} <= overall.keys() and overall[TRUE_ROWS].low <= overall[CHANCE].high:
+        beside = [f"{title} {overall[k].mean:.{digits}f}" for k, title in REFERENCES.items() if k in overall]
+        true, chance = overall.get(TRUE_ROWS), overall.get(CHANCE)
+        if true and chance and measure != "rmse" and true.low <= chance.high:
             beside.append("so even the true rows fail this test")
         return "\n".join([*lines, f"  ({', '.join(beside)})"])
 
@@ -91,7 +103,7 @@ class Report:
             axes = figure.add_subplot(rows, columns, place, title=MEASURES[measure], xlabel="degree")
             _panel(axes, by_group)
             legend |= dict(zip(*reversed(axes.get_legend_handles_labels()), strict=True))
-        figure.supylabel("percent, with 95 % intervals", fontsize="medium")
+        figure.supylabel("scores, with 95 % intervals", fontsize="medium")
         figure.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=6, frameon=False)
         figure.suptitle(textwrap.fill(self.verdict, 40 * columns), fontsize="medium")
         try:
@@ -105,22 +117,19 @@ def _line(title: str, nodes: str, cells: list[str]) -> str:
     return f"{title:22}{nodes:>7}" + "".join(f"{cell:>16}" for cell in cells)
 
 
-def _cell(found: Estimate, sign: str = "") -> str:
-    return f"{found.mean:{sign}z.1f} +- {found.high - found.mean:.1f}"
+def _cell(found: Estimate, digits: int, sign: str = "") -> str:
+    return f"{found.mean:{sign}z.{digits}f} +- {found.high - found.mean:.{digits}f}"
 
 
 def _panel(axes: Any, by_group: dict[str, Row]) -> None:
     places = np.arange(len(by_group))
-    methods = {method: title for method, title in METHODS.items() if method in by_group[ALL]}
-    shifts = np.linspace(-0.22, 0.22, len(methods))
-    for shift, (method, title), (marker, colour) in zip(shifts, methods.items(), _LOOKS, strict=False):
+    looks = {method: look for method, look in zip(METHODS, _LOOKS, strict=True) if method in by_group[ALL]}
+    for at, (method, (mark, colour)) in zip(np.linspace(-0.22, 0.22, len(looks)), looks.items(), strict=True):
         mean, _, high, _ = np.array([row[method] for row in by_group.values()]).T
-        axes.errorbar(places + shift, mean, high - mean, fmt=marker, color=colour, markersize=4, label=title)
+        axes.errorbar(places + at, mean, high - mean, fmt=mark, color=colour, ms=4, label=METHODS[method])
     for reference, style in ((TRUE_ROWS, "--"), (CHANCE, ":")):
         if found := by_group[ALL].get(reference):
-            axes.axhline(
-                found.mean, color="black", linestyle=style, linewidth=0.8, label=REFERENCES[reference]
-            )
+            axes.axhline(found.mean, color="k", ls=style, linewidth=0.8, label=REFERENCES[reference])
     axes.axvline(0.5, color="0.85", linewidth=0.8)
     axes.set_xticks(places, list(by_group))
     axes.spines[["top", "right"]].set_visible(False)

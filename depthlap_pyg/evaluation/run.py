@@ -10,15 +10,16 @@ from torch import Tensor
 
 from ..data.inputs import Inputs
 from ..errors import InputError
-from ..models.depthlap import DepthLap
+from ..models.depthlap import DepthLap, finds_ratings
 from ..named.embedding import match_given
 from ..named.model_calls import fit_arguments
 from ..utils import checks
 from ..utils.progress import progress_bar
+from .links import SEARCHED_NODES
 from .problem import Problem, degrees
 from .report import Report
-from .scoring import SEARCHED_NODES, STEPS, Scored, score_round
-from .terms import ALL, LEAD, MEASURES, OURS, RIVALS, Row, estimate
+from .scoring import STEPS, score_round
+from .terms import ALL, LEAD, MEASURES, OURS, RIVALS, ByMethod, Row, Scored, estimate
 from .verdict import verdict
 
 _MOST_ROUNDS = 5
@@ -41,7 +42,7 @@ def evaluate(
     seed: int = 0,
     progress: bool | None = None,
 ) -> Report:
-    """Hide some old nodes, infer them again, and compare DepthLap with averaging, or with fold-in too.
+    """Hide some old nodes, infer them again, and compare DepthLap with simpler methods.
 
     Each round hides other nodes and fits a fresh model that sees neither their rows nor their edges. Rounds
     go on until 2,000 nodes are scored, five times at most.
@@ -51,7 +52,7 @@ def evaluate(
             form that `embed` takes.
         edge_index: The graph that was embedded, as for `DepthLap.fit`. For a pair of tables, their
             interactions, as for `embed`.
-        edge_weight: Its weights.
+        edge_weight: Its weights, or its ratings, which are then scored by the RMSE.
         new_mask: Nodes without a vector. They take no part, like those past the last row of `x`.
         features: Node features, which DepthLap gets and the baselines cannot use.
         labels: A class per node, negative for none, or a [nodes, labels] matrix of 0 and 1. They add the
@@ -85,8 +86,10 @@ def evaluate(
         device = next((table.device for table in x if isinstance(table, Tensor)), torch.device("cpu"))
         given = fit_arguments(model, match_given(x, edge_index, None, features, "weight"), device)
         return evaluate(**given, model=model, share=share, seed=seed, progress=progress)
-    inputs = Inputs.read(x, edge_index, features=features, **given).meaning(ratings=False)
+    inputs = Inputs.read(x, edge_index, features=features, **given)
     with inputs.computing():
+        rated = finds_ratings(model, inputs)  # Once, so that every round is scored alike.
+        inputs, model = inputs.meaning(rated), model.unfitted(ratings=rated)
         return _report(Problem.of(inputs, features, labels, model), share, seed, progress)
 
 
@@ -101,7 +104,8 @@ def _report(problem: Problem, share: float, seed: int, progress: bool | None) ->
         ]
     setup = {"nodes": len(order), "hidden": rounds * size, "rounds": rounds, "seed": seed}
     setup |= {"features": problem.features is not None, "labels": problem.labels is not None}
-    setup |= {"two_sided": problem.side is not None, "relations": problem.facts is not None}
+    setup |= {"two_sided": problem.side is not None, "relations": problem.has_relations}
+    setup["ratings"] = problem.has_ratings
     return _summary(found, degrees(problem.adjacency), setup)
 
 
@@ -115,15 +119,23 @@ def _summary(rounds: list[dict[str, Scored]], degree: np.ndarray, setup: dict[st
             name: np.concatenate([part.by_method[name] for part in parts]) for name in parts[0].by_method
         }
         for group, members in ({ALL: np.ones(len(nodes), bool)} | degree_groups(degree[nodes])).items():
-            if estimate(columns[OURS][members]) is None:
-                continue
-            means = {name: np.nanmean(columns[name][members]) for name in RIVALS if name in columns}
-            paired = columns | {LEAD: columns[OURS] - columns[max(means, key=means.__getitem__)]}
-            table.setdefault(measure, {})[group] = {
-                name: found for name, values in paired.items() if (found := estimate(values[members]))
-            }
+            if estimate(columns[OURS][members]):
+                row = _row({name: values[members] for name, values in columns.items()}, measure == "rmse")
+                table.setdefault(measure, {})[group] = row
     overall = {measure: by_group[ALL] for measure, by_group in table.items()}
     return Report(setup, table, *verdict(overall, setup["features"]))
+
+
+def _row(columns: ByMethod, are_squared_errors: bool) -> Row:
+    sign = -1 if are_squared_errors else 1
+    if are_squared_errors:  # The root's tangent at the mean, whose own mean is the RMSE.
+        roots = {name: np.nanmean(values) ** 0.5 or 1e-30 for name, values in columns.items()}
+        columns = {name: (values / roots[name] + roots[name]) / 2 for name, values in columns.items()}
+    rival = max(
+        (name for name in RIVALS if name in columns), key=lambda name: sign * np.nanmean(columns[name])
+    )
+    paired = columns | {LEAD: sign * (columns[OURS] - columns[rival])}
+    return {name: found for name, values in paired.items() if (found := estimate(values))}
 
 
 def degree_groups(degree: np.ndarray) -> dict[str, np.ndarray]:

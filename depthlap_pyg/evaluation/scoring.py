@@ -2,27 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 import torch
 
-from . import link_predictor, measures, stand_ins
+from . import link_predictor, measures, ratings, stand_ins
 from .labels import FrozenClassifier
-from .links import MOST_CANDIDATES, LinkTask
+from .links import MOST_CANDIDATES, SEARCHED_NODES, LinkTask
 from .problem import Problem, degrees
-from .terms import CHANCE, OURS, TRUE_ROWS
-from .trial import ByMethod, Trial
+from .search import Search
+from .terms import CHANCE, ERROR_COLUMN, OURS, TRUE_ROWS, ByMethod, Scored
+from .trial import Trial
 
-SEARCHED_NODES = 2000  # Retrieval and links cost too much to score for every hidden node of a large graph.
 STEPS = 4
 _TRAINING_NODES = 20_000
-
-
-class Scored(NamedTuple):
-    nodes: np.ndarray
-    by_method: ByMethod  # A score for each of the nodes, or NaN.
 
 
 def score_round(
@@ -31,42 +25,49 @@ def score_round(
     """`hidden` holds ids in random order. `done` is called `STEPS` times along the way."""
     trial = Trial(problem, hidden)
     done()
-    task, inferred = _with_edges_withheld(trial, rng)
+    indexed = problem.side is None and not problem.has_ratings
+    is_large = len(hidden) >= 10 * SEARCHED_NODES  # So few then lose edges that the rest can be scored as is.
+    task, inferred = _with_edges_withheld(trial, rng, indexed and (is_large or problem.has_relations))
     done()
-    found = _link_measures(trial, task, _first(inferred), rng)
-    if problem.has_true_rows and len(hidden) >= 10 * SEARCHED_NODES:
-        # So few have lost edges that the others can be scored without inferring them again.
-        rest = {name: rows[SEARCHED_NODES:] for name, rows in inferred.items()}
-        found |= _row_measures(trial, hidden[SEARCHED_NODES:], rest, rng)
-    elif problem.has_true_rows:
-        found |= _row_measures(trial, hidden, trial.infer(problem.adjacency), rng)
+    if problem.has_ratings:
+        found = {"rmse": ratings.squared_errors(trial, task, inferred[OURS])}
+    else:
+        found = _link_measures(trial, task, _some(inferred, slice(SEARCHED_NODES)), rng)
+    if problem.has_true_rows:
+        search = None if problem.has_ratings else Search(trial, rng.spawn(1)[0])
+        if search and problem.has_relations:
+            found["fact_mrr"] = search.withheld_facts(task, inferred)
+        rest = slice(SEARCHED_NODES * is_large, None)
+        inferred = inferred if is_large else trial.infer(problem.adjacency, indexed)
+        found |= _row_measures(trial, hidden[rest], _some(inferred, rest), rng)
+        if search:
+            found["old_mrr"] = search.old_queries(hidden[rest], {k: v[rest] for k, v in inferred.items()})
+        del search
     done()
     old_adjacency, visible = trial.old_adjacency, trial.visible
     del trial, inferred
-    if (
-        problem.has_true_rows
-        and old_adjacency.nnz
-        and (table := stand_ins.diffused(old_adjacency, rng)).any()
-    ):
-        trial, task, inferred = _on_stand_in(problem, table, hidden, rng)
-        found["stand_in_auc"] = _cosine_auc(trial, task, inferred)
-    if (side := problem.side) is not None and (
-        table := stand_ins.rebuilt(problem.x.cpu().numpy(), old_adjacency, visible, side)
-    ).any():
-        trial, task, inferred = _on_stand_in(problem, table, hidden, rng)
-        found["stand_in_ndcg"] = _ndcg(trial, task, side, inferred, rng)
+    if old_adjacency.nnz and not problem.has_ratings:
+        if problem.has_true_rows and (table := stand_ins.diffused(old_adjacency, rng)).any():
+            found["stand_in_auc"] = _cosine_auc(*_on_stand_in(problem, table, hidden, rng))
+        if (side := problem.side) is not None:
+            table = stand_ins.rebuilt(problem.x.cpu().numpy(), old_adjacency, visible, side)
+            if table.any():
+                found["stand_in_ndcg"] = _ndcg(*_on_stand_in(problem, table, hidden, rng), rng)
     done()
     return found
 
 
-def _with_edges_withheld(trial: Trial, rng: np.random.Generator) -> tuple[LinkTask, ByMethod]:
+def _with_edges_withheld(
+    trial: Trial, rng: np.random.Generator, indexed: bool = False
+) -> tuple[LinkTask, ByMethod]:
     adjacency = trial.problem.adjacency
     task = LinkTask.draw(adjacency, trial.hidden[:SEARCHED_NODES], trial.visible, rng, trial.problem.side)
-    return task, trial.infer(task.remaining(adjacency))
+    return task, trial.infer(task.remaining(adjacency), indexed)
 
 
-def _first(inferred: ByMethod) -> ByMethod:
-    return {name: rows[:SEARCHED_NODES] for name, rows in inferred.items()}
+def _some(inferred: ByMethod, nodes: slice) -> ByMethod:
+    """Only a search has a use for the error column."""
+    return {name: rows[nodes] for name, rows in inferred.items() if name != ERROR_COLUMN}
 
 
 def _row_measures(
@@ -114,7 +115,7 @@ def _link_measures(
         found["link_auc"] = _cosine_auc(trial, task, rows)
         found["frozen_link_auc"] = _as_auc(task, link_predictor.frozen_auc(trial, task, rows, rng))
     if (side := trial.problem.side) is not None:
-        found["ndcg"] = _ndcg(trial, task, side, rows, rng)
+        found["ndcg"] = _ndcg(trial, task, rows, rng)
         if trial.problem.has_true_rows:
             found["catalogue_ndcg"] = _catalogue_ndcg(trial, task, side, rows, rng)
     return found
@@ -129,7 +130,7 @@ def _as_auc(task: LinkTask, scores: ByMethod) -> Scored:
     return Scored(task.nodes, scores | {CHANCE: np.where(np.isnan(scores[OURS]), np.nan, 50)})
 
 
-def _ndcg(trial: Trial, task: LinkTask, side: np.ndarray, rows: ByMethod, rng: np.random.Generator) -> Scored:
+def _ndcg(trial: Trial, task: LinkTask, rows: ByMethod, rng: np.random.Generator) -> Scored:
     """Each hidden node ranks the other side. Chance is the ranking by popularity."""
     popularity = np.ones((len(task.nodes), 1)), degrees(trial.old_adjacency)[:, None].astype(float)
     rankings = {name: (x, trial.table) for name, x in rows.items()} | {CHANCE: popularity}
@@ -153,15 +154,9 @@ def _catalogue_ndcg(
         sp.hstack([old[:, items], new[hidden][:, users].T], format="csr")
         for old, new in ((known.shown, task.shown), (known.withheld, task.withheld))
     )
-    return Scored(
-        users,
-        {
-            name: measures.ndcg(
-                trial.table[users], np.vstack([trial.table[items], x[hidden]]), shown, withheld
-            )
-            for name, x in rows.items()
-        },
-    )
+    catalogues = {name: np.vstack([trial.table[items], x[hidden]]) for name, x in rows.items()}
+    scores = {name: measures.ndcg(trial.table[users], x, shown, withheld) for name, x in catalogues.items()}
+    return Scored(users, scores)
 
 
 def _on_stand_in(
@@ -170,4 +165,4 @@ def _on_stand_in(
     x = torch.from_numpy(table).to(problem.x.device)
     trial = Trial(replace(problem, x=x, trusted=x.any(1).cpu().numpy()), hidden)
     task, inferred = _with_edges_withheld(trial, rng)
-    return trial, task, _first(inferred)
+    return trial, task, _some(inferred, slice(SEARCHED_NODES))

@@ -6,11 +6,14 @@ import numpy as np
 from scipy.special import stdtrit
 
 OURS, MEAN, HARMONIC, FOLD_IN = "depthlap", "neighbour_mean", "harmonic", "fold_in"
-TRUE_ROWS, CHANCE = "true_rows", "chance"
+LEAST_SQUARES, MEAN_ROW = "least_squares", "mean_row"
+TRUE_ROWS, CHANCE, BEFORE, ERROR_COLUMN = "true_rows", "chance", "before", "error_column"
 
 METHODS = {OURS: "DepthLap", MEAN: "neighbour mean", HARMONIC: "harmonic", FOLD_IN: "fold-in"}
-RIVALS = {MEAN: "the neighbour mean", HARMONIC: "harmonic propagation", FOLD_IN: "fold-in"}
-REFERENCES = {TRUE_ROWS: "true rows", CHANCE: "chance"}
+METHODS |= {LEAST_SQUARES: "least squares", MEAN_ROW: "mean row"}
+RIVALS = {method: title for method, title in METHODS.items() if method != OURS}
+RIVALS |= {MEAN: "the neighbour mean", HARMONIC: "harmonic propagation", MEAN_ROW: "the mean row"}
+REFERENCES = {BEFORE: "before", TRUE_ROWS: "true rows", ERROR_COLUMN: "error column", CHANCE: "chance"}
 MEASURES = {
     "cosine": "cosine to the true row",
     "length": "length of the row",
@@ -21,10 +24,13 @@ MEASURES = {
     "ndcg": "NDCG of hidden nodes",
     "catalogue_ndcg": "NDCG of the catalogue",
     "stand_in_ndcg": "stand-in NDCG",
+    "fact_mrr": "MRR from both ends",
+    "old_mrr": "MRR of old queries",
+    "rmse": "RMSE of ratings",
     "accuracy": "frozen classifier",
 }
 
-LEAD = "lead"  # DepthLap less the best of the rivals, node by node.
+LEAD = "lead"  # By how much DepthLap is better than the best of the rivals, node by node.
 ALL = "all"  # The group of all degrees.
 _FEWEST_NODES = 5
 
@@ -49,3 +55,9 @@ def estimate(scores: np.ndarray) -> Estimate | None:
 
 
 Row = dict[str, Estimate]  # By method.
+ByMethod = dict[str, np.ndarray]
+
+
+class Scored(NamedTuple):
+    nodes: np.ndarray
+    by_method: ByMethod  # A score for each of the nodes, or NaN.

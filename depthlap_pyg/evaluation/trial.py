@@ -11,12 +11,11 @@ import torch
 from ..errors import UnreachedWarning, UnseenRelationWarning, silenced
 from . import baselines
 from .links import LinkTask
-from .problem import Problem, degrees, without
-from .terms import FOLD_IN, HARMONIC, MEAN, OURS
-
-ByMethod = dict[str, np.ndarray]
+from .problem import Links, Problem, degrees, edge_arguments, without
+from .terms import ERROR_COLUMN, FOLD_IN, HARMONIC, MEAN, OURS, ByMethod
 
 _CONFIDENCES, _RIDGES, _TUNING_NODES = (4.0, 40.0), (0.01, 0.3, 10.0), 300
+_TEACHERS = 5000
 
 
 class Trial:
@@ -33,22 +32,34 @@ class Trial:
         self.x = problem.x.masked_fill(new_mask[:, None], torch.nan)
         self.options: dict[str, Any] = {"new_mask": new_mask, "trusted": known}
         self.options |= {"features": problem.features, "node_type": problem.node_type}
-        index, weight, relations = problem.edge_arguments(self.old_adjacency)
+        index, weight, relation = edge_arguments(self.old_adjacency, problem.facts, device)
         self.model = problem.model.unfitted().to(device)
-        self.model.fit(self.x, index, weight, **relations, **self.options)
+        self.model.fit(self.x, index, weight, edge_type=relation, **self.options)
 
-    def infer(self, adjacency: sp.csr_array) -> ByMethod:
-        """Each method's rows for the hidden nodes."""
-        found = {OURS: self._predicted(adjacency)}
+    def infer(self, adjacency: sp.csr_array, indexed: bool = False) -> ByMethod:
+        """Each method's rows for the hidden nodes. If `indexed`, also ours with their error column."""
+        index, weight, relation = edge_arguments(adjacency, self.problem.facts, self.x.device)
+        with silenced(UnreachedWarning, UnseenRelationWarning):  # Hiding causes both.
+            result = self.model.predict(
+                self.x, index, weight, edge_type=relation, **self.options, only_new=True
+            )
+        ours = {OURS: result.x} | ({ERROR_COLUMN: result.with_error_column()} if indexed else {})
+        place = result.n_id.cpu().numpy().searchsorted(self.hidden)
+        found = {name: rows.cpu().numpy()[place] for name, rows in ours.items()}
         averages = baselines.Averages(self.table, adjacency, self.visible, self.center)
         place = averages.ids.searchsorted(self.hidden)
         found[MEAN], found[HARMONIC] = averages.mean()[place], averages.harmonic()[place]
-        if (side := self.problem.side) is not None:
+        if (side := self.problem.side) is not None and not self.problem.has_ratings:
             found[FOLD_IN] = np.zeros_like(found[MEAN])
             for own, fold_in in self._fold_ins.items():
                 members = side[self.hidden] == own
                 found[FOLD_IN][members] = fold_in.rows(adjacency[self.hidden[members]][:, self.facing(own)])
         return found
+
+    def old_links(self, nodes: np.ndarray) -> Links:
+        """Those of the first few thousand of these nodes to visible ones, to fit a frozen predictor on."""
+        links = self.problem.links(nodes := nodes[:_TEACHERS], self.old_adjacency[nodes])
+        return links.take(self.visible[links.other])
 
     def facing(self, side: bool) -> np.ndarray:
         """The visible nodes that are not on this side."""
@@ -60,12 +71,6 @@ class Trial:
         rounding = 100 * np.finfo(rows.dtype).eps * np.linalg.norm(self.center)
         rows *= np.linalg.norm(rows, axis=1, keepdims=True) > rounding
         return rows
-
-    def _predicted(self, adjacency: sp.csr_array) -> np.ndarray:
-        index, weight, relations = self.problem.edge_arguments(adjacency)
-        with silenced(UnreachedWarning, UnseenRelationWarning):  # Hiding causes both.
-            result = self.model.predict(self.x, index, weight, **relations, **self.options, only_new=True)
-        return result.x.cpu().numpy()[result.n_id.cpu().numpy().searchsorted(self.hidden)]
 
     @cached_property
     def _fold_ins(self) -> dict[bool, baselines.FoldIn]:

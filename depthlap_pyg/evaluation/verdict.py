@@ -1,20 +1,36 @@
-"""The report's last sentence.
+"""The report's last line.
 
 The neighbours' rows may have been trained with a hidden node present, which helps averaging most. So cosine
 alone would call useful features harmful. Labels decide where there are enough, and else a stand-in table.
 """
 
-from .terms import CHANCE, FOLD_IN, LEAD, METHODS, OURS, RIVALS, TRUE_ROWS, Estimate, Row
+from .terms import (
+    BEFORE,
+    CHANCE,
+    ERROR_COLUMN,
+    FOLD_IN,
+    LEAD,
+    LEAST_SQUARES,
+    MEAN_ROW,
+    METHODS,
+    OURS,
+    RIVALS,
+    TRUE_ROWS,
+    Estimate,
+    Row,
+)
 
 _FEWEST_NODES, _NODES_TO_RULE_OUT = 20, 100
 # In points. A smaller difference is not worth having, even where it is certain.
 _WORTHWHILE, _LARGE = 1.0, 5.0
 _USELESS_COSINE, _BEYOND_THE_LEAK = 10.0, 20.0
+_CROWDED = 0.8  # The share of what old queries score beside the true rows.
 _WEAK_AUC = 80.0  # Citation graphs score 85 and more, and the actor graph 75.
 # What users of a table see directly. DepthLap is not called better while it trails in one of these.
 _VETOES = {
     "length": "length",
     "frozen_link_auc": "frozen link AUC",
+    "fact_mrr": "MRR",
     "ndcg": "NDCG on your own table",
     "catalogue_ndcg": "NDCG over the whole catalogue",
 }
@@ -23,9 +39,26 @@ Verdict = tuple[str, str]  # The outcome's key, and the sentence.
 
 
 def verdict(overall: dict[str, Row], features: bool) -> Verdict:
+    outcome, sentence = _of_new_nodes(overall, features)
+    old = overall.get("old_mrr")
+    if not old or old[OURS].high > min(_CROWDED * old[TRUE_ROWS].mean, old[TRUE_ROWS].mean - _WORTHWHILE):
+        return outcome, sentence
+    search, remedy = "inner product", "for a trained model, use grow"
+    if column := old.get(ERROR_COLUMN):
+        search = "distance"
+        remedy = f"for an index, with_error_column() or --error-column gives {column.mean:.1f}, and {remedy}"
+    return outcome, (
+        f"{sentence} In a search by {search}, the inferred rows crowd out old answers, whose MRR falls from "
+        f"{old[BEFORE].mean:.1f} to {old[OURS].mean:.1f}: {remedy}."
+    )
+
+
+def _of_new_nodes(overall: dict[str, Row], features: bool) -> Verdict:
     enough = {measure: row for measure, row in overall.items() if row[LEAD].nodes >= _FEWEST_NODES}
     if "accuracy" in enough:
         outcome, sentence = _with_labels(enough["accuracy"])
+    elif "rmse" in enough:
+        return _with_ratings(enough["rmse"])
     elif "stand_in_ndcg" in enough:
         outcome, sentence = _with_two_sides(enough["stand_in_ndcg"], enough.get("catalogue_ndcg"))
     elif "cosine" in enough:
@@ -44,6 +77,19 @@ def verdict(overall: dict[str, Row], features: bool) -> Verdict:
             f"It depends on the use: DepthLap {gain}, but trails "
             f"{RIVALS[_rival(row)]} by {-row[LEAD].mean:.1f} points of {_VETOES[worst]}{advice}."
         )
+    return outcome, sentence
+
+
+def _with_ratings(row: Row) -> Verdict:
+    """Errors as points, in percent of that of the mean rating, where higher is better."""
+    best, unit = min(row[method] for method in METHODS if method in row), 100 / (row[CHANCE].mean or 1)
+    if best.nodes >= _NODES_TO_RULE_OUT and (row[CHANCE].mean - best.mean) * unit < _WORTHWHILE:
+        return "nothing_works", "Nothing works here: no method has a lower RMSE than the mean rating."
+    points = {method: Estimate(-unit * e.mean, 0, 0, e.nodes) for method, e in row.items()}
+    points[LEAD] = Estimate(unit * row[LEAD].mean, unit * row[LEAD].low, unit * row[LEAD].high, best.nodes)
+    outcome, sentence = _compare(points, "RMSE saved, in percent of the mean rating's")
+    if outcome == "worse" and _rival(points) == LEAST_SQUARES and points[LEAD].high > -_LARGE:
+        return "inconclusive", f"{sentence[:-1]}, but the leak can explain that much."
     return outcome, sentence
 
 
@@ -106,7 +152,7 @@ def _without_labels(cosine: Row, links: Row | None, features: bool) -> Verdict:
 
 def _compare(row: Row, measure: str) -> Verdict:
     lead, rival = row[LEAD], RIVALS[_rival(row)]
-    others = "fold-in" if _rival(row) == FOLD_IN else "averaging"
+    others = rival if _rival(row) in (FOLD_IN, LEAST_SQUARES, MEAN_ROW) else "averaging"
     size = f"points of {measure} (95 % interval {lead.low:+z.1f} to {lead.high:+z.1f})"
     evidence = f"against {rival}, DepthLap scores {lead.mean:+z.1f} {size}."
     if lead.low > 0 and lead.mean >= _WORTHWHILE:

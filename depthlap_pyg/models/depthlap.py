@@ -166,9 +166,9 @@ class DepthLap(nn.Module):
     def is_fitted(self) -> bool:
         return self.predictor is not None
 
-    def unfitted(self) -> Self:
-        """A new model with the same keywords."""
-        return type(self)(**asdict(self._settings))
+    def unfitted(self, **changes: Any) -> Self:
+        """A new model with the same keywords, but for any that are given."""
+        return type(self)(**asdict(self._settings) | changes)
 
     def fit(
         self,

@@ -35,3 +35,7 @@ def test_the_flags_overrule():
     assert "noise.csv, line 2: the weight -1 is negative" in advice and "--ratings" in advice
     assert "for ratings" in run(f"{EMBED} noise.csv --ratings").stderr
     assert "signed.csv has none" in run(f"{EMBED} signed.csv --ratings --weights none", 2).stderr
+
+
+def test_evaluate_reports_the_rmse():
+    assert "RMSE of ratings" in run(f"evaluate {FILES} signed.csv").stdout

@@ -44,7 +44,7 @@ def test_averaging_is_as_good_where_it_is_right_already(report, planted):
 
 
 def test_degree_groups_add_up(report):
-    assert report.setup["hidden"] == N and len(report.scores) == 7
+    assert report.setup["hidden"] == N and len(report.scores) == 8
     for by_group in report.scores.values():
         total, *parts = (row["harmonic"] for row in by_group.values())
         assert len(parts) > 1 and sum(part.nodes for part in parts) == total.nodes

@@ -46,6 +46,13 @@ def test_retrieval_on_a_circle():
     assert measures.overlap(found, found[[0, 0, 0]]).tolist() == [100, 70, 0]
 
 
+def test_a_reciprocal_rank_passes_over_other_true_answers():
+    targets, bias = np.arange(30.0)[:, None], -100.0 * (np.arange(30) == 29)
+    excluded = sp.csr_array(np.tile(np.isin(np.arange(30), [25, 27]), (3, 1)), dtype=float)
+    found = measures.reciprocal_ranks(np.ones((3, 1)), targets, bias, np.array([28, 25, 0]), excluded)
+    assert found == pytest.approx([100, 100 / 3, 0])
+
+
 def test_interval_matches_scipy():
     values = np.random.default_rng(0).normal(size=12)
     interval = scipy.stats.ttest_1samp(values, 0).confidence_interval()
@@ -95,6 +102,13 @@ def row(ours, rival, half=0.5, nodes=1000):
 def test_verdict(rows, features, outcome):
     found, sentence = verdict(rows, features)
     assert found == outcome and sentence.endswith(".") and ". " not in sentence
+
+
+@pytest.mark.parametrize(("ours", "outcome"), [(0.7, "better"), (0.83, "inconclusive"), (0.9, "worse")])
+def test_a_lower_rmse_is_better(ours, outcome):
+    means = {"depthlap": ours, "least_squares": 0.8, "mean_row": 0.95, "chance": 1, "lead": 0.8 - ours}
+    errors = {name: Estimate(mean, mean - 0.01, mean + 0.01, 1000) for name, mean in means.items()}
+    assert verdict({"rmse": errors}, False)[0] == outcome
 
 
 def test_a_rival_that_ruins_the_catalogue_is_not_simply_as_good():

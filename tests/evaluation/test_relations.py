@@ -57,3 +57,31 @@ def test_a_relation_that_only_hidden_nodes_have_is_no_cause_for_a_warning(facts)
 def test_a_relation_is_needed_for_each_edge(facts):
     with pytest.raises(InputError, match="a relation for each of the 3,000 edges"):
         evaluate(*facts[:2], edge_type=facts[2][1:])
+
+
+def test_old_queries_show_rows_that_crowd_and_the_verdict_names_the_remedy():
+    """A tail is among the nearest of random rows, which says little about it, so inferred rows are short."""
+    x = torch.randn(N, 32, generator=torch.Generator().manual_seed(0))
+    shifts = 0.3 * torch.eye(2, 32)
+    tails = torch.cdist(x + shifts[:, None], x).argsort(2)[..., 1:3]
+    kind, head, _ = torch.ones_like(tails).nonzero().T
+    found = evaluate(x, torch.stack([head, tails.flatten()]), edge_type=kind, share=0.34)
+    old = {name: score.mean for name, score in found.scores["old_mrr"]["all"].items()}
+    assert old["depthlap"] < 0.5 * old["true_rows"] < 0.5 * old["before"]
+    assert old["error_column"] > 0.8 * old["true_rows"]
+    assert "with_error_column()" in found.verdict and "use grow" in found.verdict
+
+
+def test_rows_that_hide_gain_nothing_when_facts_are_asked_from_both_ends(facts, report):
+    class Hiding(DepthLap):
+        def predict(self, *arguments, **keywords):
+            result = super().predict(*arguments, **keywords)
+            result.x.add_(
+                10
+            )  # Equally far from every group, so each query ranks the old rows much as before.
+            return result
+
+    hiding = evaluate(*facts[:2], edge_type=facts[2], share=0.51, model=Hiding()).scores
+    old, both = hiding["old_mrr"]["all"], hiding["fact_mrr"]["all"]
+    assert old["depthlap"] == old["before"]
+    assert both["depthlap"].mean < 0.8 * report.scores["fact_mrr"]["all"]["depthlap"].mean

@@ -68,6 +68,8 @@ def test_only_the_catalogue_notices_rows_that_are_too_long(shop, report):
     found = evaluate(shop[:2], shop[2], share=0.51, model=TooLong())
     assert means(found, "ndcg") == means(report, "ndcg") and found.outcome != "better"
     assert means(found, "catalogue_ndcg")["depthlap"] < means(report, "catalogue_ndcg")["depthlap"] - 10
+    assert "by inner product" in found.verdict and "error_column" not in found.verdict
+    assert "crowd" not in report.verdict
 
 
 def test_the_stand_in_forgets_most_edges_that_the_tables_only_memorised():
