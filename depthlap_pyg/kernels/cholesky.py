@@ -4,21 +4,39 @@ Always eliminating a node with the fewest remaining neighbours makes it exact on
 the clusters of new nodes that take a diagonal preconditioner dozens of steps.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy import ndarray
 
 from .compiler import kernel
+from .prefetch import ahead, prefetch
 
 _MOST_FILL = 8  # New entries per node. In all, the factor is at most twice the size of C's triangle.
+_LOOK_AHEAD = 4  # Rows between asking for one and needing it.
+
+
+class Factor(NamedTuple):
+    """Nodes are numbered by their place in `order`. Each one's `later` neighbours form a CSR row."""
+
+    order: ndarray
+    starts: ndarray
+    later: ndarray
+    multiplier: ndarray
+    by_pivot: ndarray
 
 
 @kernel
-def peeling_order(rowptr: ndarray, col: ndarray) -> ndarray:
+def _peeling_order(rowptr: ndarray, col: ndarray) -> ndarray:
     """Nodes by fewest remaining neighbours, from a stack per count. A node's stale entries are skipped."""
     n = len(rowptr) - 1
-    remaining = rowptr[1:] - rowptr[:-1]
-    top = np.full(remaining.max() + 1, -1)
-    node, below = np.empty(n + len(col) // 2, np.int64), np.empty(n + len(col) // 2, np.int64)
+    remaining = np.empty(n, np.int32)
+    most = 0
+    for i in range(n):
+        remaining[i] = rowptr[i + 1] - rowptr[i]
+        most = max(most, remaining[i])
+    top = np.full(most + 1, -1)
+    node, below = np.empty(n + len(col) // 2, np.uint32), np.empty(n + len(col) // 2, np.int64)
     for size in range(n):
         i = n - 1 - size
         node[size], below[size], top[remaining[i]] = i, top[remaining[i]], size
@@ -32,7 +50,8 @@ def peeling_order(rowptr: ndarray, col: ndarray) -> ndarray:
             continue
         order[done], remaining[i] = i, -1
         done += 1
-        for j in col[rowptr[i] : rowptr[i + 1]]:
+        for e in range(np.uint64(rowptr[i]), np.uint64(rowptr[i + 1])):
+            j = np.uint64(col[e])
             if remaining[j] > 0:
                 remaining[j] -= 1
                 node[size], below[size], top[remaining[j]] = j, top[remaining[j]], size
@@ -42,58 +61,64 @@ def peeling_order(rowptr: ndarray, col: ndarray) -> ndarray:
 
 
 @kernel
-def _pattern(
-    rowptr: ndarray, col: ndarray, value: ndarray, order: ndarray, rank: ndarray
-) -> tuple[ndarray, ...]:
+def _pattern(rowptr: ndarray, col: ndarray, value: ndarray, order: ndarray) -> tuple[ndarray, ...]:
     """Each node's later neighbours, and some fill: those that earlier nodes hand to their first later one."""
-    n = len(order)
-    starts, later, entries = np.zeros(n + 1, np.int64), np.empty(len(col), np.int64), np.zeros(len(col))
-    child, sibling, listed_by = np.full(n, -1), np.full(n, -1), np.full(n, -1)
-    size, spare = 0, len(col) // 2
+    n, u = len(order), np.uint64  # An unsigned index needs no check for counting from the end.
+    rank, starts = np.empty(n, np.uint32), np.zeros(n + 1, np.int64)
     for place in range(n):
-        i = order[place]
-        listed_by[i] = i
-        for e in range(rowptr[i], rowptr[i + 1]):
-            if rank[col[e]] > place:
-                later[size], entries[size], listed_by[col[e]] = col[e], value[e], i
-                size += 1
+        rank[order[place]] = place
+    later, entries = np.empty(len(col) + 1, np.uint32), np.empty(len(col) + 1)
+    child, sibling, listed_by = np.full(n, -1, np.int32), np.full(n, -1, np.int32), np.full(n, -1, np.int32)
+    size, spare = 0, len(col) // 2
+    for place, i in enumerate(order):
+        prefetch(rowptr, ahead(order, place + 2 * _LOOK_AHEAD))
+        prefetch(col, rowptr[ahead(order, place + _LOOK_AHEAD)])
+        prefetch(value, rowptr[ahead(order, place + _LOOK_AHEAD)])
+        listed_by[place] = place
+        for e in range(u(rowptr[i]), u(rowptr[i + 1])):
+            j = rank[u(col[e])]  # Writing first and then deciding avoids a hard-to-predict branch.
+            later[u(size)], entries[u(size)], listed_by[j] = j, value[e], place
+            size += j > place
         limit, earlier = size + min(_MOST_FILL, spare), child[place]
         while earlier >= 0:
-            for e in range(starts[earlier], starts[earlier + 1]):
-                if listed_by[later[e]] != i and size < limit:
-                    later[size], listed_by[later[e]] = later[e], i
+            for e in range(u(starts[earlier]), u(starts[earlier + 1])):
+                if listed_by[later[e]] != place and size < limit:
+                    later[size], entries[size], listed_by[later[e]] = later[e], 0, place
                     size, spare = size + 1, spare - 1
             earlier = sibling[earlier]
         starts[place + 1], parent = size, n
-        for e in range(starts[place], size):
-            parent = min(parent, rank[later[e]])
+        for e in range(u(starts[place]), u(size)):
+            parent = min(parent, later[e])
         if parent < n:
             sibling[place], child[parent] = child[parent], place
     return starts, later[:size], entries[:size]
 
 
 @kernel
-def factor(
-    rowptr: ndarray, col: ndarray, value: ndarray, diagonal: ndarray, order: ndarray
-) -> tuple[ndarray, ...]:
-    """For each node in `order`: its later neighbours, its multipliers for them, and 1 / its pivot."""
-    n = len(order)
-    rank = np.empty(n, np.int64)
-    for place in range(n):
-        rank[order[place]] = place
-    starts, later, entries = _pattern(rowptr, col, value, order, rank)
-    pivot, current = diagonal.copy(), np.zeros(n)
-    for place in range(n):
-        i, first, last = order[place], starts[place], starts[place + 1]
+def _eliminate(starts: ndarray, later: ndarray, entries: ndarray, diagonal: ndarray) -> ndarray:
+    """Turns the entries into multipliers, and returns the pivots."""
+    pivot, current, u = diagonal.copy(), np.zeros(len(diagonal)), np.uint64
+    for i in range(len(pivot)):
+        first, last = u(starts[i]), u(starts[i + 1])
         pivot[i] = max(pivot[i], 1e-7 * diagonal[i])  # Rounding must not make the factor indefinite.
         for e in range(first, last):
+            prefetch(later, starts[later[e]])
+            prefetch(entries, starts[later[e]])
             current[later[e]] = entries[e]
         for e in range(first, last):
-            j = later[e]
-            entries[e] /= pivot[i]
-            pivot[j] -= entries[e] * current[j]
-            for onward in range(starts[rank[j]], starts[rank[j] + 1]):
-                entries[onward] += entries[e] * current[later[onward]]
+            j, multiplier = later[e], entries[e] / pivot[i]
+            pivot[j] -= multiplier * entries[e]
+            entries[e] = multiplier
+            for onward in range(u(starts[j]), u(starts[j + 1])):
+                entries[onward] += multiplier * current[later[onward]]
         for e in range(first, last):
             current[later[e]] = 0
-    return starts, later, entries, 1 / pivot
+    return pivot
+
+
+def factor(rowptr: ndarray, col: ndarray, value: ndarray, diagonal: ndarray) -> Factor:
+    """In the precision of `diagonal`. It is worked out in that of `value`, float64."""
+    order = _peeling_order(rowptr, col)
+    starts, later, entries = _pattern(rowptr, col, value, order)
+    pivot = _eliminate(starts, later, entries, diagonal[order].astype(np.float64))
+    return Factor(order, starts, later, entries.astype(diagonal.dtype), (1 / pivot).astype(diagonal.dtype))

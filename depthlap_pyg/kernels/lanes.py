@@ -1,10 +1,11 @@
-"""A row of 32 numbers as one value in a kernel, so that a sum of rows stays in the processor's registers.
+"""A row of 8 or 32 numbers as one value in a kernel, so that a sum of rows stays in registers.
 
 Such values add, subtract and multiply, with each other and with floats, in the wider of the two precisions.
 """
 
 import operator
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-LANES = 32
+LANES, FEW_LANES = 32, 8
 
 
 def aligned(rows: int, columns: int, dtype: np.dtype) -> np.ndarray:
@@ -22,16 +23,35 @@ def aligned(rows: int, columns: int, dtype: np.dtype) -> np.ndarray:
     return space[start : start + rows * columns].reshape(rows, columns)
 
 
+def as_rows(numbers: np.ndarray, width: int) -> np.ndarray:
+    """A view with a record for each `width` numbers. Its type tells a kernel the width."""
+    return numbers.reshape(-1).view(_record(numbers.dtype, width))
+
+
+@cache
+def _record(dtype: np.dtype, width: int) -> np.dtype:
+    return np.dtype([("row", dtype, width)])
+
+
 class Lanes(types.Type):
-    def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
-        super().__init__(f"Lanes({dtype})")
+    def __init__(self, dtype: Any, width: int) -> None:
+        self.dtype, self.width = dtype, width
+        super().__init__(f"Lanes({dtype}, {width})")
+
+
+def _row_of(array: Any, width: int = LANES) -> Lanes:
+    if isinstance(array.dtype, types.Record):
+        row = array.dtype.typeof("row")
+        return Lanes(row.dtype, row.nitems)
+    return Lanes(array.dtype, width)
 
 
 @register_model(Lanes)
 class _Model(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Lanes) -> None:
-        super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), LANES))
+        super().__init__(
+            manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), kind.width)
+        )
 
 
 def _converted(context: Any, builder: Any, value: Any, source: Any, target: Lanes) -> Any:
@@ -39,7 +59,7 @@ def _converted(context: Any, builder: Any, value: Any, source: Any, target: Lane
     if not isinstance(source, Lanes):
         number = context.cast(builder, value, source, target.dtype)
         first = builder.insert_element(vector(ir.Undefined), number, ir.IntType(32)(0))
-        return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
+        return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), target.width)(None))
     if source == target:
         return value
     return (builder.fpext if source.dtype < target.dtype else builder.fptrunc)(value, vector)
@@ -48,7 +68,7 @@ def _converted(context: Any, builder: Any, value: Any, source: Any, target: Lane
 def _define(function: Callable[..., Any], build: Callable[..., Any]) -> None:
     def result(left: Any, right: Any) -> Lanes | None:
         if isinstance(right, Lanes) and isinstance(left, Lanes | types.Float):
-            return Lanes(max(left.dtype if isinstance(left, Lanes) else left, right.dtype))
+            return Lanes(max(left.dtype if isinstance(left, Lanes) else left, right.dtype), right.width)
         return None
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -77,41 +97,47 @@ _define(operator.sub, lambda builder, *pair: builder.fsub(*pair, flags=["contrac
 _define(operator.mul, lambda builder, *pair: builder.fmul(*pair, flags=["contract"]))
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _address(context: Any, builder: Any, signature: Any, args: Any, row: Lanes) -> Any:
     data = context.make_array(signature.args[0])(context, builder, args[0]).data
-    row = context.cast(builder, args[1], signature.args[1], types.int64)
-    vector = context.get_value_type(Lanes(signature.args[0].dtype))
-    if signature.args[0].ndim == 1:
-        return builder.bitcast(builder.gep(data, [row]), vector.as_pointer())
-    return builder.gep(builder.bitcast(data, vector.as_pointer()), [row])
+    place = context.cast(builder, args[1], signature.args[1], types.int64)
+    return builder.bitcast(builder.gep(data, [place]), context.get_value_type(row).as_pointer())
+
+
+def _loaded(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.load(_address(context, builder, signature, args, signature.return_type), align=4)
 
 
 @intrinsic
-def _load(_: Any, array: Any, row: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, signature, args), align=4)
-
-    return Lanes(array.dtype)(array, row), generate
+def _load(_: Any, array: Any, place: Any) -> Any:
+    return _row_of(array)(array, place), _loaded
 
 
 @intrinsic
-def _store(_: Any, array: Any, row: Any, values: Any) -> Any:
+def _load_for(_: Any, array: Any, place: Any, rows: Any) -> Any:
+    return _row_of(array, _row_of(rows).width)(array, place, rows), _loaded
+
+
+@intrinsic
+def _store(_: Any, array: Any, place: Any, values: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        converted = _converted(context, builder, args[2], values, Lanes(array.dtype))
-        builder.store(converted, _address(context, builder, signature, args), align=4)
+        row = _row_of(array, values.width)
+        converted = _converted(context, builder, args[2], values, row)
+        builder.store(converted, _address(context, builder, signature, args, row), align=4)
         return context.get_dummy_value()
 
-    return types.void(array, row, values), generate
+    return types.void(array, place, values), generate
 
 
 @intrinsic
 def _lanes(_: Any, values: Any, like: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _converted(context, builder, args[0], values, Lanes(like))
+        return _converted(context, builder, args[0], values, signature.return_type)
 
-    return Lanes(like)(values, like), generate
+    row = _row_of(like) if isinstance(like, types.Array) else Lanes(like, getattr(values, "width", LANES))
+    return row(values, like), generate
 
 
-load: Any = _load  # load(array, i) is row i of a matrix of `LANES` columns, or a vector from entry i on.
-store: Any = _store  # store(array, i, values) writes it, in the array's precision.
-lanes: Any = _lanes  # lanes(values, like) is a row, or a float in every lane, in the precision of `like`.
+load: Any = _load  # load(array, i) is row i of `as_rows`, or `LANES` numbers of a vector from entry i on.
+load_for: Any = _load_for  # load_for(vector, i, rows) takes as many numbers as one of `rows` has.
+store: Any = _store  # store(array, i, values) writes them, in the array's precision.
+lanes: Any = _lanes  # lanes(values, like) is a row, or a float in every lane, like a float or like some rows.

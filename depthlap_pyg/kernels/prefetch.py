@@ -13,7 +13,7 @@ from .compiler import inlined
 
 @intrinsic
 def _prefetch(_: Any, array: Any, offset: Any) -> Any:
-    """Start loading the cache line of a flat offset. Gathered rows defeat the processor's own guesses."""
+    """Start loading the item at a flat offset. Gathered rows defeat the processor's own guesses."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         data = context.make_array(signature.args[0])(context, builder, args[0]).data
@@ -21,7 +21,8 @@ def _prefetch(_: Any, array: Any, offset: Any) -> Any:
         int32 = ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, int32, int32, int32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, int32(0), int32(3), int32(1)])
+        for line in range(0, context.get_abi_sizeof(context.get_data_type(array.dtype)), 64):
+            builder.call(function, [builder.gep(address, [int32(line)]), int32(0), int32(3), int32(1)])
         return context.get_dummy_value()
 
     return types.void(array, types.int64), generate

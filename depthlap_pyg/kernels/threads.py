@@ -45,11 +45,15 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
 
 
+def threads_for(work: int) -> int:
+    return max(1, min(torch.get_num_threads(), work // _WORK_PER_THREAD))
+
+
 def over_rows(
     function: Callable[..., Any], *args: Any, rows: int, work: int, rowptr: np.ndarray | None = None
 ) -> list[Any]:
     """Call `function(*args, first, last)` on shares of the rows, equal in entries if `rowptr` is given."""
-    parts = min(torch.get_num_threads(), rows, work // _WORK_PER_THREAD)
+    parts = min(threads_for(work), rows)
     if parts <= 1:
         return [function(*args, 0, rows)]
     cuts = [rows * part // parts for part in range(parts + 1)]

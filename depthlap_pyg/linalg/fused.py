@@ -73,11 +73,9 @@ class FusedBackend(Backend):
         return solve
 
 
-def _factor(diagonal: Tensor, coupling: CsrMatrix) -> tuple[np.ndarray, ...]:
-    rowptr, col, values = map(_array, (coupling.rowptr, coupling.col, coupling.weights(torch.float64)))
-    order = cholesky.peeling_order(rowptr, col)
-    starts, later, *numbers = cholesky.factor(rowptr, col, values, _array(diagonal[:, 0].double()), order)
-    return order, starts, later, *(part.astype(_NUMPY[diagonal.dtype]) for part in numbers)
+def _factor(diagonal: Tensor, coupling: CsrMatrix) -> cholesky.Factor:
+    parts = coupling.rowptr, coupling.col, coupling.weights(torch.float64), diagonal[:, 0]
+    return cholesky.factor(*map(_array, parts))
 
 
 def _arrays(matrix: CsrMatrix, dtype: torch.dtype) -> tuple[np.ndarray, ...]:

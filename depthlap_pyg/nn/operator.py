@@ -16,6 +16,7 @@ from ..linalg.solver import Solver, solve_densely
 from .precision import Precision
 
 _MOST_DENSE = 512  # Unknown nodes.
+_MOST_FOLDED = 3  # Second order that the preconditioner puts on an edge, over the edge's own weight.
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ class Operator(Precision):
         with torch.no_grad():
             terms = w.region.from_unknown.rowptr.diff().clamp_max(self.backend.longest_sum)
             growth = 1 + terms[:, None].to(degree) / 64
-            summed = w.second_step(growth * w.first_step(torch.ones_like(degree[:, :1])))
+            summed = w.second_step(growth * self.mass)
             errors = times(w.own, summed) + growth[: len(degree)] * degree
             return errors / self.anchor * torch.finfo(degree.dtype).eps
 
@@ -117,7 +118,7 @@ class Operator(Precision):
         w = self.proximity
         edges = w.region.from_unknown, w.region.to_relays
         factors = self.anchor, w.own, w.relay.expand(edges[0].num_rows, 1), w.eta
-        return self.backend.whole_solver(edges, factors, self._first_order())
+        return self.backend.whole_solver(edges, factors, self._rough())
 
     @property
     def operands(self) -> tuple[Tensor | None, ...]:
@@ -145,16 +146,21 @@ class Operator(Precision):
         ]
         return [formula() if is_wanted else None for formula, is_wanted in zip(formulas, wanted, strict=True)]
 
-    def _first_order(self) -> tuple[Tensor, CsrMatrix]:
-        """The diagonal and coupling of M_UU without its second order, which precondition the kernel."""
+    def _rough(self) -> tuple[Tensor, CsrMatrix]:
+        """The diagonal and coupling of a matrix like M_UU with entries on edges alone, to precondition with.
+
+        An edge also takes the second order that would join its ends if they lay in one clique. Where they do
+        not, as between two sides, that is too much, and so it has a limit.
+        """
         w, edges = self.proximity, self.proximity.region.among_unknown()
-        values = w.eta[0] * edges.weights(self.anchor.dtype)
-        if w.own is not None:
-            values = values * w.own[edges.row, 0] * w.own[edges.col, 0]
-        edges = edges.with_weight(values)
-        # This diagonal is exact on rows that move together. Where second order dominates, it must count too.
-        first = self.anchor + edges.row_sums(values.dtype)[:, None]
-        return torch.maximum(first, self.diagonal - first), edges
+
+        def at_both_ends(factor: Tensor) -> Tensor:
+            return factor[:, 0].index_select(0, edges.row) * factor[:, 0].index_select(0, edges.col)
+
+        first = w.eta[0] if w.own is None else w.eta[0] * at_both_ends(w.own)
+        second = at_both_ends(times(w.own, w.relay * self.mass).sqrt())
+        edges = edges.with_weight(times(edges.weight, first + second.minimum(_MOST_FOLDED * first)))
+        return torch.maximum(self.anchor + edges.row_sums(first.dtype)[:, None], self.diagonal), edges
 
 
 def _dots(left: Tensor, right: Tensor, like: Tensor) -> Tensor:

@@ -33,7 +33,13 @@ class Precision:
 
     @cached_property
     def degree(self) -> Tensor:
-        return self.anchor + self.proximity(torch.ones_like(self.anchor[:, :1]))
+        """anchor + W_UU 1."""
+        return self.anchor + times(self.proximity.own, self.proximity.second_step(self.mass))
+
+    @cached_property
+    def mass(self) -> Tensor:
+        """Each relay's weight of edges to unknown nodes."""
+        return self.proximity.first_step(torch.ones_like(self.anchor[:, :1]))
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from depthlap_pyg import ConvergenceWarning, DepthLapConv
-from depthlap_pyg.kernels import block_solver
+from depthlap_pyg.kernels import block_solver, threads
 from tests.support.problems import assert_near, expected_of, in_both_modes, in_mode, random_problem, without
 
 WIDTH = 37  # A whole block, and a padded one.
@@ -13,13 +13,13 @@ WIDTH = 37  # A whole block, and a padded one.
 @pytest.fixture
 def steps(monkeypatch):
     """The dtype and the steps of each run of the kernel."""
-    runs, iterate = [], block_solver._iterate
+    runs, iterate = [], block_solver.BlockSolver._iterate
 
     def counted(*arguments):
-        runs.append((arguments[4].dtype.name, iterate(*arguments)))
+        runs.append((arguments[2].dtype.name, iterate(*arguments)))
         return runs[-1][1]
 
-    monkeypatch.setattr(block_solver, "_iterate", counted)
+    monkeypatch.setattr(block_solver.BlockSolver, "_iterate", counted)
     return runs
 
 
@@ -50,6 +50,38 @@ def test_it_equals_its_plain_twin_in_fewer_steps(mode, steps):
     conv.max_iter = taken
     with pytest.warns(ConvergenceWarning):
         conv(**problem)
+
+
+@pytest.fixture
+def on_threads(monkeypatch):
+    monkeypatch.setattr(threads, "_WORK_PER_THREAD", 1)
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+@in_both_modes
+@torch.no_grad()
+def test_neither_threads_nor_a_blocks_width_change_a_bit(mode, on_threads, monkeypatch):
+    problem = in_mode(random_problem(0, 2000, 6000, 20, torch.float32), mode)
+    conv = DepthLapConv(20, cached=True)  # Threads may list a row's edges in another order.
+    shares, image, results = set(), block_solver._image, []
+    monkeypatch.setattr(
+        block_solver, "_image", lambda *a: shares.add((a[2].itemsize // 4, a[-2])) or image(*a)
+    )
+    for count in (1, 2, 3):  # A wide block, the same shared by rows, and three narrow ones.
+        on_threads(count)
+        results.append(conv(**problem))
+    assert {(lanes, first > 0) for lanes, first in shares} == {(32, False), (32, True), (8, False)}
+    assert torch.equal(results[0], results[1]) and torch.equal(results[0], results[2])
+
+
+@torch.no_grad()
+def test_second_order_within_cliques_costs_few_steps(steps):
+    clique = torch.combinations(torch.arange(20)).t()
+    edges = torch.cat([*(clique + 19 * k for k in range(30)), torch.randint(571, (2, 60))], 1)
+    DepthLapConv(8)(torch.randn(571, 8), edges)
+    assert sum(count for _, count in steps) <= 12
 
 
 def test_running_out_of_steps_is_a_warning():

@@ -94,7 +94,7 @@ def test_columns_of_any_size_are_equally_accurate(backend, device):
 
 @on_every_backend
 def test_running_out_of_steps_warns_forward_and_backward(backend, device):
-    conv = DepthLapConv(3, eta=50.0, max_iter=2, backend=backend).to(device)
+    conv = DepthLapConv(3, eta=50.0, zeta=5.0, max_iter=2, backend=backend).to(device)
     with pytest.warns(ConvergenceWarning, match=r"The solve .* max_iter=2 .* residual is \d") as caught:
         out = conv(**random_problem(0, 100, 400, device=device))
     assert [one.filename for one in caught if one.category is ConvergenceWarning] == [__file__]
