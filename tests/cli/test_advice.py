@@ -65,6 +65,14 @@ def first_edge(tmp_path, monkeypatch):
         ("a,b,km\n1,2,5\n", "", {"--weights km": "1 2 x5", "--weights none": "1 2"}),
         ("1 2 -3\n2 3 4\n", "", {"--negative-weights abs": "1 2 x3", "--negative-weights drop": "2 3 x4"}),
         ("Ann,Bo\n1x,2x\n2x,3x\n", "", {"--edge-header": "1x 2x", "--no-edge-header": "Ann Bo"}),
+        ("1 2 x\n2 3 y\n3 4\n", "", {"--edge-layout adjacency": "1 2"}),
+        ("source,time,weight\n1,2,3\n", "", {"--endpoints 1,2": "1 2 x3"}),
+        (
+            "source,target\nsource,1\n1,2\n2,3\n",
+            "",
+            {"--edge-header": "source 1", "--no-edge-header": "source target"},
+        ),
+        ("1 2 -3\n", "", {"--weights none": "1 2"}),
         ("% bip\n1 1\n", "", {"--two-sided": "source:1 target:1"}),
         ("*Vertices 2\n*Arcs\n1 2\n*Arcs :1\n2 1\n", "", {"--relations none": "1 2"}),
     ],
@@ -77,3 +85,43 @@ def test_each_flag_that_an_error_names_gives_its_reading(first_edge, edges, give
     for flag, expected in readings.items():
         assert flag.split()[0] in advice
         assert first_edge(f"{command} {flag}") == f"read {expected}"
+
+
+ROWS = np.array([[0.5, 1.5], [2.5, 3.5], [4.5, 5.5]])
+
+
+@pytest.mark.parametrize("side", ["", "target-"])
+@pytest.mark.parametrize(
+    ("table", "names", "readings"),
+    [
+        ("id,x_0,x_1,bias\na,.5,1.5,.25\n", None, {"--{}vector-columns x_0..bias": "a [0.5, 1.5, 0.25]"}),
+        ("id,x_0,x_1,y_0,y_1\na,.5,1.5,2.5,3.5\n", None, {"--{}vector-columns y_0,y_1": "a [2.5, 3.5]"}),
+        ("id,p,q,degree\na,.5,1.5,7\n", None, {"--{}vector-columns p,q": "a [0.5, 1.5]"}),
+        ('id,u,v\na,"[1, 2]","[3, 4]"\n', None, {"--{}vector-columns v": "a [3.0, 4.0]"}),
+        ("a .5 1.5\na 2.5 3.5\n", None, {"--repeated-ids last": "a [2.5, 3.5]"}),
+        (b"1 1\n\xe6 " + np.float32(0.5).tobytes(), None, {"--encoding cp1251": "ж [0.5]"}),
+        ({"u": ROWS, "v": -ROWS}, None, {"--{}vector-columns v": "0 [-0.5, -1.5]"}),
+        ({"x": ROWS, "p": [*"abc"], "q": [*"def"]}, None, {"--{}id-column q": "d [0.5, 1.5]"}),
+        ({"x": ROWS}, "p,q\na,d\nb,e\nc,f\n", {"--{}id-column q": "d [0.5, 1.5]"}),
+        ({"x": ROWS}, "a\nb\na\n", {"--repeated-ids last": "a [4.5, 5.5]"}),
+    ],
+    ids=lambda value: "",
+)
+def test_each_flag_that_an_error_names_gives_its_table(tmp_path, monkeypatch, side, table, names, readings):
+    def fit(say, out, **flags):
+        found = InputFiles(say, **flags)._table(int(bool(side)))
+        raise InputError(f"read {found.row_ids[0]} {found.x[0].tolist()}")
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(commands, "fit", fit)
+    with open("table", "wb") as file:
+        if isinstance(table, dict):
+            np.savez(file, **table)
+        else:
+            file.write(table.encode() if isinstance(table, str) else table)
+    Path("names").write_text(names or "")
+    command = f"fit --{side}vectors table --edges names --out m" + f" --{side}ids names" * bool(names)
+    advice = run(command, 2).stderr
+    for flag, expected in readings.items():
+        assert flag.format(side).split()[0] in advice
+        assert f"Error: read {expected}" in run(f"{command} {flag.format(side)}", 2).stderr
