@@ -17,9 +17,8 @@ from torch_geometric.transforms import FeaturePropagation
 
 import depthlap_pyg
 from depthlap_pyg.data.graph import Graph
-from depthlap_pyg.evaluation import baselines
 
-from ..common import contest
+from ..common import averages, contest
 from ..common.cases import Case
 from ..common.contest import Predict
 from . import deepwalk, sage
@@ -138,8 +137,8 @@ _SAGE_GRID = [
 _REFITTED, _FROZEN = ("refitted",), ("frozen", "links", "cosine")
 
 BASELINES = {
-    "mean": Method(partial(simple, baselines.neighbour_mean), title="Neighbour mean"),
-    "harmonic": Method(partial(simple, baselines.harmonic), title="Harmonic propagation"),
+    "mean": Method(partial(simple, averages.neighbour_mean), title="Neighbour mean"),
+    "harmonic": Method(partial(simple, averages.harmonic), title="Harmonic propagation"),
     "propagation": Method(
         feature_propagation,
         tuple({"rounds": n} for n in (10, 20, 40, 60)),

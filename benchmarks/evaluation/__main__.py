@@ -3,8 +3,8 @@
 import torch
 
 from depthlap_pyg import evaluate
-from depthlap_pyg.evaluation.baselines import neighbour_mean
 
+from ..common.averages import neighbour_mean
 from ..common.measure import extra_peak_bytes, timed
 from ..common.synthetic import power_law_graph
 from ..common.tables import duration, header, row

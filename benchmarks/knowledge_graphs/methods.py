@@ -5,8 +5,8 @@ from torch import Tensor
 from torch_geometric.utils import scatter
 
 from depthlap_pyg import DepthLap
-from depthlap_pyg.evaluation.baselines import neighbour_mean
 
+from ..common.averages import neighbour_mean
 from ..common.cases import Case
 from ..common.contest import Method, Predict, retraining
 from .trainers import SCORERS, Scorer, as_complex, as_real, descend, questions

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from depthlap_pyg import DepthLap
-from depthlap_pyg.evaluation.baselines import neighbour_mean
 
+from ..common.averages import neighbour_mean
 from ..common.cases import Case
 from ..common.contest import Method, Predict, retraining
 from .trainers import als_model, interactions

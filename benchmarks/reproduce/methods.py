@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from depthlap_pyg.evaluation.baselines import harmonic, neighbour_mean
 from depthlap_pyg.models.depthlap import DepthLap
 from depthlap_pyg.models.node2vec_plus import Node2VecPlusPlus
 
+from ..common.averages import harmonic, neighbour_mean
 from ..common.cases import Case
 from ..common.measure import timed
 from ..common.splits import adjacency, transition

@@ -10,11 +10,11 @@ from torch_geometric.data import Data
 from torch_geometric.transforms import FeaturePropagation
 from torch_geometric.utils import to_torch_coo_tensor, to_torch_csr_tensor
 
+from benchmarks.common import averages
 from benchmarks.common.measure import extra_peak_bytes, seconds
 from benchmarks.common.synthetic import smooth_rows
 from benchmarks.common.tables import header, row
 from depthlap_pyg import DepthLap, NodeStream, node2vec
-from depthlap_pyg.evaluation import baselines
 
 
 def dense_inverse(x: Tensor, edges: Tensor, new: Tensor, eta: float, zeta: float) -> Tensor:
@@ -63,8 +63,8 @@ def rivals(name: str, edges: Tensor, num_nodes: int, retrain: bool) -> None:
     stream = NodeStream(model, predict().x, edges)
     arrival = torch.stack([torch.full((8,), num_nodes), model.trusted_rows(x, new).nonzero()[:8, 0]])
     show("`NodeStream.query`, 1 node", seconds(lambda: stream.query(arrival).x, 300)[100:])
-    show("Neighbour mean, SciPy", timed(partial(baselines.neighbour_mean, x, edges, None, ~new)))
-    show("Harmonic propagation, SciPy", timed(partial(baselines.harmonic, x, edges, None, ~new)))
+    show("Neighbour mean, SciPy", timed(partial(averages.neighbour_mean, x, edges, None, ~new)))
+    show("Harmonic propagation, SciPy", timed(partial(averages.harmonic, x, edges, None, ~new)))
     missing = new[:, None].expand_as(x).contiguous()
     formats = {
         "edge list": Data(x=x, edge_index=edges),

@@ -16,11 +16,11 @@ from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 
 from benchmarks.common import output
+from benchmarks.common.averages import neighbour_mean
 from benchmarks.common.cache import Cache, source_digest
 from benchmarks.common.datasets import cache_dir, citation_graph
 from benchmarks.common.tables import markdown
 from depthlap_pyg import DepthLap, NodeStream, UnreachedWarning, node2vec
-from depthlap_pyg.evaluation.baselines import neighbour_mean
 
 GRAPHS = ("dblp_temporal", "patent_temporal", "cora")
 SHARES = (0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)  # Of the nodes, at the start and at the end of each period.

@@ -1,58 +1,17 @@
 """The simple methods that DepthLap is measured against, in SciPy."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 import scipy.sparse as sp
-import torch
 from scipy.sparse.csgraph import connected_components
-from torch import Tensor
 
-from ..data.edges import Edges
-from ..data.graph import Graph
-from ..errors import ConvergenceWarning, InputError, warn
-from ..utils import checks
+from ..errors import ConvergenceWarning, warn
 
 _RESIDUAL_TOL, _ERROR_TOL, _MAX_STEPS = 1e-4, 1e-3, 10_000
 _BLOCK_ENTRIES = 1 << 21
 
 
-def neighbour_mean(x: Tensor, edge_index: Any, edge_weight: Tensor | None, known: Tensor) -> Tensor:
-    """`x` with each row that `known` leaves out replaced by the weighted mean of its known neighbours.
-
-    The input of those rows is ignored, even NaN. One with no known neighbour gets the mean known row.
-    """
-    return _fill(x, edge_index, edge_weight, known, Averages.mean)
-
-
-def harmonic(x: Tensor, edge_index: Any, edge_weight: Tensor | None, known: Tensor) -> Tensor:
-    """`x` with each row that `known` leaves out equal to the weighted mean of all its neighbours.
-
-    This is the harmonic function of Zhu, Ghahramani and Lafferty (2003), the limit of label propagation. The
-    input of those rows is ignored, even NaN. One with no path to a known row gets the mean known row.
-    """
-    return _fill(x, edge_index, edge_weight, known, Averages.harmonic)
-
-
-def _fill(x: Any, edge_index: Any, edge_weight: Any, known: Any, method: Callable[..., np.ndarray]) -> Tensor:
-    x = checks.table("x", x).detach()
-    known = checks.mask("known", known, x.device, [len(x)]).cpu()
-    if not bool(known.any()):
-        raise InputError("known marks no row of x. Mark the rows that have a vector with True.")
-    graph = Graph.of(Edges.read(edge_index, edge_weight), len(x))
-    out = x.to("cpu", torch.promote_types(x.dtype, torch.float32), copy=True)
-    unknown = (~known).nonzero().view(-1)
-    center = out.index_fill_(0, unknown, 0).sum(0) / known.sum()
-    if not bool(center.isfinite().all()):
-        checks.finite_rows("x", out.isfinite().all(1), "Mend those rows, or leave them out of known.")
-    averages = Averages(out.numpy(), graph.to_scipy(), known.numpy(), center.numpy())
-    out[unknown] = torch.from_numpy(method(averages))
-    return out.to(x)
-
-
 class Averages:
-    """Both methods' rows for `ids`, the nodes that are not known. Their rows in `x` are not read."""
+    """Two kinds of average for `ids`, the nodes that are not known. Their rows in `x` are not read."""
 
     def __init__(self, x: np.ndarray, adjacency: sp.csr_array, known: np.ndarray, center: np.ndarray) -> None:
         self.ids, self.center = np.flatnonzero(~known), center
@@ -69,6 +28,7 @@ class Averages:
         return self.sums / divisor[:, None] + self.center
 
     def harmonic(self) -> np.ndarray:
+        """Each row is the weighted mean of all its neighbours (Zhu, Ghahramani and Lafferty, 2003)."""
         result, group = self.mean(), connected_components(self.inner, directed=False)[1]
         # A node with only known neighbours has its answer already, and an unreached group has none.
         reached = (np.bincount(group, self.known_weight) > 0)[group]

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import torch
 
+from benchmarks.common.averages import harmonic, neighbour_mean
 from depthlap_pyg import ConvergenceWarning, InputError
 from depthlap_pyg.evaluation import baselines
-from depthlap_pyg.evaluation.baselines import harmonic, neighbour_mean
 
 both = pytest.mark.parametrize("method", [neighbour_mean, harmonic])
 

@@ -5,9 +5,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from benchmarks.common.averages import neighbour_mean
 from depthlap_pyg import DepthLap, InputError
 from depthlap_pyg.data.graph import Graph
-from depthlap_pyg.evaluation.baselines import neighbour_mean
 from depthlap_pyg.fitting import episodes
 from tests.support.model_cases import allow_unreached, communities, linked_classes, stars, two_towers
 
