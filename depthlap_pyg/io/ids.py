@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Set
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from ..named.matching import as_text, find_rows
 from ..named.records import Ids, VectorOptions, counted, shown
 from .arrays import ids_as_text, load_arrays
 from .cells import is_counter
-from .source import Source, open_source, parsed_as
+from .source import NoRowsError, Source, open_source, parsed_as
 from .tables import find_column, is_index_name
 from .text import QUOTED, TextFile
 
@@ -107,7 +108,8 @@ def _numbered(rows: Rows) -> tuple[list[str], int] | None:
 
 def read_listed(path: Path, known: Set[str], column: str | None, encoding: str | None) -> list[str]:
     """Some nodes. A line is one, unless a header or --id-column names a column. No column is guessed."""
-    with open_source(path, encoding) as source:
+    lines = []
+    with suppress(NoRowsError), open_source(path, encoding) as source:
         lines = [line for _, line in source.lines() if line.strip("\t,;")]
     cells = [cell.strip('" ') for cell in re.split("[\t,;]", lines[0])] if lines else []
     named = list(filter(is_id_name, cells))

@@ -104,7 +104,7 @@ def as_int(name: Any) -> Hashable:
 def grown_like(table: Any, old: Vectors, new: NewRows, only_new: bool) -> Any:
     """A container of the kind that `table` is, with its rows, unless `only_new`, and then the new ones."""
     if is_a(table, "pandas", "DataFrame"):
-        return _grown_frame(table, new, only_new)
+        return _grown_frame(table, old, new, only_new)
     x, kept = (new.x, 0) if only_new else (new.grown(old.x), len(old.x))
     ids = [*old.row_ids[:kept], *new.ids[new.places.searchsorted(kept) :]]
     if _is_keyed(table):
@@ -118,7 +118,7 @@ def grown_like(table: Any, old: Vectors, new: NewRows, only_new: bool) -> Any:
     return changed if only_new else {**table, **changed}
 
 
-def _grown_frame(table: Any, new: NewRows, only_new: bool) -> Any:
+def _grown_frame(table: Any, old: Vectors, new: NewRows, only_new: bool) -> Any:
     pandas, table = sys.modules["pandas"], table.copy()
     if new.x.shape[1] > table.shape[1]:
         table.insert(table.shape[1], "error", np.zeros(len(table), new.x.dtype), allow_duplicates=True)
@@ -128,9 +128,10 @@ def _grown_frame(table: Any, new: NewRows, only_new: bool) -> Any:
     added = pandas.DataFrame(new.x, index, table.columns).astype(floats)
     if only_new or not new.ids:
         return added if only_new else table
-    order = np.arange(max(len(table), new.places[-1] + 1))
-    order[new.places] = len(table) + np.arange(len(added))
-    return pandas.concat([table, added]).iloc[order]
+    refreshed = new.places.searchsorted(len(old.x))
+    found = added.index[:refreshed].get_indexer(table.index)  # By id, since a frame may repeat a row.
+    order = np.where(found < 0, np.arange(len(table)), len(table) + found)
+    return pandas.concat([table, added]).iloc[np.r_[order, len(table) + refreshed : len(table) + len(added)]]
 
 
 def _like(example: Any, values: np.ndarray) -> Any:

@@ -128,11 +128,8 @@ def _relations_in_fit(names: list, relation: np.ndarray, model: DepthLap) -> np.
         raise InputError(f"The model has no names such as {shown(names[0])} for relations. Fit another.")
     fitted = predictor_of(model).relations
     assert fitted is not None
-    if len(unseen := relation[~np.isin(numbers, np.flatnonzero(fitted.seen.cpu()))[relation]]):
-        warn(
-            f"{counted(len(unseen), 'fact')} with a relation that no old nodes had in the fit, such as "
-            f"{shown(names[unseen[0]])}, got the map pooled over all. Check the spelling, or fit again."
-        )
+    by_number = dict(zip(numbers.tolist(), names, strict=True))
+    fitted.warn_of_unseen(torch.from_numpy(numbers[relation]).to(fitted.seen.device), by_number)
     return numbers[relation]
 
 

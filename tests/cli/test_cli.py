@@ -135,6 +135,8 @@ def test_refreshed_nodes_and_the_error_column():
     assert grown["n3"].tolist() == [*X[3], 0]
     run(f"{HEADLINE} --refresh stale.csv --only-new")
     assert list(by_id("all.emb")) == [row["id"] for row in report] and report[0]["id"] == "n2"
+    Path("stale.csv").write_text("")
+    assert "20 new nodes: 0" in run(f"{HEADLINE} --refresh stale.csv").stderr
 
 
 def test_wide_sparse_features_are_used():

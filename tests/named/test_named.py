@@ -201,6 +201,12 @@ def test_refreshed_rows_and_the_error_column_are_the_models_in_every_container(k
     assert np.array_equal(rows_of(table), X)
 
 
+def test_a_frame_that_repeats_a_row_keeps_all_its_rows(model):
+    frame = pd.DataFrame(X).iloc[[3, *range(OLD)]]
+    expected = embed(X, GRAPH, model=model, refresh=[3])[[3, *range(34)]]
+    assert close(embed(frame, GRAPH, model=model, refresh=[3]), expected)
+
+
 def test_a_node_that_cannot_be_refreshed_keeps_its_vector(model):
     with pytest.warns(UnreachedWarning, match="1 node, such as 5, kept the old vector"):
         grown = embed(X, [edge for edge in TRIPLES if 5 not in edge[:2]], model=model, refresh=[5, 3])

@@ -70,7 +70,9 @@ def test_old_facts_and_arrivals():
 
 
 def test_an_unseen_relation_gets_one_warning_with_its_name(model):
-    with pytest.warns(DepthLapWarning, match="1 fact with a relation .* such as 'fazes'") as caught:
+    with pytest.warns(
+        DepthLapWarning, match="1 facts? ha.* a relation that fit never saw .*'fazes'"
+    ) as caught:
         assert "odd" in embed(OLD, [*NEW_FACTS, ("odd", "fazes", "e1")], model=model)
     assert len(caught) == 1
 

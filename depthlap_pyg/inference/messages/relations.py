@@ -127,7 +127,7 @@ class Relations(Messages):
     def offset(self, arcs: Arcs) -> Tensor:
         return self.bias[arcs.channel]
 
-    def warn_of_unseen(self, relation: Tensor, names: list[str] | None = None) -> None:
+    def warn_of_unseen(self, relation: Tensor, names: list[str] | dict | None = None) -> None:
         unseen = relation[~self.seen[relation.clamp_max(len(self.seen) - 1)]]
         if len(unseen):
             first = repr(names[int(unseen[0])]) if names else f"number {int(unseen[0])}"
