@@ -1,3 +1,4 @@
+from .errors import BlindFitWarning as BlindFitWarning
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import DepthLapError as DepthLapError
 from .errors import DepthLapWarning as DepthLapWarning

@@ -44,6 +44,10 @@ class UnreachedWarning(DepthLapWarning):
     """Some new nodes have no path to a trusted row."""
 
 
+class BlindFitWarning(DepthLapWarning):
+    """On held-out old nodes, the fitted model does no better than a guess that ignores the graph."""
+
+
 class UnseenRelationWarning(DepthLapWarning):
     """Some facts have a relation that `fit` never saw."""
 

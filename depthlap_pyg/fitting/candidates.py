@@ -5,13 +5,12 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from ..data.graph import Graph
 from ..inference.fitted_rows import OldRows
 from ..inference.predictor import Predictor
 from ..inference.space import Space, is_constant
-from ..utils.sampling import sample
+from ..utils.sampling import FEWEST, sample
 from . import maps, start
 from .examples import Examples
 from .holdout import cosine
@@ -122,10 +121,10 @@ class Workshop:
         center = predictor.encoded(predictor.space.center(evidence.kind))
         truth, both = predictor.encoded(self.examples.rows) - center, evidence.second_mass[:, 0] > 0
         first, second = (cosine(half - center, truth)[both].mean() for half in evidence.means().chunk(2, 1))
-        return self.table.side is None and not bool(first < second / 2)
+        return self.table.side is None and not (int(both.sum()) >= FEWEST and bool(first < second / 2))
 
 
 def has_own_constants(examples: Examples) -> bool:
     """Whether a column is constant on one side alone. Averaging over the other side would spoil it."""
-    sides = [is_constant(examples.of_kind(kind).rows) for kind in (0, 1)]
-    return bool((torch.logical_or(*sides) & ~is_constant(examples.rows)).any())
+    sides = [rows for kind in (0, 1) if len(rows := examples.of_kind(kind).rows) >= FEWEST]
+    return any(bool((is_constant(rows) & ~is_constant(examples.rows)).any()) for rows in sides)

@@ -6,7 +6,7 @@ from torch import Tensor
 from ..inference.maps import BOTH, FIRST_ONLY, SECOND_ONLY, LinearMaps, blended
 from ..inference.predictor import Predictor
 from ..inference.space import POOLED, Space, is_constant
-from ..linalg.regression import ridge, spectrum
+from ..linalg.regression import ridge, ridge_from_averaging, spectrum
 from ..utils.sampling import FEWEST
 from .examples import Examples
 
@@ -21,17 +21,18 @@ def regressed(predictor: Predictor, examples: Examples, summed: bool = False) ->
     s, inputs = bias.size(2), {BOTH: slice(0, 2), FIRST_ONLY: slice(0, 1), SECOND_ONLY: slice(1, 2)}
     for kind in _kinds(predictor):
         own = examples.of_kind(kind)
-        evidence, target = own.evidence, predictor.encoded(own.rows - predictor.space.centers[kind])
+        evidence, center = own.evidence, predictor.encoded(predictor.space.centers[kind, None])
+        target = predictor.encoded(own.rows) - center
         if summed:  # The length law multiplies by the edges again.
             edges = predictor.typical_edges(evidence)
             target = target * edges.median() / edges if len(edges) else target
-        means = evidence.means()
+        centers = center.repeat(1, 2)
+        means = evidence.means() - centers
         present = torch.stack([evidence.first_mass[:, 0] > 0, predictor.has_second(evidence)], 1)
         for pattern, halves in inputs.items():
             rows, columns = present[:, halves].all(1), slice(halves.start * s, halves.stop * s)
-            if int(rows.sum()) > 1:
-                fitted = ridge(means[rows, columns], target[rows])
-                weight[kind, pattern, columns], bias[kind, pattern] = fitted.weight, fitted.bias
+            fitted = ridge_from_averaging(means[rows, columns], target[rows])
+            weight[kind, pattern, columns], bias[kind, pattern] = fitted.weight, fitted(-centers[0, columns])
     return predictor.changed(maps=LinearMaps(weight=weight, bias=bias))
 
 
@@ -43,7 +44,7 @@ def corrected(predictor: Predictor, examples: Examples) -> Predictor:
     for kind in _kinds(predictor):
         own = examples.of_kind(kind)
         own = own.where(own.evidence.first_mass[:, 0] > 0)
-        if len(own.ids):
+        if len(own.ids.unique()) >= FEWEST:
             mass = own.evidence.first_mass[:, 0]
             halfway[kind] = mass.median()
             means = blended(own.evidence.means(), mass, predictor.has_second(own.evidence), halfway[kind])

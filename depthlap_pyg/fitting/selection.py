@@ -42,7 +42,7 @@ def choose(
     two_sided = settings.may_map and averages and are_two_sides(graph, kind)
     if settings.linear_map == "fold_in" and not two_sided:
         raise InputError("linear_map='fold_in' needs two sides, with every edge across. Leave it out.")
-    whole_map = settings.may_map and (table.node_type is not None or not averages)
+    whole_map = settings.may_map and (table.node_type is not None if averages else holdout.decides)
     listed = CORRECTIONS if not averages else BY_EDGES if settings.linear_map == "fold_in" else BY_ROWS
     if plain.messages.is_exact or list(allowed(listed, settings, whole_map).values()) == [Candidate()]:
         return Choice(Candidate(), plain)

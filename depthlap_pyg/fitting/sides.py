@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ..data.edges import Edges
 from ..data.graph import Graph
 from ..data.inputs import Inputs
-from ..errors import InputError, warn
+from ..errors import InputError
 from ..inference.fitted_rows import OldRows, project
 from ..inference.messages import kind_for
 from ..kernels import searches
@@ -65,11 +66,6 @@ def with_stand_ins(inputs: Inputs, graph: Graph, settings: Settings) -> tuple[In
         return unchanged
     ids = (~torch.isin(node_type, node_type[old]) & (graph.rowptr.diff() > 0)).nonzero().view(-1)
     if not (len(ids) and are_two_sides(graph, node_type)):
-        if len(ids):
-            warn(
-                f"No node of type {int(node_type[ids[0]])} has a row, so they all get the mean row. To get "
-                "rows that score against another type, keep only those two and the edges between them."
-            )
         return unchanged
     edges, neighbours = graph.take(ids, keep=old).compacted()
     rows = x[neighbours].to(torch.promote_types(x.dtype, torch.float32))
@@ -82,6 +78,14 @@ def with_stand_ins(inputs: Inputs, graph: Graph, settings: Settings) -> tuple[In
     )
     trusted = None if trusted is None else pad(trusted, (0, more)).index_fill(0, ids, True)
     return replace(inputs, x=x, new=inputs.new.index_fill(0, ids, False), trusted=trusted), ids
+
+
+def loose_edges(inputs: Inputs) -> Edges:
+    """Those with an end whose type has no table."""
+    edges, node_type = inputs.edges.detached(), inputs.node_type
+    if node_type is None:
+        return edges.where(edges.index[0, :0])
+    return edges.where(~torch.isin(node_type, node_type[~inputs.new])[edges.index].all(0))
 
 
 def _linear_rule(table: OldRows, side: Tensor, ids: Tensor) -> Tensor:

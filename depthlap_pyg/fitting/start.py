@@ -5,13 +5,15 @@ from dataclasses import replace
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
+from ..data.edges import Edges
 from ..data.graph import Graph
 from ..inference.calibration import Calibration
 from ..inference.encoder import Recipe
 from ..inference.fitted_rows import FittedRows, OldRows, with_default
 from ..inference.latent import Latent, Network
-from ..inference.messages import Messages, Reader
+from ..inference.messages import Reader, kind_for
 from ..inference.predictor import Predictor
 from ..inference.space import Space
 from ..nn.conv import DepthLapConv
@@ -30,12 +32,12 @@ def plain_predictor(
     nodes: FittedRows,
     table: OldRows,
     graph: Graph,
-    messages: type[Messages],
+    loose: Edges,
     settings: Settings,
     rng: np.random.Generator,
 ) -> Predictor:
     """The posterior with starting values that follow the graph's degrees and weights."""
-    ids = sample(table.known, SAMPLE, rng)
+    ids, messages = sample(table.known, SAMPLE, rng), kind_for(loose)
     rows = table.rows(ids)
     unit_length = settings.unit_length
     if unit_length is None:
@@ -56,6 +58,8 @@ def plain_predictor(
         edge_weight=edge_weight,
     )
     space = Space.of(rows, table.kind(ids), recipe.num_types or 2 * (table.side is not None), settings.center)
+    if loose.index.numel() and settings.center:
+        _center_on_neighbours(space, table, loose, rng)
     predictor = Predictor(
         recipe,
         layer(settings, space.width, eta, 0, rows),
@@ -66,11 +70,21 @@ def plain_predictor(
     if settings.center_shift:
         space.centers = space.centers + settings.center_shift * _way_to_averages(predictor, table, graph)
     if not messages.averages:
-        predictor.add_module(messages.name, messages.learn(Reader(predictor, graph, table), rng))
+        predictor.add_module(messages.name, messages.learn(Reader(predictor, graph, table), loose, rng))
         return predictor
     # Two-step neighbours help where direct ones are few. On a dense graph they are nearly everyone.
     share = SECOND_ORDER_SHARE * min(1.0, _SPARSE_DEGREE / max(_mean_degree(graph), 1)) ** 2
     return with_second_order(predictor, graph, settings, share)
+
+
+def _center_on_neighbours(space: Space, table: OldRows, loose: Edges, rng: np.random.Generator) -> None:
+    """A type without a table lies among the rows that it touches."""
+    assert table.node_type is not None
+    known = pad(table.known, (0, len(table.node_type) - len(table.known)))
+    bare, other = torch.cat([loose.index, loose.index.flip(0)], 1)
+    chosen = sample(known[other], SAMPLE, rng)
+    kind, rows = table.node_type[bare[chosen], None].expand(-1, space.width), table.rows(other[chosen])
+    space.centers.scatter_reduce_(0, kind, rows, "mean", include_self=False)
 
 
 def degree_power(graph: Graph, settings: Settings, averages: bool) -> float:

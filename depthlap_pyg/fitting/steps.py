@@ -10,7 +10,7 @@ import torch
 from ..data.features import Features
 from ..data.graph import Graph
 from ..data.inputs import Inputs
-from ..errors import InputError
+from ..errors import BlindFitWarning, InputError, warn
 from ..inference.fitted_rows import OldRows, with_default
 from ..inference.messages import kind_for
 from ..inference.predictor import Predictor
@@ -19,11 +19,11 @@ from ..utils.progress import progress_bar
 from . import start
 from .features import fit_features
 from .holdout import Holdout
-from .losses import RowLoss
+from .losses import MARGIN, RowLoss, tells_apart
 from .ratings import are_ratings
 from .selection import choose
 from .settings import Settings
-from .sides import find_sides, with_stand_ins
+from .sides import find_sides, loose_edges, with_stand_ins
 from .training import train
 from .trust import survey
 
@@ -60,14 +60,13 @@ def _fit(inputs: Inputs, settings: Settings, step_done: Callable[[], object]) ->
     nodes.signature[stand_ins] = torch.nan
     graph = graph if torch.equal(table.known, old) else graph.among(table.known)
     table = replace(table, node_type=inputs.node_type)
-    messages = kind_for(inputs.edges)
-    if messages.is_exact and (sides := find_sides(graph, table, settings, rng)):
+    if kind_for(inputs.edges).is_exact and (sides := find_sides(graph, table, settings, rng)):
         table, nodes.side, nodes.side_rule = (
             replace(table, side=sides[0]),
             with_default(sides[0], 0),
             sides[1],
         )
-    plain = start.plain_predictor(nodes, table, graph, messages, settings, rng)
+    plain = start.plain_predictor(nodes, table, graph, loose_edges(inputs), settings, rng)
     holdout = Holdout.draw(graph, table.known, rng)
     step_done()
     fitted = _improved(plain, table, holdout, inputs.features, settings, rng, step_done)
@@ -104,14 +103,20 @@ def _improved(
         best, scores["steps"] = train(best, table, holdout, settings, rng["full"])
         if holdout.decides:
             scores["full"] = 1 - float(RowLoss(holdout, table, best)(best).mean())
-    _calibrate(best, table, holdout, None, rng["variance"])
+    is_blind = not _calibrate(best, table, holdout, None, rng["variance"])
     step_done()
     if features is not None:
         found = fit_features(best, features, RowLoss(holdout, table, best), settings, rng["features"])
         best, ridge, scores = found.held_out, found.ridge, scores | found.scores
         if found.prior is not None:
-            _calibrate(best, table, holdout, features, rng["variance"])
+            is_blind &= not _calibrate(best, table, holdout, features, rng["variance"])
             best.prior = found.prior
+    if is_blind:
+        warn(
+            "On held-out old nodes, no candidate beats a blind guess: the graph says nothing about the "
+            "rows. Check that row i belongs to node i, and run evaluate before you use the new rows.",
+            BlindFitWarning,
+        )
     if choice.refitted is not None and settings.variant != "full":
         best = best.changed(maps=choice.refitted.maps, space=choice.refitted.space)
     choices = {
@@ -137,13 +142,18 @@ def _calibrate(
     holdout: Holdout,
     features: Features | None,
     rng: np.random.Generator,
-) -> None:
+) -> bool:
+    """Fit the variance to the held-out errors. False if they show that the rows are no better than chance."""
     if not holdout.decides:
-        return
-    count, signals, errors = len(holdout.ids), [], []
+        return True
+    count, signals, errors, found = len(holdout.ids), [], [], []
     for hidden in (holdout, holdout.deepened(rng)):
         rows, uncertainty = predictor.infer(hidden.evidence(predictor, table, features))
         error = (rows - table.rows(hidden.hidden)).double().square().mean(1) / uncertainty.scale
         signals.append(uncertainty.signals()[:count])
         errors.append(error[:count])
+        found.append(rows[:count][holdout.reached])
     predictor.calibration.fit(features is not None, torch.cat(signals), torch.cat(errors))
+    ids = holdout.ids[holdout.reached]
+    is_close = float(errors[0][holdout.reached].mean()) < 1 - MARGIN
+    return is_close or tells_apart(found[0], table.rows(ids), table.kind(ids))

@@ -5,10 +5,15 @@ import torch
 from torch import Tensor
 
 from ..data.graph import Graph
+from ..errors import warn
 from ..inference.fitted_rows import UNSEEN, FittedRows, OldRows, project, with_default, zero_rows
 from ..utils import checks
-from ..utils.sampling import sample
+from ..utils.pieces import in_pieces, rows_per_piece
+from ..utils.sampling import FEWEST, sample
 from .settings import Settings
+
+_SAMPLE = 4000
+_GAP = 10  # From one row's length or one column's spread to the next. A heavy tail seldom has such a step.
 
 
 def survey(
@@ -24,12 +29,14 @@ def survey(
         trusted = old if settings.trust_zero_rows else old & ~zero_rows(x, signature)
         connected = graph.rowptr.diff() > 0
         if settings.trust_isolated is None:
-            alone, linked = (x[sample(trusted & part, 4000, rng)] for part in (~connected, connected))
+            alone, linked = (x[sample(trusted & part, _SAMPLE, rng)] for part in (~connected, connected))
             trust_isolated = not _look_untrained(alone.double(), linked.double())
         trusted = trusted if trust_isolated else trusted & connected
+        trusted = trusted.index_fill(0, _wild_rows(x, trusted, graph), False)
     known = old & trusted
     if not bool(known.any()):
         raise checks.no_evidence()
+    _warn_of_wild_column(x[known.nonzero().view(-1)[:: len(x) // _SAMPLE + 1]].to(dtype))
     nodes = FittedRows(
         probe=probe,
         tolerance=0.01 * signature[known].double().std(correction=0).to(dtype) + 1e-30,
@@ -38,6 +45,40 @@ def survey(
     )
     fit_id = torch.where(known, torch.arange(len(x), device=x.device), UNSEEN)
     return nodes, OldRows(x, known, fit_id), trust_isolated
+
+
+def _wild_rows(x: Tensor, trusted: Tensor, graph: Graph) -> Tensor:
+    """The few rows that are far longer than all others, unless their degrees explain it."""
+    count, dtype = int(trusted.count_nonzero()), torch.promote_types(x.dtype, torch.float32)
+    if count < FEWEST:
+        return graph.col[:0]
+    step = rows_per_piece(x.size(1))
+    lengths = in_pieces(lambda some: torch.linalg.vector_norm(x[some], dim=1, dtype=dtype), len(x), step)
+    lengths, ids = lengths.masked_fill(~trusted, 0).topk(count // 100 + 2)
+    per_edge = lengths / graph.rowptr.diff()[ids].clamp_min(1).sqrt()
+    before_gap = (per_edge.cummin(0).values[:-1] > _GAP * lengths[1:]) & (lengths[1:] > 0)
+    wild = ids[:-1][before_gap.flip(0).cumsum(0).flip(0) > 0]
+    if len(wild):
+        first = x[wild[0]]
+        column = int(first.abs().argmax())
+        warn(
+            f"{len(wild):,} old rows are over {_GAP} times as long as any other, so they do not count as "
+            f"evidence (first: row {int(wild[0])}, with {float(first[column]):g} in column {column}). "
+            "Correct them, or pass trusted='all' if they are right."
+        )
+    return wild
+
+
+def _warn_of_wild_column(rows: Tensor) -> None:
+    """All columns share a row's length, so one on a far larger scale would decide how the others stretch."""
+    spread, columns = rows.std(0, correction=0).sort(descending=True)
+    others = spread[1:]
+    if len(rows) >= FEWEST and len(others) > 1 and bool((spread[0] > _GAP * others[0]) & (others[1] > 0)):
+        warn(
+            f"Column {int(columns[0])} of the old rows varies {float(spread[0] / others[0]):.0f} times as "
+            "much as any other, which spoils the others in new rows. If it is an id or a count, drop it. "
+            "Otherwise scale it down, and scale the result back."
+        )
 
 
 def _look_untrained(alone: Tensor, linked: Tensor) -> bool:

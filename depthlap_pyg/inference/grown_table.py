@@ -1,10 +1,13 @@
 """Extending a table to a grown graph with a fitted predictor."""
 
+from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
+from ..data.csr import CsrMatrix
 from ..data.edges import Edges
 from ..data.features import Features
 from ..data.graph import Graph
@@ -14,13 +17,17 @@ from ..data.region import Region
 from ..errors import InputError, UnreachedWarning, warn
 from ..linalg import tables
 from ..utils import checks
+from ..utils.sampling import FEWEST
 from ..utils.waits import ids_of
 from . import budget
+from .agreement import disagreement
 from .fitted_rows import OldRows
 from .messages import Reader
 from .predictor import Predictor
 from .result import Prediction
 from .smoothing import smoothed
+
+_MOST_UNIT = 10  # One edge counts this many times the prior, so weights that much smaller drown in it.
 
 
 def check_against(predictor: Predictor, inputs: Inputs) -> Inputs:
@@ -92,14 +99,33 @@ def usable_features(predictor: Predictor, features: Features | None) -> Features
     return None if predictor.prior is None else features
 
 
-def warn_unreached(count: int, total: int, with_features: bool) -> None:
-    if count:
-        source = "their features alone, or " * with_features + "a mean of the old rows"
+def warn_unreached(count: int, total: int, with_features: int) -> None:
+    """`with_features` of the `count` have any."""
+    if with_features:
         warn(
-            f"{count:,} of {total:,} new nodes have no path to a trusted row, so they get the prior mean: "
-            f"{source}. `reached` is False for them.",
+            f"{with_features:,} of {total:,} new nodes were placed by their features alone, since they have "
+            "no path to a trusted row. Their variance allows for that, and `reached` is False for them.",
             UnreachedWarning,
         )
+    if count > with_features:
+        warn(
+            f"{count - with_features:,} of {total:,} new nodes have no path to a trusted row, so they get "
+            "the prior mean, which is a mean of the old rows. `reached` is False for them.",
+            UnreachedWarning,
+        )
+
+
+def warn_of_another_unit(predictor: Predictor, matrices: Iterable[CsrMatrix]) -> None:
+    """The weights are set against the prior, so their unit matters. A few edges may well be unusual."""
+    fitted = predictor.recipe.edge_weight
+    for edges in (one for one in matrices if min(one.num_rows, len(one.col)) >= FEWEST):
+        typical = 1.0 if edges.weight is None else float(edges.weight[:: len(edges.col) // 1000 + 1].median())
+        if not fitted / _MOST_UNIT <= typical <= fitted * _MOST_UNIT:
+            warn(
+                f"A typical edge weighs {typical:.3g} here, and {fitted:.3g} in fit. Give the weights in the "
+                "same unit, or fit again."
+            )
+            return
 
 
 def extend(
@@ -111,6 +137,7 @@ def extend(
     smoothing: float = 0.0,
     memory_budget: int | None = None,
     may_train: bool = False,
+    checks_unit: bool = False,
 ) -> Prediction:
     """Without a `graph`, as much of one as is needed is made from the edges, with no gradients to them."""
     x, new, device = inputs.x, inputs.new, inputs.x.device
@@ -149,7 +176,10 @@ def extend(
                 out.index_copy_(0, places, (rows if len(places) == len(rows) else rows[wanted]).to(x.dtype))
             later.append((places, wanted, uncertainty))
             del rows
-        warn_unreached(len(unreached), len(new_ids), features is not None)
+        guessed = len(unreached) and features is not None and int(features.present(unknown[unreached]).sum())
+        warn_unreached(len(unreached), len(new_ids), guessed)
+        if checks_unit:
+            warn_of_another_unit(predictor, [graph, whole.rows])
     if smoothing:
         out = smoothed(predictor, out.to(table.dtype), graph, features, smoothing).to(x.dtype)
     size, dtype = len(out), table.dtype
@@ -162,4 +192,5 @@ def extend(
 
     out = as_complex(out) if inputs.is_complex else out
     ids = new_ids if only_new else torch.arange(len(new), device=device)
-    return Prediction(out, variance, reached, ids if inputs.n_id is None else inputs.n_id[ids])
+    ids = ids if inputs.n_id is None else inputs.n_id[ids]
+    return Prediction(out, variance, reached, ids, partial(disagreement, predictor, table, inputs.edges, new))

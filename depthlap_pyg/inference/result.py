@@ -1,5 +1,6 @@
 """The result of a prediction, and its variance."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -19,14 +20,25 @@ class Prediction:
         x: The rows, [N, d].
         variance: The expected squared error of each row, averaged over columns; 0 for an old row. It costs
             about as much as the rows did, so it is computed on first read, as of the call.
-        reached: False for a new node with no path to a trusted row.
+        reached: False for a new node with no path to a trusted row. Its features, if it has any, place it.
         n_id: The node of each row.
+        disagreement: One figure for all new nodes, to watch a feed by: 0 if each one's old neighbours are
+            alike, and about 1 if they are no more alike than strangers. NaN if under 8 nodes have two. It is
+            computed on first read, from the tensors that `predict` was given.
     """
 
+    _disagreement: float | Callable[[], float] = math.nan
+
     def __init__(
-        self, x: Tensor, variance: Tensor | Callable[[], Tensor], reached: Tensor, n_id: Tensor
+        self,
+        x: Tensor,
+        variance: Tensor | Callable[[], Tensor],
+        reached: Tensor,
+        n_id: Tensor,
+        disagreement: float | Callable[[], float] = math.nan,
     ) -> None:
         self.x, self._variance, self.reached, self.n_id = x, variance, reached, n_id
+        self._disagreement = disagreement
 
     @property
     def variance(self) -> Tensor:
@@ -34,6 +46,12 @@ class Prediction:
         if not isinstance(variance, Tensor):
             variance = self._variance = variance()
         return variance
+
+    @property
+    def disagreement(self) -> float:
+        if callable(self._disagreement):
+            self._disagreement = self._disagreement()
+        return self._disagreement
 
     def with_error_column(self) -> Tensor:
         """[N, d + 1]: `x`, and the root of each row's expected squared error. Give a query 0 there.
@@ -44,7 +62,7 @@ class Prediction:
         return with_error_column(self.x, self.variance)
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_variance": self.variance}
+        return self.__dict__ | {"_variance": self.variance, "_disagreement": self.disagreement}
 
     def __repr__(self) -> str:
         return f"Prediction(x={list(self.x.shape)}, unreached={int((~self.reached).sum())})"

@@ -249,7 +249,12 @@ class DepthLap(nn.Module):
         inputs = grown_table.check_against(predictor, inputs)
         with inputs.computing():
             return grown_table.extend(
-                predictor, inputs, only_new=only_new, smoothing=smoothing, memory_budget=memory_budget
+                predictor,
+                inputs,
+                only_new=only_new,
+                smoothing=smoothing,
+                memory_budget=memory_budget,
+                checks_unit=True,
             )
 
     @eager

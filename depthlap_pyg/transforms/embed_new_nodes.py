@@ -25,7 +25,8 @@ class EmbedNewNodes(BaseTransform):
     """Gives the new nodes of a `Data`, `HeteroData` or `Batch` rows in the space of its embedding.
 
     It reads the graph from `edge_index` and its weights, or from `adj_t`, and a subgraph's ids from `n_id`.
-    In a `HeteroData` each node type has an embedding of any width, and a mask if it has new nodes.
+    In a `HeteroData` each node type has an embedding of any width, and a mask if it has new nodes. A type
+    without an embedding needs only `num_nodes`: evidence flows through its nodes, and they get rows too.
 
     Args:
         model: A fitted `DepthLap`. Without one, each call fits its own, per graph of a `Batch`, and keeps
@@ -96,9 +97,11 @@ class EmbedNewNodes(BaseTransform):
                 x[ids], variance[ids], reached[ids] = self._embed(graph, len(blocks))
         else:
             x, variance, reached = self._embed(flat, len(blocks))
+        attr = self._inputs.attr
+        tables = [store[attr] for store in data.node_stores if attr in store]
         for block in blocks:
             store = pyg_data.node_store(data, block.key)
-            given, is_complex = as_real(store[self._inputs.attr])
+            given, is_complex = as_real(store.get(attr, tables[0]))
             own = x[block.rows, block.columns].to(checks.tensor("attr", given).dtype).contiguous()
             outputs = {self._out_attr: as_complex(own) if is_complex else own}
             if self._variance_attr is not None:
@@ -108,7 +111,7 @@ class EmbedNewNodes(BaseTransform):
             for name, value in outputs.items():
                 store[name] = value
                 if isinstance(data, Batch):
-                    _split_like(data, block.key, name, self._inputs.attr)
+                    _split_like(data, block.key, name, attr)
         return data
 
     def _embed(self, flat: FlatGraph, num_types: int) -> tuple[Tensor, Tensor, Tensor]:

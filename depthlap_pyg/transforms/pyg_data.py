@@ -1,5 +1,6 @@
 """Read PyG's `Data`, `HeteroData` and `Batch` as a `FlatGraph`."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -39,6 +40,7 @@ def read(data: Any, names: Attributes, width: int | None = None) -> tuple[FlatGr
     """The graph, and each node type's block. Types follow each other in the order of their names.
 
     Types of one width share their columns, unless the model has another `width`. Else they lie side by side.
+    A type without a table has all columns.
     """
     if not isinstance(data, Data | HeteroData):
         raise InputError(
@@ -47,17 +49,31 @@ def read(data: Any, names: Attributes, width: int | None = None) -> tuple[FlatGr
         )
     _check_attributes(data, names)
     keys = sorted(data.node_types) if isinstance(data, HeteroData) else [None]
-    parts: list[FlatNodes] = []
+    parts: dict[Any, FlatNodes] = {}
     for key in keys:
         with blaming(key):
-            device = parts[0].x.device if parts else None
+            device = next((part.x.device for part in parts.values()), None)
             store, batched = node_store(data, key), isinstance(data, Batch)
-            parts.append(_nodes(store, names, device, data.num_edges, batched, key is not None))
-    widths = [part.x.size(1) for part in parts]
+            if names.attr in store:
+                x = checks.table(names.attr, as_real(store[names.attr])[0], device=device)
+                parts[key] = _nodes(store, x, names, data.num_edges, batched, key is not None)
+    widths = [part.x.size(1) for part in parts.values()]
     shared = set(widths) == {width or widths[0]}
-    columns = [slice(0, own) for own in widths] if shared else _slices(widths)
-    blocks = list(map(Block, keys, _slices([len(part.new_mask) for part in parts]), columns))
-    nodes = _stacked(parts, shared) if isinstance(data, HeteroData) else parts[0]
+    columns = dict(zip(parts, [slice(0, own) for own in widths] if shared else _slices(widths), strict=True))
+    like, whole = next(iter(parts.values())).x, slice(0, widths[0] if shared else sum(widths))
+    for key in sorted(set(keys) - set(parts)):
+        with blaming(key):
+            parts[key] = _without_table(data, key, like.new_zeros(0, whole.stop * shared), names)
+    ordered = [parts[key] for key in keys]
+    blocks = list(
+        map(
+            Block,
+            keys,
+            _slices([len(part.new_mask) for part in ordered]),
+            [columns.get(key, whole) for key in keys],
+        )
+    )
+    nodes = _stacked(ordered, shared) if isinstance(data, HeteroData) else ordered[0]
     edges = partial(_edges, data, blocks, nodes.x.device, names)
     old = None if names.old_edges_attr is None else edges(names.old_edges_attr)
     relation_keys = data.edge_types if isinstance(data, HeteroData) else None
@@ -91,10 +107,6 @@ def _check_attributes(data: Data | HeteroData, names: Attributes) -> None:
             if argument == "mask_attr":
                 remedy += " With mask_attr=None, the new nodes are those past the embedding's last row."
             raise refuse(f"{argument}={name!r}", remedy)
-    for store in data.node_stores:
-        if names.attr not in store:
-            remedy = "Give each node type an embedding, or drop the type with node_type_subgraph."
-            raise refuse(f"attr={names.attr!r} of node type {store._key!r}", remedy)
     if not any("edge_index" in store or "adj_t" in store for store in data.edge_stores):
         raise refuse("edge_index", "Set edge_index or adj_t.")
     if names.weight_attr == WEIGHTS and any(map(_hides_weights, data.edge_stores)):
@@ -122,10 +134,7 @@ def _contents(data: Data | HeteroData) -> str:
     )
 
 
-def _nodes(
-    store: Any, names: Attributes, device: torch.device | None, num_edges: int, batched: bool, typed: bool
-) -> FlatNodes:
-    x = checks.table(names.attr, as_real(store[names.attr])[0], device=device)
+def _nodes(store: Any, x: Tensor, names: Attributes, num_edges: int, batched: bool, typed: bool) -> FlatNodes:
     mask = features = n_id = None
     if names.mask_attr is not None and names.mask_attr in store:
         mask = checks.mask(names.mask_attr, store[names.mask_attr], x.device)
@@ -162,6 +171,17 @@ def _nodes(
     if typed and n_id is None:
         n_id = ids if graph is None else ids - store.ptr[graph]
     return FlatNodes(x, new_mask, features, n_id, graph)
+
+
+def _without_table(data: HeteroData, key: str, x: Tensor, names: Attributes) -> FlatNodes:
+    """A node type whose nodes are all unknown. `x` has no rows."""
+    store = copy.copy(data[key])
+    if stated_count(store) is None and "n_id" not in store:
+        raise InputError(f"It has no {names.attr}, and nothing counts its nodes. Set its num_nodes.")
+    store.num_nodes = stated_count(store) or len(store.get("n_id", ()))
+    x = _padded(x, checks.plausible_size("num_nodes", store.num_nodes, 2 * data.num_edges))
+    nodes = _nodes(store, x, names, data.num_edges, isinstance(data, Batch), True)
+    return replace(nodes, new_mask=torch.ones_like(nodes.new_mask))
 
 
 def _stacked(parts: list[FlatNodes], shared: bool) -> FlatNodes:
@@ -201,7 +221,7 @@ def _edges(
             continue
         with blaming(key):
             if key[0] not in rows_of or key[2] not in rows_of:
-                raise InputError("One of its node types has no embedding. Add one, or delete the relation.")
+                raise InputError("One of its node types is not in the data. Set that type's num_nodes.")
             ends = rows_of[key[0]], rows_of[key[2]]
             given = _edges_and_weights(store, names, weight_attr)
             edges = _sampled_once(

@@ -13,4 +13,4 @@ LEARNED: dict[str, type[Messages]] = {kind.name: kind for kind in (Relations, Ra
 
 
 def kind_for(edges: Edges | None) -> type[Messages]:
-    return next((kind for kind in LEARNED.values() if edges and kind.suits(edges)), Neighbours)
+    return next((kind for kind in LEARNED.values() if edges is not None and kind.suits(edges)), Neighbours)

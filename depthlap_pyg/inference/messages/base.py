@@ -10,11 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...data.arcs import Arcs
 from ...data.edges import Edges
 from ...data.features import Features
 from ...data.graph import Graph
 from ...data.region import Region
 from ...linalg import Backend
+from ...nn.linked import add_sums
 from ...utils.pieces import in_pieces
 from ..encoder import Encoder
 from ..evidence import Evidence
@@ -57,6 +59,16 @@ class Reader:
             else opposite_sides(self.model.backend, region, table.side[region.nodes])
         )
 
+    def summed(
+        self, arcs: Arcs, size: int, kind: Tensor | None, message: Callable[[Arcs], Tensor]
+    ) -> Evidence:
+        """Each receiver's weighted sum of messages, which are made a few at a time."""
+        mass = arcs.weight.new_zeros(size).index_add(0, arcs.receiver, arcs.weight)[:, None]
+        first = mass.new_zeros(size, self.table.x.size(1))
+        for some in arcs.pieces(first.size(1)):
+            add_sums(self.model.backend, first, some.by_receiver, message(some).to(first))
+        return Evidence.of_sums(first, mass, kind)
+
     def with_guesses(self, evidence: Evidence, ids: Tensor) -> Evidence:
         """With what the features say about its nodes, if the model uses any and the messages have not."""
         model, features, step = self.model, self.features, self.rows_in_budget(ROW_COPIES)
@@ -83,17 +95,29 @@ class Messages(Part, ABC):
         """Whether these edges carry this kind."""
 
     @classmethod
-    def learn(cls, reader: Reader, rng: np.random.Generator) -> Self:
-        """From a graph of known nodes."""
+    def learn(cls, reader: Reader, loose: Edges, rng: np.random.Generator) -> Self:
+        """From a graph of known nodes. The `loose` edges are those of node types that have no table."""
         return cls()
 
     @abstractmethod
-    def evidence(self, reader: Reader, region: Region) -> Evidence:
-        """What the known nodes say about the unknown ones, and how to `solve` for those."""
+    def arcs(self, graph: Graph, ids: Tensor, dtype: torch.dtype) -> Arcs:
+        """What carries a message to one of these distinct nodes."""
 
     @abstractmethod
+    def heard(self, reader: Reader, arcs: Arcs, ids: Tensor, kind: Tensor | None) -> Evidence:
+        """What arcs from known nodes say about their receivers, each of which is a place in `ids`."""
+
+    @abstractmethod
+    def evidence(self, reader: Reader, region: Region) -> Evidence:
+        """All that the known nodes say about the unknown ones, and how to `solve` for those."""
+
     def examples(self, reader: Reader, ids: Tensor, shown: Shown | None) -> Evidence:
         """For `fit`: the same about known nodes, which may repeat, as though each had just arrived alone."""
+        distinct, copy_of = ids.unique(return_inverse=True)
+        arcs = self.arcs(reader.graph, distinct, reader.table.dtype).to_copies(copy_of)
+        return self.heard(
+            reader, arcs if shown is None else arcs[shown(arcs.receiver)], ids, reader.table.kind(ids)
+        )
 
 
 def opposite_sides(backend: Backend, region: Region, side: Tensor) -> Tensor:

@@ -3,7 +3,9 @@
 import torch
 from torch import Tensor
 
+from ...data.arcs import Arcs
 from ...data.edges import Edges
+from ...data.graph import Graph
 from ...data.region import Region
 from ...linalg.backend import times
 from ...nn.precision import Proximity
@@ -18,6 +20,13 @@ class Neighbours(Messages):
     @classmethod
     def suits(cls, edges: Edges) -> bool:
         return True
+
+    def arcs(self, graph: Graph, ids: Tensor, dtype: torch.dtype) -> Arcs:
+        edges = graph.take(ids)
+        return Arcs(edges.row, edges.col, torch.zeros_like(edges.col), edges.weights(dtype))
+
+    def heard(self, reader: Reader, arcs: Arcs, ids: Tensor, kind: Tensor | None) -> Evidence:
+        return reader.summed(arcs, len(ids), kind, lambda some: reader.table.rows(some.sender))
 
     def evidence(self, reader: Reader, region: Region) -> Evidence:
         model, table = reader.model, reader.table

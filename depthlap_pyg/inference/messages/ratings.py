@@ -16,13 +16,14 @@ from torch import Tensor
 
 from ...data.arcs import Arcs, places
 from ...data.edges import Edges
+from ...data.graph import Graph
 from ...data.region import Region
 from ...errors import InputError, warn
 from ...linalg.groups import padded
 from ...utils.sampling import REGRESSION_ROWS, sample
 from ..evidence import Evidence
 from ..space import POOLED, is_constant, of_kind
-from .base import Messages, Reader, Shown
+from .base import Messages, Reader
 
 _ROUNDS = 2  # In which ratings between two unknown nodes count, each against the other's latest row.
 
@@ -40,7 +41,7 @@ class Ratings(Messages):
         return edges.are_ratings
 
     @classmethod
-    def learn(cls, reader: Reader, rng: np.random.Generator) -> Self:
+    def learn(cls, reader: Reader, loose: Edges, rng: np.random.Generator) -> Self:
         table, space = reader.table, reader.model.space
         ids = sample(table.known & (reader.graph.rowptr.diff() > 0), REGRESSION_ROWS, rng)
         arcs = Arcs.rated(reader.graph, ids, table.dtype)
@@ -66,16 +67,12 @@ class Ratings(Messages):
             bounds=bounds,
         )
 
-    def evidence(self, reader: Reader, region: Region) -> Evidence:
-        arcs = Arcs.rated(reader.graph, region.unknown, reader.table.dtype)
-        return self.heard(reader, arcs, region.unknown, reader.kinds(region))
+    def arcs(self, graph: Graph, ids: Tensor, dtype: torch.dtype) -> Arcs:
+        return Arcs.rated(graph, ids, dtype)
 
-    def examples(self, reader: Reader, ids: Tensor, shown: Shown | None) -> Evidence:
-        distinct, copy_of = ids.unique(return_inverse=True)
-        arcs = Arcs.rated(reader.graph, distinct, reader.table.dtype).to_copies(copy_of)
-        return self.heard(
-            reader, arcs if shown is None else arcs[shown(arcs.receiver)], ids, reader.table.kind(ids)
-        )
+    def evidence(self, reader: Reader, region: Region) -> Evidence:
+        arcs = self.arcs(reader.graph, region.unknown, reader.table.dtype)
+        return self.heard(reader, arcs, region.unknown, reader.kinds(region))
 
     def heard(self, reader: Reader, arcs: Arcs, ids: Tensor, kind: Tensor | None) -> Evidence:
         """The posterior, as the one neighbour that would give it. Features move the prior mean."""

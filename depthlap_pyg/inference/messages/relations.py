@@ -1,5 +1,6 @@
 """What a fact tells one of its ends about the other: a linear message and a weight for each channel."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Self
@@ -7,17 +8,20 @@ from typing import Self
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ...data.arcs import Arcs, places
 from ...data.edges import Edges
 from ...data.graph import Graph
 from ...data.region import Region
-from ...errors import InputError, UnseenRelationWarning, warn
-from ...linalg.regression import ridge
+from ...errors import UnseenRelationWarning, warn
+from ...linalg.groups import padded
+from ...linalg.regression import ridge, ridge_from_averaging
 from ...nn import linked
 from ...utils.sampling import FEWEST, REGRESSION_ROWS, sample
+from ...utils.waits import ids_of
 from ..evidence import Evidence
-from .base import Messages, Reader, Shown
+from .base import Messages, Reader
 
 MATRIX_NUMBERS = 2**28  # In all matrices together. Past that, the rarest channels share the pooled one.
 _LEAST_WEIGHT = 1e-3  # So that a node whose facts all say nothing is still reached.
@@ -42,76 +46,79 @@ class Relations(Messages):
         return edges.relation is not None
 
     @classmethod
-    def learn(cls, reader: Reader, rng: np.random.Generator) -> Self:
+    def learn(cls, reader: Reader, loose: Edges, rng: np.random.Generator) -> Self:
         """Regress each channel's one end on the other, and measure what that message is worth."""
-        model, table = reader.model, reader.table
+        model, table, d = reader.model, reader.table, reader.model.space.width
         arcs = Arcs.into(reader.graph, torch.arange(len(table.known), device=table.known.device), table.dtype)
         arcs = arcs[arcs.weight > 0]
-        if not len(arcs):
-            raise InputError(
-                "Relations are learned from facts between old nodes, and there are none. Add them."
-            )
+        assert loose.relation is not None
+        listed = torch.cat([arcs.channel // 2, loose.relation]).bincount() > 0
+        counts = arcs.channel.bincount(minlength=2 * len(listed))
 
-        def pairs(some: Arcs) -> tuple[Tensor, Tensor]:
-            some = some[sample(some.weight > 0, REGRESSION_ROWS, rng)]
-            return model.centered(table, some.sender), model.centered(table, some.receiver)
+        def pairs(chosen: Tensor) -> Iterator[Tensor]:
+            for end in (arcs.sender, arcs.receiver):
+                yield model.centered(table, end[chosen].flatten()).view(*chosen.shape, d)
 
-        inputs, target = pairs(arcs)
-        pooled, counts, d = ridge(inputs, target), arcs.channel.bincount(), inputs.size(1)
-        pooled_worth = _worth(pooled.error, target)
+        inputs, target = pairs(sample(arcs.weight > 0, REGRESSION_ROWS, rng))
+        pooled = ridge_from_averaging(inputs, target)
+        pooled_worth = _worth(pooled.error, target.square().sum() / max(1, len(target)))
         common = counts.argsort(descending=True, stable=True)[: MATRIX_NUMBERS // d**2]
         common = common[counts[common] >= FEWEST]
         slot = counts.new_full((len(counts) + 1,), len(common))
         slot[common] = torch.arange(len(common), device=slot.device)
         matrices, bias = pooled.weight.repeat(len(common) + 1, 1, 1), pooled.bias.repeat(len(slot), 1)
-        weight, start = bias.new_full((len(slot),), pooled_worth), 0
-        for channel, count in zip(*arcs.runs, strict=True):
-            inputs, target = pairs(arcs[start : start + count])
-            start, rest = start + count, target - pooled(inputs)
-            if slot[channel] < len(common):  # Fitting what the pooled map leaves shrinks towards it.
-                own = ridge(inputs, rest)
-                matrices[slot[channel]] += own.weight
-                shift, error = own.bias, own.error
-            else:
-                shift = rest.sum(0) / (len(rest) + 1)
-                error = float(rest.var(0).sum()) * (1 + 1 / count) if count > 1 else pooled.error
-            bias[channel] += shift
-            weight[channel] = (count * _worth(error, target) + FEWEST * pooled_worth) / (count + FEWEST)
+        weight = pooled_worth.to(bias).repeat(len(slot))
+        chance = torch.from_numpy(rng.random(len(arcs))).to(slot.device)
+        (used,) = ids_of(chance * counts[arcs.channel] < REGRESSION_ROWS)
+        for channel, chosen, real in padded(arcs.channel[used], d):
+            (inputs, target), count = pairs(used[chosen]), real.sum(1)
+            has_matrix = slot[channel] < len(common)
+            # Fitting what the pooled map leaves shrinks towards it. Of a rare channel, only the offset.
+            own = ridge(inputs * has_matrix[:, None, None], target - pooled(inputs), real)
+            matrices.index_add_(0, slot[channel], own.weight)
+            bias[channel] += own.bias * torch.where(has_matrix, 1, count / (count + 1))[:, None]
+            size = (target.square().sum(2) * real).sum(1) / count
+            worth = torch.where(count > 1, _worth(own.error, size), pooled_worth)
+            weight[channel] = ((count * worth + FEWEST * pooled_worth) / (count + FEWEST)).to(weight)
         weight = weight.clamp_min(_LEAST_WEIGHT)
-        seen = torch.nn.functional.pad(counts[::2] > 0, (0, 1))
-        return cls(
-            matrices=matrices, slot=slot, bias=bias, weight=weight / weight[arcs.channel].mean(), seen=seen
+        weight = weight / weight[arcs.channel if len(arcs) else -1].mean()
+        # A node whose type has no table only passes rows on, so its facts are plain edges.
+        (plain,) = ids_of(listed.repeat_interleave(2) & (counts == 0))
+        if len(plain):
+            slot[plain], bias[plain], weight[plain] = len(matrices), 0, 1
+            matrices = torch.cat([matrices, bias.new_ones(d).diag()[None]])
+        return cls(matrices=matrices, slot=slot, bias=bias, weight=weight, seen=pad(listed, (0, 1)))
+
+    def arcs(self, graph: Graph, ids: Tensor, dtype: torch.dtype) -> Arcs:
+        return Arcs.into(graph, ids, dtype)
+
+    def heard(self, reader: Reader, arcs: Arcs, ids: Tensor, kind: Tensor | None) -> Evidence:
+        """Each arc's message takes the place of its sender's own row."""
+        model, table = reader.model, reader.table
+        a = model.node_weights(table.fit_id[arcs.sender], table.dtype)
+        arcs = self._weighted(arcs if a is None else arcs.scaled(a[:, 0]))
+        sums = reader.summed(
+            arcs,
+            len(ids),
+            kind,
+            lambda some: self.carried(some, model.centered(table, some.sender)) + self.offset(some),
         )
+        return replace(sums, first=sums.first + sums.first_mass * model.space.center(kind).to(sums.first))
 
     def evidence(self, reader: Reader, region: Region) -> Evidence:
         table, ids = reader.table, region.unknown
-        arcs, place = Arcs.into(reader.graph, ids, table.dtype), places(ids, reader.graph.num_nodes)
-        inner = self._weighted(arcs[place[arcs.sender] >= 0])
-        inner = replace(inner, sender=place[inner.sender])
-        # The variance sees the facts between unknown nodes as plain edges.
-        edges = Edges(torch.stack([inner.receiver, inner.sender]), inner.weight.detach(), None, len(ids))
-        evidence = self._heard(reader, arcs[table.known[arcs.sender]], ids)
-        evidence = replace(evidence, region=Region.whole(Graph.of(edges, len(ids))))
-        if not (len(inner) and reader.model.recipe.neighbours_alike):
+        arcs, place = self.arcs(reader.graph, ids, table.dtype), places(ids, reader.graph.num_nodes)
+        inner, outer = ids_of(place[arcs.sender] >= 0, table.known[arcs.sender])
+        evidence = self.heard(reader, arcs[outer], ids, table.kind(ids))
+        if not len(inner):
             return evidence
-        return replace(evidence, solve=partial(linked.solve, linked.Links(inner, self.carried, self.offset)))
-
-    def examples(self, reader: Reader, ids: Tensor, shown: Shown | None) -> Evidence:
-        distinct, copy_of = ids.unique(return_inverse=True)
-        arcs = Arcs.into(reader.graph, distinct, reader.table.dtype).to_copies(copy_of)
-        return self._heard(reader, arcs if shown is None else arcs[shown(arcs.receiver)], ids)
-
-    def _heard(self, reader: Reader, arcs: Arcs, ids: Tensor) -> Evidence:
-        """The sum of these arcs' messages, each of which takes the place of its sender's own row."""
-        model, table, kind = reader.model, reader.table, reader.table.kind(ids)
-        a = model.node_weights(table.fit_id[arcs.sender], table.dtype)
-        arcs = self._weighted(arcs if a is None else arcs.scaled(a[:, 0]))
-        mass = arcs.weight.new_zeros(len(ids)).index_add(0, arcs.receiver, arcs.weight)[:, None]
-        first = mass * model.space.center(kind).to(mass)
-        for some in arcs.pieces(model.space.width):
-            messages = self.carried(some, model.centered(table, some.sender)) + self.offset(some)
-            linked.add_sums(model.backend, first, some.by_receiver, messages.to(first))
-        return Evidence.of_sums(first, mass, kind)
+        links = self._weighted(replace(arcs, sender=place[arcs.sender])[inner])
+        # The variance sees the facts between unknown nodes as plain edges.
+        edges = Edges(torch.stack([links.receiver, links.sender]), links.weight.detach(), None, len(ids))
+        evidence = replace(evidence, region=Region.whole(Graph.of(edges, len(ids))))
+        if not reader.model.recipe.neighbours_alike:
+            return evidence
+        return replace(evidence, solve=partial(linked.solve, linked.Links(links, self.carried, self.offset)))
 
     def _weighted(self, arcs: Arcs) -> Arcs:
         """The arcs with their channels' weights, and those of later relations in the pooled channel."""
@@ -138,6 +145,6 @@ class Relations(Messages):
             )
 
 
-def _worth(error: float, target: Tensor) -> float:
-    """The share of centred rows that a message with this expected error explains."""
-    return max(0.0, 1 - error / max(float(target.square().sum(1).mean()), 1e-300))
+def _worth(error: Tensor, size: Tensor) -> Tensor:
+    """The share of centred rows of this mean square that a message with this expected error explains."""
+    return (1 - error / size.double().clamp_min(1e-300)).clamp_min(0)
