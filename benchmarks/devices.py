@@ -13,7 +13,7 @@ from torch_geometric.data import Data
 from torch_geometric.transforms import FeaturePropagation
 from torch_geometric.utils import remove_self_loops, to_undirected
 
-from depthlap_pyg import DepthLap, DepthLapConv, UnreachedWarning
+from depthlap_pyg import BlindFitWarning, DepthLap, DepthLapConv, UnreachedWarning
 
 from .common import output
 from .common.measure import seconds
@@ -58,6 +58,12 @@ def measured(data: Data, repeats: int) -> dict[str, dict[str, float]]:
     return results | {"predict": {"ms": milliseconds(lambda: predict().x, device, repeats)}}
 
 
+def device_name(device: torch.device) -> str:
+    if device.type == "cuda" and not torch.cuda.is_available():
+        raise SystemExit("torch finds no CUDA device. Install a CUDA build of torch, or pass --device cpu.")
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu"
+
+
 @torch.no_grad()
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -69,10 +75,9 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--out", type=Path, help="a JSON file for the figures")
     output.add_write_flag(parser)
     args = parser.parse_args(arguments)
-    if args.device.type == "cuda" and not torch.cuda.is_available():
-        parser.error("torch finds no CUDA device. Install a CUDA build of torch, or pass --device cpu.")
+    name, sizes = device_name(args.device), {}
     warnings.simplefilter("ignore", UnreachedWarning)
-    name, sizes = torch.cuda.get_device_name(args.device) if args.device.type == "cuda" else "cpu", {}
+    warnings.simplefilter("ignore", BlindFitWarning)  # The rows are random.
     with output.published("pyg", args.device.type, args.write):
         header("Nodes", "Method", f"ms on {name}", "Times faster", "Largest error")
         for nodes in args.nodes:

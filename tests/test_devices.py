@@ -135,6 +135,21 @@ def test_a_prediction_on_cora_takes_few_operations_and_waits(data_dir):
     assert torch.equal(results[0].reached, expected.reached)
 
 
+def test_many_relations_launch_few_operations():
+    relation = torch.cat([torch.arange(237), (237 ** torch.rand(8000)).long() - 1])
+    head = torch.cat([torch.arange(237), torch.randint(1000, (8000,))])
+    edges = torch.stack([head, (head + relation + 1) % 20 + 20 * torch.randint(50, head.shape)])
+    edges[1, :237] %= 900
+    x = torch.randn(20, 16)[torch.arange(900) % 20] + 0.3 * torch.randn(900, 16)
+    model = DepthLap().fit(x, edges, edge_type=relation)
+    for call, most_operations, most_waits in ((model.predict, 800, 15), (DepthLap().fit, 8000, 400)):
+        operations, waits = device_work(
+            lambda: [part.to("cuda") for part in (x, edges, relation, model)],
+            lambda x, edges, relation, _, call=call: call(x, edges, edge_type=relation),
+        )
+        assert 100 < len(operations) <= most_operations and 0 < len(waits) <= most_waits, waits
+
+
 def test_the_count_sees_each_kind_of_wait():
     def call(x):
         return x[x > 0], x.nonzero(), x.tolist(), int(x.sum()), x.cpu(), x.repeat_interleave(x), x[1:]
@@ -182,7 +197,10 @@ def test_model_and_transform_on_a_simulated_device(make):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_the_benchmark_runs(device, tmp_path):
+def test_the_benchmark_runs(device, tmp_path, monkeypatch):
+    if not torch.cuda.is_available():
+        monkeypatch.setattr(devices, "device_name", str)
+        monkeypatch.setattr(torch.cuda, "synchronize", str)
     out = tmp_path / "figures.json"
     devices.main(
         ["--device", device, "--nodes", "200", "300", "--columns", "4", "--repeats", "1", f"--out={out}"]

@@ -36,6 +36,11 @@ SOURCES = {
         for name in ("data1.txt", "test1.txt")
     },
     **{
+        f"filmtrust/ratings_{part}.txt": f"{_RAW}/guoguibing/librec/296082c072ce7d973ebfccde793e59062d8a3add"
+        f"/data/filmtrust/rating/ratings_{part}.txt"
+        for part in range(4)
+    },
+    **{
         f"codex-s/{name}": f"{_RAW}/tsafavi/codex/e805ea2f512d7f0f8e44f213bc4db51dac0de118"
         f"/data/triples/codex-s/{name}"
         for name in ("train.txt", "valid.txt", "test.txt")
@@ -122,6 +127,16 @@ def lastfm(data_dir: Folder) -> torch.Tensor:
         return torch.from_numpy(np.stack([arrays["user"], arrays["item"]])).long()
     user, item, _ = _columns("lastfm/", data_dir, int)
     return torch.stack([_numbered(user), _numbered(item)])
+
+
+def filmtrust(data_dir: Folder) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """Users, films and ratings from 0.5 to 4 (Guo, Zhang and Yorke-Smith, 2013), with each pair once."""
+    if arrays := _arrays("filmtrust", data_dir):
+        user, film, rating = arrays["user"], arrays["item"], arrays["rating"]
+    else:
+        listed = _columns("filmtrust/", data_dir, float)
+        user, film, rating = listed[:, np.sort(np.unique(listed[:2], axis=1, return_index=True)[1])]
+    return _numbered(user), _numbered(film), torch.from_numpy(rating).float()
 
 
 def codex(data_dir: Folder) -> torch.Tensor:

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ..utils.pieces import rows_per_piece
 from .csr import CsrMatrix, pointers
 from .graph import Graph
+
+_LARGEST_TILE = 64  # Larger ones would add padding, and multiply no faster.
 
 
 @dataclass(frozen=True)
@@ -67,25 +69,24 @@ class Arcs:
         step = rows_per_piece(width)
         return (self[start : start + step] for start in range(0, len(self), step))
 
-    @cached_property
-    def runs(self) -> tuple[list[int], list[int]]:
-        """The channels that occur, and how many arcs each has."""
-        channels, counts = self.channel.unique_consecutive(return_counts=True)
-        return channels.tolist(), counts.tolist()
+    def tiled(self, num_channels: int) -> "Arcs":
+        """As [tiles, size], with one channel in each tile, so that one batched product serves all channels.
 
-    @cached_property
-    def by_receiver(self) -> tuple[Tensor, CsrMatrix]:
-        return self._summing(self.receiver)
+        Copies of weight 0 fill each channel's last tile.
+        """
+        bounds, most_channels = pointers(self.channel, num_channels), min(len(self), num_channels)
+        size = min(max(len(self) // (2 * most_channels), 1), _LARGEST_TILE)
+        tiles = pad(((bounds.diff() + size - 1) // size).cumsum(0), (1, 0))
+        # On an accelerator, a few empty tiles cost less than waiting for the count.
+        total = int(tiles[-1]) if tiles.is_cpu else len(self) // size + most_channels
+        place = torch.arange(total * size, device=bounds.device).view(total, size)
+        channel = torch.searchsorted(tiles[1:-1] * size, place[:, :1].contiguous(), right=True)
+        place, end = place + (bounds - size * tiles)[channel], bounds[channel + 1]
+        return self[place.minimum(end - 1)].scaled(place < end)
 
-    @cached_property
-    def by_sender(self) -> tuple[Tensor, CsrMatrix]:
-        return self._summing(self.sender)
-
-    def _summing(self, node: Tensor) -> tuple[Tensor, CsrMatrix]:
-        """The distinct nodes, and the matrix that gives each the weighted sum of its arcs' rows."""
-        node, order = node.sort(stable=True)
-        ids, row = node.unique_consecutive(return_inverse=True)
-        return ids, CsrMatrix(pointers(row, len(ids)), order, self.weight[order], len(order))
+    def add_to(self, total: Tensor, end: Tensor, rows: Tensor, sign: int = 1) -> Tensor:
+        """Adds each arc's row, times its weight, to the row of `total` for its receiver or its sender."""
+        return total.index_add_(0, end.flatten(), (rows * self.weight[..., None]).flatten(0, -2), alpha=sign)
 
 
 def places(ids: Tensor, num_nodes: int) -> Tensor:

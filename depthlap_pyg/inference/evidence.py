@@ -12,7 +12,7 @@ from ..nn.operator import Operator
 
 @dataclass(frozen=True)
 class Evidence:
-    """All but the first two and the last have a row per unknown node."""
+    """All but the first two and the last two have a row per unknown node."""
 
     region: Region
     a: Tensor | None  # [region nodes, 1 or s], of which the solve reads the relays'.
@@ -27,6 +27,7 @@ class Evidence:
         None  # The share of a row's variance that the messages remove, if they know it.
     )
     solve: Callable[[Operator, Tensor], Tensor] = Operator.solve  # From M_UU and a right side to the states.
+    coupling: Callable[[], Region] | None = None  # For the variance, where `region` lacks the nodes' ties.
 
     @classmethod
     def of_sums(cls, first: Tensor, mass: Tensor, kind: Tensor | None) -> "Evidence":
@@ -44,7 +45,7 @@ class Evidence:
     def rows(self, some: slice | Tensor) -> "Evidence":
         if isinstance(some, slice) and some == slice(0, len(self.first)):
             return self
-        parts = {field.name: getattr(self, field.name) for field in fields(self)[2:-1]}
+        parts = {field.name: getattr(self, field.name) for field in fields(self)[2:-2]}
         return replace(self, **{name: part[some] for name, part in parts.items() if part is not None})
 
 

@@ -178,7 +178,7 @@ def extend(
             del rows
         guessed = len(unreached) and features is not None and int(features.present(unknown[unreached]).sum())
         warn_unreached(len(unreached), len(new_ids), guessed)
-        if checks_unit:
+        if checks_unit and (inputs.edges.weight is not None or predictor.recipe.edge_weight != 1):
             warn_of_another_unit(predictor, [graph, whole.rows])
     if smoothing:
         out = smoothed(predictor, out.to(table.dtype), graph, features, smoothing).to(x.dtype)

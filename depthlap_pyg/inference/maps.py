@@ -6,6 +6,7 @@ They serve graphs in which neighbours do not look alike, such as users and items
 import torch
 from torch import Tensor
 
+from ..data.csr import pointers
 from .part import Part
 from .space import POOLED
 
@@ -27,9 +28,10 @@ class LinearMaps(Part):
         which = 3 * (kind % len(self.weight)) + pattern
         weight, bias = self.weight.flatten(0, 1), self.bias.flatten(0, 1)
         out = means.new_empty(len(means), bias.size(1))
-        for choice in which.unique().tolist():
-            rows = (which == choice).nonzero().view(-1)
-            out[rows] = torch.addmm(bias[choice].to(means), means[rows], weight[choice].to(means))
+        which, order = which.sort(stable=True)
+        for choice, rows in enumerate(order.split(pointers(which, len(bias)).diff().tolist())):
+            if len(rows):
+                out[rows] = torch.addmm(bias[choice].to(means), means[rows], weight[choice].to(means))
         return out
 
 

@@ -136,6 +136,7 @@ class Predictor(Encoder):
             self.recipe.neighbour,
             self.calibration.factors[int(evidence.guess is not None)].to(length, copy=True),
             self.space.length(evidence.kind)[:, 0].to(length).square() / self.width,
+            evidence.coupling,
         )
 
     def proximity(self, evidence: Evidence) -> Proximity:

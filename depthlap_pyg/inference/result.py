@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..data.region import Region
 from ..nn import covariance
 from ..nn.operator import Operator
 from .calibration import signals
@@ -83,12 +84,17 @@ class Uncertainty:
     neighbour: float
     factors: Tensor
     scale: Tensor  # The variance of a typical old row's numbers.
+    coupling: Callable[[], Region] | None = None
 
     @torch.no_grad()
     def signals(self) -> Tensor:
         with torch.autocast(self.scale.device.type, enabled=False):
+            proximity = self.precision.proximity
+            proximity = proximity if self.coupling is None else replace(proximity, region=self.coupling())
             # On a copy, so that the operator's memory is not kept.
-            posterior = covariance.diagonal(replace(self.precision)).variance.to(self.scale)
+            posterior = covariance.diagonal(replace(self.precision, proximity=proximity)).variance.to(
+                self.scale
+            )
         return signals(posterior * self.neighbour, self.relative_length, posterior * self.feature_pull)
 
     def variance(self) -> Tensor:

@@ -70,6 +70,9 @@ def ridge_from_averaging(means: Tensor, target: Tensor) -> Regression:
         return Regression(torch.kron(first[:, None], same), first.new_zeros(width), first.new_zeros(()))
     columns = parts.transpose(0, 1).flatten(1)
     gram = (columns @ columns.T).double()
+    first = first * (target.norm() / columns[0].norm().clamp_min(1e-30)).clamp_max(
+        1
+    )  # Unless it is too long.
     pull = (FEWEST / count * gram.diagonal()).clamp_min(1e-300)
     factors = torch.linalg.solve(gram + pull.diag(), columns @ target.flatten() + pull * first).to(means)
     rest = target - (factors @ columns).view_as(target)

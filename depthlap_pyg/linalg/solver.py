@@ -1,5 +1,6 @@
 """Conjugate gradients for many columns at once, preconditioned by the diagonal."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -10,6 +11,8 @@ from ..errors import ConvergenceWarning, InputError, warn
 from ..utils import checks
 
 _STEPS_PER_WAIT = 4  # On an accelerator. A column that has converged stands still until the next check.
+
+Roughly = Callable[[Tensor], Tensor]  # A preconditioner: the solution of a system near the true one.
 
 
 class System(Protocol):
@@ -45,28 +48,39 @@ class Solver:
             raise InputError(f"tol must be below 1, since it is a relative residual, but is {self.tol!r}.")
 
     @torch.no_grad()
-    def solve(self, system: System, rhs: Tensor, name: str = "solve", exact: System | None = None) -> Tensor:
+    def solve(
+        self,
+        system: System,
+        rhs: Tensor,
+        name: str = "solve",
+        exact: System | None = None,
+        roughly: Roughly | None = None,
+    ) -> Tensor:
         """`inverse(system) @ rhs`, without gradients.
 
         `exact` is the same system in float64. It takes the residual once more, and what rounding has left of
-        that is solved for.
+        that is solved for. `roughly` takes the place of a division by the diagonal.
         """
         # Columns are solved at size 1, so that tiny gradients do not underflow when squared.
         size = (rhs / system.anchor).abs_().amax(0)
         active = size >= torch.finfo(size.dtype).tiny
         divisor = torch.where(active, size, 1)
         active &= size < torch.inf  # Such a column ends as NaN, which a gradient scaler must see.
-        z, residual, steps = self._iterate(system, (rhs / divisor).contiguous(), active, self.max_iter)
+        z, residual, steps = self._iterate(
+            system, (rhs / divisor).contiguous(), active, self.max_iter, roughly
+        )
         if exact is not None and steps < self.max_iter:
             left = (rhs.double() / divisor - exact(z.double())).to(rhs.dtype).contiguous()
             active &= (left / system.anchor).abs_().amax(0) > self.tol
             if active.any():
-                correction, residual, _ = self._iterate(system, left, active, self.max_iter - steps)
+                correction, residual, _ = self._iterate(system, left, active, self.max_iter - steps, roughly)
                 z += correction
         self.warn_if_short(name, residual, system.rounding if exact is None else 0)
         return z.mul_(size)
 
-    def _iterate(self, system: System, r: Tensor, active: Tensor, max_iter: int) -> tuple[Tensor, float, int]:
+    def _iterate(
+        self, system: System, r: Tensor, active: Tensor, max_iter: int, roughly: Roughly | None
+    ) -> tuple[Tensor, float, int]:
         """The `active` columns' solution, the residual of any that fell short, and the steps. Uses up r."""
         by_anchor, by_diagonal = system.anchor.reciprocal(), system.diagonal.reciprocal()
         z, residual, steps = torch.zeros_like(r), r.new_ones(len(active)), 0
@@ -78,7 +92,7 @@ class Solver:
                 columns = active.argsort(descending=True, stable=True)[:unfinished]
                 state = (z, p, r, energy, active)
                 z, p, r, energy, active = (part.index_select(-1, columns) for part in state)
-            rough = r * by_diagonal
+            rough = r * by_diagonal if roughly is None else roughly(r)
             previous, energy = energy, (r * rough).sum(0)
             p = rough.addcmul_(p, torch.where(active, energy / previous, 0)) if steps else rough
             image = system(p)

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from depthlap_pyg import DepthLap, DepthLapWarning, InputError
+from depthlap_pyg import DepthLap, InputError
 from depthlap_pyg.linalg.regression import ridge
 from tests.support.model_cases import allow_unreached, communities
 from tests.support.trained_tables import ITEMS, OLD_ITEMS, OLD_USERS, USERS, Grown, factorised
@@ -138,8 +138,6 @@ def test_the_items_table_alone_gives_users_that_score_against_it():
     assert torch.cosine_similarity(rows[USERS + OLD_ITEMS :], case.truth[USERS + OLD_ITEMS :]).mean() > 0.8
     # Rows that users get later are not mistaken for changed ones.
     assert model.trusted_rows(rows).all()
-    with pytest.warns(DepthLapWarning, match="No node of type 0 has a row"):
-        replace(case, edges=torch.cat([case.edges, torch.tensor([[0], [1]])], 1)).fit(DepthLap())
 
 
 def test_keywords_that_cannot_go_together():

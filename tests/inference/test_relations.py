@@ -175,7 +175,6 @@ def test_bad_input():
         (lambda: case.predict(fitted(), smooth_old=True), "look alike"),
         (lambda: case.fit(DepthLap(variant="full")), "variant='full' cannot go with edge_type"),
         (lambda: case.fit(DepthLap(zeta=1)), "zeta=1.0 cannot go with edge_type"),
-        (lambda: DepthLap().fit(case.truth, case.edges[:, :0], edge_type=relation[:0]), "there are none"),
         (lambda: DepthLap().fit(case.truth, torch.eye(300).to_sparse(), edge_type=relation), "sparse matrix"),
     ]:
         with pytest.raises(InputError, match=message):

@@ -57,7 +57,7 @@ def test_a_networkx_graph_marks_its_sides(model):
 
 
 def test_ratings_are_weights(model):
-    ratings = RATINGS.assign(rating=np.random.default_rng(0).choice([1, 50], len(PAIRS)))
+    ratings = RATINGS.assign(rating=np.random.default_rng(0).choice([1, 5], len(PAIRS)))
     weighted = embed((USERS, ITEMS), ratings, model=model)
     assert same(weighted, embed((USERS, ITEMS), list(ratings.itertuples(index=False)), model=model))
     assert not same(weighted, embed((USERS, ITEMS), ratings, model=model, weight=None))

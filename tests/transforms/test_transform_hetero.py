@@ -112,11 +112,11 @@ def test_bad_data(transform):
         transform(data)
     data = shop()
     del data["item"].x
-    with pytest.raises(InputError, match=r"attr='x' of node type 'item' .* item: new_mask, truth, y"):
+    with pytest.raises(InputError, match=r"In data\['item'\]: It has no x.*Set its num_nodes"):
         transform(data)
     data = shop()
     data["user", "uses", "tag"].edge_index = data[BUYS].edge_index
-    with pytest.raises(InputError, match="One of its node types has no embedding"):
+    with pytest.raises(InputError, match="One of its node types is not in the data"):
         transform(data)
     with pytest.raises(InputError, match=r"mask_attr='fresh' is not in the data, which has user: new_mask"):
         EmbedNewNodes(mask_attr="fresh")(shop())

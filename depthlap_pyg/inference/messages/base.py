@@ -16,7 +16,6 @@ from ...data.features import Features
 from ...data.graph import Graph
 from ...data.region import Region
 from ...linalg import Backend
-from ...nn.linked import add_sums
 from ...utils.pieces import in_pieces
 from ..encoder import Encoder
 from ..evidence import Evidence
@@ -25,6 +24,7 @@ from ..part import Part
 from ..space import POOLED
 
 Shown = Callable[[Tensor], Tensor]  # From the example that each edge belongs to, to a mask of the edges.
+Send = Callable[[Arcs], tuple[Arcs, Tensor]]  # To the same arcs in any form, and their messages.
 ROW_COPIES = 8  # Of a row that goes through the maps, the prior or g.
 
 
@@ -59,14 +59,12 @@ class Reader:
             else opposite_sides(self.model.backend, region, table.side[region.nodes])
         )
 
-    def summed(
-        self, arcs: Arcs, size: int, kind: Tensor | None, message: Callable[[Arcs], Tensor]
-    ) -> Evidence:
+    def summed(self, arcs: Arcs, size: int, kind: Tensor | None, send: Send) -> Evidence:
         """Each receiver's weighted sum of messages, which are made a few at a time."""
         mass = arcs.weight.new_zeros(size).index_add(0, arcs.receiver, arcs.weight)[:, None]
         first = mass.new_zeros(size, self.table.x.size(1))
-        for some in arcs.pieces(first.size(1)):
-            add_sums(self.model.backend, first, some.by_receiver, message(some).to(first))
+        for some, messages in map(send, arcs.pieces(first.size(1))):
+            some.add_to(first, some.receiver, messages)
         return Evidence.of_sums(first, mass, kind)
 
     def with_guesses(self, evidence: Evidence, ids: Tensor) -> Evidence:

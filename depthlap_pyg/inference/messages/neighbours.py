@@ -26,7 +26,7 @@ class Neighbours(Messages):
         return Arcs(edges.row, edges.col, torch.zeros_like(edges.col), edges.weights(dtype))
 
     def heard(self, reader: Reader, arcs: Arcs, ids: Tensor, kind: Tensor | None) -> Evidence:
-        return reader.summed(arcs, len(ids), kind, lambda some: reader.table.rows(some.sender))
+        return reader.summed(arcs, len(ids), kind, lambda some: (some, reader.table.rows(some.sender)))
 
     def evidence(self, reader: Reader, region: Region) -> Evidence:
         model, table = reader.model, reader.table

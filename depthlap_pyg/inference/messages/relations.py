@@ -97,42 +97,42 @@ class Relations(Messages):
         model, table = reader.model, reader.table
         a = model.node_weights(table.fit_id[arcs.sender], table.dtype)
         arcs = self._weighted(arcs if a is None else arcs.scaled(a[:, 0]))
-        sums = reader.summed(
-            arcs,
-            len(ids),
-            kind,
-            lambda some: self.carried(some, model.centered(table, some.sender)) + self.offset(some),
+
+        def send(some: Arcs) -> tuple[Arcs, Tensor]:
+            links = self._links(some)
+            rows = model.centered(table, links.arcs.sender.flatten()).unflatten(0, links.arcs.sender.shape)
+            return links.arcs, torch.baddbmm(links.offsets, rows, links.matrices)
+
+        sums = reader.summed(arcs, len(ids), kind, send)
+        return replace(
+            sums, first=sums.first.addcmul(sums.first_mass, model.space.center(kind).to(sums.first))
         )
-        return replace(sums, first=sums.first + sums.first_mass * model.space.center(kind).to(sums.first))
 
     def evidence(self, reader: Reader, region: Region) -> Evidence:
         table, ids = reader.table, region.unknown
         arcs, place = self.arcs(reader.graph, ids, table.dtype), places(ids, reader.graph.num_nodes)
-        inner, outer = ids_of(place[arcs.sender] >= 0, table.known[arcs.sender])
+        is_inner = place[arcs.sender] >= 0
+        is_linked = torch.zeros_like(ids).index_add_(0, arcs.receiver, is_inner.long()) > 0
+        inner, outer, nodes = ids_of(is_inner, table.known[arcs.sender], is_linked)
         evidence = self.heard(reader, arcs[outer], ids, table.kind(ids))
         if not len(inner):
             return evidence
-        links = self._weighted(replace(arcs, sender=place[arcs.sender])[inner])
-        # The variance sees the facts between unknown nodes as plain edges.
-        edges = Edges(torch.stack([links.receiver, links.sender]), links.weight.detach(), None, len(ids))
-        evidence = replace(evidence, region=Region.whole(Graph.of(edges, len(ids))))
+        arcs = self._weighted(replace(arcs, sender=place[arcs.sender])[inner])
+        evidence = replace(evidence, coupling=partial(linked.as_plain_edges, arcs, len(ids)))
         if not reader.model.recipe.neighbours_alike:
             return evidence
-        return replace(evidence, solve=partial(linked.solve, linked.Links(links, self.carried, self.offset)))
+        return replace(evidence, solve=partial(linked.solve, arcs, nodes, self._links))
 
     def _weighted(self, arcs: Arcs) -> Arcs:
         """The arcs with their channels' weights, and those of later relations in the pooled channel."""
         arcs = replace(arcs, channel=arcs.channel.clamp_max(len(self.slot) - 1))
         return arcs.scaled(self.weight[arcs.channel].to(arcs.weight))
 
-    def carried(self, arcs: Arcs, rows: Tensor, back: bool = False) -> Tensor:
-        channels, counts = arcs.runs
-        matrices = (self.matrices[slot].to(rows) for slot in self.slot[channels].tolist())
-        parts = zip(rows.split(counts), matrices, strict=True)
-        return torch.cat([part @ (matrix.T if back else matrix) for part, matrix in parts])
-
-    def offset(self, arcs: Arcs) -> Tensor:
-        return self.bias[arcs.channel]
+    def _links(self, arcs: Arcs) -> linked.Links:
+        arcs = arcs.tiled(len(self.slot))
+        channel = arcs.channel[:, 0]
+        matrices, offsets = self.matrices.index_select(0, self.slot[channel]), self.bias[channel, None]
+        return linked.Links(arcs, matrices.to(arcs.weight), offsets.to(arcs.weight))
 
     def warn_of_unseen(self, relation: Tensor, names: list[str] | dict | None = None) -> None:
         unseen = relation[~self.seen[relation.clamp_max(len(self.seen) - 1)]]
