@@ -44,11 +44,11 @@ def corrected(predictor: Predictor, examples: Examples) -> Predictor:
     for kind in _kinds(predictor):
         own = examples.of_kind(kind)
         own = own.where(own.evidence.first_mass[:, 0] > 0)
-        if len(own.ids.unique()) >= FEWEST:
+        if (distinct := len(own.ids.unique())) >= FEWEST:
             mass = own.evidence.first_mass[:, 0]
             halfway[kind] = mass.median()
             means = blended(own.evidence.means(), mass, predictor.has_second(own.evidence), halfway[kind])
-            fitted = ridge(means, own.rows - means @ same.to(means))
+            fitted = ridge(means, own.rows - means @ same.to(means), copies=len(means) / distinct)
             weight[kind, FIRST_ONLY] += fitted.weight
             bias[kind, FIRST_ONLY] += fitted.bias
     return predictor.changed(maps=LinearMaps(weight=weight, bias=bias, halfway=halfway))

@@ -33,8 +33,11 @@ def spectrum(rows: Tensor) -> tuple[Tensor, Tensor]:
     return values[..., 0, :], vectors
 
 
-def ridge(inputs: Tensor, target: Tensor, real: Tensor | None = None) -> Regression:
-    """With the penalty that generalised cross-validation prefers. Rows that are not `real` are padding."""
+def ridge(inputs: Tensor, target: Tensor, real: Tensor | None = None, copies: float = 1) -> Regression:
+    """With the penalty that generalised cross-validation prefers.
+
+    Rows that are not `real` are padding. So many `copies` of an example are evidence only once.
+    """
     real = torch.ones_like(inputs[..., :1], dtype=torch.bool) if real is None else real[..., None]
     count = real.sum(-2, keepdim=True)
     # In float64, so that a constant column becomes exactly 0.
@@ -51,7 +54,7 @@ def ridge(inputs: Tensor, target: Tensor, real: Tensor | None = None) -> Regress
     variance = (values.sum(-1, keepdim=True) / inputs.size(-1)).clamp_min(1e-30)
     inverse = 1 / (values + values.new_tensor(_PENALTIES)[:, None] * variance)
     explained = ((2 - values * inverse) * inverse) @ loadings.square().sum(-1, keepdim=True)
-    freedom = (count - 1 - inverse @ values.mT).clamp_min(1e-3)
+    freedom = (count - copies * (1 + inverse @ values.mT)).clamp_min(1e-3)
     total = target.double().square().sum((-2, -1), keepdim=True)
     error, best = (count * (total - explained).clamp_min(0) / freedom**2).min(-2, keepdim=True)
     weight = basis @ (inverse.take_along_dim(best, -2).mT * loadings / unit).to(target)

@@ -158,9 +158,11 @@ def _split_like(batch: Any, key: str | None, name: str, like: str) -> None:
         plan = copy.copy(getattr(batch, plan_name))  # The input batch shares the original.
         entries = plan
         if key is not None:
-            entries = plan[key] = dict(plan[key])
+            entries = plan[key] = dict(plan.get(key, {}))
         if like in entries:
             entries[name] = entries[like]
+        elif key is not None:  # The type had no table.
+            entries[name] = batch[key].ptr if plan_name == "_slice_dict" else None
         setattr(batch, plan_name, plan)
 
 

@@ -44,6 +44,7 @@ class FlatGraph:
     edges: Edges
     old_edges: Edges | None
     relation_keys: list[EdgeType] | None = None  # In a `HeteroData`, what each `relation` stands for.
+    has_bare_types: bool = False  # Whether some node types have no table.
 
     def model_ids(self, num_types: int, fitted_sizes: Sequence[int] | None) -> Tensor | None:
         """Ids for a model that was fitted on `fitted_sizes` nodes of each type. They last as types grow."""
@@ -81,7 +82,7 @@ class FlatGraph:
 
         old = [None] * len(members) if self.old_edges is None else split(self.old_edges)
         for ids, edges, old_edges in zip(members, split(self.edges), old, strict=True):
-            yield ids, FlatGraph(self.nodes.select(ids), edges, old_edges, self.relation_keys)
+            yield ids, replace(self, nodes=self.nodes.select(ids), edges=edges, old_edges=old_edges)
 
 
 def _grouped(labels: Tensor, least: int) -> Sequence[Tensor]:

@@ -23,7 +23,8 @@ def for_fit(flat: FlatGraph, model: DepthLap) -> tuple[Edges, list[str] | None]:
         return replace(edges, relation=None), None
     if keys is None:
         return edges, None
-    if _is_one_undirected_graph(edges, keys):
+    # Without relations, a side that has no table would get rows made to score against the other.
+    if not flat.has_bare_types and _is_one_undirected_graph(edges, keys):
         return replace(edges, relation=None), None
     names = sorted({_name(_forward(key, keys)) for key in keys})
     return _facts(edges, keys, names), names

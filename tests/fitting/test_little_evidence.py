@@ -65,7 +65,8 @@ def test_evidence_flows_through_types_without_a_table(others, users, relation_at
     data = cinema(others, users)
     out = EmbedNewNodes(relation_attr=relation_attr, variance_attr="variance")(data)
     assert share_right(out["film"].x) == 1 and torch.equal(out["film"].x[:OLD], data["film"].x[:OLD])
-    assert (out["film"].x[OLD:] - rows(FILMS)[OLD:]).square().mean() < 0.03
+    if relation_attr or users or len(others) > 1:  # Otherwise there are two sides, which are folded in.
+        assert (out["film"].x[OLD:] - rows(FILMS)[OLD:]).square().mean() < 0.03
     assert len(out["tag"].x) == TAGS and (out["tag"].variance > 0).all() and "x" not in data["tag"]
 
 

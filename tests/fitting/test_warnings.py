@@ -34,7 +34,8 @@ def test_a_wild_row_is_named_and_spoils_nothing(count):
 def test_a_hub_may_have_a_long_row():
     edges = torch.stack([torch.zeros(400, dtype=torch.long), torch.arange(1, 401)])
     x = torch.ones(401, 3).index_fill(0, edges[0, :1], 20)
-    assert DepthLap(variant="plain").fit(x, edges).trusted_rows(x).all()
+    with pytest.warns(BlindFitWarning):
+        assert DepthLap(variant="plain").fit(x, edges).trusted_rows(x).all()
 
 
 def test_a_column_on_a_larger_scale_is_named():
