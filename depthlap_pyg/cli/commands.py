@@ -54,13 +54,7 @@ def embed(say: Say, *, report: Path | None, model: Path | None, only_new: bool, 
         writers[report] = partial(_write_report, new=new)
     write_outputs(writers)
     for side, rows in enumerate(new):
-        old, found = (rows.places < len(matched.tables[side].x)).sum(), rows.report
-        count = counted(len(rows.ids) - old, f"new {SIDES[side] if files.two_sided else 'node'}")
-        placed = np.sum(found.get("from_features", 0))
-        count += f" and {old:,} refreshed" * bool(old) + ": " + f"{placed:,} from features, " * bool(placed)
-        say(
-            f"{count}{(~found['reached']).sum() - placed:,} unreached, {found['uncertain'].sum():,} uncertain"
-        )
+        say(_summary(rows, len(matched.tables[side].x), SIDES[side] if files.two_sided else "node"))
         if outs[side]:
             written = len(rows.ids if only_new else matched.names_on(side))
             say(f"wrote {outs[side]}: {counted(written, 'vector')}")
@@ -68,6 +62,18 @@ def embed(say: Say, *, report: Path | None, model: Path | None, only_new: bool, 
             say(f"note: they were not written; pass {'--target-out' if side else '--out'}")
     for path in filter(None, [*ids_outs, report]):
         say(f"wrote {path}")
+
+
+def _summary(rows: NewRows, num_old: int, noun: str) -> str:
+    refreshed, placed = (rows.places < num_old).sum(), np.sum(rows.report.get("from_features", 0))
+    unreached, uncertain = (~rows.report["reached"]).sum() - placed, rows.report["uncertain"].sum()
+    nodes = counted(len(rows.ids) - refreshed, f"new {noun}") + f" and {refreshed:,} refreshed" * bool(
+        refreshed
+    )
+    counts = (
+        f"{placed:,} from features, " * bool(placed) + f"{unreached:,} unreached, {uncertain:,} uncertain"
+    )
+    return f"{nodes}: {counts}"
 
 
 def _new_rows(say: Say, matched: Matched, saved: Path | None, flags: dict[str, Any]) -> list[NewRows]:

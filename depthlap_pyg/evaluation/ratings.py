@@ -29,7 +29,7 @@ def squared_errors(trial: Trial, task: LinkTask, ours: np.ndarray) -> Scored:
     means = {own: table[trial.visible & (side == own)].mean(0) for own in set(side[trial.visible])}
     mean_rating = values[trial.visible[ends].all(0)].mean()
     errors = np.full((len(task.nodes), 4 + len(_PENALTIES)), np.nan)
-    for at in np.flatnonzero(np.diff(task.withheld.indptr)):
+    for at in np.flatnonzero(np.diff(task.withheld.indptr)).tolist():
         node, (shown, given), (asked, truth) = task.nodes[at], rated(task.shown, at), rated(task.withheld, at)
         rows = [ours[at], table[node], means.get(side[node], trial.center), *_ridge(shown, given - offset)]
         guesses = np.vstack([np.full(len(truth), mean_rating), np.array(rows) @ asked.T + offset])

@@ -119,7 +119,7 @@ def grown_like(table: Any, old: Vectors, new: NewRows, only_new: bool) -> Any:
 
 
 def _grown_frame(table: Any, old: Vectors, new: NewRows, only_new: bool) -> Any:
-    pandas, table = sys.modules["pandas"], table.copy()
+    pandas, table = sys.modules["pandas"], table.iloc[: 0 if only_new else None].copy()
     if new.x.shape[1] > table.shape[1]:
         table.insert(table.shape[1], "error", np.zeros(len(table), new.x.dtype), allow_duplicates=True)
     index = pandas.Index(new.ids, dtype=None if new.ids else table.index.dtype)

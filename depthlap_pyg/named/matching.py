@@ -62,7 +62,7 @@ def find_rows(wanted: Iterable[Hashable], ids: Ids) -> np.ndarray:
 
 def mark_refreshed(table: Vectors, names: Ids, origin: str) -> None:
     rows = find_rows(names, table.row_ids)
-    if lacking := [names[at] for at in np.flatnonzero(rows < 0)]:
+    if lacking := [names[at] for at in np.flatnonzero(rows < 0).tolist()]:
         raise InputError(
             f"{origin} names {counted(len(lacking), 'node')} with no vector in {table.origin}, such as "
             f"{_examples(lacking)}. Name old nodes only: the new ones are inferred in any case."

@@ -91,28 +91,34 @@ def predict_by_name(
     given = _tensors(device, x=matched.x, edge_index=edges.index, edge_weight=edges.weight, **given)
     with silenced(UnreachedWarning, UnseenRelationWarning):  # The model knows no names.
         result = model.predict(**given, num_nodes=len(place), only_new=True)
-    x = result.with_error_column() if error_column else result.x
-    x, variance, reached = (v.cpu().numpy() for v in (x, result.variance, result.reached))
-    nodes = np.flatnonzero(new)
-    report, kept, placed = {"variance": variance, "reached": reached}, ~reached & (nodes < num_old), reached
+    rows = result.with_error_column() if error_column else result.x
+    x, variance, reached = (v.cpu().numpy() for v in (rows, result.variance, result.reached))
+    nodes, report = np.flatnonzero(new), {"variance": variance, "reached": reached}
     if matched.features is not None and predictor_of(model).prior is not None:
-        report["from_features"] = ~reached & ~kept & (abs(matched.features[nodes]).sum(axis=1) > 0)
-        placed = reached | report["from_features"]
-    for lost, noun, outcome in (
-        (~placed & ~kept, "new node", "cannot reach a trained vector. Give them an edge to one"),
+        report["from_features"] = ~reached & (abs(matched.features[nodes]).sum(axis=1) > 0)
+    return _by_side(matched, nodes, x, report)
+
+
+def _by_side(matched: Matched, nodes: np.ndarray, x: np.ndarray, report: dict) -> list[NewRows]:
+    """Say what became of the nodes that were not reached. An old one keeps its vector."""
+    reached, is_new = report["reached"], nodes >= len(matched.x)
+    placed = reached | (is_new & report.get("from_features", False))
+    for chosen, noun, outcome in (
+        (~placed & is_new, "new node", "cannot reach a trained vector. Give them an edge to one"),
         (placed & ~reached, "new node", "got a vector from features, as no path leads to a trained one"),
-        (kept, "node", "kept the old vector, as no path leads to another to refresh it from"),
+        (~placed & ~is_new, "node", "kept the old vector, as no path leads to another to refresh it from"),
     ):
-        if lost.any():
-            example = shown(matched.ids[nodes[lost.argmax()]])
-            warn(f"{counted(lost.sum(), noun)}, such as {example}, {outcome}.", UnreachedWarning)
-    sides = np.zeros(len(place)) if matched.node_type is None else matched.node_type
+        if chosen.any():
+            example = shown(matched.ids[nodes[chosen.argmax()]])
+            warn(f"{counted(chosen.sum(), noun)}, such as {example}, {outcome}.", UnreachedWarning)
+    sides = np.zeros(len(matched.ids)) if matched.node_type is None else matched.node_type
     found = []
     for side, table in enumerate(matched.tables):
-        own, names = (sides[nodes] == side) & ~kept, matched.names_on(side)
+        own, names = (sides[nodes] == side) & (reached | is_new), matched.names_on(side)
         places = np.flatnonzero(sides == side).searchsorted(nodes[own])
         bound = _UNCERTAIN_SHARE * _error_of_the_mean(table.x if len(table.x) else x[own, : table.x.shape[1]])
-        columns = {k: v[own] for k, v in (report | {"uncertain": ~placed | (variance > bound)}).items()}
+        columns = {name: values[own] for name, values in report.items()}
+        columns["uncertain"] = ~placed[own] | (columns["variance"] > bound)
         found.append(NewRows([names[at] for at in places], places, x[own].astype(table.x.dtype), columns))
     return found
 
