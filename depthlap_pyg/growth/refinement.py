@@ -4,14 +4,15 @@ Over the new rows alone, it lowers
 
     (new edges) (their mean loss) + (old edges) (their mean loss) + c |row - inferred row|^2 / (2 variance)
 
-New rows are the old edges' negatives, so the second term is what makes crowding them cost.
+New rows are the old edges' negatives, so the second term is what makes crowding them cost. A loss has no
+natural scale, so no c suits all. It falls as one over the step, and the choice of steps then chooses it too.
 """
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import count, islice
 
 import torch
 from torch import Tensor, nn
@@ -26,7 +27,7 @@ from ..utils.waits import ids_of
 from .layout import Share, write
 from .resizing import assign
 
-_PRIOR, _RATE = 0.02, 0.1  # c, and Adam's rate in standard deviations.
+_PRIOR, _RATE = 0.2, 0.1  # c at the first step, and Adam's rate in standard deviations.
 _BATCH, _BATCHES_PER_PASS = 2048, 8  # A step takes the larger: so many edges, or this part of the new ones.
 STEPS = (0, 5, 10, 20, 40, 80)  # What held-out edges choose from.
 _NEARLY = 0.01  # Fewer steps win if they are within this share of the best.
@@ -84,12 +85,14 @@ class Refinement:
         shift = doubt.new_zeros(start.x.shape)
         adam, batch = torch.optim.Adam([shift], _RATE), max(_BATCH, len(new) // _BATCHES_PER_PASS)
         groups = [ids for ids in (new, self._new_and_old[1]) if len(ids)]
-        while groups:
+        if not groups:
+            return
+        for step in count(1):
             write(self.shares, start.x + doubt * shift)
             yield
             with torch.enable_grad():
                 parts = [len(ids) * self._loss(_drawn(ids, batch)) for ids in groups]
-                shift.grad = doubt * self._gradient(torch.stack(parts).sum(), shift) + _PRIOR * shift
+                shift.grad = doubt * self._gradient(torch.stack(parts).sum(), shift) + _PRIOR / step * shift
             if not bool(shift.grad.isfinite().all()):
                 raise InputError(
                     "The loss has a gradient that is not finite. Mend it, or pass refine_steps=0."
