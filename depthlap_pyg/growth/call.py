@@ -15,18 +15,17 @@ from ..fitting.losses import tells_apart
 from ..inference.result import Prediction
 from ..models.depthlap import DepthLap
 from ..nn.embedding import DepthLapEmbedding
+from ..transforms import pyg_data
 from ..transforms.flat_graph import Block, FlatGraph
 from ..transforms.model_calls import fitted, predicted
 from ..utils import checks
 from ..utils.modules import seeded
 from ..utils.progress import progress_bar
 from . import embedding, graphs, resizing
-from .bridges import bridged, direct
 from .classes import Tables, tables_of
 from .layout import Layout, write
 from .refinement import STEPS, Refinement, fewest_good
 
-Bridge = Callable[[FlatGraph], FlatGraph]
 _LAST_NODES = range(40, 200)  # How many of the last old nodes show whether the ids have shifted.
 
 
@@ -122,18 +121,17 @@ def grow(
         shares = layout.shares(data, blocks, flat.nodes.new_mask)
         inferred, steps, merits = None, 0, dict[int, float]()
         if shares:
-            bridge = _bridge(fitter, flat, blocks, layout)
-            linked = bridge(flat)
-            inferred = predicted(fitted(fitter, linked), linked, only_new=True)
-            _warn_if_shifted(fitter, linked)
+            inferred = predicted(fitted(fitter, flat), flat, only_new=True)
+            _warn_if_shifted(fitter, flat)
             write(shares, inferred.x)
         if loss is None and tables.loss:
             loss = partial(tables.loss, data)
         if inferred and loss and refine_steps != 0:
             score = partial(tables.score, data) if tables.score else None
-            work = Refinement(partial(_on_edges, loss, data), score, shares, flat, seed)
+            new = torch.cat([pyg_data.node_store(data, block.key).new_mask for block in blocks])
+            work = Refinement(partial(_on_edges, loss, data), score, shares, flat.edges, new, seed)
             with work.prepared(model), progress_bar("refine", refine_steps or 2 * STEPS[-1], progress) as bar:
-                merits = {} if refine_steps else work.merits(partial(_with, fitter, flat, bridge), bar.update)
+                merits = {} if refine_steps else work.merits(partial(_with, fitter, flat), bar.update)
                 steps = refine_steps or fewest_good(merits)
                 work.run(inferred, steps, bar.update)
         for one in optimizers:
@@ -176,23 +174,9 @@ def _check_options(tables: Tables, loss: Any, refine_steps: Any, depthlap: Any) 
         raise InputError(f"depthlap must be a DepthLap or None, but is {checks.describe(depthlap)}.")
 
 
-def _bridge(fitter: DepthLap, flat: FlatGraph, blocks: list[Block], layout: Layout) -> Bridge:
-    """How to do without the types that have no table. Ratings cannot go with other links, and say more."""
-    without = partial(direct, blocks=blocks, with_table=layout.sizes)
-    if (
-        len(blocks) > len(layout.sizes)
-        and flat.edges.weight is not None
-        and (rest := without(flat)).edges.index.numel()
-    ):
-        with silenced(DepthLapWarning):
-            if fitted(fitter, rest).choices.get("ratings"):
-                return without
-    return partial(bridged, blocks=blocks, with_table=layout.sizes)
-
-
-def _with(fitter: DepthLap, flat: FlatGraph, bridge: Bridge, edges: Tensor) -> Prediction:
+def _with(fitter: DepthLap, flat: FlatGraph, edges: Tensor) -> Prediction:
     with silenced(DepthLapWarning):  # What was worth saying was said of the whole graph.
-        return predicted(fitter, bridge(replace(flat, edges=flat.edges.where(edges))), only_new=True)
+        return predicted(fitter, replace(flat, edges=flat.edges.where(edges)), only_new=True)
 
 
 def _on_edges(loss: Callable[[Any], Tensor], data: Data | HeteroData, ids: Tensor) -> Tensor:

@@ -53,12 +53,10 @@ class Layout:
         return {table: nn.functional.pad(joined, (0, len(table.weight) - nodes)) for table in self.tables}
 
     def flattened(self, data: Data | HeteroData) -> tuple[FlatGraph, list[Block]]:
-        """The graph with the grown tables' rows. A type without a table has zeros, which are no evidence."""
-        data, rows = copy.copy(data), {key: self._rows(data, key) for key in self.sizes}
-        some = next(iter(rows.values()))
-        width = some.size(1) if all(x.size(1) == some.size(1) for x in rows.values()) else 1
-        for store in data.node_stores:
-            store.x = rows[store._key] if store._key in rows else some.new_zeros(store.num_nodes, width)
+        """The graph with the grown tables' rows. All nodes of a type without a table are unknown in it."""
+        data = copy.copy(data)
+        for key in self.sizes:
+            pyg_data.node_store(data, key).x = self._rows(data, key)
         features = "features" if any("features" in store for store in data.node_stores) else None
         return pyg_data.read(data, pyg_data.Attributes("x", "new_mask", features))
 

@@ -17,9 +17,9 @@ from itertools import count, islice
 import torch
 from torch import Tensor, nn
 
+from ..data.edges import Edges
 from ..errors import InputError
 from ..inference.result import Prediction
-from ..transforms.flat_graph import FlatGraph
 from ..utils import checks
 from ..utils.modules import seeded
 from ..utils.sampling import FEWEST
@@ -43,12 +43,13 @@ class Refinement:
     loss: Callable[[Tensor], Tensor]
     score: Callable[[Tensor, Tensor, Tensor], Tensor] | None
     shares: list[Share]
-    graph: FlatGraph
+    edges: Edges
+    new_mask: Tensor  # The nodes that get a row.
     seed: int
 
     @cached_property
     def _new_and_old(self) -> list[Tensor]:
-        touches = self.graph.nodes.new_mask[self.graph.edges.index].any(0)
+        touches = self.new_mask[self.edges.index].any(0)
         return ids_of(touches, ~touches)
 
     @contextmanager
@@ -64,7 +65,7 @@ class Refinement:
 
     def merits(self, infer: Callable[[Tensor], Prediction], step_done: Done) -> dict[int, float]:
         """Try it without some new edges, and let those judge. `infer` takes a mask of the edges to use."""
-        new, index = self._new_and_old[0], self.graph.edges.index
+        new, index = self._new_and_old[0], self.edges.index
         # Whole pairs are held out, or an edge's mirror image would give it away.
         pairs, pair = (index[:, new].amin(0) << 32 | index[:, new].amax(0)).unique(return_inverse=True)
         is_held = (torch.rand(len(pairs), device=new.device) < _HELD_SHARE)[pair]
@@ -120,8 +121,8 @@ class Refinement:
     def _ranks(self, ids: Tensor, end: int) -> Tensor:
         """Of these edges, among copies that have a random node at one end and are no true edge."""
         assert self.score is not None
-        ends = self.graph.edges.index[:, ids, None].repeat(1, 1, 1 + _RIVALS)
-        ends[end, :, 1:].random_(len(self.graph.nodes.new_mask))
+        ends = self.edges.index[:, ids, None].repeat(1, 1, 1 + _RIVALS)
+        ends[end, :, 1:].random_(len(self.new_mask))
         ids, ends = ids.repeat_interleave(1 + _RIVALS), ends.flatten(1)
         scores, keys, true = (
             self.score(ids, *ends).view(-1, 1 + _RIVALS),
@@ -132,12 +133,12 @@ class Refinement:
         return 1 + ((scores >= scores[:, :1]) & is_false.view_as(scores)).sum(1)
 
     def _keys(self, ids: Tensor | slice, ends: Tensor) -> Tensor:
-        relation, size = self.graph.edges.relation, len(self.graph.nodes.new_mask)
+        relation, size = self.edges.relation, len(self.new_mask)
         return ((0 if relation is None else relation[ids]) * size + ends[0]) * size + ends[1]
 
     @cached_property
     def _true_keys(self) -> Tensor:
-        return self._keys(slice(None), self.graph.edges.index).sort().values
+        return self._keys(slice(None), self.edges.index).sort().values
 
     def _loss(self, ids: Tensor) -> Tensor:
         loss = self.loss(ids)

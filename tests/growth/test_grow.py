@@ -17,7 +17,6 @@ from torch_geometric.typing import WITH_PYG_LIB
 from torch_geometric.utils import to_undirected
 
 from depthlap_pyg import DepthLap, DepthLapWarning, InputError, Tables, grow
-from depthlap_pyg.growth.bridges import _links
 from tests.support.growing import shop
 from tests.support.model_cases import allow_unreached, communities
 from tests.support.problems import DEVICES
@@ -190,16 +189,13 @@ def test_evidence_flows_through_types_without_a_table(path):
     assert all(len(seen[key].unique()) > 0.8 * edges[key].size(1) > seen[key].min() for key in edges)
 
 
-def test_ratings_stay_ratings_beside_a_type_without_a_table():
+def test_ratings_are_read_as_ratings():
     case, rates = stars(), ("user", "rates", "item")
     sides = {"user": slice(USERS), "item": slice(USERS, None)}
     tables = {
         key: nn.Embedding.from_pretrained(case.truth[own][~case.new[own]]) for key, own in sides.items()
     }
-    edges = {
-        rates: case.edges - torch.tensor([[0], [USERS]]),
-        ("item", "of", "genre"): torch.arange(90).repeat(2, 1) % torch.tensor([[90], [6]]),
-    }
+    edges = {rates: case.edges - torch.tensor([[0], [USERS]])}
     new_mask = {key: case.new[own] for key, own in sides.items()}
     growth = grow(tables, edges, {rates: case.ratings}, new_mask=new_mask)
     assert growth.choices["ratings"] and case.miss(torch.cat([own.weight for own in tables.values()])) < 0.4
@@ -210,14 +206,6 @@ def test_one_side_alone_has_a_table():
     items = tables_of(data)["item"]
     grow({"item": items}, data)
     assert share_right(items.weight, data["item"]) > 0.9
-
-
-def test_links_weigh_as_much_as_the_paths_that_they_replace():
-    middle = torch.tensor([20] * 3 + [21] * 12 + [22])
-    links, weight = _links(torch.stack([middle, torch.arange(16)]), torch.full((16,), 2.0))
-    degree = torch.zeros(16).index_add(0, links.flatten(), weight.repeat(2))
-    assert torch.equal(middle[links[0]], middle[links[1]]) and (links[0] != links[1]).all()
-    assert_close(degree, 2 * (1 - 1 / middle.bincount()[middle]))
 
 
 def test_a_knowledge_graph_may_come_as_arrays_of_any_integers():
