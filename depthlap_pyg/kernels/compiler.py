@@ -52,9 +52,10 @@ def _aside(build: Callable[[Any], Any], signature: Any) -> Any:
 
 
 def is_cached(dispatcher: Any) -> bool:
-    """Whether the disk holds a kernel's machine code, for any types. Asking does not start the compiler."""
+    """Whether the disk holds a kernel's machine code for this processor. Asking starts no compiler."""
     index = getattr(dispatcher._cache, "_cache_file", None)
-    return index is not None and bool(index._load_index())
+    processor = dispatcher.targetctx.codegen().magic_tuple()
+    return index is not None and any(processor in key for key in index._load_index())
 
 
 def reordering_kernel(function: Callable[..., Any]) -> Any:

@@ -8,6 +8,7 @@ pool does.
 
 import ctypes
 import os
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -16,8 +17,6 @@ from typing import Any
 
 import numpy as np
 import torch
-
-from .compiler import kernel
 
 # Below this many multiply-adds, waking a thread costs more than it saves.
 _WORK_PER_THREAD = 400_000
@@ -87,15 +86,10 @@ def _side_by_side(jobs: list[Callable[[], Any]]) -> list[Any]:
     return [results[place] for place in range(len(jobs))]
 
 
-@kernel
 def _balanced_cut(rowptr: np.ndarray, share: float) -> int:
     """The row before which `share` of the work lies. Writing a row costs about as much as two entries."""
-    low, high = 0, len(rowptr) - 1
-    wanted = share * (rowptr[high] + 2 * high)
-    while low < high:
-        middle = (low + high) // 2
-        if rowptr[middle] + 2 * middle < wanted:
-            low = middle + 1
-        else:
-            high = middle
-    return low
+
+    def work_before(row: int) -> int:
+        return rowptr.item(row) + 2 * row
+
+    return bisect_left(range(len(rowptr) - 1), share * work_before(len(rowptr) - 1), key=work_before)
