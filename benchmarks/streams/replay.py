@@ -117,7 +117,7 @@ def replay(history: History, seed: int) -> dict[str, list[float]]:
 
 def discount(stream: NodeStream, share: float) -> None:
     """Make the node weight a of each later arrival a share of the usual one. No option does that."""
-    state = stream._contents.state
+    state = stream._state
     added = state.added
 
     def discounted(*arguments: object) -> tuple[np.ndarray, np.ndarray]:

@@ -25,10 +25,7 @@ def embed(say: Say, *, report: Path | None, model: Path | None, only_new: bool, 
     files = InputFiles(say, in_place=any(ids_outs) and not only_new, **flags)
     if not any(outs) or (outs[1] and not files.two_sided):
         raise InputError("Pass --out. With --target-vectors or --two-sided, there is --target-out too.")
-    if any(ids_out and not out for out, ids_out in zip(outs, ids_outs, strict=True)):
-        raise InputError("--ids-out needs --out, and --target-ids-out needs --target-out.")
-    if flags["error_column"] and flags["keep_schema"]:
-        raise InputError("--error-column adds a column, for which --keep-schema has no place. Drop one.")
+    check_handing_back(outs, ids_outs, flags["keep_schema"], flags["error_column"])
     check_settings(model, flags["settings"])
     check_outputs([*outs, *ids_outs, report], [model, *files.paths])
     for path in filter(None, outs):
@@ -103,6 +100,13 @@ def fitted(say: Say, matched: Matched, saved: Path | None, flags: dict[str, Any]
         if not saved:
             raise
         raise InputError(f"{saved}: does not go with these files. {error}") from error
+
+
+def check_handing_back(outs: list, ids_outs: list, keep_schema: bool, error_column: bool) -> None:
+    if any(ids_out and not out for out, ids_out in zip(outs, ids_outs, strict=True)):
+        raise InputError("--ids-out needs --out, and --target-ids-out needs --target-out.")
+    if error_column and keep_schema:
+        raise InputError("--error-column adds a column, for which --keep-schema has no place. Drop one.")
 
 
 def check_settings(model: Path | None, settings: dict[str, Any]) -> None:

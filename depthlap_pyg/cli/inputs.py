@@ -39,7 +39,7 @@ class InputFiles:
 
     def matched(self) -> Matched:
         assert self.edges
-        tables = [self._table(side) for side in (0, 1)]
+        tables = [self.table(side) for side in (0, 1)]
         if (table := tables[0] or tables[1]) is None:
             raise InputError("Pass --vectors, or --target-vectors for a table of items alone.")
         edges = self.graph(self.edges, known := known_ids(tables), signed=True)
@@ -123,7 +123,7 @@ class InputFiles:
             columns_flag=f"--{'target-' * side}{columns_flag}",
         )
 
-    def _table(self, side: int) -> Vectors | None:
+    def table(self, side: int) -> Vectors | None:
         if not (path := self._own("vectors", side)):
             return None
         ids, options = self._own("ids", side), self._options(side, features=False)

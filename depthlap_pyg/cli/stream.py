@@ -17,6 +17,7 @@ _side = click.option(
     "--side", type=click.Choice(["source", "target"]), help="For two sides, that of the nodes."
 )
 _target_out = click.option("--target-out", type=OUTPUT, help="As --out, for the second of two sides.")
+_features = flags.per_side("--features", type=INPUT, help="The nodes' features, if the stream has any.")
 _batch_id = click.option("--batch-id", metavar="TEXT", help="A repeat with the same id changes nothing.")
 
 
@@ -39,6 +40,7 @@ def stream() -> None:
       depthlap stream refresh live --out changed.emb
       depthlap stream compact live
       depthlap stream export live --out all.emb --edges-out all.csv
+      depthlap stream replace live --vectors all.emb
       depthlap stream info live --json
     """
 
@@ -64,8 +66,7 @@ def create(**arguments: Any) -> None:
 @stream.command()
 @_folder
 @click.option("--edges", type=INPUT, required=True, help="The edges that have arrived, and no earlier ones.")
-@click.option("--features", type=INPUT, help="The new nodes' features, if the stream has any.")
-@click.option("--target-features", type=INPUT, help="As --features, for the second of two sides.")
+@_features
 @click.option("--node-types", type=FILE, help="Rows of a new node and its type's number, if it has types.")
 @_batch_id
 @click.option("--out", type=OUTPUT, help="Write the new nodes' vectors.")
@@ -85,6 +86,7 @@ def add(**arguments: Any) -> None:
 @_nodes
 @_side
 @click.option("--edges", type=INPUT, help="Edges to remove, in place of nodes.")
+@click.option("--missing-ok", is_flag=True, help="Pass over those that are not there.")
 @_batch_id
 @flags.reading
 def remove(**arguments: Any) -> None:
@@ -116,6 +118,8 @@ def refresh(**arguments: Any) -> None:
 @_folder
 @click.option("--out", type=OUTPUT, help="Write the vectors.")
 @_target_out
+@flags.handing_back
+@click.option("--error-column", is_flag=True, help="End each row in its error, for a search by distance.")
 @click.option("--edges-out", type=OUTPUT, help="Write the graph (.csv, .tsv, .edgelist or .parquet).")
 @click.option(
     "--since",
@@ -130,6 +134,20 @@ def export(**arguments: Any) -> None:
     It prints the stream's version, and may run beside a writer.
     """
     click.echo(_run("export", arguments))
+
+
+@stream.command()
+@_folder
+@flags.per_side("--vectors", type=INPUT, help="The retrained table.")
+@flags.per_side("--ids", type=INPUT, help="The names of its rows, if they are in a file of their own.")
+@_features
+@flags.reading
+def replace(**arguments: Any) -> None:
+    """Let a retrained table take over.
+
+    Nodes that it lacks are inferred from it. Names, edges, removals and batch ids stay.
+    """
+    _run("replace", arguments)
 
 
 @stream.command()

@@ -6,41 +6,38 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, warn
+from ..io.outputs import Writers
 from ..io.write import write_list
-from ..models.depthlap import DepthLap
-from ..named.model_calls import checked_device, fit_by_name
 from ..named.records import counted
 from ..stream import NodeStream
 from ..stream.folder import check_unused
-from .commands import check_settings, new_model
+from .commands import check_handing_back, check_settings, fitted
 from .inputs import InputFiles, Say
-from .stream_inputs import StreamFiles
-from .stream_outputs import StreamOutputs, Writers, edge_columns, node_columns, write
+from .stream_inputs import StreamFiles, lasting_flags
+from .stream_outputs import StreamOutputs, edge_columns, node_columns, write
 
 
-def create(
-    say: Say,
-    *,
-    folder: Path,
-    model: Path | None,
-    device: str,
-    seed: int,
-    settings: dict[str, Any],
-    **inputs: Any,
-) -> None:
+def create(say: Say, *, folder: Path, model: Path | None, **flags: Any) -> None:
     check_unused(folder)
-    check_settings(model, settings)
-    matched = InputFiles(say, **inputs).matched()
-    fitted = DepthLap.load(model) if model else new_model({"seed": seed} | settings)
-    if not model:
-        fit_by_name(fitted, matched, checked_device(device))
-    try:
-        stream = NodeStream(fitted, matched, None)
-    except InputError as error:
-        if not model:
-            raise
-        raise InputError(f"{model}: does not go with these files. {error}") from error
+    check_settings(model, flags["settings"])
+    matched = InputFiles(say, **flags).matched()
+    matched.edges.reading["flags"] = lasting_flags(flags, matched)
+    with fitted(say, matched, model, flags) as ready:
+        stream = NodeStream(ready, matched, None)
     stream.save(folder)
+    _say_written(say, folder, stream)
+
+
+def replace(say: Say, *, folder: Path, **inputs: Any) -> None:
+    if not (inputs["vectors"] or inputs["target_vectors"]):
+        raise InputError("Pass the retrained table as --vectors, or a second side's as --target-vectors.")
+    with NodeStream.open(folder) as stream:
+        given = StreamFiles(say, stream, inputs)
+        stream.replace_table(given.tables(), features=given.features())
+    _say_written(say, folder, stream)
+
+
+def _say_written(say: Say, folder: Path, stream: NodeStream) -> None:
     facts = stream.info()
     say(f"wrote {folder}: {counted(facts['nodes'], 'node')}, of which {facts['inferred']:,} inferred")
 
@@ -64,19 +61,19 @@ def add(
 
 
 def remove(
-    say: Say, *, folder: Path, names: Sequence[str], nodes: Path | None, side: str | None,
-    batch_id: str | None, **inputs: Any,
-) -> None:  # fmt: skip
+    say: Say, *, folder: Path, names: Sequence[str], nodes: Path | None, side: str | None, **inputs: Any
+) -> None:
+    options = {name: inputs.pop(name) for name in ("missing_ok", "batch_id")}
     if bool(names or nodes) == bool(inputs["edges"]):
         raise InputError("Give either nodes, by name or with --nodes, or --edges.")
     with NodeStream.open(folder) as stream:
         given, version = StreamFiles(say, stream, inputs), stream.version
         if inputs["edges"]:
-            stream.remove_edges(**given.edges(given.graph()), batch_id=batch_id)
+            stream.remove_edges(**given.edges(given.graph(signed=True)), **options)
             removed = f"the edges of {inputs['edges']}"
         else:
-            removed = counted(len(stream.remove(given.nodes(names, nodes, side), batch_id=batch_id)), "node")
-    if stream.version == version and batch_id is not None:
+            removed = counted(len(stream.remove(given.nodes(names, nodes, side), **options)), "node")
+    if stream.version == version and options["batch_id"] is not None:
         say("this batch was removed before, so nothing has changed")
     else:
         say(f"removed {removed}; `depthlap stream compact` erases them from the disk")
@@ -97,18 +94,20 @@ def refresh(
 
 def export(
     say: Say, *, folder: Path, out: Path | None, target_out: Path | None, edges_out: Path | None,
-    since: int | None, removed_out: Path | None,
+    since: int | None, removed_out: Path | None, ids_out: Path | None, target_ids_out: Path | None,
+    keep_schema: bool, error_column: bool,
 ) -> int:  # fmt: skip
     """Return the version."""
     if not (out or target_out or edges_out or removed_out):
         raise InputError("Name what to write: --out, --edges-out or --removed-out.")
     if removed_out and since is None:
         raise InputError("--removed-out needs --since. Pass the version that the last export printed, or 0.")
-    outs = StreamOutputs(folder, [out, target_out], [edges_out, removed_out])
+    check_handing_back([out, target_out], [ids_out, target_ids_out], keep_schema, error_column)
+    outs = StreamOutputs(folder, [out, target_out], [edges_out, removed_out], [ids_out, target_ids_out])
     stream, writers = NodeStream.open(folder, read_only=True), Writers()
     if out or target_out or removed_out:
-        rows = stream.export(since)
-        writers |= outs.writers(stream, rows)
+        rows = stream.export(since, error_column=error_column)
+        writers |= outs.writers(stream, rows, keep_schema)
         removed = rows.removed.tolist() if rows.removed_names is None else rows.removed_names
         if removed and not removed_out:
             warn(f"{counted(len(removed), 'node')} left since that version. --removed-out lists them.")

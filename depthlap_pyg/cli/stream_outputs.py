@@ -1,7 +1,6 @@
 """A stream's rows, edges and nodes as files."""
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,39 +8,36 @@ import numpy as np
 import torch
 
 from ..errors import InputError, warn
-from ..io.outputs import check_outputs, write_outputs
+from ..io.outputs import Writers, check_outputs, write_outputs
 from ..io.write import (
     LIST_SUFFIXES,
     VECTOR_SUFFIXES,
     check_ids_fit,
     check_suffix,
     check_values_fit,
-    write_vectors,
+    table_writers,
 )
 from ..named.records import SIDES, counted
 from ..stream import NodeStream
+from ..stream.node_stream import state_of
 from .inputs import Say
 
-Writers = dict[Path, Callable[[Path], object]]
+Paths = Sequence[Path | None]
 
 
 class StreamOutputs:
-    """`tables` are --out and --target-out."""
+    """`tables` are --out and --target-out, and `ids` likewise for --ids-out."""
 
     def __init__(
-        self,
-        folder: Path,
-        tables: list[Path | None],
-        lists: Sequence[Path | None] = (),
-        inputs: Iterable[Any] = (),
+        self, folder: Path, tables: Paths, lists: Paths = (), ids: Paths = (None, None), inputs: Iterable = ()
     ) -> None:
-        check_outputs([*tables, *lists], [value for value in inputs if isinstance(value, Path)])
-        for paths, suffixes in ((tables, VECTOR_SUFFIXES), (lists, LIST_SUFFIXES)):
-            for path in filter(None, paths):
-                check_suffix(path, suffixes)
-                if path.resolve().is_relative_to(folder.resolve()):
-                    raise InputError(f"{path}: is inside the stream's folder. Write it elsewhere.")
-        self.tables = tables
+        check_outputs([*tables, *lists, *ids], [value for value in inputs if isinstance(value, Path)])
+        for path in filter(None, [*tables, *lists, *ids]):
+            if path not in ids:
+                check_suffix(path, VECTOR_SUFFIXES if path in tables else LIST_SUFFIXES)
+            if path.resolve().is_relative_to(folder.resolve()):
+                raise InputError(f"{path}: is inside the stream's folder. Write it elsewhere.")
+        self.tables, self.ids = tables, ids
 
     def check_will_fit(self, stream: NodeStream, names: Sequence[str]) -> None:
         """Before a change, whose answer will have some of these nodes."""
@@ -52,15 +48,16 @@ class StreamOutputs:
                 check_ids_fit(path, ids)
                 check_values_fit(path, _array(stream.vectors([])).dtype)
 
-    def writers(self, stream: NodeStream, rows: Any) -> Writers:
+    def writers(self, stream: NodeStream, rows: Any, keep_schema: bool = False) -> Writers:
         """For a `Prediction` or an `Export`."""
         names, writers = list(map(str, getattr(rows, "names", None) or rows.n_id.tolist())), Writers()
         for side, (places, ids) in enumerate(self._by_side(stream, names)):
             if path := self.tables[side]:
-                x, first_id = _array(rows.x)[places], int(ids[:1] == ["1"])
-                check_ids_fit(path, ids, first_id)
-                check_values_fit(path, x.dtype)
-                writers[path] = partial(write_vectors, ids=ids, x=x, first_id=first_id)
+                form = [*state_of(stream).forms.get("tables", ()), {}, {}][side]
+                how = {"form": form, "ids_out": self.ids[side], "keep": keep_schema}
+                writers |= table_writers(
+                    path, ids, _array(rows.x)[places], first_id=int(ids[:1] == ["1"]), **how
+                )
             elif ids and any(self.tables):
                 flag = "--target-out" if side else "--out"
                 warn(f"The vectors of {counted(len(ids), SIDES[side])} were not written. {flag} writes them.")
@@ -89,17 +86,19 @@ def node_columns(stream: NodeStream, nodes: Sequence[Any]) -> dict[str, Any]:
 
 def edge_columns(stream: NodeStream) -> dict[str, Any]:
     """Each edge once, from the first side to the second if there are two."""
-    index, weight, relation = (
-        None if part is None else part.numpy() for part in stream.edges(return_type=True)
-    )
-    assert index is not None
+    parts: Any = (None if part is None else part.numpy() for part in stream.edges(return_type=True))
+    index, weight, relation = parts
     texts = [text or "" for text in stream.names or map(str, range(stream.num_nodes))]
     names = np.array(list(map(own_name, texts)) if stream.two_sided else texts, object)
     if relation is None:
         order = np.array([text.startswith(SIDES[1]) for text in texts]) if stream.two_sided else None
         once = index[0] < index[1] if order is None else order[index[1]]
         columns = dict(zip(SIDES, names[index[:, once]].tolist(), strict=True))
-        return columns if weight is None else columns | {"weight": weight[once]}
+        return (
+            columns
+            if weight is None
+            else columns | {"rating" if state_of(stream).rated else "weight": weight[once]}
+        )
     relations = np.array(stream.relation_names or list(map(str, range(relation.max(initial=0) + 1))), object)
     heads, tails = names[index].tolist()
     columns = {"head": heads, "relation": relations[relation].tolist(), "tail": tails}

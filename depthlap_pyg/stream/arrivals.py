@@ -1,5 +1,6 @@
 """The arguments of `query` and `add`, checked."""
 
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,17 +26,20 @@ class Arrivals(NamedTuple):
     features: Any
     types: ndarray = NO_IDS  # Of the new nodes, if the model has any.
     relations: ndarray = NO_IDS  # Of the edges, likewise.
+    names: list[Hashable] | None = None  # Of the new nodes, as the caller spelled them,
+    texts: Sequence[str] = ()  # and as text.
+    relation_names: Sequence[str] = ()  # Those that are new.
 
     @property
     def ids(self) -> ndarray:
         return np.arange(self.first_id, self.first_id + self.num_new)
 
-    def facts(self, num_nodes: int) -> tuple[ndarray, ndarray, ndarray]:
-        """Its typed edges as a `Change` has them, for a stream of this size."""
+    def listed(self, num_nodes: int, rated: bool) -> tuple[ndarray, ndarray, ndarray]:
+        """Its facts or ratings as a `Change` has them, for a stream of this size."""
         pairs = np.where(self.edges < self.first_id, self.edges, self.edges + num_nodes - self.first_id).T
         weight = self.weight if len(self.weight) else np.ones(len(pairs))
-        kept = (pairs[:, 0] != pairs[:, 1]) & (weight > 0)
-        return np.ascontiguousarray(pairs[kept]), weight[kept], self.relations[kept]
+        kept = (pairs[:, 0] != pairs[:, 1]) & (rated | (weight > 0))
+        return np.ascontiguousarray(pairs[kept]), weight[kept], NO_IDS if rated else self.relations[kept]
 
     def with_types(self, node_type: Any, num_types: int) -> "Arrivals":
         if not num_types:
@@ -50,16 +54,16 @@ class Arrivals(NamedTuple):
 
     @classmethod
     def read(
-        cls, edge_index: Any, edge_weight: Any, features: Any, num_new: Any, first_id: int
+        cls, edge_index: Any, edge_weight: Any, features: Any, num_new: Any, first_id: int, rated: bool
     ) -> "Arrivals":
-        index, weight, end = _plain(edge_index, edge_weight)
+        index, weight, end = _plain(edge_index, edge_weight, rated)
         edges = None
         if end < 0:
-            edges = Edges.read(on_cpu(edge_index), on_cpu(edge_weight), CPU).detached()
+            edges = Edges.signed(on_cpu(edge_index), on_cpu(edge_weight), CPU).meaning(rated).detached()
             index, end = edges.index.contiguous().numpy(), edges.end
             if edges.weight is not None:
-                remedy = "Scale the weights down."
-                checks.entries("edge_weight", edges.weight, edges.weight <= _HEAVIEST, "at most 1e18", remedy)
+                fits = edges.weight.abs() <= _HEAVIEST
+                checks.entries("edge_weight", edges.weight, fits, "at most 1e18", "Scale the weights down.")
                 weight = edges.weight.double().contiguous().numpy()
         if num_new is not None:
             num_new = checks.count("num_new", num_new, 0)
@@ -112,7 +116,7 @@ def _codes(argument: str, values: Any, limit: int) -> ndarray:
     return np.array(checks.ids(argument, on_cpu(values), CPU, limit).numpy())
 
 
-def _plain(edge_index: Any, edge_weight: Any) -> tuple[ndarray, ndarray, int]:
+def _plain(edge_index: Any, edge_weight: Any, rated: bool) -> tuple[ndarray, ndarray, int]:
     """Ordinary, sound tensors as arrays, and their largest id plus one. For all else that is -1.
 
     `Edges.read` takes any format and explains any fault, but it takes longer than embedding one node.
@@ -122,8 +126,9 @@ def _plain(edge_index: Any, edge_weight: Any) -> tuple[ndarray, ndarray, int]:
         index = np.ascontiguousarray(edge_index.numpy(), np.int64)
         if _is_plain(edge_weight, (torch.float32, torch.float64)) and edge_weight.shape == index.shape[1:]:
             weight = np.ascontiguousarray(edge_weight.numpy(force=True), np.float64)
-    usable = index is not NO_EDGES and len(index) == 2 and (edge_weight is None or weight is not NO_WEIGHTS)
-    return index, weight, _end(index, weight) if usable else -1
+    has_numbers = weight is not NO_WEIGHTS or (edge_weight is None and not rated)
+    usable = index is not NO_EDGES and len(index) == 2 and has_numbers
+    return index, weight, _end(index, abs(weight) if rated else weight) if usable else -1
 
 
 def _is_plain(value: Any, dtypes: tuple[torch.dtype, ...]) -> bool:

@@ -4,9 +4,11 @@ A torch operation costs as much as a whole node does here, which is why the form
 The tests hold the two equal on every variant of the model.
 """
 
+from collections.abc import Callable
 from dataclasses import fields
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numba
 import numpy as np
 import torch
 from numpy import ndarray
@@ -17,20 +19,22 @@ from ..inference.maps import BOTH, FIRST_ONLY, SECOND_ONLY
 from ..inference.predictor import Predictor
 from ..inference.space import MAX_STRETCH, POOLED
 from ..kernels.compiler import helper, kernel, leaf
-from .store import Store, add_scaled, copy, fill
+from ..nn.covariance import PROBES
+from .store import Store, add_scaled, copy, fill, node_of
 from .surroundings import (
     Orders,
     Surroundings,
+    Task,
     add_known,
     add_unknown,
     corrections,
     explore,
     read_guess,
     read_traits,
-    read_type,
 )
 
 NOT_FINITE, TOO_MANY = -1, -2
+_MOST_PER_COLUMN = 16  # Unknown nodes, where each column has a system of its own.
 # All that this kernel either computes with or can do without.
 _KNOWN_TENSORS = {
     "conv": "eta_start zeta_start eta_log_gain zeta_log_gain",
@@ -49,12 +53,13 @@ _KNOWN_FIELDS = {
 
 
 def applies(predictor: Predictor) -> bool:
-    """Whether it knows all of a model. A field that it lacks counts once it leaves its default."""
+    """Whether it knows all of a model but its messages. A field counts once it leaves its default."""
     recipe = predictor.recipe
     used = {field.name for field in fields(recipe) if getattr(recipe, field.name) != field.default}
     return used <= _KNOWN_FIELDS and all(
         name in _KNOWN_TENSORS and {*part.state_dict()} <= {*_KNOWN_TENSORS[name].split()}
         for name, part in predictor.named_children()
+        if part is not predictor.messages
     )
 
 
@@ -126,6 +131,42 @@ class Constants(NamedTuple):
             float(recipe.edge_weight),
             bool(recipe.unit_length),
         )
+
+
+class Rows(NamedTuple):
+    x: ndarray
+    spread: ndarray  # [2, nodes]: variances, and the same relative to a typical row's.
+    reached: ndarray
+
+
+def _bound(function: Any) -> Callable[..., Any]:
+    """A kernel whose machine code is picked once. Numba would pick on each call, in the time of a node.
+
+    So the types must never differ: each array is contiguous, and has the dtype of its empty stand-in.
+    """
+    code: Any = None
+
+    def call(*arguments: Any) -> Any:
+        nonlocal code
+        code = code or function.compile(tuple(map(numba.typeof, arguments)))
+        return code(*arguments)
+
+    return call
+
+
+class Kernels:
+    """Those of a small batch, for one model."""
+
+    def __init__(self, predictor: Predictor, dtype: torch.dtype) -> None:
+        self.apply, self.constants = applies(predictor), Constants.of(predictor, dtype)
+        self.infer = _bound(infer)
+        # Up to `PROBES` the iterative path's variance is exact too, so the two paths agree.
+        self.limit = _MOST_PER_COLUMN if predictor.per_column else PROBES
+        self.prior, prior = None, predictor.prior
+        if prior is not None:
+            mean = prior.column_scale[:0] if prior.column_mean is None else prior.column_mean
+            parts = prior.column_scale.double(), mean.double(), prior.weight.to(dtype), prior.bias.to(dtype)
+            self.prior = [part.contiguous().numpy() for part in parts]
 
 
 @leaf
@@ -289,13 +330,21 @@ def _place(model: Constants, kind: int, mass: float, z: ndarray, inner: ndarray,
 
 
 @leaf
-def _error(factors: ndarray, doubt: float, relative: float, guessed: float) -> float:
-    """`calibration.signals`, times their factors."""
+def _put(
+    model: Constants, kind: int, with_features: bool, row: ndarray, posterior: float, relative: float,
+    pull: float, out: Rows, i: int,
+) -> bool:  # fmt: skip
+    """Write a row, and `calibration.signals` times their factors. Returns whether all is finite."""
+    factors, doubt = model.factors[np.int64(with_features)], posterior * model.neighbour
     score = doubt / (1 + doubt) + max(1 - relative, 0.0)
-    total = factors[0] + factors[-2] * guessed**2 + factors[-1] * min(max(relative - 1, 0.0), 10.0)
+    error = (
+        factors[0] + factors[-2] * (posterior * pull) ** 2 + factors[-1] * min(max(relative - 1, 0.0), 10.0)
+    )
     for k, knot in enumerate(KNOTS):
-        total += factors[k + 1] * min(max(score - knot, 0.0), SPAN)
-    return total
+        error += factors[k + 1] * min(max(score - knot, 0.0), SPAN)
+    copy(out.x[i], row)
+    out.spread[0, i], out.spread[1, i] = error * model.lengths[kind] ** 2 / len(row), error
+    return np.isfinite(_length(out.x[i]) + out.spread[1, i])
 
 
 @leaf
@@ -307,18 +356,10 @@ def _mean(values: ndarray) -> float:
 
 
 @kernel
-def infer(
-    store: Store, model: Constants, limit: int,
-    chosen: ndarray, num_new: int, index: ndarray, weight: ndarray, first_id: int,
-    pairs: ndarray, pair_weights: ndarray, types: ndarray,
-    guesses: ndarray, has_guess: ndarray, rows: ndarray, spread: ndarray, reached: ndarray,
-) -> tuple[int, int]:  # fmt: skip
-    """`explore`, and fill in the last three. `spread` takes the variances, and the same in relative terms.
-
-    Returns how many nodes are unreached, or else `NOT_FINITE` or `TOO_MANY`, and the number of pairs.
-    """
-    found, num_pairs = explore(store, chosen, num_new, index, weight, first_id, pairs, pair_weights)
-    ids, s, c, d = found.ids, store.channels, store.scales, rows.shape[1]
+def infer(store: Store, model: Constants, limit: int, task: Task, out: Rows) -> tuple[int, int]:
+    """Returns how many nodes are unreached, or else `NOT_FINITE` or `TOO_MANY`, and what `explore` counts."""
+    found, num_pairs = explore(store, task)
+    ids, s, c, d = found.ids, store.channels, store.scales, out.x.shape[1]
     unknown, linked, size = np.empty(len(ids), np.int64), np.empty(len(ids), np.bool_), 0
     for place, hidden in enumerate(found.hidden):
         unknown[size], linked[place] = place, not hidden
@@ -328,10 +369,8 @@ def infer(
     unknown = unknown[:size]
     sums, mass, total = np.empty((2 * size, s)), np.empty((2 * size, c)), np.empty((2, s + c))
     orders = Orders(sums[:size], mass[:size], sums[size:], mass[size:])
-    partial = np.empty((2, s + c), rows.dtype)
-    add_known(
-        store, found, len(chosen) > 0, corrections(store, found), unknown, orders, partial, total, 0, size
-    )
+    partial, afresh = np.empty((2, s + c), out.x.dtype), len(task.chosen) > 0
+    add_known(store, found, afresh, corrections(store, found), unknown, orders, partial, total, 0, size)
     add_unknown(found, unknown, np.empty(len(ids), np.int64), orders, total[0], 0, size)
     a, side = np.empty((len(ids), c)), np.empty(len(ids) if model.has_sides else 0)
     read_traits(store, found, a, side, 0, len(ids))
@@ -341,15 +380,16 @@ def infer(
 
     # Beside the states, an identity matrix turns into the posterior covariance.
     z, anchor, kinds = np.zeros((size, s + size), np.float64), np.empty((size, s)), np.empty(size, np.int64)
-    row, with_features = np.empty(d), len(guesses) > 0 or store.totals[0].with_features > 0
+    row, with_features = np.empty(d), len(task.guesses) > 0 or store.totals[0].with_features > 0
     pull = np.zeros(size)
     for i in range(size):
         place = unknown[i]
         kinds[i], z[i, s + i] = np.int64(side[place] > 0) if len(side) and side[place] else POOLED, 1
         if model.has_types:
-            kinds[i] = read_type(store, ids[place], types)
+            new = ids[place] - store.totals[0].nodes
+            kinds[i] = task.types[new] if new >= 0 else node_of(store, ids[place]).type
         _right_side(model, kinds[i], orders, i, partial[0, :s], z[i, :s], anchor[i])
-        if with_features and read_guess(store, ids[place], guesses, has_guess, row):
+        if with_features and read_guess(store, ids[place], task, row):
             _add_prior(model, kinds[i], row, z[i, :s], anchor[i])
             pull[i] = model.feature_pull
 
@@ -371,19 +411,13 @@ def infer(
         own_anchor[i] = _mean(anchor[i])
     _solve(found, unknown, own_a, alike * _mean(model.eta), _mean(model.zeta), own_anchor, z)
 
-    variance, error = spread[0], spread[1]
     inner, unreached = np.empty(model.inner.shape[1]), 0
-    for i in range(len(rows)):
+    for i in range(len(out.x)):
         for k in range(len(columns)):
             z[i, k] = columns[k, i, 0]
         relative = _place(model, kinds[i], _mean(orders.first_mass[i]), z[i, :s], inner, row)
-        copy(rows[i], row)
-        factors, posterior = model.factors[np.int64(with_features)], z[i, s + i]
-        error[i] = _error(factors, posterior * model.neighbour, relative, posterior * pull[i])
-        variance[i] = error[i] * model.lengths[kinds[i]] ** 2 / d
-        reached[i] = linked[i]
-        unreached += not linked[i]
-        if not np.isfinite(_length(rows[i]) + error[i]):
+        out.reached[i], unreached = linked[i], unreached + (not linked[i])
+        if not _put(model, kinds[i], with_features, row, z[i, s + i], relative, pull[i], out, i):
             return NOT_FINITE, 0
     return unreached, num_pairs
 

@@ -19,11 +19,10 @@ from numpy import ndarray
 
 from ..errors import StorageError, warn
 from ..kernels.compiler import kernel
-from ..models.depthlap import DepthLap, predictor_of
+from ..models.depthlap import DepthLap
 from ..utils.atomic import atomic_path, scratch_beside, sync
 from . import snapshot
-from .contents import Contents
-from .log import LOG, Log, damaged, replaced
+from .log import LOG, Log, Revise, damaged, replaced
 from .names import Names
 from .snapshot import Arrays
 from .state import State
@@ -35,6 +34,7 @@ FORMAT_VERSION = 2
 DESCRIPTION = "stream.json"
 
 About = dict[str, Any]
+Check = Callable[[], None]  # Raises if the folder is another by now.
 
 
 def sealed(about: About) -> About:
@@ -94,9 +94,8 @@ def name_of(number: int | str) -> str:
     return f"table-{number}"
 
 
-def _write_table(path: Path, contents: Contents, log: Log, lineage: About) -> About:
+def _write_table(path: Path, state: State, log: Log, revise: Revise, lineage: About) -> About:
     """Put a table on the disk, in a new folder. Returns the description that would commit it."""
-    state = contents.state
     path.mkdir(parents=True)
     weighted, digest, entries = snapshot.is_weighted(state), hashlib.sha256(), 0
     with ExitStack() as stack:
@@ -106,17 +105,17 @@ def _write_table(path: Path, contents: Contents, log: Log, lineage: About) -> Ab
                 file.write(array.data)
             entries += len(piece.neighbours)
             digest.update(piece.seals.data)
-    model, names = contents.erased()
-    model.save(path / MODEL)
-    if names is not None:
-        (path / NAMES).write_text(json.dumps(names.stored()))
+    snapshot.erased_model(state).save(path / MODEL)
+    if (names := state.names) is not None:
+        (path / NAMES).write_text(json.dumps(names.stored(state.num_nodes)))
     about = sealed(
         {
             **lineage,
             "dtype": str(state.table_dtype).removeprefix("torch."),
             "complex": state.is_complex,
             "nodes": state.num_nodes,
-            "first_nodes": contents.first_nodes,
+            "first_nodes": state.first_nodes,
+            "forms": state.forms,
             "entries": entries,
             "weighted": weighted,
             "totals": state.lasting_totals(),
@@ -124,38 +123,35 @@ def _write_table(path: Path, contents: Contents, log: Log, lineage: About) -> Ab
             "contents": digest.hexdigest(),  # Ties the log to this table.
         }
     )
-    log.pass_on(path / LOG, about["checksum"], state.version, state.column("removed") > 0)
+    log.pass_on(path / LOG, about["checksum"], state.version, revise)
     for written in (*path.iterdir(), path):
         sync(written)
     return about
 
 
-def _read_table(folder: Path, about: About, writes: bool) -> tuple[Contents, Log]:
+def _read_table(folder: Path, about: About, writes: bool) -> tuple[State, Log]:
     """The stream with its log applied."""
     path = folder / name_of(about["table"])
-    model, state, names = read_model(path, about)
-    state.adopt(*map_arrays(path, about, state, NODE), **about["totals"])
-    contents = Contents(model, state, None if names is None else Names(**names), about["first_nodes"])
-    log = Log(path / LOG, about["checksum"], writes)
-    contents.follow(log)
-    return contents, log
+    state = _without_arrays(path, about)
+    state.adopt(*_map_arrays(path, about, state, NODE), **about["totals"])
+    state.follow(log := Log(path / LOG, about["checksum"], writes))
+    return state, log
 
 
-def read_model(path: Path, about: About) -> tuple[DepthLap, State, Any]:
-    """The model, a state without arrays, and what the file of names holds."""
+def _without_arrays(path: Path, about: About) -> State:
     for name, digest in about["sha256"].items():
         if _sha256(path / name) != digest:
             raise damaged(path / name, "it does not match its checksum")
-    model = DepthLap.load(path / MODEL).requires_grad_(False)
-    names = json.loads((path / NAMES).read_bytes()) if NAMES in about["sha256"] else None
-    return (
-        model,
-        State(predictor_of(model), getattr(torch, about["dtype"]), about.get("complex", False)),
-        names,
-    )
+    model, names = DepthLap.load(path / MODEL).requires_grad_(False), None
+    if NAMES in about["sha256"]:
+        stored = json.loads((path / NAMES).read_bytes())
+        names = Names(stored) if about["format_version"] == 1 else Names(**stored)
+    state = State(model, getattr(torch, about["dtype"]), about.get("complex", False), names)
+    state.first_nodes, state.forms = about["first_nodes"], about.get("forms", {})
+    return state
 
 
-def map_arrays(path: Path, about: About, state: State, node: np.dtype) -> snapshot.Arrays:
+def _map_arrays(path: Path, about: About, state: State, node: np.dtype) -> Arrays:
     nodes, entries = about["nodes"], about["entries"]
     forms: Any = [
         (node, (nodes,)),
@@ -165,7 +161,7 @@ def map_arrays(path: Path, about: About, state: State, node: np.dtype) -> snapsh
         ("<i4", (entries,) if state.typed else None),
         ("<u8", (nodes,)),
     ]
-    return snapshot.Arrays(*(_mapped(path / name, *form) for name, form in zip(ARRAYS, forms, strict=True)))
+    return Arrays(*(_mapped(path / name, *form) for name, form in zip(ARRAYS, forms, strict=True)))
 
 
 def _mapped(path: Path, dtype: Any, shape: tuple[int, ...] | None) -> ndarray:
@@ -194,20 +190,17 @@ _NODE = np.dtype([
 # fmt: on
 
 
-def _read_format_1(folder: Path, about: About) -> tuple[Contents, Log]:
+def _read_format_1(folder: Path, about: About) -> tuple[State, Log]:
     """The stream with its log applied."""
-    model, state, names = read_model(folder, about)
-    arrays = map_arrays(folder, about, state, _NODE)
+    state = _without_arrays(folder, about)
+    arrays = _map_arrays(folder, about, state, _NODE)
     nodes = _widened(arrays.nodes)
     if not _is_sound(arrays):
         raise damaged(folder, "a node does not match its checksum")
     # Nothing says whether a saved row is older than its edges, so each inferred one may be.
-    nodes["stale"] = nodes["inferred"] = (nodes["error"] > 0) | (
-        np.arange(len(nodes)) >= about["first_nodes"]
-    )
+    nodes["stale"] = nodes["inferred"] = (nodes["error"] > 0) | (np.arange(len(nodes)) >= state.first_nodes)
     arrays = arrays._replace(nodes=nodes, seals=np.empty(0, np.uint64))
     state.adopt(*arrays, drift=about["error"], with_features=about["with_features"])
-    contents = Contents(model, state, None if names is None else Names(names), about["first_nodes"])
     log = Log(folder / LOG, about["checksum"], has_receipts=False)
     for *parts, texts in log.rows():
         dtypes: Any = (np.int64, _NODE, (state.number, (state.layout.own,)), (np.int64, (2,)), np.float64)
@@ -216,10 +209,10 @@ def _read_format_1(folder: Path, about: About) -> tuple[Contents, Log]:
         nodes["version"] = state.version + 1
         if len(ids) and ids[0] < state.num_nodes:
             nodes["basis"], action = state.edges(ids).degrees, Action.REFRESH
-        contents.apply(
+        state.apply(
             Change(action, ids, nodes, numbers, pairs, weights, node_names=json.loads(texts or b"[]"))
         )
-    return contents, log
+    return state, log
 
 
 def _widened(old: ndarray) -> ndarray:
@@ -233,11 +226,8 @@ def _widened(old: ndarray) -> ndarray:
 @kernel
 def _is_sound(old: Arrays) -> bool:
     """Whether all seals hold; they would not on the wider records."""
-    nodes = old.nodes
-    for v in range(len(nodes)):
-        own = slice(nodes[v].start, nodes[v].start + nodes[v].degree)
-        edges = old.neighbours[own], old.weights[own], old.relations
-        if seal(v, old.nodes[v : v + 1], old.numbers[v], edges) != old.seals[v]:
+    for v in range(len(old.nodes)):
+        if seal(v, old.nodes[v : v + 1], old.numbers[v], old, np.int64(0)) != old.seals[v]:
             return False
     return True
 
@@ -246,13 +236,12 @@ _LEFT_OVER = re.compile(rf"{name_of('[0-9]+')}|\.[0-9a-f]+\.{re.escape(DESCRIPTI
 _EARLIER_LOGS = 256  # A reader that has missed more compactions must open the folder again.
 
 
-def create(folder: Path, contents: Contents, log: Log) -> None:
+def create(folder: Path, state: State, log: Log, revise: Revise) -> None:
     scratch = scratch_beside(folder)
     try:
         with _explaining(f"save the stream to {folder}"):
             check_unused(folder)
-            table = scratch / name_of(1)
-            write_description(scratch, _write_table(table, contents, log, {"table": 1}))
+            write_description(scratch, _write_table(scratch / name_of(1), state, log, revise, {"table": 1}))
             if os.name == "nt" and folder.exists():
                 folder.rmdir()
             scratch.rename(folder)
@@ -268,7 +257,7 @@ def check_unused(folder: Path) -> None:
         )
 
 
-def read(folder: Path, writes: bool) -> tuple[About, Contents, Log]:
+def read(folder: Path, writes: bool) -> tuple[About, State, Log]:
     while True:
         about = read_description(folder)
         try:
@@ -278,7 +267,7 @@ def read(folder: Path, writes: bool) -> tuple[About, Contents, Log]:
                 raise
 
 
-def _read(folder: Path, about: About, writes: bool) -> tuple[Contents, Log]:
+def _read(folder: Path, about: About, writes: bool) -> tuple[State, Log]:
     try:
         with torch.inference_mode(False), torch.autocast("cpu", enabled=False):
             if about["format_version"] == 1:
@@ -292,12 +281,10 @@ def _read(folder: Path, about: About, writes: bool) -> tuple[Contents, Log]:
         raise unreadable(folder, error) from error
 
 
-def replace_table(
-    folder: Path, about: About, contents: Contents, log: Log, check: Callable[[], None]
-) -> None:
+def next_table(folder: Path, about: About, state: State, log: Log, revise: Revise, check: Check) -> None:
     """Write the next table beside the one in use, and switch to it. `sweep` must follow, even on an error.
 
-    `check` raises if the folder is another by now. Until it has passed, the table has a name of its own.
+    Until `check` has passed, the table has a name of its own.
     """
     if (end := log.last_checksum()) != log.position.checksum:
         raise replaced(folder)
@@ -306,7 +293,7 @@ def replace_table(
     try:
         with _explaining(f"write a new table in {folder}"):
             lineage = {"table": number, "earlier_logs": earlier[-_EARLIER_LOGS:]}
-            about = _write_table(scratch, contents, log, lineage)
+            about = _write_table(scratch, state, log, revise, lineage)
             check()
             shutil.rmtree(table, ignore_errors=True)  # Left by a call that was interrupted.
             scratch.rename(table)
@@ -318,8 +305,8 @@ def replace_table(
         raise
 
 
-def sweep(folder: Path, about: About, check: Callable[[], None]) -> None:
-    """Delete every table but the one in use, and whatever a killed writer left. `check` is as above."""
+def sweep(folder: Path, about: About, check: Check) -> None:
+    """Delete every table but the one in use, and whatever a killed writer left."""
     check()
     in_use, mapped = name_of(about.get("table", "")), list[Path]()
     old = [path for path in folder.iterdir() if _LEFT_OVER.fullmatch(path.name) and path.name != in_use]

@@ -6,13 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from ..errors import StorageError
 from . import folder as files
-from . import lock
-from .contents import Contents
+from . import lock, snapshot
+from .edits import revising
 from .log import Log, Receipt, identity, replaced
+from .state import State
 from .updates import Change
 
 
@@ -20,20 +19,22 @@ class Memory:
     path: Path | None = None
     refusal: str | None = None  # Why nothing may change.
 
-    def __init__(self, contents: Contents) -> None:
-        self.contents, self.log = contents, Log()
+    def __init__(self, state: State) -> None:
+        self.state, self.log = state, Log()
 
     def check_writable(self) -> None:
         if self.refusal is not None:
             raise StorageError(self.refusal)
-        self.log.forget_from(self.contents.state.version)
+        self.log.forget_from(self.state.version)
 
     def commit(self, change: Change, receipt: Receipt | None) -> None:
-        self.contents.apply(change, self.log, receipt)
+        self.state.apply(change, self.log, receipt)
 
-    def compact(self) -> None:
-        with torch.inference_mode(False):
-            self.contents = self.contents.compacted()
+    def compact(self, retrained: State | None = None) -> None:
+        if retrained is None:
+            self.state = snapshot.compacted(self.state)
+        else:
+            self.state, self.log = retrained, self.log.passed_on(retrained.version, revising(retrained, True))
 
     def catch_up(self) -> None:
         """Nobody else changes it."""
@@ -76,11 +77,11 @@ class Folder(Memory):
         self._check_identity()
 
     def commit(self, change: Change, receipt: Receipt | None) -> None:
-        self._writing(self.contents.apply, change, self.log, receipt)
+        self._writing(self.state.apply, change, self.log, receipt)
 
-    def compact(self) -> None:
+    def compact(self, retrained: State | None = None) -> None:
         try:
-            self._writing(self._next_table)
+            self._writing(self._next_table, retrained or self.state)
         finally:
             if self.refusal is None:
                 files.sweep(self.path, self._about, self._check_identity)
@@ -108,26 +109,26 @@ class Folder(Memory):
                 self.refusal = None
             raise
 
-    def _next_table(self) -> None:
-        with torch.inference_mode(False):
-            files.replace_table(self.path, self._about, self.contents, self.log, self._check_identity)
+    def _next_table(self, state: State) -> None:
+        revise = revising(state, state is not self.state)
+        files.next_table(self.path, self._about, state, self.log, revise, self._check_identity)
         self._follow(writes=True)
 
     def _follow(self, writes: bool) -> None:
         self._check_place()
         about = files.read_description(self.path)
         if about == self._about and about["format_version"] > 1:
-            return self.contents.follow(self.log)
+            return self.state.follow(self.log)
         end = self.log.last_checksum()
-        about, contents, log = files.read(self.path, writes)
+        about, state, log = files.read(self.path, writes)
         if about != self._about and end not in about.get("earlier_logs", ()):
             raise replaced(self._given)
-        self._adopt(about, contents, log)
+        self._adopt(about, state, log)
 
-    def _adopt(self, about: files.About, contents: Contents, log: Log) -> None:
+    def _adopt(self, about: files.About, state: State, log: Log) -> None:
         written = identity(self._description, timed=True)
         self._check_place()
-        self._about, self._written, self.contents, self.log = about, written, contents, log
+        self._about, self._written, self.state, self.log = about, written, state, log
 
     def _check_place(self) -> None:
         if identity(self._given) != self._identity:

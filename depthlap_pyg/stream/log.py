@@ -117,14 +117,6 @@ class Receipt(NamedTuple):
     places: ndarray = NO_IDS  # Where the names of those that came stand among the batch's, when sorted.
     answer: ndarray = np.empty(0, np.uint8)  # For each: its row, its variance and whether it was reached.
 
-    @classmethod
-    def of(cls, batch_id: Any, *rest: Any) -> "Receipt":
-        return cls(key_of(batch_id), *rest)
-
-    @property
-    def numbering(self) -> tuple[int, ndarray]:
-        return self.first_id, self.places
-
     def to_parts(self) -> list[bytes]:
         arrays = self.ids, np.int64(self.first_id), self.places, self.answer
         return [self.key, self.content, *(array.tobytes() for array in arrays)]
@@ -134,11 +126,15 @@ class Receipt(NamedTuple):
         ids, first_id, places = (np.frombuffer(part, np.int64).copy() for part in parts[2:5])
         return cls(parts[0], parts[1], ids, int(first_id[0]), places, np.frombuffer(parts[5], np.uint8))
 
-    def erased(self, removed: ndarray) -> "Receipt":
-        """With zeros for the answers of the nodes in a mask."""
-        if len(self.answer) and (gone := removed[self.ids]).any():
-            return self._replace(answer=np.where(gone[:, None], 0, self.answer.reshape(len(gone), -1)))
-        return self
+    def revised(self, removed: ndarray, answers: ndarray | None) -> "Receipt":
+        """With zeros for the nodes in a mask. `answers` has another answer for every node."""
+        if not len(self.answer):
+            return self
+        answer = self.answer.reshape(len(self.ids), -1) if answers is None else answers[self.ids]
+        return self._replace(answer=np.where(removed[self.ids, None], 0, answer))
+
+
+Revise = Callable[[Receipt], Receipt]
 
 
 def key_of(batch_id: Any) -> bytes:
@@ -211,6 +207,7 @@ class Log:
         self, path: Path | None = None, checksum: int = 0, writes: bool = False, has_receipts: bool = True
     ) -> None:
         self.path, self._identity = path, None if path is None else identity(path)
+        self._is_checked = path is None or not has_receipts
         self.position, self._next_version, self._has_receipts = Position(0, checksum, 0), 0, has_receipts
         if path is None:
             self._database = sqlite3.connect(":memory:", check_same_thread=False)
@@ -305,21 +302,35 @@ class Log:
 
     def receipt(self, key: bytes) -> Receipt | None:
         with explaining(self.path):
+            self._check_index()
             rows = self._database.execute("SELECT * FROM receipts WHERE key = ?", (key,)).fetchall()
             return self._checked(rows[0]) if rows else None
 
-    def pass_on(self, path: Path, checksum: int, version: int, removed: ndarray) -> None:
-        """Start the log of a table of this version: no changes, and the receipts without what was removed."""
+    def _check_index(self) -> None:
+        """A receipt that a search misses has no checksum to fail, so all are looked at once."""
+        if not self._is_checked and self._select("PRAGMA integrity_check(receipts)") != [("ok",)]:
+            raise damaged(self.path, "its records of batch ids do not match their index")
+        self._is_checked = True
+
+    def pass_on(self, path: Path, checksum: int, version: int, revise: Revise) -> None:
+        """Start the log of a table of this version: no changes, and the receipts."""
         with closing(sqlite3.connect(path)) as database:
             database.executescript(f"PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; {_SCHEMA}")
             holding(database, database.execute, "INSERT INTO head VALUES (0, ?)", (checksum,))
-            holding(database, database.executemany, _ADD_RECEIPT, self._erased_receipts(version, removed))
+            holding(database, database.executemany, _ADD_RECEIPT, self._receipts(version, revise))
 
-    def _erased_receipts(self, version: int, removed: ndarray) -> Iterator[tuple[Any, ...]]:
+    def passed_on(self, version: int, revise: Revise) -> "Log":
+        """The same in memory."""
+        database = (log := Log())._database
+        holding(database, database.executemany, _ADD_RECEIPT, self._receipts(version, revise))
+        return log
+
+    def _receipts(self, version: int, revise: Revise) -> Iterator[tuple[Any, ...]]:
         query, last = "SELECT * FROM receipts WHERE version > ? AND version < ? ORDER BY version LIMIT ?", -1
         with explaining(self.path):
+            self._check_index()
             while self._has_receipts and (rows := self._select(query, last, version, ROWS_PER_READ)):
-                yield from (_receipt_row(row[0], row[1], self._checked(row).erased(removed)) for row in rows)
+                yield from (_receipt_row(row[0], row[1], revise(self._checked(row))) for row in rows)
                 last = rows[-1][0]
 
     def _checked(self, row: tuple[Any, ...]) -> Receipt:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Sized
 from dataclasses import replace
 from functools import partial
@@ -21,6 +22,9 @@ from ..named.graphs import from_triples, with_relations
 from ..named.matching import as_text, find_rows, take_rows
 from ..named.records import SIDES, NamedEdges, SideId, Vectors, counted, shown
 from .arrivals import NO_IDS
+from .updates import Action, Change
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class NamedPrediction(Prediction):
@@ -31,7 +35,9 @@ class NamedPrediction(Prediction):
 
 def has_names(table: Any) -> bool:
     """Whether it is a dict, a frame or gensim's vectors, or a gensim model that was meant to be."""
-    return isinstance(table, Mapping) or any(hasattr(table, mark) for mark in ("iloc", "key_to_index", "wv"))
+    return isinstance(table, Mapping | Vectors) or any(
+        hasattr(table, mark) for mark in ("iloc", "key_to_index", "wv")
+    )
 
 
 class Names:
@@ -44,20 +50,22 @@ class Names:
         self.texts, self.relations, self.sides, self._removed = nodes, relations, sides, list[int]()
         self._ids: dict[Any, int] = {text: i for i, text in enumerate(nodes) if text is not None}
 
-    def stored(self) -> dict[str, Any]:
-        """The arguments that make it again."""
-        return {"nodes": self.texts, "relations": self.relations, "sides": self.sides}
+    def stored(self, num_nodes: int) -> dict[str, Any]:
+        """The arguments that make it again, without the removed names."""
+        return {"nodes": self.present(num_nodes), "relations": self.relations, "sides": self.sides}
 
-    def set_from(self, first_id: int, texts: Sequence[str]) -> None:
-        """Name the nodes from `first_id` on. Names left there by an `add` that failed are dropped."""
+    def prepare(self, change: Change, first_id: int) -> list[Callable[[], Any]]:
+        """Name its new nodes, in place of any that a failed change left. Returns the steps that show."""
         for text in self.texts[first_id:]:
             self._ids.pop(text, None)
-        self.texts[first_id:] = texts
-        self._ids.update(zip(texts, range(first_id, first_id + len(texts)), strict=True))
-
-    def removing(self, ids: list[int]) -> list[Callable[[], Any]]:
-        """Steps for `SharedLock.alone`."""
-        return [partial(self._removed.extend, ids), partial(list, map(self._ids.pop, self.of(ids)))]
+        self.texts[first_id:] = change.node_names
+        self._ids.update(zip(change.node_names, itertools.count(first_id)))
+        if change.action is Action.REMOVE:
+            ids = change.ids.tolist()
+            return [partial(self._removed.extend, ids), partial(list, map(self._ids.pop, self.of(ids)))]
+        if change.relation_names:
+            return [partial(setattr, self, "relations", [*(self.relations or ()), *change.relation_names])]
+        return []
 
     def removed(self) -> set[str]:
         return set(self.of(self._removed))
@@ -75,7 +83,7 @@ class Names:
         """With two sides, a node is given as "target:7" or as ("target", 7)."""
         if self.sides is None:
             return text_of(name)
-        side, own = name if isinstance(name, tuple) and len(name) == 2 else str(name).partition(":")[::2]
+        side, own = name if isinstance(name, tuple) and len(name) == 2 else text_of(name).partition(":")[::2]
         if side not in (*SIDES, 0, 1) or name in SIDES:
             raise InputError(
                 f"This stream has two sides, and {shown(name)} does not say which it is on. Write a node of "
@@ -93,18 +101,10 @@ class Names:
             raise InputError(f"{argument} must be a list of names, but is {shown(names)}. Put it in a list.")
         return names.tolist() if hasattr(names, "tolist") else list(names)
 
-    def ids(self, names: Sequence[Hashable], num_nodes: int, argument: str, remedy: str) -> ndarray:
-        ids = [self.find(self.text(name), num_nodes) for name in names]
-        if None in ids:
-            raise InputError(
-                f"{argument} has {counted(ids.count(None), 'node')} without a vector, such as "
-                f"{shown(names[ids.index(None)])}. {remedy}"
-            )
-        return np.array(ids, np.int64)
-
-    def adding_relations(self, texts: Sequence[str]) -> Callable[[], None]:
-        """A step likewise."""
-        return partial(setattr, self, "relations", [*(self.relations or ()), *texts])
+    def ids(self, names: Iterable[Hashable], num_nodes: int) -> ndarray:
+        """-1 for a name without a node."""
+        ids = (self.find(self.text(name), num_nodes) for name in names)
+        return np.array([-1 if found is None else found for found in ids], np.int64)
 
     def relation_numbers(self, texts: Sequence[str]) -> tuple[ndarray, list[str]]:
         """Each relation's number, and the relations that are new. Without names, a relation is its number."""
@@ -116,9 +116,25 @@ class Names:
                 )
             return np.array(list(map(int, texts)), np.int64), []
         number = dict(zip(self.relations, itertools.count()))
-        new = [text for text in dict.fromkeys(texts) if text not in number]
+        new = writable([text for text in dict.fromkeys(texts) if text not in number])
         number |= zip(new, itertools.count(len(number)))
         return np.array([number[text] for text in texts], np.int64), new
+
+
+def check_found(ids: ndarray, names: Sequence[Hashable], argument: str, remedy: str) -> ndarray:
+    if len(lacking := np.flatnonzero(ids < 0)):
+        which = f"{counted(len(lacking), 'node')} without a vector, such as {shown(names[lacking[0]])}"
+        raise InputError(f"{argument} has {which}. {remedy}")
+    return ids
+
+
+def writable(texts: list[str]) -> list[str]:
+    if not "".join(texts).isascii() and (broken := next(filter(_SURROGATE.search, texts), None)):
+        raise InputError(
+            f"The name {shown(broken)} has half a character, such as a cut emoji, which no file can hold. "
+            "Cut text between characters, and decode it strictly."
+        )
+    return texts
 
 
 def text_of(name: Any) -> str:
@@ -132,9 +148,12 @@ def _plain(name: Any) -> Any:
     if isinstance(name, tuple):
         return tuple(map(_plain, name))
     name = name.item() if isinstance(name, np.generic) else name
-    if not isinstance(name, str | bytes | Number) and type(name).__str__ is object.__str__:
+    if isinstance(name, bytes) or (
+        not isinstance(name, str | Number) and type(name).__str__ is object.__str__
+    ):
         raise InputError(
-            f"A name must be text, a number or a tuple of those, but one is a {type(name).__name__}."
+            f"A name must be text, a number or a tuple of those, but one is a {type(name).__name__}. "
+            "Convert or decode it."
         )
     return int(name) if isinstance(name, float) and name.is_integer() else name
 
@@ -150,14 +169,17 @@ class Mentions(NamedTuple):
     relations: list[str]
 
     @classmethod
-    def read(cls, graph: Any, edge_weight: Any, edge_type: Any, typed: bool, two_sided: bool) -> "Mentions":
-        edges = named_edges(graph, edge_type, typed, two_sided)
+    def of(cls, edges: NamedEdges, edge_weight: Any, signed: bool) -> "Mentions":
+        if edges.refusal and not signed:
+            raise InputError(edges.refusal)
+        if edges.weight is not None and edge_weight is not None:
+            raise InputError("edge_weight cannot go with edges that carry their own weights. Drop one.")
         names, texts, ends = list(edges.ids), list(map(text_of, edges.ids)), edges.index
         if len(set(texts)) < len(texts):
             first = dict[str, tuple[int, Hashable]]()
             places = [first.setdefault(t, (len(first), n))[0] for t, n in zip(texts, names, strict=True)]
             names, texts, ends = [name for _, name in first.values()], list(first), np.array(places)[ends]
-        weight = one_weight(edges.weight, edge_weight)
+        weight = edge_weight if edges.weight is None else torch.from_numpy(edges.weight)
         return cls(names, texts, ends, weight, edges.relation, list(map(text_of, edges.relation_names)))
 
     def sorted(self) -> "Mentions":
@@ -180,7 +202,7 @@ def named_edges(graph: Any, edge_type: Any, typed: bool, two_sided: bool) -> Nam
         return plain
     edges = graph
     if not isinstance(graph, NamedEdges):
-        edges = to_edges(graph, "weight", "edge_index", typed and edge_type is None, two_sided)
+        edges = to_edges(graph, "weight", "edge_index", typed and edge_type is None, two_sided, signed=True)
     if two_sided and edges.index.size and not isinstance(graph, list):  # A matrix names removed nodes too.
         used, index = np.unique(edges.index.ravel(), return_inverse=True)
         edges = replace(edges, ids=[edges.ids[i] for i in used.tolist()], index=index.reshape(2, -1))
@@ -203,20 +225,12 @@ def _plain_edges(graph: Any) -> NamedEdges | None:
     for edge in graph:
         if type(edge) not in (tuple, list) or len(edge) not in (2, 3):
             return None
-        weight = edge[2] if len(edge) == 3 else 1
+        weight = edge[2] if len(edge) == 3 else None
         is_plain = type(edge[0]) in (str, int) and type(edge[1]) in (str, int)
-        if not (is_plain and type(weight) in (int, float) and 0 <= weight < math.inf):
+        if not (is_plain and (weight is None or (type(weight) in (int, float) and 0 <= weight < math.inf))):
             return None
-        triples.append((edge[0], edge[1], None if weight == 1 else weight))
+        triples.append((edge[0], edge[1], weight))
     return from_triples(triples, "edge_index")
-
-
-def one_weight(carried: ndarray | None, given: Any) -> Any:
-    if carried is not None and given is not None:
-        raise InputError(
-            "edge_weight cannot go with edges that carry their own weights. Drop one of the two."
-        )
-    return given if carried is None else torch.from_numpy(carried)
 
 
 def types_of(node_type: Any, names: Sequence[Hashable]) -> ndarray | None:
@@ -228,10 +242,7 @@ def types_of(node_type: Any, names: Sequence[Hashable]) -> ndarray | None:
             "Pass a dict from name to type."
         )
     if not all(name in node_type for name in names):
-        node_type, names = (
-            {text_of(name): kind for name, kind in node_type.items()},
-            list(map(text_of, names)),
-        )
+        node_type, names = {text_of(key): kind for key, kind in node_type.items()}, [*map(text_of, names)]
     if lacking := [name for name in names if name not in node_type]:
         raise InputError(
             f"node_type lacks {counted(len(lacking), 'node')}, such as {shown(lacking[0])}. Add them."
@@ -241,7 +252,7 @@ def types_of(node_type: Any, names: Sequence[Hashable]) -> ndarray | None:
 
 def feature_rows(features: Any, names: Sequence[Hashable]) -> Any:
     """A row for each name, of zeros if it has no features. None if that holds for all."""
-    if not has_names(features) and not isinstance(features, Vectors):
+    if not has_names(features):
         raise InputError(
             f"features must have names, like the stream's nodes, but is a {type(features).__name__}. "
             "Pass a dict from name to features, or a frame indexed by name."
@@ -251,7 +262,7 @@ def feature_rows(features: Any, names: Sequence[Hashable]) -> Any:
     if isinstance(features, Sized) and not len(features):
         return None
     table = features if isinstance(features, Vectors) else to_vectors(features, "features")
-    rows = find_rows(map(text_of, names), [text_of(name) for name in table.ids or ()])
+    rows = find_rows(map(text_of, names), [text_of(name) for name in table.row_ids])
     return None if (rows < 0).all() else take_rows(table.x, rows)
 
 
@@ -262,18 +273,14 @@ def sides_features(features: Any, names: Sequence[Any], widths: Sequence[int]) -
     blocks = []
     for side, (table, width) in enumerate(zip(features, widths, strict=True)):
         own = np.array([name.side == side for name in names])
-        rows = (
-            None if table is None else feature_rows(table, [name.name for name in names if name.side == side])
-        )
+        wanted = [name.name for name in names if name.side == side]
+        rows = None if table is None else feature_rows(table, wanted)
         if rows is not None and rows.shape[1] != width:
             raise InputError(
                 f"The features of the {SIDES[side]}s have {counted(rows.shape[1], 'column')}, but had "
                 f"{width:,} when the stream was started. Encode old and new nodes alike."
             )
-        block = (
-            np.zeros((len(names), width))
-            if rows is None
-            else take_rows(rows, np.where(own, own.cumsum() - 1, -1))
-        )
+        places = np.where(own, own.cumsum() - 1, -1)
+        block = np.zeros((len(names), width)) if rows is None else take_rows(rows, places)
         blocks.append(scipy.sparse.csr_array(block))
     return scipy.sparse.hstack(blocks, "csr") if any(widths) else None

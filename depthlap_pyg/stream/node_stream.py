@@ -1,6 +1,5 @@
 """The stream that users hold."""
 
-import copy
 import functools
 import os
 import threading
@@ -14,20 +13,19 @@ from numpy import ndarray
 from torch import Tensor
 
 from ..errors import InputError
-from ..inference.result import Prediction
-from ..models.depthlap import DepthLap, predictor_of
+from ..inference.result import Prediction, with_error_column
+from ..models.depthlap import DepthLap
 from ..utils import checks
-from . import calls, edits, log
+from . import answers, calls, edits, log, tables
 from . import folder as files
 from .answers import Answer
-from .contents import Contents
+from .arrivals import NO_IDS
 from .home import Folder, Memory
 from .lock import holding
 from .log import Receipt, damaged
 from .names import NamedPrediction
 from .state import State
-from .store import DamageError
-from .tables import FirstNodes
+from .store import Adjacency, DamageError
 from .updates import Action, Change
 
 
@@ -51,60 +49,51 @@ class Export(NamedTuple):
     version: int
 
 
-def names(contents: Contents) -> list[str | None] | None:
-    return None if contents.names is None else contents.names.present(contents.state.num_nodes)
+def _table(state: State, ids: ndarray, error_column: bool) -> Tensor:
+    if not error_column:
+        return state.shown(state.rows(ids))
+    answer = answers.stored(state, ids)
+    return with_error_column(state.shown(answer.x), torch.from_numpy(answer.spread()[0]))
 
 
-def stale(contents: Contents) -> Any:
-    ids = contents.state.having("stale")
-    return torch.from_numpy(ids) if contents.names is None else contents.names.of(ids.tolist())
+def _names(state: State, ids: ndarray) -> Any:
+    return None if state.names is None else state.names.of(ids.tolist())
 
 
-def export(contents: Contents, since: int | None) -> Export:
-    state = contents.state
+def _export(state: State, since: int | None, error_column: bool) -> Export:
     since = None if since is None else checks.count("since", since, 0, state.version)
     ids = np.arange(state.num_nodes) if since is None else np.flatnonzero(state.column("version") > since)
     gone = state.nodes(ids)["removed"] > 0
     kept, removed = ids[~gone], ids[:0] if since is None else ids[gone]
-
-    def texts(ids: ndarray) -> Any:
-        return None if contents.names is None else contents.names.of(ids.tolist())
-
-    n_id, removed_id = torch.from_numpy(kept), torch.from_numpy(removed)
-    return Export(state.shown(state.rows(kept)), n_id, texts(kept), removed_id, texts(removed), state.version)
+    x, n_id, removed_id = _table(state, kept, error_column), torch.from_numpy(kept), torch.from_numpy(removed)
+    return Export(x, n_id, _names(state, kept), removed_id, _names(state, removed), state.version)
 
 
-def edges(contents: Contents) -> tuple[ndarray, ndarray | None, ndarray | None]:
-    """Ends, weights and relations. A typed edge is listed once, and any other in both directions."""
-    state = contents.state
-    found = state.edges(np.arange(state.num_nodes)).merged()
-    index, weights = np.stack([found.rows, found.others]), found.weights.astype(state.number)
-    if state.typed:
-        index, weights = index[:, found.relations % 2 == 0], weights[found.relations % 2 == 0]
-    relations = found.relations[found.relations % 2 == 0].astype(np.int64) // 2 if state.typed else None
-    return index, None if (weights == 1).all() else weights, relations
-
-
-def counts(contents: Contents) -> dict[str, Any]:
-    state = contents.state
-    present, inferred = state.num_nodes - state.num_removed, len(state.having("inferred"))
-    return {
-        "nodes": present,
-        "trained": present - inferred,
-        "inferred": inferred,
-        "stale": len(state.having("stale")),
-        "removed": state.num_removed,
-        "edges": edges(contents)[0].shape[1] // (1 if state.typed else 2),
-        "columns": state.layout.width // (2 if state.is_complex else 1),
-        "version": state.version,
-        "drift": drift(contents),
-    }
-
-
-def drift(contents: Contents) -> float:
-    state = contents.state
+def _drift(state: State) -> float:
     present = state.num_nodes - state.num_removed
     return max(float(state.totals["drift"]), 0.0) / present if present else 0.0
+
+
+def _graph(state: State) -> tuple[Adjacency, dict[str, Any]]:
+    """Every node's edges as they lie, and the other counts of `info`. A change waits only for a copy."""
+    for ids in np.array_split(np.arange(state.num_nodes), state.num_nodes // 4096 + 1):
+        state.long_lock.shared(state.nodes, ids)  # A mapped node's first reading compares its checksum.
+
+    def copy() -> tuple[Adjacency, dict[str, Any]]:
+        present, inferred = state.num_nodes - state.num_removed, len(state.having("inferred"))
+        return state.edges(np.arange(state.num_nodes)), {
+            "nodes": present,
+            "trained": present - inferred,
+            "inferred": inferred,
+            "stale": len(state.having("stale")),
+            "removed": state.num_removed,
+            "edges": 0,
+            "columns": state.layout.width // (2 if state.is_complex else 1),
+            "version": state.version,
+            "drift": _drift(state),
+        }
+
+    return state.long_lock.shared(copy)
 
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
@@ -181,54 +170,50 @@ class NodeStream:
                 f"model must be a DepthLap, but is {checks.describe(model)}. Open a file with DepthLap.load."
             )
         with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
-            given = features, trusted, new_mask, node_type, edge_type
-            inputs, names = FirstNodes(model, x, edge_index, edge_weight, *given).read()
-            model = copy.deepcopy(model).cpu().requires_grad_(False)
-            state = State(predictor_of(model), inputs.x.dtype, inputs.is_complex)
-            state.build(inputs)
-            self._home, self._writer = (
-                Memory(Contents(model, state, names, state.num_nodes)),
-                threading.Lock(),
+            first = tables.FirstNodes(
+                model, x, edge_index, edge_weight, features, trusted, new_mask, node_type, edge_type
             )
-            if inputs.new.any():
-                self.refresh()
+            self._home, self._writer = Memory(first.state()), threading.Lock()
 
     @property
-    def _contents(self) -> Contents:
-        return self._home.contents
+    def _state(self) -> State:
+        return self._home.state
 
     @property
     def num_nodes(self) -> int:
         """The id of the next node to arrive. Removed nodes count, since no id is given twice."""
-        return self._contents.state.num_nodes
+        return self._state.num_nodes
 
     @property
     @_explaining_damage
     def names(self) -> list[str | None] | None:
         """Each id's name as text, or None for a removed node. None if nodes go by id."""
-        return self._read(names)
+        state = self._state
+        return state.long_lock.shared(lambda: state.names and state.names.present(state.num_nodes))
 
     @property
     def two_sided(self) -> bool:
         """Whether it was started with a pair of tables."""
-        return self._contents.two_sided
+        return self._state.two_sided
 
     @property
     def relation_names(self) -> list[str] | None:
         """The name of each relation's number, those that arrived after `fit` included. None without names."""
-        names = self._contents.names
+        names = self._state.names
         return None if names is None or names.relations is None else [*names.relations]
 
     @property
     def version(self) -> int:
         """The number of changes so far, for `export(since=...)`."""
-        return self._contents.state.version
+        return self._state.version
 
     @property
     @_explaining_damage
     def stale(self) -> Any:
         """The inferred nodes whose edges have changed since their rows were made: ids, or a list of names."""
-        return self._read(stale)
+        state = self._state
+        ids = state.long_lock.shared(state.having, "stale")
+        return torch.from_numpy(ids) if state.names is None else _names(state, ids)
 
     @property
     @_explaining_damage
@@ -238,7 +223,7 @@ class NodeStream:
         It is a mean over the nodes of two shares: an inferred row's variance relative to a typical row's, and
         the part of a node's edges that has changed since its row was made. A trained row counts lost edges.
         """
-        return self._read(drift)
+        return (state := self._state).lock.shared(_drift, state)
 
     @_explaining_damage
     def query(
@@ -251,6 +236,7 @@ class NodeStream:
         first_id: int | None = None,
         node_type: Any = None,
         edge_type: Any = None,
+        refresh: Any = None,
     ) -> Prediction:
         """The rows that `predict` would give the new nodes on the grown graph. Nothing changes.
 
@@ -264,13 +250,21 @@ class NodeStream:
                 another thread may have added nodes since.
             node_type: The type of each new node, if the model was fitted with types.
             edge_type: The relation of each edge, likewise.
+            refresh: Old nodes to infer again too, such as a user with a new basket. Their rows come first,
+                in the order of their ids.
         """
-        contents = self._home.contents
+        state = self._home.state
         call = calls.ById(edge_index, edge_weight, features, num_new, first_id, node_type, edge_type)
-        read = call if contents.names is None else calls.by_name(contents, call)
-        arrivals, names, _, _ = read.batch(contents)
-        answer = contents.inference.run(arrivals, contents.inference.guesses(arrivals), False)
-        return _prediction(contents, answer, arrivals.ids, names)
+        batch = (call if state.names is None else calls.by_name(state, call)).batch(state)
+        chosen, ids, names = NO_IDS, batch.ids, batch.names
+        if refresh is not None:
+            chosen = np.unique(state.lock.shared(calls.Nodes.read(state, refresh).ids, state))
+            ids, names = (
+                np.concatenate([chosen, ids]),
+                None if names is None else _names(state, chosen) + names,
+            )
+        answer = answers.infer(state, batch, answers.guessed(state, batch), False, chosen)
+        return _prediction(state, answer, ids, names)
 
     @_in_turn
     def add(
@@ -292,27 +286,24 @@ class NodeStream:
         A repeat of a `batch_id` changes nothing and returns the first answer, without the nodes that were
         removed since. The same id with other content is refused. The latest million ids are remembered.
         """
-        contents, earlier = self._to_change(batch_id)
+        state, earlier = self._to_change(batch_id)
         given = calls.ById(edge_index, edge_weight, features, num_new, first_id, node_type, edge_type)
-        call = given if contents.names is None else calls.by_name(contents, given)
+        call = given if state.names is None else calls.by_name(state, given)
         if earlier is not None:
-            log.check_repeat(batch_id, earlier, lambda: call.fingerprint(contents, *earlier.numbering))
-            kept = np.flatnonzero(contents.state.nodes(earlier.ids)["removed"] == 0)
-            answer = edits.from_bytes(contents, earlier.answer).take(kept)
-            return _prediction(
-                contents, answer, earlier.ids[kept], call.names(contents, earlier.places, kept)
+            log.check_repeat(
+                batch_id, earlier, lambda: call.fingerprint(state, earlier.first_id, earlier.places)
             )
-        batch, receipt = call.batch(contents), None
-        change, answer = edits.adding(contents, batch)
-        arrivals, names, texts, _ = batch
+            kept = np.flatnonzero(state.nodes(earlier.ids)["removed"] == 0)
+            answer = edits.from_bytes(state, earlier.answer).take(kept)
+            return _prediction(state, answer, earlier.ids[kept], call.names(state, earlier.places, kept))
+        batch, receipt = call.batch(state), None
+        change, answer = edits.adding(state, batch)
         if batch_id is not None:
-            numbering = arrivals.first_id, call.places(texts)
-            kept = edits.to_bytes(answer, contents.state.number)
-            receipt = Receipt.of(
-                batch_id, call.fingerprint(contents, *numbering), change.ids, *numbering, kept
-            )
+            places, kept = call.places(batch.texts), edits.to_bytes(answer, state.number)
+            content = call.fingerprint(state, batch.first_id, places)
+            receipt = Receipt(log.key_of(batch_id), content, change.ids, batch.first_id, places, kept)
         self._commit(change, receipt)
-        return _prediction(contents, answer, change.ids, names)
+        return _prediction(state, answer, change.ids, batch.names)
 
     @_in_turn
     def refresh(self, ids: Any = None) -> Prediction:
@@ -322,57 +313,59 @@ class NodeStream:
         holds the rows that changed. With `ids`, it holds the rows of `predict` with those nodes marked in
         `new_mask`; a trained row among them is replaced too, and counts as inferred from then on.
         """
-        contents, _ = self._to_change()
+        state, _ = self._to_change()
         with torch.no_grad(), torch.autocast("cpu", enabled=False):
             if ids is None:
-                change, answer, ids = edits.catching_up(contents)
-                names = None if contents.names is None else contents.names.of(ids.tolist())
+                change, answer, ids = edits.catching_up(state)
+                names = _names(state, ids)
             else:
-                nodes = calls.Nodes.read(contents, ids)
-                ids, names = nodes.ids(contents), nodes.names
-                if contents.names is not None and contents.two_sided:
-                    names = contents.names.of(ids.tolist())
+                nodes = calls.Nodes.read(state, ids)
+                ids = nodes.ids(state)
+                names = _names(state, ids) if state.two_sided else nodes.names
                 chosen, places = np.unique(ids, return_inverse=True)
-                change, answer = edits.refreshing(contents, chosen)
+                change, answer = edits.refreshing(state, chosen)
                 answer = answer.take(places)
             self._commit(change)
-        return _prediction(contents, answer, ids, names)
+        return _prediction(state, answer, ids, names)
 
     @_in_turn
-    def remove(self, ids: Any, *, batch_id: Any = None) -> Tensor:
+    def remove(self, ids: Any, *, missing_ok: bool = False, batch_id: Any = None) -> Tensor:
         """Remove these nodes and their edges, and return their ids. Other nodes keep their ids and rows.
 
         It is as durable as `add`, and `batch_id` works as it does there. `compact` erases them from the disk.
+        If one is absent, none is removed, unless that is `missing_ok`.
         """
-        contents, earlier = self._to_change(batch_id)
-        nodes = calls.Nodes.read(contents, ids)
+        state, earlier = self._to_change(batch_id)
+        nodes = calls.Nodes.read(state, ids, missing_ok)
         if earlier is not None:
-            log.check_repeat(batch_id, earlier, lambda: nodes.fingerprint(contents))
+            log.check_repeat(batch_id, earlier, lambda: nodes.fingerprint(state))
             return torch.from_numpy(earlier.ids)
-        ids = np.unique(nodes.ids(contents))
-        receipt = None if batch_id is None else Receipt.of(batch_id, nodes.fingerprint(contents), ids)
+        ids = np.setdiff1d(nodes.ids(state, missing_ok=missing_ok), -1)
+        receipt = None if batch_id is None else Receipt(log.key_of(batch_id), nodes.fingerprint(state), ids)
         self._commit(Change(Action.REMOVE, ids), receipt)
         return torch.from_numpy(ids)
 
     @_in_turn
-    def remove_edges(self, edge_index: Any, *, edge_type: Any = None, batch_id: Any = None) -> None:
-        """Remove these edges, whatever their weights. If one does not exist, none is removed.
+    def remove_edges(
+        self, edge_index: Any, *, edge_type: Any = None, missing_ok: bool = False, batch_id: Any = None
+    ) -> None:
+        """Remove these edges, whatever their weights, as `remove` does nodes.
 
         Where edges have relations and none is given, every fact from the first node to the second goes.
         """
-        contents, earlier = self._to_change(batch_id)
-        edges = calls.Pairs.read(contents, edge_index, edge_type)
+        state, earlier = self._to_change(batch_id)
+        edges = calls.Pairs.read(state, edge_index, edge_type, missing_ok)
         if earlier is not None:
-            return log.check_repeat(batch_id, earlier, lambda: edges.fingerprint(contents))
-        receipt = None if batch_id is None else Receipt.of(batch_id, edges.fingerprint(contents))
-        self._commit(edits.cutting(contents, *edges.pairs(contents)), receipt)
+            return log.check_repeat(batch_id, earlier, lambda: edges.fingerprint(state))
+        receipt = None if batch_id is None else Receipt(log.key_of(batch_id), edges.fingerprint(state))
+        self._commit(edits.cutting(state, *edges.pairs(state, missing_ok), missing_ok), receipt)
 
     @_explaining_damage
-    def vectors(self, ids: Any) -> Tensor:
-        """A copy of these nodes' rows, [len(ids), d]."""
-        contents = self._contents
-        nodes = calls.Nodes.read(contents, ids)
-        return contents.state.shown(contents.lock.shared(lambda: contents.state.rows(nodes.ids(contents))))
+    def vectors(self, ids: Any, *, error_column: bool = False) -> Tensor:
+        """A copy of these nodes' rows, on request as in `Prediction.with_error_column`."""
+        state = self._state
+        nodes = calls.Nodes.read(state, ids)
+        return state.lock.shared(lambda: _table(state, nodes.ids(state), error_column))
 
     @_explaining_damage
     def edges(self, *, return_type: bool = False) -> tuple[Any, ...]:
@@ -380,23 +373,25 @@ class NodeStream:
 
         A fact is listed once, and any other edge in both directions. `return_type` adds `edge_type`, or None.
         """
-        parts = self._read(edges)
+        parts = (state := self._state).edge_list(_graph(state)[0])
         return tuple(None if part is None else torch.from_numpy(part) for part in parts[: 2 + return_type])
 
     @_explaining_damage
-    def export(self, since: int | None = None) -> Export:
+    def export(self, since: int | None = None, *, error_column: bool = False) -> Export:
         """Every row, or those that are new or changed since a `version`, and the nodes removed since."""
-        return self._read(export, since)
+        return (state := self._state).long_lock.shared(_export, state, since, error_column)
 
-    @_in_turn
+    @_explaining_damage
     def info(self) -> dict[str, Any]:
         """Counts of nodes and edges, `drift`, and the bytes in a folder's log. It reads the whole graph."""
-        return self._read(counts) | {"log_bytes": self._home.log.position.size}
+        edges, counts = _graph(self._state)
+        return counts | {"edges": len(edges.merged().others) // 2, "log_bytes": self._home.log.position.size}
 
     @_in_turn
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the stream as it is now to a new folder, for `open`. Later changes here do not go there."""
-        self._read(functools.partial(files.create, Path(os.path.realpath(folder))), self._home.log)
+        state, path = self._state, Path(os.path.realpath(folder))
+        state.lock.shared(files.create, path, state, self._home.log, edits.revising(state))
 
     @classmethod
     def open(cls, folder: str | os.PathLike[str], *, read_only: bool = False) -> Self:
@@ -432,6 +427,23 @@ class NodeStream:
         self._home.compact()
 
     @_in_turn
+    def replace_table(self, vectors: Any, *, features: Any = None) -> None:
+        """Let a retrained table, of any width, take over: fit on it, and infer the nodes that it lacks.
+
+        Ids, names, edges, removals and batch ids stay; a repeated batch gets the rows that this call gave its
+        nodes. It is one change to every row, and otherwise acts as `compact` does.
+
+        Args:
+            vectors: A table with names, or a pair for two sides. By id, row i is node i. Rows of removed
+                nodes are left out.
+            features: Those of all nodes, if the stream is to use any.
+        """
+        state, _ = self._to_change()
+        with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
+            retrained = state.lock.shared(tables.retrained, state, vectors, features)
+        self._home.compact(retrained)
+
+    @_in_turn
     def close(self) -> None:
         """Let another writer open the folder. Queries still work afterwards, but changes do not."""
         self._home.close()
@@ -444,7 +456,7 @@ class NodeStream:
 
     @_explaining_damage
     def __contains__(self, node: Any) -> bool:
-        state, names = self._contents.state, self._contents.names
+        state, names = self._state, self._state.names
         if names is not None:
             return names.find(names.text(node), state.num_nodes) is not None
         node = checks.count("A node's id", node, 0)
@@ -457,27 +469,27 @@ class NodeStream:
 
     def __repr__(self) -> str:
         folder = "" if self._home.path is None else f", folder={str(self._home.path)!r}"
-        return f"{type(self).__name__}(num_nodes={self.num_nodes}, drift={drift(self._contents):.3g}{folder})"
+        return f"{type(self).__name__}(num_nodes={self.num_nodes}, drift={_drift(self._state):.3g}{folder})"
 
-    def _read(self, view: Callable[..., Any], *arguments: Any) -> Any:
-        contents = self._contents
-        return contents.lock.shared(view, contents, *arguments)
-
-    def _to_change(self, batch_id: Any = None) -> tuple[Contents, Receipt | None]:
-        """The contents if they may change, and the receipt of an earlier call with this id."""
+    def _to_change(self, batch_id: Any = None) -> tuple[State, Receipt | None]:
+        """The state if they may change, and the receipt of an earlier call with this id."""
         home = self._home
         home.check_writable()
-        return home.contents, None if batch_id is None else home.log.receipt(log.key_of(batch_id))
+        return home.state, None if batch_id is None else home.log.receipt(log.key_of(batch_id))
 
     def _commit(self, change: Change, receipt: Receipt | None = None) -> None:
         if len(change.ids) or len(change.pairs) or receipt is not None:
             self._home.commit(change, receipt)
 
 
-def _prediction(contents: Contents, answer: Answer, ids: ndarray, names: list[Hashable] | None) -> Prediction:
+def state_of(stream: NodeStream) -> State:
+    return stream._state
+
+
+def _prediction(state: State, answer: Answer, ids: ndarray, names: list[Hashable] | None) -> Prediction:
     spread = answer.spread
     parts = (
-        contents.state.shown(answer.x),
+        state.shown(answer.x),
         lambda: torch.from_numpy(spread()[0]),
         torch.from_numpy(answer.reached),
         torch.from_numpy(ids),

@@ -1,6 +1,6 @@
 """A store's content as the arrays of a new one: without links, repeats, or a trace of what was removed."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from copy import deepcopy
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from ..kernels.compiler import kernel
 from ..models.depthlap import DepthLap, predictor_of
 from ..named.matching import as_text
 from ..utils.pieces import rows_per_piece
+from .names import Names
 from .state import State
 from .store import NO_FIT_ROW, Store, add_message, copy, fill, node_of, seal
 
@@ -33,7 +34,7 @@ def pieces(state: State, weighted: bool) -> Iterator[Arrays]:
     trusted, offset, step = state.column("known"), 0, rows_per_piece(state.layout.total)
     for first in range(0, state.num_nodes, step):
         ids = np.arange(first, min(first + step, state.num_nodes))
-        nodes, numbers, edges = state.nodes(ids), state.numbers(ids, 0, state.layout.total), state.edges(ids)
+        nodes, numbers, edges = state.nodes(ids), state.numbers(ids, 0), state.edges(ids)
         gone = nodes["removed"] > 0
         versions = nodes["version"][gone]
         nodes[gone], numbers[gone] = 0, 0
@@ -44,9 +45,8 @@ def pieces(state: State, weighted: bool) -> Iterator[Arrays]:
         nodes["start"], nodes["degree"] = offset + edges.rowptr[:-1], np.diff(edges.rowptr)
         nodes["untrusted"] = np.bincount(edges.rows[trusted[edges.others] == 0], minlength=len(ids))
         weights = edges.weights.astype(state.number)[: None if weighted else 0]
-        piece = Arrays(
-            nodes, numbers, edges.others.astype(np.int32), weights, edges.relations, np.empty(len(ids), "<u8")
-        )
+        seals = np.empty(len(ids), "<u8")
+        piece = Arrays(nodes, numbers, edges.others.astype(np.int32), weights, edges.relations, seals)
         _finish(state.store, first, offset, piece)
         offset += len(edges.others)
         yield piece
@@ -78,15 +78,27 @@ def _finish(store: Store, first: int, offset: int, out: Arrays) -> None:
                     add_message(total, store, other, np.float64(weights[entry]) if len(weights) else 1.0)
             copy(out.numbers[i][: len(total)], total)
             node.peak_sum = node.peak_mass = 0
-        out.seals[i] = seal(
-            first + i, out.nodes[i : i + 1], out.numbers[i], (others, weights, out.relations[own])
-        )
+        out.seals[i] = seal(first + i, out.nodes[i : i + 1], out.numbers[i], out, offset)
 
 
+@torch.inference_mode(False)
+def compacted(old: State) -> State:
+    """A copy in memory, as a folder would hold it."""
+    names = old.names and Names(**old.names.stored(old.num_nodes))
+    state = State(erased_model(old), old.table_dtype, old.is_complex, names)
+    state.adopt(
+        *map(np.concatenate, zip(*pieces(old, is_weighted(old)), strict=True)), **old.lasting_totals()
+    )
+    state.first_nodes, state.forms = old.first_nodes, old.forms
+    return state
+
+
+@torch.inference_mode(False)
 @torch.no_grad()
-def without(model: DepthLap, fit_rows: ndarray, names: Collection[str]) -> DepthLap:
-    """A copy to which these rows of its table, and those of these names, are rows that it never saw."""
-    model = deepcopy(model)
+def erased_model(state: State) -> DepthLap:
+    """A copy to which the removed nodes are nodes that it never saw."""
+    model, fit_rows = deepcopy(state.model), state.nodes(state.having("removed"))["fit_row"]
+    names = () if state.names is None else state.names.removed()
     fitted, latent = predictor_of(model).nodes, predictor_of(model).latent
     named = [row for row, name in enumerate(model.names or ()) if as_text(name) in names]
     rows = np.union1d(fit_rows[fit_rows < len(fitted.signature) - 1], named).astype(np.int64)

@@ -37,11 +37,12 @@ LINK = np.dtype([("next", "<i8"), ("node", "<i4"), ("relation", "<i4"), ("weight
 TOTALS = np.dtype([
     ("nodes", "<i8"), ("removed", "<i8"), ("links", "<i8"), ("exact", "<i8"), ("updates", "<i8"),
     ("version", "<i8"), ("with_features", "<i8"), ("typed", "<i8"),
+    ("summed", "<i8"),  # Whether messages are averaged. If not, nothing reads the sums, and they stay 0.
     ("drift", "<f8"),  # The sum of `drift_of`.
 ])
 # fmt: on
 CUT = -1  # In place of the neighbour, for an edge that was removed.
-NO_FIT_ROW = 2**31 - 1
+NO_FIT_ROW = ALL = 2**31 - 1
 
 
 class Store(NamedTuple):
@@ -81,19 +82,20 @@ def _digest(digest: np.uint64, words: ndarray) -> np.uint64:
 
 
 @leaf
-def seal(v: int, node: ndarray, numbers: ndarray, edges: tuple[ndarray, ndarray, ndarray]) -> np.uint64:
+def seal(v: int, node: ndarray, numbers: ndarray, edges: Any, offset: int) -> np.uint64:
+    """`edges` has the arrays of neighbours, weights and relations, from the entry `offset` on."""
+    start = node[0].start - offset
+    own = slice(start, start + node[0].degree)  # A slice cannot leave its array.
     digest = _digest(_digest(np.uint64(v + 1), node.view(np.uint32)), numbers.view(np.uint32))
-    digest = _digest(_digest(digest, edges[0].view(np.uint32)), edges[1].view(np.uint32))
-    return _digest(digest, edges[2].view(np.uint32))
+    digest = _digest(
+        _digest(digest, edges.neighbours[own].view(np.uint32)), edges.weights[own].view(np.uint32)
+    )
+    return _digest(digest, edges.relations[own].view(np.uint32))
 
 
 @leaf
 def _verify(store: Store, v: int) -> None:
-    nodes = store.nodes[0]
-    own = slice(nodes[v].start, nodes[v].start + nodes[v].degree)  # A slice cannot leave its array.
-    edges = store.neighbours[own], store.weights[own], store.relations[own]
-    found = seal(v, nodes[v : v + 1], store.numbers[0][v], edges)
-    if found != store.seals[v]:
+    if seal(v, store.nodes[0][v : v + 1], store.numbers[0][v], store, np.int64(0)) != store.seals[v]:
         raise DamageError
     store.checked[v] = True
 
@@ -151,7 +153,8 @@ def add_message(total: ndarray, store: Store, v: int, weight: float) -> None:
     s, c = store.channels, store.scales
     part, row = locate(store, v)
     numbers = store.numbers[part][row]
-    add_weighted(total, weight, numbers[s + c : s + 2 * c], numbers[s + 2 * c : 2 * (s + c)])
+    if store.totals[0].summed:
+        add_weighted(total, weight, numbers[s + c : s + 2 * c], numbers[s + 2 * c : 2 * (s + c)])
 
 
 @leaf
@@ -166,53 +169,54 @@ def weight_at(store: Store, entry: int) -> float:
 
 
 @leaf
-def count_edges(store: Store, v: int, only_untrusted: bool) -> np.int64:
+def count_edges(store: Store, v: int, most: int) -> np.int64:
     """The room that `list_edges` needs."""
     node = node_of(store, v)
-    size = np.int64(node.untrusted if only_untrusted else node.degree)
-    for link in (node.untrusted_links, 0 if only_untrusted else node.links):
-        while link:
-            size, link = size + 1, store.links[link].next
+    size = min(np.int64(node.degree), node.untrusted + most)
+    for link, left in ((node.untrusted_links, np.int64(ALL)), (node.links, most)):
+        while link and left:
+            size, link, left = size + 1, store.links[link].next, left - 1
     return size
 
 
 @leaf
 def list_edges(
-    store: Store, v: int, only_untrusted: bool, ids: ndarray, weights: ndarray, relations: ndarray
+    store: Store, v: int, most: int, ids: ndarray, weights: ndarray, relations: ndarray
 ) -> np.int64:
     """A node's neighbours, their weights and, if there is room, their relations. Returns their number.
 
-    The untrusted ones cost nothing to find, even on a hub.
+    It lists all untrusted ones, and the `most` trusted of both its links and its first edges, at a cost that
+    follows what it lists. Of a repeated pair, the latest comes first.
     """
     node, size = node_of(store, v), np.int64(0)
-    for entry in range(node.start, node.start + (node.untrusted if only_untrusted else node.degree)):
-        if is_present(store, np.int64(store.neighbours[entry])):
-            ids[size], weights[size] = store.neighbours[entry], weight_at(store, entry)
-            if len(relations):
-                relations[size] = store.relations[entry]
-            size += 1
-    for link in (node.untrusted_links, 0 if only_untrusted else node.links):
-        while link:
+    for link, left in ((node.untrusted_links, np.int64(ALL)), (node.links, most)):
+        while link and left:
             if is_present(store, np.int64(store.links[link].node)):
                 ids[size], weights[size] = store.links[link].node, store.links[link].weight
                 if len(relations):
                     relations[size] = store.links[link].relation
                 size += 1
-            link = store.links[link].next
+            link, left = store.links[link].next, left - 1
+    for entry in range(node.start, node.start + min(node.degree, node.untrusted + most)):
+        if is_present(store, np.int64(store.neighbours[entry])):
+            ids[size], weights[size] = store.neighbours[entry], weight_at(store, entry)
+            if len(relations):
+                relations[size] = store.relations[entry]
+            size += 1
     return size
 
 
 @kernel
-def read_edges(store: Store, ids: ndarray) -> tuple[ndarray, ndarray, ndarray, ndarray]:
+def read_edges(store: Store, ids: ndarray, most: int) -> tuple[ndarray, ndarray, ndarray, ndarray]:
     """These nodes' edges as CSR: pointers, neighbours, weights, and relations if edges are typed."""
     room = 0
     for v in ids:
-        room += count_edges(store, v, False)
+        room += count_edges(store, v, most)
     rowptr, others, weights = np.zeros(len(ids) + 1, np.int64), np.empty(room, np.int64), np.empty(room)
     relations, end = np.empty(room * store.totals[0].typed, np.int32), 0
     for i, v in enumerate(ids):
         if is_present(store, v):
-            end += list_edges(store, v, False, others[end:], weights[end:], relations[end:])
+            end += list_edges(store, v, most, others[end:], weights[end:], relations[end:])
         rowptr[i + 1] = end
     return rowptr, others[:end], weights[:end], relations[:end]
 
@@ -237,10 +241,11 @@ class Adjacency(NamedTuple):
     others: ndarray
     weights: ndarray
     relations: ndarray
+    rated: bool = False  # Whether the first of a pair's repeats stands, in place of their sum.
 
     @classmethod
     def of(
-        cls, pairs: ndarray, relations: ndarray, weights: ndarray | None = None
+        cls, pairs: ndarray, relations: ndarray, weights: ndarray | None = None, rated: bool = False
     ) -> tuple[ndarray, "Adjacency"]:
         """The nodes of these [E, 2] edges, and each edge once at both of its ends, in the order of `keys`."""
         ids, rows = np.unique(pairs.ravel(), return_inverse=True)
@@ -248,7 +253,7 @@ class Adjacency(NamedTuple):
         ends = (2 * relations[:, None] + [0, 1]).ravel().astype(np.int32)
         rowptr = np.searchsorted(rows[order], np.arange(len(ids) + 1))
         weights = np.ones(len(rows)) if weights is None else weights[order // 2]
-        listed = cls(rowptr, pairs[:, ::-1].ravel()[order], weights, ends[order[: len(ends)]])
+        listed = cls(rowptr, pairs[:, ::-1].ravel()[order], weights, ends[order[: len(ends)]], rated)
         return ids, listed.merged()
 
     @property
@@ -265,16 +270,20 @@ class Adjacency(NamedTuple):
         return np.diff(self.merged().rowptr)
 
     def merged(self, last: ndarray | None = None) -> "Adjacency":
-        """With each row sorted, but for the entries that go `last`, and with the weights of repeats added."""
+        """With each row sorted, but for the entries that go `last`, and with each pair once."""
         rows, typed = self.rows, len(self.relations) > 0
         key = rows << 32 | self.others | (0 if last is None else last.astype(np.int64) << 31)
-        order = np.lexsort([self.relations, key]) if typed else key.argsort()
+        order = np.lexsort([self.relations, key]) if typed else key.argsort(kind="stable")
         differs = np.diff(key[order], prepend=-1) != 0
         if typed:
             differs |= np.diff(self.relations[order], prepend=-1) != 0
         kept = order[differs]
-        weights = np.add.reduceat(self.weights[order], np.flatnonzero(differs))
-        rowptr = np.searchsorted(rows[kept], np.arange(len(self.rowptr)))
+        weights = (
+            self.weights[kept]
+            if self.rated
+            else np.add.reduceat(self.weights[order], np.flatnonzero(differs))
+        )
+        rowptr, relations = rows[kept].searchsorted(np.arange(len(self.rowptr))), self.relations
         return Adjacency(
-            rowptr, self.others[kept], weights, self.relations[kept] if typed else self.relations
+            rowptr, self.others[kept], weights, relations[kept] if typed else relations, self.rated
         )

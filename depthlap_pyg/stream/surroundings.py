@@ -9,6 +9,7 @@ from ..kernels.canonical import bucket
 from ..kernels.compiler import helper, leaf
 from ..kernels.prefetch import ahead, prefetch
 from .store import (
+    ALL,
     Store,
     add_message,
     add_scaled,
@@ -24,6 +25,22 @@ from .store import (
 
 SETTLED, BESIDE_UNTRUSTED, UNKNOWN = range(3)
 NAMES_REMOVED = -1
+SAMPLED = 128  # Edges to trusted nodes that stand for all of an untrusted hub's, until it is refreshed.
+
+
+class Task(NamedTuple):
+    """What to infer: the `chosen` old nodes, whose sums are then not used, and after them the new ones."""
+
+    chosen: ndarray
+    num_new: int
+    index: ndarray  # The batch's edges. Ids from `first_id` up stand for the nodes after the store's last.
+    weight: ndarray
+    first_id: int
+    types: ndarray  # Of the new nodes,
+    guesses: ndarray  # what their features suggest,
+    has_guess: ndarray  # and which have any. Each may be empty.
+    pairs: ndarray  # If these two have a row per edge, the batch's canonical edges go there.
+    pair_weights: ndarray
 
 
 class Surroundings(NamedTuple):
@@ -77,6 +94,20 @@ def _role(store: Store, v: int) -> int:
 
 
 @leaf
+def _stand_for_all(store: Store, v: int, others: ndarray, weights: ndarray) -> None:
+    """Scale the weights of some of v's edges to trusted nodes, so that they have the mass of all."""
+    listed = 0.0
+    for i, other in enumerate(others):
+        part, row = locate(store, other)
+        a = store.numbers[part][row, store.channels + store.scales]
+        listed += weights[i] * a * store.nodes[part][row].known
+    part, row = locate(store, v)
+    for i, other in enumerate(others):
+        if listed > 0 and node_of(store, other).known:
+            weights[i] *= store.numbers[part][row, store.channels] / listed
+
+
+@leaf
 def _walk(
     store: Store, batch: tuple[ndarray, ...], seeds: int, afresh: bool, work: tuple[ndarray, ...],
     found: Surroundings,
@@ -97,12 +128,13 @@ def _walk(
         hidden, kept = roles[i] == UNKNOWN, 0
         start, arrived = (batch_ptr[i], batch_ptr[i + 1] - batch_ptr[i]) if i < in_batch else (0, 0)
         if ids[i] < num_nodes and (afresh or roles[i] != SETTLED):
-            room -= count_edges(store, ids[i], not (hidden or afresh))
-            if room < 0:
+            most = np.int64(ALL if afresh else SAMPLED * hidden)
+            needed = count_edges(store, ids[i], most)
+            if (room := room - needed) < 0:
                 return -1
-            kept = list_edges(
-                store, ids[i], not (hidden or afresh), stored, stored_weight, store.relations[:0]
-            )
+            kept = list_edges(store, ids[i], most, stored, stored_weight, store.relations[:0])
+            if hidden and needed >= most:
+                _stand_for_all(store, ids[i], stored[:kept], stored_weight)
         for entry in range(arrived + kept):
             if entry < arrived:
                 j, w = np.int64(batch_col[start + entry]), batch_weight[start + entry]
@@ -131,38 +163,33 @@ def _walk(
 
 
 @helper
-def explore(
-    store: Store, chosen: ndarray, num_new: int, index: ndarray, weight: ndarray, first_id: int,
-    pairs: ndarray, pair_weights: ndarray,
-) -> tuple[Surroundings, int]:  # fmt: skip
-    """The surroundings of `num_new` new nodes, or else of the `chosen` old ones, whose sums are not used.
-
-    Ids in `index` from `first_id` up stand for the nodes after the store's last. If `pairs` has a row per
-    edge, the batch's canonical edges go there. Their number is returned too, or else `NAMES_REMOVED`.
-    """
-    num_nodes, seeds = store.totals[0].nodes, len(chosen) + num_new
+def explore(store: Store, task: Task) -> tuple[Surroundings, int]:
+    """Also returns the number of the batch's canonical edges, or else `NAMES_REMOVED`."""
+    chosen, index, first_id, pairs = task.chosen, task.index, task.first_id, task.pairs
+    num_nodes, seeds = store.totals[0].nodes, len(chosen) + task.num_new
     most = seeds + min(index.size, num_nodes)
     ids, roles, ends = np.empty(most, np.int64), np.empty(most, np.uint8), np.empty(index.shape, np.int32)
     for i in range(seeds):
-        ids[i], roles[i] = chosen[i] if len(chosen) else num_nodes + i, UNKNOWN
+        ids[i], roles[i] = chosen[i] if i < len(chosen) else num_nodes + i - len(chosen), UNKNOWN
     slots, numbered, all_present = _table(ids[:seeds], most, num_nodes), seeds, True
     for end in range(2):
         for edge in range(index.shape[1]):
             v = index[end, edge]
-            ends[end, edge] = i = _number(slots, num_nodes, v, numbered) if v < first_id else v - first_id
+            i = _number(slots, num_nodes, v, numbered) if v < first_id else v - first_id + len(chosen)
+            ends[end, edge] = i
             if v < first_id and i == numbered:
                 ids[i], roles[i] = v, _role(store, v)
                 all_present &= is_present(store, v)
                 numbered += 1
     is_unknown = roles[:numbered] == UNKNOWN
-    batch = batch_ptr, batch_col, batch_weight = bucket(ends[0], ends[1], weight, is_unknown, seeds)
+    batch = batch_ptr, batch_col, batch_weight = bucket(ends[0], ends[1], task.weight, is_unknown, seeds)
 
     num_pairs = 0
     for i in range(numbered if len(pairs) else 0):
         for entry in range(batch_ptr[i], batch_ptr[i + 1]):
             if i < batch_col[entry]:
                 pairs[num_pairs, 0], pairs[num_pairs, 1] = ids[i], ids[batch_col[entry]]
-                pair_weights[num_pairs] = batch_weight[entry]
+                task.pair_weights[num_pairs] = batch_weight[entry]
                 num_pairs += 1
 
     room = 32 + 2 * numbered  # For stored edges.
@@ -307,22 +334,15 @@ def read_traits(store: Store, found: Surroundings, a: ndarray, side: ndarray, fi
 
 
 @leaf
-def read_guess(store: Store, v: int, guesses: ndarray, has_guess: ndarray, out: ndarray) -> bool:
+def read_guess(store: Store, v: int, task: Task, out: ndarray) -> bool:
     """Copy node v's guess, if it has one, from the store or from those of the batch."""
     new = v - store.totals[0].nodes
     if new >= 0:
-        if len(guesses) and has_guess[new]:
-            copy(out, guesses[new])
+        if len(task.guesses) and task.has_guess[new]:
+            copy(out, task.guesses[new])
             return True
     elif node_of(store, v).has_guess:
         part, row = locate(store, v)
         copy(out, store.numbers[part][row][-len(out) :])
         return True
     return False
-
-
-@leaf
-def read_type(store: Store, v: int, given: ndarray) -> np.int64:
-    """Node v's type, from the store or from those of the batch."""
-    new = v - store.totals[0].nodes
-    return np.int64(given[new] if new >= 0 else node_of(store, v).type)

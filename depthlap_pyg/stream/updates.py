@@ -31,10 +31,14 @@ class Change(NamedTuple):
     node_names: Sequence[str] = ()  # Those that it brings.
     relation_names: Sequence[str] = ()
 
+    @property
+    def arrays(self) -> tuple[ndarray, ...]:
+        return self.ids, self.nodes, self.numbers, self.pairs, self.weights, self.relations
+
     def to_bytes(self) -> bytes:
-        names = json.dumps(self[7:]).encode() if self.node_names or self.relation_names else b""
-        parts = [array.tobytes() for array in self[1:7]]
-        return b"".join([_HEADER.pack(self.action, *map(len, parts)), *parts, names])
+        names, parts = [self.node_names, self.relation_names], [array.tobytes() for array in self.arrays]
+        text = json.dumps(names).encode() if any(names) else b""
+        return b"".join([_HEADER.pack(self.action, *map(len, parts)), *parts, text])
 
     @classmethod
     def from_bytes(cls, data: bytes, number: np.dtype, width: int) -> "Change":
@@ -81,13 +85,9 @@ def _write(store: Store, ids: ndarray, nodes: ndarray, numbers: ndarray) -> None
         node, given = store.nodes[part][row], nodes[i]
         totals.drift += given.error - drift_of(node)
         totals.with_features |= given.has_guess
-        node.known, node.side, node.type, node.has_guess = (
-            given.known,
-            given.side,
-            given.type,
-            given.has_guess,
-        )
-        node.error, node.fit_row, node.version = given.error, given.fit_row, given.version
+        node.known, node.side, node.type = given.known, given.side, given.type
+        node.error, node.has_guess = given.error, given.has_guess
+        node.fit_row, node.version = given.fit_row, given.version
         node.basis, node.moved, node.inferred, node.stale = given.basis, 0, 1, 0
         copy(store.numbers[part][row][store.channels + store.scales :], numbers[i])
 
@@ -122,6 +122,14 @@ def _update_sums(store: Store, v: int, other: int, weight: float) -> None:
     copy(sums, total)
 
 
+@leaf
+def _has_no_row(store: Store, v: int) -> bool:
+    """Whether it is untrusted and all zeros, as trainers leave a node that has no edges."""
+    part, row = locate(store, v)
+    h = store.numbers[part][row][store.channels + 2 * store.scales :][: store.channels]
+    return not store.nodes[part][row].known and not h.any()
+
+
 @kernel
 def add(
     store: Store, ids: ndarray, nodes: ndarray, numbers: ndarray,
@@ -141,7 +149,8 @@ def add(
                 _update_sums(store, v, other, weights[edge])
             if v >= totals.nodes:
                 node_of(store, v).basis += 1
-            elif node_of(store, v).inferred:
+            elif node_of(store, v).inferred or _has_no_row(store, v):
+                node_of(store, v).inferred = 1
                 _outdate(store, v)
     totals.nodes += len(ids)
     totals.version += 1
@@ -154,8 +163,17 @@ def _swap(values: ndarray, i: int, j: int) -> None:
 
 
 @leaf
+def _reversed(links: ndarray, link: int) -> np.int64:
+    """Turn a list round, and return its new head."""
+    head = np.int64(0)
+    while link:
+        links[link].next, head, link = head, link, links[link].next
+    return head
+
+
+@leaf
 def _recount(store: Store, v: int, total: ndarray) -> None:
-    """Sort v's edges by trust and sum over them afresh."""
+    """Sort v's edges by trust, with the latest links still first, and sum over them afresh."""
     part, row = locate(store, v)
     node = store.nodes[part][row]
     fill(total, 0.0)
@@ -171,7 +189,7 @@ def _recount(store: Store, v: int, total: ndarray) -> None:
         _swap(store.weights, entry, node.start + node.untrusted)
         _swap(store.relations, entry, node.start + node.untrusted)
         node.untrusted += 1
-    heads = (node.links, node.untrusted_links)
+    heads = _reversed(store.links, node.links), _reversed(store.links, node.untrusted_links)
     node.links = node.untrusted_links = 0
     for link in heads:
         while link:

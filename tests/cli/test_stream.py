@@ -3,15 +3,17 @@ import shlex
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import torch
 from click.testing import CliRunner
 
-from depthlap_pyg import NodeStream
+from depthlap_pyg import DepthLap, NodeStream, embed
 from depthlap_pyg.cli import main
 from depthlap_pyg.io.read import read_edges, read_vectors
 from depthlap_pyg.io.write import write_vectors
-from tests.support import purchases, turning, worlds
+from tests.support import purchases, stars, turning, worlds
 from tests.support.lines import write_lines
 from tests.support.lives import stored_bytes
 
@@ -57,7 +59,7 @@ def test_the_examples_of_the_help_run():
     examples = [line.strip() for line in run("stream --help").stdout.splitlines() if " depthlap " in line]
     for example in examples:
         run(example.removeprefix("depthlap "))
-    assert len(examples) == 7 and list(by_id("changed.emb")) == ["cy"]
+    assert len(examples) == 8 and list(by_id("changed.emb")) == ["cy"]
     assert list(by_id("all.emb")) == [*NAMES[:OLD], "cy"]
 
 
@@ -147,6 +149,9 @@ def test_a_stream_that_goes_by_number():
         ("stream export live", "Name what to write"),
         ("stream export live --removed-out removed.csv", "needs --since"),
         ("stream remove live", "Give either"),
+        ("stream replace live", "Pass the retrained table"),
+        ("stream replace live --target-vectors old.emb", "has one side"),
+        ("stream export live --out all.csv --keep-schema --error-column", "has no place"),
         (f"stream remove live {NAMES[0]} nobody", "such as 'nobody'"),
     ],
 )
@@ -233,3 +238,107 @@ def test_a_file_of_nodes_removes_those_that_it_means_or_none(content, flags, exp
     Path("gone.csv").write_bytes(content)
     run(f"stream remove live --nodes gone.csv {flags}", 0 if expected else 2)
     assert NodeStream.open("live", read_only=True).export(since=0).removed.tolist() == expected
+
+
+def graph_of_live():
+    stream = NodeStream.open("live", read_only=True)
+    index, weight = stream.edges()
+    names, weight = np.array(stream.names)[index], [1] * index.size(1) if weight is None else weight.tolist()
+    return dict(zip(zip(*names.tolist(), strict=True), weight, strict=True))
+
+
+def test_a_retrained_table_takes_over():
+    run(CREATE)
+    run("stream add live --edges arrivals.edgelist --batch-id a")
+    run(f"stream remove live {NAMES[0]} nobody --missing-ok")
+    np.save("retrained.npy", X[:, :4])
+    write_lines("names.txt", zip(NAMES[:OLD]))
+    assert "20 inferred" in run("stream replace live --vectors retrained.npy --ids names.txt").stderr
+    run("stream add live --edges arrivals.edgelist --batch-id a --out again.csv")
+    run("stream export live --since 2 --out all.npy --ids-out all.txt --error-column")
+    rows = np.load("all.npy")
+    assert Path("all.txt").read_text().split()[: OLD - 1] == NAMES[1:OLD]
+    assert np.array_equal(rows[: OLD - 1, :4], X[1:, :4]) and not rows[: OLD - 1, 4].any()
+    assert np.array_equal(rows[OLD - 1 :, :4], read_vectors("again.csv").x) and rows[OLD - 1 :, 4].all()
+
+
+def test_export_hands_the_table_back_in_its_own_schema():
+    pq.write_table(pa.table({"embedding": X.astype(float).tolist(), "member": NAMES[:OLD]}), "old.parquet")
+    run("stream create live --vectors old.parquet --edges grown.edgelist")
+    run("stream compact live")
+    run("stream export live --out all.parquet --keep-schema")
+    assert (
+        pq.read_schema("all.parquet").equals(pq.read_schema("old.parquet"))
+        and len(by_id("all.parquet")) == ALL
+    )
+
+
+@pytest.mark.parametrize(
+    ("batch", "expected"),
+    [
+        ("0,5,1\n7,0,2\n9,3,0\n", {(0, 5): 1, (7, 0): 2}),
+        ("user_id,item_id,plays\n0,5,1\n7,0,2\n9,3,0\n", {(0, 5): 1, (7, 0): 2}),
+        ("plays,item_id,user_id\n3,5,0\n", {(0, 5): 3}),
+        ("0,5,2000\n", {(0, 5): 2000}),
+        ("user_id,item_id,plays\n0.0,5,4\n", {(0, 5): 4}),
+        ("user_id,item_id,plays\n", {}),
+        ("", {}),
+    ],
+)
+@pytest.mark.parametrize("by_command", [False, True])
+def test_a_batch_is_read_by_the_streams_own_shape(batch, expected, by_command):
+    plays = [(user, (user + step) % 20, 1 + user % 3) for user in range(20) for step in (1, 2)]
+    if by_command:
+        np.save("users.npy", X[:20]), np.save("items.npy", X[20:40])
+        Path("plays.csv").write_text(
+            "user_id,item_id,plays\n" + "".join("{},{},{}\n".format(*p) for p in plays)
+        )
+        run("stream create live --vectors users.npy --target-vectors items.npy --edges plays.csv")
+    else:
+        embed(tables := (X[:20], X[20:40]), plays, model=(model := DepthLap()))
+        NodeStream(model, tables, plays).save("live")
+    before = graph_of_live()
+    Path("batch.csv").write_text(batch)
+    run("stream add live --edges batch.csv")
+    gained = {ends: weight for ends, weight in graph_of_live().items() - before.items() if ends[0] < ends[1]}
+    assert gained == {(f"source:{u}", f"target:{i}"): weight for (u, i), weight in expected.items()}
+
+
+def test_the_flags_of_create_last_and_a_respelled_name_is_told():
+    write_lines("odd.txt", [(2, 7, *pair) for pair in PAIRS])
+    run(f"{CREATE} --edges odd.txt --endpoints 3,4 --weights 2 --negative-weights abs")
+    write_lines("batch.txt", [(5, -3, "NODE-001", NAMES[0])])
+    assert "only by letter case" in run("stream add live --edges batch.txt").stderr
+    assert graph_of_live()["NODE-001", NAMES[0]] == 3
+
+
+def test_a_stream_of_facts_expects_facts():
+    facts = [(str(head), "likes", str((head + 3) % OLD)) for head in range(OLD)]
+    embed(table := dict(enumerate(X)), facts, model=(model := DepthLap()))
+    NodeStream(model, table, facts).save("live")
+    for batch in ("7,likes,900\n", ""):
+        Path("batch.csv").write_text(batch)
+        run("stream add live --edges batch.csv")
+    assert ("7", "900") in graph_of_live() and info()["edges"] == OLD + 1
+
+
+def test_ratings():
+    case = stars.stars(offset=0.0)
+    np.save("users.npy", case.truth[: stars.USERS]), np.save("items.npy", case.truth[stars.USERS :])
+    write_lines(
+        "stars.txt",
+        zip(
+            case.edges[0].tolist(), (case.edges[1] - stars.USERS).tolist(), case.ratings.tolist(), strict=True
+        ),
+    )
+    tables = "--vectors users.npy --target-vectors items.npy"
+    assert "for ratings" in run(f"stream create live {tables} --edges stars.txt").stderr
+    for batch in ([(200, 3, 2), (200, 4, 1)], [(200, 3, -1), (200, 4, 0)], []):
+        write_lines("batch.txt", batch)
+        run("stream add live --edges batch.txt")
+    run(f"stream replace live {tables}")
+    run("stream export live --edges-out graph.csv")
+    lines = Path("graph.csv").read_text().split()
+    assert lines[0] == "source,target,rating" and sorted(
+        line for line in lines if line.startswith("200,")
+    ) == ["200,3,-1", "200,4,0"]

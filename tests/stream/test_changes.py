@@ -1,11 +1,13 @@
 """Removing, catching up, and looking inside."""
 
 import random
+import threading
 
 import pytest
 import torch
 
 from depthlap_pyg import DepthLap, InputError, NodeStream
+from depthlap_pyg.stream.store import Adjacency
 from tests.support.lives import assert_same_stream, draw_present, grow
 from tests.support.worlds import OLD, Reference, assert_same, canonical, stream_of, world
 
@@ -163,3 +165,92 @@ def test_export_since_a_version_keeps_a_copy_in_step():
         assert copy == dict(zip(rows.n_id.tolist(), rows.x.tolist(), strict=True))
     with pytest.raises(InputError, match="since must be"):
         stream.export(since=version + 1)
+
+
+def test_a_row_of_zeros_that_gains_an_edge_is_stale_and_gets_a_row():
+    distrusted = world()[1].any(1).index_fill(0, torch.tensor(6), False)
+    stream = stream_of(trusted=distrusted)
+    stream.add(links((5, 0), (6, 0)))
+    assert stream.stale.tolist() == [5] and not stream.vectors([5]).any()
+    assert stream.refresh().n_id.tolist() == [5] and stream.vectors([5]).all()
+
+
+def test_absent_nodes_and_edges_may_be_declared_fine():
+    stream, expected, edges = stream_of(), stream_of(), world()[2][:, :2]
+    for each in (stream, expected):
+        each.remove([4])
+    assert stream.remove([4, 6, OLD + 50], missing_ok=True).tolist() == expected.remove([6]).tolist()
+    stream.remove_edges(torch.cat([edges, links((0, 2), (4, 1), (OLD, 1))], 1), missing_ok=True)
+    expected.remove_edges(edges)
+    assert len(stream.remove([4], missing_ok=True)) == 0 and stream.version == expected.version
+    assert_same_stream(stream, expected)
+
+
+@pytest.mark.parametrize("solver", ["direct", "iterative", "local"])
+@pytest.mark.parametrize("variant", ["plain", "sides", "types"])
+def test_a_preview_of_old_nodes_with_new_edges_equals_predict(variant, solver):
+    stream, reference = stream_of(variant), Reference.of(variant)
+    stream._state.kernels.limit *= solver == "direct"
+    stream._state.kernels.apply = solver != "local"
+    batch = draw_present(stream, 2, variant, 2)
+    batch["edge_index"][0, 1:3] = 8
+    found = stream.query(**batch, refresh=[8, 3])
+    reference.add(stream.query(**batch), **batch)
+    assert_same(found, reference.predict(torch.tensor([3, 8, OLD, OLD + 1])))
+    assert stream.version == 0
+
+
+def test_the_error_column_is_that_of_the_result():
+    stream = stream_of("types")
+    added = grow(stream, 0, "types")
+    expected = torch.cat([torch.nn.functional.pad(world()[1], (0, 1)), added.with_error_column()])
+    torch.testing.assert_close(stream.export(error_column=True).x, expected)
+    torch.testing.assert_close(stream.vectors([OLD, 0], error_column=True), expected[[OLD, 0]])
+
+
+def test_a_sample_of_an_unreached_hubs_edges_stands_for_all():
+    size, generator = 3000, torch.Generator().manual_seed(0)
+    x = torch.randn(size, 8, generator=generator) + 2 * torch.eye(8)[torch.arange(size) % 2]
+    edges = torch.stack([torch.arange(size), (torch.arange(size) + 2) % size])
+    stream = NodeStream(model := DepthLap(variant="plain").fit(x, edges), x, edges)
+    bought, asked = (
+        links(*((size, buyer) for buyer in range(0, size, 2))),
+        links((size + 1, size), (size + 1, 1)),
+    )
+    stream.add(links((size, size)))
+    stream.add(bought)
+    expected = model.predict(x, torch.cat([edges, bought, asked], 1)).x[-1]
+    for _ in range(2):
+        assert 1e-5 < (stream.query(asked).x[0] - expected).norm() < 0.15 * (x - x.mean(0)).norm(dim=1).mean()
+        stream.compact()
+
+
+@pytest.mark.parametrize("view", [NodeStream.info, NodeStream.edges])
+def test_changes_and_queries_go_on_while_the_graph_is_put_in_order(monkeypatch, view):
+    stream, merged = stream_of(), Adjacency.merged
+
+    def meanwhile(edges):
+        thread = threading.Thread(target=lambda: stream.add(links((OLD, 0))))
+        thread.start()
+        thread.join(60)
+        assert OLD in stream
+        return merged(edges)
+
+    monkeypatch.setattr(Adjacency, "merged", meanwhile)
+    view(stream)
+    assert stream.version == 1
+
+
+def test_a_change_that_waits_for_a_long_read_holds_no_query_back():
+    stream = stream_of()
+    adding = threading.Thread(target=lambda: stream.add(links((OLD, 0))))
+
+    def long_read():
+        adding.start()
+        while not stream._state.long_lock._gate.locked():
+            adding.join(0.001)
+        assert len(stream.query(links((OLD, 3))).x) == 1 and stream.version == 0
+
+    stream._state.long_lock.shared(long_read)
+    adding.join()
+    assert stream.version == 1

@@ -8,11 +8,12 @@ import pytest
 import torch
 
 from depthlap_pyg import DepthLap, NodeStream, StorageError, embed
-from tests.support.lives import assert_same_stream, change, forks, in_child, stored_bytes
+from tests.support.lives import assert_same_stream, change, forks, grow, in_child, retrain, stored_bytes
 from tests.support.worlds import OLD, stream_of, world
 
 pytestmark = pytest.mark.filterwarnings("ignore::depthlap_pyg.errors.UnreachedWarning")
 KILLED = 9
+REWRITES = [NodeStream.compact, lambda stream: retrain(stream, 1)]
 
 
 @pytest.fixture
@@ -20,7 +21,7 @@ def folder(tmp_path):
     """With every kind of change in its log."""
     stream_of().save(tmp_path / "stream")
     with NodeStream.open(tmp_path / "stream") as stream:
-        for _ in range(8):
+        for _ in range(6):
             change(stream)
     return tmp_path / "stream"
 
@@ -95,8 +96,8 @@ def test_it_erases_names_rows_features_and_edges(tmp_path, variant):
         arriving = [("guest-one", names[1], 0.123), ("guest-two", "guest-one", 0.456)]
         own = {"guest-one": features[0] + 1}
         added = stream.add(arriving, features=own, batch_id="for guest-one")
-        state = stream._contents.state
-        guesses = state.numbers(torch.tensor([gone, OLD]).numpy(), state.layout.total - 6, state.layout.total)
+        state = stream._state
+        guesses = state.numbers(torch.tensor([gone, OLD]).numpy(), state.layout.total - 6)
         traces = [
             x[gone],
             added.x[0],
@@ -141,45 +142,50 @@ def kill_at(step):
 
 
 @forks
-@pytest.mark.parametrize("migrates", [False, True])
-def test_a_kill_at_any_step_loses_nothing(folder, migrates):
-    source = Path(__file__).parent / "format_1" / "stream" if migrates else folder
+@pytest.mark.parametrize("rewrite", [*REWRITES, None], ids=["compact", "replace", "migrate"])
+def test_a_kill_at_any_step_loses_nothing(folder, rewrite):
+    source = Path(__file__).parent / "format_1" / "stream" if rewrite is None else folder
     with NodeStream.open(shutil.copytree(source, folder.with_name("whole"))) as expected:
-        expected.compact()
+        tables = {expected.version: expected.export()[:2]}
+        (rewrite or NodeStream.compact)(expected)
+        tables[expected.version], versions = expected.export()[:2], set()
     for step in itertools.count():
         copy = shutil.copytree(source, folder.with_name(f"killed at {step}"))
 
         def compact(copy=copy, step=step):
             kill_at(step)
             with NodeStream.open(copy) as stream:
-                return migrates or stream.compact() or True
+                return rewrite is None or rewrite(stream) or True
 
         finished = in_child(compact, (0, KILLED))
         for read_only in (True, False):
             with NodeStream.open(copy, read_only=read_only) as found:
-                torch.testing.assert_close(found.export()[:2], expected.export()[:2], atol=0, rtol=0)
+                torch.testing.assert_close(found.export()[:2], tables[found.version], atol=0, rtol=0)
+                versions.add(found.version)
                 torch.testing.assert_close(found.edges(), expected.edges())
         assert len(listing(copy)) == 2
         if finished:
             break
-    assert finished is True and step > 20
+    assert finished is True and step > 20 and versions == tables.keys()
 
 
 @forks
-@pytest.mark.parametrize("limit", [1000, 8000, 14_000])
-def test_a_full_disk_leaves_the_stream_as_it_was_and_able_to_go_on(folder, limit):
+@pytest.mark.parametrize("limit", [1000, 8000, 10_000])
+@pytest.mark.parametrize("rewrite", REWRITES, ids=["compact", "replace"])
+def test_a_full_disk_leaves_the_stream_as_it_was_and_able_to_go_on(folder, rewrite, limit):
     resource = pytest.importorskip("resource")
     expected = stream_of()
-    for _ in range(9):
+    for _ in range(6):
         change(expected)
+    grow(expected, 0)
 
     def compact():
         stream, limits = NodeStream.open(folder), resource.getrlimit(resource.RLIMIT_FSIZE)
         resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limits[1]))
         with pytest.raises(StorageError, match="disk is"):
-            stream.compact()
+            rewrite(stream)
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-        change(stream)
+        grow(stream, 0)
         return listing(folder)
 
     assert in_child(compact) == ["stream.json", "table-1"]

@@ -16,8 +16,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::depthlap_pyg.errors.UnreachedWa
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_queries_adds_and_refreshes_equal_predict(variant, solver):
     stream, reference = stream_of(variant), Reference.of(variant)
-    stream._contents.inference.direct_limit = 128 if solver == "direct" else 0
-    stream._contents.inference.uses_sums &= solver != "local"
+    stream._state.kernels.limit = 128 if solver == "direct" else 0
+    stream._state.kernels.apply &= solver != "local"
     for seed, (num_new, edges_per_node) in enumerate(
         [(1, 3), (8, 1), (0, 0), (1, 0), (30, 2), (1, 8), (3, 3)]
     ):
@@ -51,7 +51,7 @@ def test_a_group_too_large_for_exact_variance(variant):
 @pytest.mark.parametrize("weight", [torch.ones(6), torch.tensor([1.0, 2.0, 1.0, 2.0, 2.0, 1.0])])
 def test_old_nodes_with_the_same_new_neighbours(weight):
     stream = stream_of()
-    stream._contents.inference.direct_limit = 0
+    stream._state.kernels.limit = 0
     index = torch.tensor([[OLD, OLD + 1] * 3, [0, 0, 1, 1, 2, 2]])
     batch = {"edge_index": index, "edge_weight": weight, "num_new": 2}
     assert_same(stream.query(**batch), Reference.of().query(**batch))

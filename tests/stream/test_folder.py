@@ -1,6 +1,7 @@
 import contextlib
 import multiprocessing
 import random
+import re
 import shutil
 import signal
 import sqlite3
@@ -10,6 +11,7 @@ import pytest
 import torch
 
 from depthlap_pyg import NodeStream, StorageError
+from depthlap_pyg.stream import log
 from tests.support.lives import assert_same_stream, change, forks, grow, in_child
 from tests.support.worlds import OLD, assert_same, draw_batch, stream_of, world
 
@@ -73,7 +75,7 @@ def test_save_replaces_nothing_and_open_needs_a_stream(folder):
 def test_a_writer_that_is_killed_loses_no_acknowledged_change(folder):
     rng, context, expected = random.Random(0), multiprocessing.get_context("fork"), stream_of()
     with NodeStream.open(folder) as stream:  # The kernels compile here, and not in each child.
-        for _ in range(6):
+        for _ in range(7):
             change(stream)
         stream.compact()
 
@@ -200,6 +202,21 @@ def test_a_log_that_lost_something_is_an_error(folder, statement):
         database.execute(statement)
     with pytest.raises(StorageError, match="is damaged"):
         NodeStream.open(folder)
+
+
+def test_no_wrong_bit_in_the_index_of_batch_ids_lets_a_retry_count_twice(folder):
+    edge, rng = torch.tensor([[0], [2]]), random.Random(0)
+    with NodeStream.open(folder) as stream:
+        stream.add(edge, batch_id="a")
+    data = (path := file_of(folder, "log.sqlite")).read_bytes()
+    key = log.key_of("a")
+    places = [found.start() + rng.randrange(16) for found in re.finditer(re.escape(key), data)]
+    assert len(places) == 2  # In its record, and in the index.
+    for place in [*places, *(place // 4096 * 4096 + 4 for place in places)]:  # And each page's count.
+        path.write_bytes(data[:place] + bytes([data[place] ^ 1]) + data[place + 1 :])
+        for call in (lambda: stream.add(edge, batch_id="a"), lambda: stream.compact()):
+            with NodeStream.open(folder) as stream, pytest.raises(StorageError, match="is damaged"):
+                call()
 
 
 def test_the_log_of_another_stream_is_an_error(folder):

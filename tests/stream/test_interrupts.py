@@ -26,6 +26,7 @@ CALLS = {
     "remove_edges": lambda stream: stream.remove_edges([(4, 5)], batch_id="a"),
     "refresh": NodeStream.refresh,
     "compact": NodeStream.compact,
+    "replace_table": lambda stream: stream.replace_table({i: [i % 3, 1.0] for i in range(12)}),
     "query": lambda stream: stream.query([("oak", 1)]),
 }
 
@@ -92,12 +93,14 @@ class Interrupts:
 
 
 def assert_at_rest(stream):
-    lock = stream._contents.lock
-    assert not any(one.locked() for one in (stream._writer, lock._gate, *lock._readers))
+    for lock in (stream._state.lock, stream._state.long_lock):
+        assert not any(one.locked() for one in (stream._writer, lock._gate, *lock._readers))
     assert not stream._home.log._database.in_transaction
 
 
-@pytest.mark.parametrize(("name", "stored"), [(name, False) for name in CALLS] + [("add", True)])
+@pytest.mark.parametrize(
+    ("name", "stored"), [(name, False) for name in CALLS if name != "replace_table"] + [("add", True)]
+)
 def test_a_call_happens_whole_or_not_at_all_and_a_retry_counts_once(tmp_path, name, stored):
     call, relation, copies = CALLS[name], ["next"] * (name == "add a relation"), itertools.count()
     start().save(tmp_path / "first")
@@ -149,6 +152,34 @@ def test_a_folder_takes_changes_after_compact(tmp_path):
     assert len(interrupts.done) > 100 and len(list(tmp_path.glob("table-*"))) == 1
 
 
+@pytest.mark.parametrize("stored", [False, True])
+def test_a_table_is_replaced_whole_or_not_at_all(tmp_path, stored):
+    """Until the new state is handed to the stream's home, nothing that the stream holds has been touched."""
+    call, expected, copies = CALLS["replace_table"], start(), itertools.count()
+    expected.save(tmp_path / "first")
+    before, _, after = seen(expected), call(expected), seen(expected)
+
+    def fresh():
+        return (
+            NodeStream.open(shutil.copytree(tmp_path / "first", tmp_path / str(next(copies))))
+            if stored
+            else start()
+        )
+
+    stream, outcomes = fresh(), set()
+    interrupts = Interrupts("Folder.compact", ON_DISK) if stored else Interrupts("Memory.compact")
+    while interrupts.hit(call, stream):
+        assert_at_rest(stream)
+        outcomes.add(outcome := seen(stream))
+        assert outcome in (before, after)
+        assert torch.equal(stream.add([("elm", 6)], batch_id=6).x, stream.vectors(["elm"]))
+        assert not stored or seen(NodeStream.open(stream._home.path, read_only=True)) == outcome
+        if outcome == after:
+            stream.close()
+            stream = fresh()
+    assert seen(stream) == after and len(interrupts.done) > 20 and len(outcomes) == 1 + stored
+
+
 def test_save_leaves_a_whole_folder_or_none(tmp_path):
     stream, interrupts, made = start(), Interrupts(within=ON_DISK), set()
     expected = seen(stream)
@@ -198,7 +229,7 @@ def test_a_second_interrupt_closes_the_stream_and_the_retry_counts_once_after_re
     expected.save(tmp_path)
     CALLS["add"](expected)
     stream = NodeStream.open(tmp_path)
-    monkeypatch.setattr(stream._contents.lock, "alone", interrupt)
+    monkeypatch.setattr(stream._state.lock, "alone", interrupt)
     with pytest.raises(KeyboardInterrupt):
         CALLS["add"](stream)
     with pytest.raises(StorageError, match=r"closed the stream\. Open it again"):

@@ -127,3 +127,22 @@ def test_types_go_by_name():
         stream.add(ARRIVING, node_type={"zoe": 2})
     found = stream.add(ARRIVING, node_type=pd.Series({"yan": 0, "zoe": 2}))
     assert_same(found, stream_of("types").add(*ARRIVING_IDS, node_type=[2, 0]))
+
+
+@pytest.mark.parametrize(("name", "message"), [(b"zoe", "decode it"), ("zoe \ud83d", "half a character")])
+def test_a_name_that_cannot_be_written_is_refused_at_the_door(name, message):
+    stream, (model, x, *_) = named_stream(), world()
+    with pytest.raises(InputError, match=message):
+        stream.add([(name, NAMES[0])])
+    with pytest.raises(InputError, match=message):
+        NodeStream(model, dict(zip([name, *NAMES[1:]], x, strict=True)), [])
+    assert stream.names == NAMES
+
+
+def test_absent_names_may_be_declared_fine_but_not_those_in_bytes():
+    stream = named_stream()
+    assert stream.remove(["nobody", NAMES[2]], missing_ok=True).tolist() == [2]
+    stream.remove_edges([("nobody", NAMES[0]), (NAMES[2], NAMES[1])], missing_ok=True)
+    with pytest.raises(InputError, match="decode it"):
+        stream.remove([NAMES[3].encode()], missing_ok=True)
+    assert stream.version == 1

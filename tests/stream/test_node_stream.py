@@ -185,7 +185,7 @@ def test_drift_without_stale_rows_is_the_share_of_inferred_nodes_times_their_rel
     variance = torch.zeros(OLD + 210)
     for num_new in (10, 200):
         new = torch.arange(stream.num_nodes, stream.num_nodes + num_new)
-        added = stream.add(torch.stack([new, new % OLD]))
+        added = stream.add(torch.stack([new, 2 * new % OLD]))
         variance[added.n_id] = added.variance
         assert stream.drift == pytest.approx(variance.sum().item() / typical / stream.num_nodes, rel=1e-4)
     refreshed = stream.refresh([0, *range(OLD, OLD + 10)])

@@ -7,6 +7,7 @@ import random
 import pytest
 import torch
 
+from depthlap_pyg.errors import DepthLapWarning, silenced
 from tests.support.worlds import assert_same, draw_batch
 
 forks = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -24,11 +25,18 @@ def draw_present(stream, seed, variant="plain", num_new=4, edges_per_node=3):
     return batch | {"edge_index": index[:, kept], "edge_weight": None if weight is None else weight[kept]}
 
 
+def retrain(stream, seed):
+    """With a table of another width, which lacks the latest nodes."""
+    size = stream.num_nodes - 2
+    with silenced(DepthLapWarning):
+        stream.replace_table(torch.randn(size, 4 + seed % 2, generator=torch.Generator().manual_seed(seed)))
+
+
 def change(stream):
     """One change, which depends on the stream's version alone."""
     version = stream.version
     rng, present = random.Random(version), stream.export().n_id.tolist()
-    match version % 6:
+    match version % 7:
         case 0 | 3:
             grow(stream, version, batch_id=version)
         case 1:
@@ -40,6 +48,8 @@ def change(stream):
             stream.remove_edges(edges[:, rng.sample(range(edges.size(1)), 3)], batch_id=version)
         case 5:
             stream.refresh(rng.sample(present[-8:], 2))
+        case 6:
+            retrain(stream, version)
     if stream.version == version:  # There was nothing to refresh.
         grow(stream, version)
 

@@ -127,6 +127,8 @@ class Reference:
         self.index, self.weight, self.features = self.grown(**batch)
         self.x, self.trusted = torch.cat([self.x, result.x]), torch.cat([self.trusted, result.reached])
         self.inferred |= set(result.n_id.tolist())
+        touched = canonical(batch["edge_index"], batch.get("edge_weight"), len(self.x))[0][0]
+        self.inferred |= set(touched[~self.trusted[touched] & ~self.x[touched].any(1)].tolist())
 
     def remove(self, ids):
         self.keep(~torch.isin(self.index, torch.tensor(ids)).any(0))
