@@ -25,7 +25,6 @@ from depthlap_pyg import DepthLap, NodeStream, UnreachedWarning, node2vec
 GRAPHS = ("dblp_temporal", "patent_temporal", "cora")
 SHARES = (0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)  # Of the nodes, at the start and at the end of each period.
 DEEPWALK = {"dim": 64, "walks_per_node": 10, "walk_length": 20, "window": 5}
-DISCOUNTS = {"Stream, an inferred row counting half": 0.5, "Stream, an inferred row counting a fifth": 0.2}
 REFRESHED, PREDICT = "Stream, refreshed each period", "`predict`"
 DRAWN = {"Averaging": "C1.-", "Stream": "C0.-", REFRESHED: "C2.-", "Retrained": "k.:"}
 
@@ -93,9 +92,7 @@ def replay(history: History, seed: int) -> dict[str, list[float]]:
         return 100 * trained.score(table[tested].numpy(), y[tested])
 
     model, frozen = DepthLap(seed=seed).fit(x, old_edges), classifier(x)
-    streams = {name: NodeStream(model, x, old_edges) for name in ("Stream", *DISCOUNTS, REFRESHED)}
-    for name, share in DISCOUNTS.items():
-        discount(streams[name], share)
+    streams = {name: NodeStream(model, x, old_edges) for name in ("Stream", REFRESHED)}
     averaged, known, rows = x, torch.ones(len(x), dtype=torch.bool), []
     for begin, end in pairwise([start, *ends]):
         for step in range(begin + 1, end + 1):
@@ -113,19 +110,6 @@ def replay(history: History, seed: int) -> dict[str, list[float]]:
             | {"Drift": streams["Stream"].drift, "Drift, refreshed": streams[REFRESHED].drift}
         )
     return {name: [row[name] for row in rows] for name in rows[0]}
-
-
-def discount(stream: NodeStream, share: float) -> None:
-    """Make the node weight a of each later arrival a share of the usual one. No option does that."""
-    state = stream._state
-    added = state.added
-
-    def discounted(*arguments: object) -> tuple[np.ndarray, np.ndarray]:
-        nodes, numbers = added(*arguments)
-        numbers[:, : state.layout.scales] *= share
-        return nodes, numbers
-
-    state.added = discounted
 
 
 def average(x: Tensor, known: Tensor, edges: Tensor, num_new: int) -> tuple[Tensor, Tensor]:
