@@ -18,6 +18,11 @@ def frozen(case: Case, x: Tensor) -> np.ndarray:
     return _correct(case, _frozen_classifier(case), x)
 
 
+def confidence(case: Case, x: Tensor) -> np.ndarray:
+    """For every node, the frozen classifier's probability of the class that it names."""
+    return _frozen_classifier(case).predict_proba(x.numpy()).max(1)
+
+
 def refitted(case: Case, x: Tensor) -> np.ndarray:
     return _correct(case, _classifier(case, x), x)
 

@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
 from ..common import output
 from ..common.cases import Case
 from ..common.tables import markdown
 from .cases import GRAPHS, SEEDS, draw_case
-from .measures import frozen
+from .measures import confidence, frozen
 from .methods import aligned, prediction
 
 PERCENT, BINS = 50, 8
-KEPT = np.arange(100, 19, -10)
+KEPT, SHOWN = np.arange(100, 19, -10), 70
+DOUBTS = {"degree": ":", "variance": "o-", "confidence": "--"}
 INPUTS = {"graph only": "#0072B2", "with features": "#D55E00"}
 PANELS = {"hidden": "hidden old nodes", "new": "new nodes, against retraining"}
 
@@ -47,13 +47,13 @@ def measure(case: Case, features: bool) -> dict[str, np.ndarray]:
     found["floor"] = np.square(x - true)[known].mean() / x[known].var(0).mean()
     right, degree = frozen(case, result.x), np.bincount(case.split.grown_edges[0], minlength=len(new))
     doubts = {"variance": result.variance.numpy(), "degree": np.where(result.reached, -degree, 1)}
+    doubts["confidence"] = -confidence(case, result.x)
     for name, doubt in doubts.items():
         shuffled = np.random.default_rng(0).permutation(len(right))  # Ids must not break ties.
         ranked = right[shuffled[doubt[new][shuffled].argsort(kind="stable")]]
         found[f"kept by {name}"] = np.array(
             [100 * ranked[: len(ranked) * kept // 100].mean() for kept in KEPT]
         )
-        found[f"auroc of {name}"] = 100 * roc_auc_score(~right, doubt[new])
     return found
 
 
@@ -80,12 +80,12 @@ def table(results: dict[str, Any]) -> str:
             given,
             *("{:.2f} / {:.2f}".format(*np.mean(found[key], 1)) for key in PANELS),
             f"{found['floor']:.2f}",
-            *(f"{found[f'auroc of {name}']:.1f}" for name in ("variance", "degree")),
+            *(f"{found[f'kept by {name}'][list(KEPT).index(SHOWN)]:.1f}" for name in DOUBTS),
         ]
         for graph, by_input in results.items()
         for given, found in by_input.items()
     ]
-    return markdown([*header, "AUROC, variance", "AUROC, degree"], rows)
+    return markdown([*header, *(f"{SHOWN} % kept, by {name}" for name in DOUBTS)], rows)
 
 
 def draw(results: dict[str, Any]) -> Figure:
@@ -96,7 +96,7 @@ def draw(results: dict[str, Any]) -> Figure:
         for given, found in by_input.items():
             for axes, key in zip(errors, PANELS, strict=True):
                 axes.plot(*found[key], "o-", color=INPUTS[given], markersize=4)
-            for name, style in (("variance", "o-"), ("degree", ":")):
+            for name, style in DOUBTS.items():
                 label = f"{given}, by {name}"
                 kept.plot(100 - KEPT, found[f"kept by {name}"], style, color=INPUTS[given], ms=4, label=label)
         for axes, title in zip(errors, PANELS.values(), strict=True):
@@ -106,7 +106,7 @@ def draw(results: dict[str, Any]) -> Figure:
             axes.set_title(f"{graph}: {title}", size=10)
         kept.set(xlabel="least certain nodes set aside, %", ylabel="accuracy on the rest, %")
         kept.set_title(f"{graph}: new nodes, frozen classifier", size=10)
-    figure.legend(*kept.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+    figure.legend(*kept.get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)
     return figure
 
 

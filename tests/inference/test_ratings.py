@@ -38,10 +38,12 @@ def test_ratings_are_found_and_given_back(offset, typed):
 @pytest.mark.parametrize("count", [0, 1, 3, 40])
 def test_a_row_is_the_gaussian_posterior(count):
     case, part = stars(), model().predictor.ratings
-    old = ~case.new & case.edges[:, ~case.new[case.edges].any(0)].flatten().bincount(minlength=320).bool()
+    rated = case.edges[:, ~case.new[case.edges].any(0)]
+    old = rated.flatten().bincount(minlength=320).bool()
     users, items = case.truth[:USERS][old[:USERS]].double(), USERS + old[USERS:].nonzero()[:count, 0]
     values, y = torch.linspace(-1, 5, count), case.truth[items].double()
-    mean, spread = users.mean(0), users.T.cov(correction=0)
+    mean = users.mean(0)
+    spread = (case.truth[rated[0]] - mean).T @ (case.truth[rated[0]] - mean) / rated.size(1)
     between = y @ spread @ y.T + part.noise * torch.eye(count)
     expected = mean + spread @ y.T @ torch.linalg.solve(between, (values - part.offset) - y @ mean)
     user = int(case.new.nonzero()[0])

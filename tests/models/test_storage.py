@@ -49,6 +49,7 @@ def test_sides_and_names_are_kept(tmp_path):
         (2, "shifted"),
         (3, "fold_in"),
         (3, "relations"),
+        (4, "ratings"),
     ],
 )
 def test_each_format_gives_what_it_gave_when_written(version, name):

@@ -56,7 +56,8 @@ class Ratings(Messages):
         )
         misses = arcs.weight - (table.rows(ids[arcs.receiver]) * table.rows(arcs.sender)).sum(1)
         spread, offset = torch.std_mean(misses, correction=0)
-        centered, kind = reader.model.centered(table, ids), table.kind(ids)
+        # A row with many ratings is nearer the truth, so it counts once for each.
+        centered, kind = reader.model.centered(table, ids[arcs.receiver]), table.kind(ids[arcs.receiver])
         groups = [centered[kind == k] for k in range(len(space.centers) - 1)] + [centered]
         return cls(
             root=torch.stack([_root(group if len(group) else centered) for group in groups]),
