@@ -57,6 +57,8 @@ def embed(say: Say, *, report: Path | None, model: Path | None, only_new: bool, 
             say(f"wrote {outs[side]}: {counted(written, 'vector')}")
         elif rows.ids:
             say(f"note: they were not written; pass {'--target-out' if side else '--out'}")
+    if not np.isnan(figure := new[0].disagreement):
+        say(f"disagreement of their neighbours: {figure:.2f} (0 is none, and 1 that of strangers)")
     for path in filter(None, [*ids_outs, report]):
         say(f"wrote {path}")
 

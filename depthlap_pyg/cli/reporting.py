@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 import click
 
@@ -29,7 +30,7 @@ def reporting() -> Iterator[None]:
         if signal.getsignal(stop) is not signal.SIG_IGN
     }
     try:
-        with printed_by(lambda message: say(f"warning: {message}")):
+        with printed_by(cache(lambda message: say(f"warning: {message}"))):  # Each once.
             yield
     except (DepthLapError, MemoryError) as error:
         say(f"Error: {error}" if isinstance(error, DepthLapError) else "Error: there is not enough memory.")

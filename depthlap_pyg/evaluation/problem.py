@@ -13,6 +13,7 @@ from ..data.edges import Edges
 from ..data.graph import Graph
 from ..data.inputs import Inputs
 from ..errors import InputError
+from ..fitting.trust import wild_rows
 from ..models.depthlap import DepthLap
 from ..utils import checks
 from .labels import label_matrix
@@ -71,6 +72,7 @@ class Problem:
             trusted = judge.trusted_rows(x).cpu().numpy() & ~new
         else:
             trusted = has_row
+            trusted[wild_rows(x, x.any(1), graph).cpu().numpy()] = False
         hideable = rowless[0] & (degrees(adjacency) > 0) if rowless else trusted
         if (count := min(trusted.sum(), hideable.sum())) < _FEWEST_NODES:
             raise InputError(

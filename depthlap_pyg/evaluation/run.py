@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..data.inputs import Inputs
-from ..errors import InputError
+from ..errors import BlindFitWarning, InputError, silenced
 from ..models.depthlap import DepthLap, finds_ratings
 from ..named.embedding import match_given
 from ..named.model_calls import fit_arguments
@@ -87,7 +87,7 @@ def evaluate(
         given = fit_arguments(model, match_given(x, edge_index, None, features, "weight"), device)
         return evaluate(**given, model=model, share=share, seed=seed, progress=progress)
     inputs = Inputs.read(x, edge_index, features=features, **given)
-    with inputs.computing():
+    with inputs.computing(), silenced(BlindFitWarning):  # That one points to this report.
         rated = finds_ratings(model, inputs)  # Once, so that every round is scored alike.
         inputs, model = inputs.meaning(rated), model.unfitted(ratings=rated)
         return _report(Problem.of(inputs, features, labels, model), share, seed, progress)

@@ -32,7 +32,7 @@ def survey(
             alone, linked = (x[sample(trusted & part, _SAMPLE, rng)] for part in (~connected, connected))
             trust_isolated = not _look_untrained(alone.double(), linked.double())
         trusted = trusted if trust_isolated else trusted & connected
-        trusted = trusted.index_fill(0, _wild_rows(x, trusted, graph), False)
+        trusted = trusted.index_fill(0, wild_rows(x, trusted, graph), False)
     known = old & trusted
     if not bool(known.any()):
         raise checks.no_evidence()
@@ -47,7 +47,7 @@ def survey(
     return nodes, OldRows(x, known, fit_id), trust_isolated
 
 
-def _wild_rows(x: Tensor, trusted: Tensor, graph: Graph) -> Tensor:
+def wild_rows(x: Tensor, trusted: Tensor, graph: Graph) -> Tensor:
     """The few rows that are far longer than all others, unless their degrees explain it."""
     count, dtype = int(trusted.count_nonzero()), torch.promote_types(x.dtype, torch.float32)
     if count < FEWEST:

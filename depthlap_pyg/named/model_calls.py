@@ -96,7 +96,7 @@ def predict_by_name(
     nodes, report = np.flatnonzero(new), {"variance": variance, "reached": reached}
     if matched.features is not None and predictor_of(model).prior is not None:
         report["from_features"] = ~reached & (abs(matched.features[nodes]).sum(axis=1) > 0)
-    return _by_side(matched, nodes, x, report)
+    return [side._replace(disagreement=result.disagreement) for side in _by_side(matched, nodes, x, report)]
 
 
 def _by_side(matched: Matched, nodes: np.ndarray, x: np.ndarray, report: dict) -> list[NewRows]:

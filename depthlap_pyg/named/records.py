@@ -63,6 +63,8 @@ class NewRows(NamedTuple):
     """In the grown table, in order. A refreshed row keeps its own."""
     x: np.ndarray
     report: dict[str, np.ndarray]
+    disagreement: float = np.nan
+    """Of all sides together."""
 
     def grown(self, old: np.ndarray) -> np.ndarray:
         """Old rows have 0 in an error column."""

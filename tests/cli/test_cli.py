@@ -59,7 +59,8 @@ def test_the_headline_command():
     assert re.fullmatch(
         r"read old.emb: 100 rows of 6 numbers \(word2vec text\)\n"
         r"read grown.edgelist: 360 edges, 120 nodes \(.*\)\n"
-        r"20 new nodes: 0 unreached, 0 uncertain\nwrote all.emb: 120 vectors\ndone in [\d.]+ s\n",
+        r"20 new nodes: 0 unreached, 0 uncertain\nwrote all.emb: 120 vectors\n"
+        r"disagreement of their neighbours: 0.[0-4]\d .*\ndone in [\d.]+ s\n",
         result.stderr,
     )
 

@@ -200,6 +200,13 @@ def test_untrained_rows_are_not_scored(planted):
     assert quick(padded, edge_index, trusted="all").setup["nodes"] == N + 50
 
 
+def test_a_wild_row_is_left_out_as_fit_leaves_it_out(planted):
+    x = planted[0].index_fill(0, torch.tensor([7]), -9999)
+    with pytest.warns(UserWarning, match="row 7"):
+        found = quick(x, planted[1])
+    assert found.setup["nodes"] == N - 1 and mean(found, "cosine") > 80
+
+
 @pytest.mark.parametrize("share", [0.01, 0.2, 0.9])
 def test_a_tiny_graph_gets_no_verdict(share, planted, tmp_path):
     found = quick(planted[0][:12], torch.stack([torch.arange(11), torch.arange(1, 12)]), share=share)

@@ -95,10 +95,13 @@ def test_a_user_whose_taste_has_changed_is_refreshed(model):
         assert np.flatnonzero((grown[: len(old)] != old).any(1)).tolist() == [changed]
 
 
-def test_evidence_flows_through_a_side_that_has_no_vectors():
+@pytest.mark.parametrize("relation", [(), ("about",)])
+def test_evidence_flows_through_a_side_that_has_no_vectors(relation):
     rng = np.random.default_rng(0)
     films = np.float32(np.eye(5)[np.arange(150) % 5] + rng.normal(0, 0.1, (150, 5)))
-    pairs = [(film, f"tag{film % 5 + 5 * rng.integers(6)}") for film in range(170) for _ in range(4)]
+    pairs = [
+        (film, *relation, f"tag{film % 5 + 5 * rng.integers(6)}") for film in range(170) for _ in range(4)
+    ]
     grown, tags = embed((films, None), pairs)
     assert (grown[150:].argmax(1) == np.arange(20) % 5).all() and len(tags) == 30
 
