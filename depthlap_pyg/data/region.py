@@ -86,6 +86,9 @@ class Region:
             if len(unsettled) == 0:
                 return found
         touches = rows.rowptr.diff() > self.from_unknown.rowptr[: size + 1].diff()
+        if uses_kernels(device.type):
+            arrays = (part.numpy() for part in (self.from_unknown.rowptr, self.from_unknown.col, touches))
+            return ids_of(asked & torch.from_numpy(searches.unreached(*arrays)))[0]
         (doubtful,) = ids_of(~touches)
         edges = rows.take(doubtful)
         part = components(doubtful[edges.row], edges.col, size)

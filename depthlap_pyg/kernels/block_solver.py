@@ -4,6 +4,7 @@ A block's vectors are contiguous and mostly stay in the cache. Threads take a bl
 a lone one. Neither their number nor a block's width changes a bit of the result.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ _LOOK_AHEAD = 16  # Entries between asking for a row and needing it.
 _DROPPED = 2**32 - 1
 
 Edges = tuple[ndarray, ...]
+Shares = list[Callable[..., Any]]
 
 
 def is_compiled() -> bool:
@@ -87,12 +89,13 @@ class BlockSolver:
             needed[col[: rowptr[-1]][doubtful[order].repeat(np.diff(rowptr))]] = True
         work = LANES * n * max(columns, 2 * FEW_LANES)
         width = FEW_LANES if columns <= FEW_LANES * threads_for(work) else LANES
+        by_rows = self._sharing_rows() if columns <= width else None
 
         def some_blocks(first: int, last: int) -> None:
             space = aligned(4 * n + max(relays, 2 * relays - n if refine else 0), width, rhs.dtype)
-            z, r, p, *_ = vectors = np.split(as_rows(space, width), [n, 2 * n, 3 * n, 4 * n])
-            size, by_size, left = np.empty((3, width), rhs.dtype)
-            iterate = partial(self._iterate, vectors, left, columns <= width, tol)
+            rows, (size, by_size, left) = as_rows(space, width), np.empty((3, width), rhs.dtype)
+            z, r, p, *_ = vectors = *rows[: 4 * n].reshape(4, n), rows[4 * n :]
+            iterate = partial(self._iterate, vectors, left, by_rows, tol)
             for low in range(first * width, last * width, width):
                 _read(rhs, order, low, r, space[n:])
                 _normalise(r, matrix.anchor, size, by_size)
@@ -109,19 +112,33 @@ class BlockSolver:
         over_rows(some_blocks, rows=-(-columns // width), work=work)
         return out, residual.max()
 
-    def _iterate(self, vectors: list[ndarray], left: ndarray, is_alone: bool, tol: float, most: int) -> int:
+    def _iterate(self, vectors: Edges, left: ndarray, by_rows: Shares | None, tol: float, most: int) -> int:
         """Conjugate gradients from z = 0. Returns its steps, and puts each column's residual in `left`."""
         matrix, (z, r, p, image, relayed), steps = self._matrix, vectors, 0
-        forth, back, strips = matrix.forth[0], matrix.back[0], -(-len(z) // _STRIP)
+        relays, strips = len(matrix.relay), -(-len(z) // _STRIP)
         energy, curvatures = np.zeros(len(left)), np.empty(strips * len(left), left.dtype)
         state = matrix.anchor, *self._factor, z, r, p, image, curvatures, energy, left, tol
-        share = partial(over_rows, work=2 * FEW_LANES * int(back[-1]) * is_alone)
-        by_strip = np.append(back[:-1:_STRIP], back[-1]) + 2 * _STRIP * np.arange(strips + 1)
+        relay = partial(_relay, matrix, p, relayed)
+        multiply = partial(_image, matrix, self._degree, p, relayed, image, curvatures)
         while _advance(*state, steps, most):
-            share(_relay, matrix, p, relayed, rows=len(matrix.relay), rowptr=forth)
-            share(_image, matrix, self._degree, p, relayed, image, curvatures, rows=strips, rowptr=by_strip)
+            if by_rows:
+                by_rows[0](relay)
+                by_rows[1](multiply)
+            else:
+                relay(0, relays)
+                multiply(0, strips)
             steps += 1
         return steps
+
+    def _sharing_rows(self) -> Shares:
+        """Threads for the two steps of a product. The sweeps of the factor cannot be shared."""
+        forth, back = self._matrix.forth[0], self._matrix.back[0]
+        strips = np.append(back[:-1:_STRIP], back[-1])
+        strips += 2 * _STRIP * np.arange(len(strips))
+        work = 2 * FEW_LANES * int(back[-1])
+        return [
+            partial(over_rows, rows=len(rowptr) - 1, work=work, rowptr=rowptr) for rowptr in (forth, strips)
+        ]
 
 
 @kernel

@@ -31,6 +31,22 @@ def number(
 
 
 @kernel
+def unreached(rowptr: ndarray, col: ndarray, touches: ndarray) -> ndarray:
+    """For the end of `Region.unreached`, its twin. It spreads from the nodes that `touches` marks."""
+    left, stack, size = np.empty(len(touches), np.bool_), np.empty(len(touches), np.int64), 0
+    for i in range(len(touches)):
+        left[i], stack[size] = not touches[i], i
+        size += touches[i]
+    while size:
+        size -= 1
+        for j in col[rowptr[stack[size]] : rowptr[stack[size] + 1]]:
+            if left[j]:
+                left[j], stack[size] = False, j
+                size += 1
+    return left
+
+
+@kernel
 def mark_neighbours(
     row: ndarray, col: ndarray, nodes: ndarray, marked: ndarray, first: int, last: int
 ) -> None:

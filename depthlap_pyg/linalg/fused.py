@@ -88,7 +88,7 @@ def _arrays(matrix: CsrMatrix, dtype: torch.dtype) -> tuple[np.ndarray, ...]:
 
 def _column(factor: Tensor | None, dtype: torch.dtype) -> np.ndarray:
     """To a kernel, an empty array stands for ones."""
-    return np.empty(0, _NUMPY[dtype]) if factor is None else _array(factor[:, 0])
+    return np.empty(0, _NUMPY[dtype]) if factor is None else _array(factor).reshape(-1)
 
 
 def _array(tensor: Tensor) -> np.ndarray:

@@ -155,12 +155,14 @@ class Operator(Precision):
         w, edges = self.proximity, self.proximity.region.among_unknown()
 
         def at_both_ends(factor: Tensor) -> Tensor:
-            return factor[:, 0].index_select(0, edges.row) * factor[:, 0].index_select(0, edges.col)
+            return factor.take(edges.row) * factor.take(edges.col)
 
         first = w.eta[0] if w.own is None else w.eta[0] * at_both_ends(w.own)
         second = at_both_ends(times(w.own, w.relay * self.mass).sqrt())
         edges = edges.with_weight(times(edges.weight, first + second.minimum(_MOST_FOLDED * first)))
-        return torch.maximum(self.anchor + edges.row_sums(first.dtype)[:, None], self.diagonal), edges
+        # This diagonal is exact on rows that move together. Where far more lies off the edges, that counts.
+        together = self.anchor + edges.row_sums(first.dtype)[:, None]
+        return torch.maximum(together, 0.75 * self.diagonal), edges
 
 
 def _dots(left: Tensor, right: Tensor, like: Tensor) -> Tensor:

@@ -41,7 +41,7 @@ class SparseProducts(MessagePassing):
         method = getattr(self, step)
         is_ours = getattr(method, "__func__", None) is getattr(SparseProducts, step)
         if step == "propagate" and not is_ours:  # PyG generates one for each class, in a module named so.
-            generated = [f"{kind.__module__}_{kind.__name__}_propagate" for kind in type(self).__mro__]
+            generated = (f"{kind.__module__}_{kind.__name__}_propagate" for kind in type(self).__mro__)
             is_ours = getattr(method, "__module__", None) in generated
         return not is_ours or any(map(vars(self).get, _HOOKS[step]))
 

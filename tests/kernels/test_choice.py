@@ -6,6 +6,7 @@ import torch
 
 from depthlap_pyg import DepthLap, DepthLapConv, InputError, NodeStream
 from depthlap_pyg.data.graph import Graph
+from depthlap_pyg.data.region import Region
 from depthlap_pyg.fitting.episodes import Sampler
 from depthlap_pyg.kernels import block_solver
 from depthlap_pyg.kernels.choice import count_work, uses_kernels
@@ -65,6 +66,14 @@ def test_both_paths_draw_the_same_episodes(monkeypatch):
         copies, ids, hidden = Sampler(graph, usable, np.random.default_rng(0)).draw(5)
         drawn.append(torch.cat([copies.rowptr, copies.col, ids, hidden]))
     assert torch.equal(*drawn)
+
+
+def test_both_paths_find_the_same_nodes_unreached(monkeypatch):
+    region, found = Region.of(Graph.from_edges(torch.randint(300, (2, 220))), torch.arange(250)), []
+    for wish in ("never", "always"):
+        monkeypatch.setenv("DEPTHLAP_KERNELS", wish)
+        found.append(region.unreached(torch.arange(250) % 2 == 0))
+    assert torch.equal(*found) and 10 < len(found[0]) < 100
 
 
 def test_the_environment_has_the_last_word(monkeypatch):
