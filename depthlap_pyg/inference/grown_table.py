@@ -117,15 +117,20 @@ def warn_unreached(count: int, total: int, with_features: int) -> None:
 
 def warn_of_another_unit(predictor: Predictor, matrices: Iterable[CsrMatrix]) -> None:
     """The weights are set against the prior, so their unit matters. A few edges may well be unusual."""
-    fitted = predictor.recipe.edge_weight
     for edges in (one for one in matrices if min(one.num_rows, len(one.col)) >= FEWEST):
         typical = 1.0 if edges.weight is None else float(edges.weight[:: len(edges.col) // 1000 + 1].median())
-        if not fitted / _MOST_UNIT <= typical <= fitted * _MOST_UNIT:
-            warn(
-                f"A typical edge weighs {typical:.3g} here, and {fitted:.3g} in fit. Give the weights in the "
-                "same unit, or fit again."
-            )
+        if warn_of_this_unit(predictor, typical):
             return
+
+
+def warn_of_this_unit(predictor: Predictor, typical: float) -> bool:
+    fitted = predictor.recipe.edge_weight
+    if differs := not fitted / _MOST_UNIT <= typical <= fitted * _MOST_UNIT:
+        warn(
+            f"A typical edge weighs {typical:.3g} here, and {fitted:.3g} in fit. Give the weights in the "
+            "same unit, or fit again."
+        )
+    return differs
 
 
 def extend(

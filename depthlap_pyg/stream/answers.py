@@ -1,5 +1,6 @@
 """From a batch, or ids to refresh, to rows. Nothing here changes the stream."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,13 +13,15 @@ from torch import Tensor
 from ..data.features import Features
 from ..errors import InputError, warn
 from ..inference import grown_table
+from ..inference.agreement import MOST_NODES
 from ..inference.evidence import Evidence
 from ..inference.space import POOLED
 from ..nn import covariance
-from . import direct, indirect
+from . import direct, indirect, local
 from .arrivals import CPU, NO_IDS, NO_WEIGHTS, Arrivals
 from .state import State
-from .surroundings import NAMES_REMOVED, Task
+from .store import ALL
+from .surroundings import NAMES_REMOVED, SAMPLED, Task
 
 Guesses = tuple[ndarray, ndarray]  # What nodes' features suggest, and which nodes have any. Or both empty.
 
@@ -91,7 +94,8 @@ def infer(state: State, batch: Arrivals, guesses: Guesses, commits: bool, chosen
             "Scale them down."
         )
     if unreached and uses_sums:  # `predict` warns by itself.
-        grown_table.warn_unreached(unreached, len(x), state.uses_features(task.guesses))
+        has_guess = np.append(state.lock.shared(state.nodes, chosen)["has_guess"] > 0, task.has_guess)
+        grown_table.warn_unreached(unreached, len(x), int((has_guess & ~reached[: len(has_guess)]).sum()))
     return Answer(x, reached, spread, listed)
 
 
@@ -103,6 +107,8 @@ def _read(state: State, batch: Arrivals, task: Task, commits: bool) -> tuple[Any
         rows = direct.Rows(x, spread, np.empty(count, bool))
         if state.averages:
             unreached, num_pairs = kernels.infer(state.store, kernels.constants, kernels.limit, task, rows)
+        else:
+            unreached = local.alone(state, batch, task, rows)
     if unreached == direct.TOO_MANY:
         found, num_pairs, unsummed = indirect.survey(state.store, task)
     if num_pairs == NAMES_REMOVED:
@@ -117,7 +123,9 @@ def _read(state: State, batch: Arrivals, task: Task, commits: bool) -> tuple[Any
     if state.averages and kernels.apply:
         solve = partial(_iterate, state, *indirect.evidence(state, task, found, unsummed), count)
     else:
-        solve = partial(indirect.predict, state, indirect.inputs(state, task, found, pairs))
+        near = found.ids if state.averages else found.ids[found.hidden]  # Only averages have a second order.
+        most = ALL if state.averages or len(task.chosen) else SAMPLED
+        solve = partial(local.predict, state, local.inputs(state, task, near, pairs, most))
     return solve, unreached, pairs
 
 
@@ -134,6 +142,32 @@ def _iterate(state: State, evidence: Evidence, places: ndarray, count: int) -> t
     last = 2 * count > len(rows) and np.array_equal(places, np.arange(len(rows) - count, len(rows)))
     x = rows[len(rows) - count :] if last else rows[torch.from_numpy(places)]
     return x, evidence.region.reached().numpy()[places], spread
+
+
+def disagreement(state: State, batch: Arrivals, chosen: ndarray = NO_IDS) -> float:
+    task = Task(
+        chosen,
+        batch.num_new,
+        batch.edges,
+        batch.weight,
+        batch.first_id,
+        batch.types,
+        *state.no_guesses,
+        *_NO_PAIRS,
+    )
+    return local.disagreement(state, batch, task)
+
+
+def discord(state: State) -> float:
+    """What a broken feed adds to `drift`. Arrivals always agree somewhat less than trained nodes do."""
+    if state.discord[0] != state.version:
+        inferred, nothing, share = state.having("inferred"), Arrivals.none(state.num_nodes), 0.0
+        if not math.isnan(latest := disagreement(state, nothing, inferred[-MOST_NODES:])):
+            trained = np.flatnonzero((state.column("inferred") | state.column("removed")) == 0)
+            usual = np.nan_to_num(disagreement(state, nothing, trained[:: len(trained) // MOST_NODES + 1]))
+            share = max(2 * latest - 1 - usual, 0.0) * len(inferred) / (len(inferred) + len(trained))
+        state.discord = state.version, float(share)
+    return state.discord[1]
 
 
 def _is_finite(rows: Tensor) -> bool:

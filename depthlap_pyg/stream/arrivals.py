@@ -30,16 +30,20 @@ class Arrivals(NamedTuple):
     texts: Sequence[str] = ()  # and as text.
     relation_names: Sequence[str] = ()  # Those that are new.
 
+    @classmethod
+    def none(cls, first_id: int) -> "Arrivals":
+        return cls(NO_EDGES, NO_WEIGHTS, first_id, 0, None)
+
     @property
     def ids(self) -> ndarray:
         return np.arange(self.first_id, self.first_id + self.num_new)
 
     def listed(self, num_nodes: int, rated: bool) -> tuple[ndarray, ndarray, ndarray]:
-        """Its facts or ratings as a `Change` has them, for a stream of this size."""
+        """Its edges, one by one, as a `Change` has them, for a stream of this size."""
         pairs = np.where(self.edges < self.first_id, self.edges, self.edges + num_nodes - self.first_id).T
         weight = self.weight if len(self.weight) else np.ones(len(pairs))
         kept = (pairs[:, 0] != pairs[:, 1]) & (rated | (weight > 0))
-        return np.ascontiguousarray(pairs[kept]), weight[kept], NO_IDS if rated else self.relations[kept]
+        return np.ascontiguousarray(pairs[kept]), weight[kept], self.relations[kept[: len(self.relations)]]
 
     def with_types(self, node_type: Any, num_types: int) -> "Arrivals":
         if not num_types:
@@ -109,6 +113,8 @@ def relations_of(edge_type: Any, edges: ndarray, typed: bool) -> ndarray:
 
 
 def _codes(argument: str, values: Any, limit: int) -> ndarray:
+    if _is_plain(values, (torch.int64,)) and values.dim() == 1 and len(values) < 64:  # Quicker as a list.
+        values = values.tolist()
     if isinstance(values, list | tuple):
         if all(type(value) is int and 0 <= value < limit for value in values):
             return np.array(values, np.int64)

@@ -10,7 +10,10 @@ from torch import Tensor
 
 from ..data.edges import Edges
 from ..errors import InputError
+from ..inference.grown_table import warn_of_this_unit
+from ..inference.messages import Ratings, Relations
 from ..utils import checks
+from ..utils.sampling import FEWEST
 from . import log
 from .arrivals import CPU, NO_IDS, Arrivals, on_cpu, relations_of
 from .names import Mentions, Names, check_found, feature_rows, named_edges, sides_features, types_of, writable
@@ -115,11 +118,19 @@ class ByName(NamedTuple):
 
 
 def _after_warnings(state: State, batch: Arrivals) -> Arrivals:
-    if state.typed and (relations := state.predictor.relations) is not None:
+    messages, weight = state.messages, batch.weight
+    if state.averages:
+        if min(batch.num_new, batch.edges.shape[1]) >= FEWEST:
+            warn_of_this_unit(
+                state.predictor, np.median(weight[:: len(weight) // 1000 + 1]) if len(weight) else 1
+            )
+    elif isinstance(messages, Ratings):
+        messages.warn_of_another_scale(torch.from_numpy(weight))
+    elif (
+        isinstance(messages, Relations) and not messages.seen.numpy().take(batch.relations, mode="clip").all()
+    ):
         names = None if state.names is None else [*(state.names.relations or ()), *batch.relation_names]
-        relations.warn_of_unseen(torch.from_numpy(batch.relations), names)
-    if state.rated and (ratings := state.predictor.ratings) is not None:
-        ratings.warn_of_another_scale(torch.from_numpy(batch.weight))
+        messages.warn_of_unseen(torch.from_numpy(batch.relations), names)
     return batch
 
 

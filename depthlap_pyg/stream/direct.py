@@ -20,7 +20,7 @@ from ..inference.predictor import Predictor
 from ..inference.space import MAX_STRETCH, POOLED
 from ..kernels.compiler import helper, kernel, leaf
 from ..nn.covariance import PROBES
-from .store import Store, add_scaled, copy, fill, node_of
+from .store import Store, add_scaled, copy, fill, locate, node_of
 from .surroundings import (
     Orders,
     Surroundings,
@@ -159,7 +159,7 @@ class Kernels:
 
     def __init__(self, predictor: Predictor, dtype: torch.dtype) -> None:
         self.apply, self.constants = applies(predictor), Constants.of(predictor, dtype)
-        self.infer = _bound(infer)
+        self.infer, self.read_senders, self.finish = map(_bound, (infer, read_senders, finish))
         # Up to `PROBES` the iterative path's variance is exact too, so the two paths agree.
         self.limit = _MOST_PER_COLUMN if predictor.per_column else PROBES
         self.prior, prior = None, predictor.prior
@@ -420,6 +420,64 @@ def infer(store: Store, model: Constants, limit: int, task: Task, out: Rows) -> 
         if not _put(model, kinds[i], with_features, row, z[i, s + i], relative, pull[i], out, i):
             return NOT_FINITE, 0
     return unreached, num_pairs
+
+
+@kernel
+def read_senders(
+    store: Store, model: Constants, task: Task, rows: ndarray
+) -> tuple[ndarray, ndarray, ndarray]:
+    """If each edge joins a new node to a trusted one: its centred row, receiver and w a, and the kinds.
+
+    Otherwise, or if a new node has no edge, there are no kinds.
+    """
+    receiver, weight = np.empty(len(rows), np.int64), np.empty(len(rows))
+    kinds, mass, vote = np.empty(task.num_new, np.int64), np.zeros(task.num_new), np.zeros(task.num_new)
+    for edge in range(len(rows)):
+        ends = task.index[0, edge], task.index[1, edge]
+        receiver[edge] = i = max(ends) - task.first_id
+        if i < 0 or min(ends) >= task.first_id:
+            return receiver, weight, kinds[:0]
+        part, row = locate(store, min(ends))
+        node, own = store.nodes[part][row], store.numbers[part][row][store.channels + store.scales :]
+        if node.removed or not node.known:
+            return receiver, weight, kinds[:0]
+        weight[edge] = own[0] * (task.weight[edge] if len(task.weight) else 1.0)
+        mass[i], vote[i] = mass[i] + weight[edge], vote[i] - node.side
+        copy(rows[edge, 0], own[1:])
+        add_scaled(rows[edge, 0], -1.0, model.centers[node.type if model.has_types else POOLED])
+    for i in range(len(kinds)):
+        kinds[i] = task.types[i] if model.has_types else np.int64(vote[i] > 0) if vote[i] else POOLED
+    return receiver, weight, kinds if mass.all() else kinds[:0]
+
+
+@kernel
+def finish(
+    model: Constants, task: Task, with_features: bool, kinds: ndarray, receiver: ndarray, weight: ndarray,
+    messages: ndarray, explained: ndarray, out: Rows,
+) -> int:  # fmt: skip
+    """`infer` for new nodes that nothing ties together, from centred messages. Returns 0 or `NOT_FINITE`."""
+    sums, mass = np.zeros((2, len(kinds), messages.shape[1])), np.zeros((2, len(kinds), 1))
+    orders = Orders(sums[0], mass[0], sums[1], mass[1])
+    for edge, i in enumerate(receiver):
+        add_scaled(orders.first[i], weight[edge], messages[edge])
+        add_scaled(orders.first[i], weight[edge], model.centers[kinds[i]])
+        orders.first_mass[i, 0] += weight[edge]
+    work, inner = np.empty((4, messages.shape[1])), np.empty(model.inner.shape[1])
+    z, anchor, row, mapped = work[0], work[1], work[2], work[3]
+    for i, kind in enumerate(kinds):
+        _right_side(model, kind, orders, i, mapped, z, anchor)
+        pull = 0.0
+        if len(task.guesses) and task.has_guess[i]:
+            copy(row, task.guesses[i])
+            _add_prior(model, kind, row, z, anchor)
+            pull = model.feature_pull
+        for k in range(len(z)):
+            z[k] /= anchor[k]
+        relative = _place(model, kind, mass[0, i, 0], z, inner, row)
+        relative, out.reached[i] = explained[i] if len(explained) else relative, True
+        if not _put(model, kind, with_features, row, 1 / anchor[0], relative, pull, out, i):
+            return NOT_FINITE
+    return 0
 
 
 @kernel

@@ -10,7 +10,7 @@ from ..errors import InputError
 from ..named.records import counted, shown
 from . import answers, updates
 from .answers import Answer
-from .arrivals import NO_EDGES, NO_WEIGHTS, Arrivals
+from .arrivals import Arrivals
 from .log import Receipt, Revise
 from .state import State
 from .store import Adjacency
@@ -36,8 +36,7 @@ def refreshing(state: State, chosen: ndarray) -> tuple[Change, Answer]:
     """For sorted, distinct ids."""
     if len(chosen) == state.num_nodes - state.num_removed > 0:
         raise InputError("This would refresh every node, which leaves none to infer them from. Name fewer.")
-    nothing = Arrivals(NO_EDGES, NO_WEIGHTS, state.num_nodes, 0, None)
-    answer = answers.infer(state, nothing, state.no_guesses, False, chosen).settled()
+    answer = answers.infer(state, Arrivals.none(state.num_nodes), state.no_guesses, False, chosen).settled()
     nodes, numbers = state.refreshed(chosen, state.array(answer.x), answer.reached, answer.spread()[1])
     nodes["version"] = state.version + 1
     return Change(Action.REFRESH, chosen, nodes, numbers), answer

@@ -1,27 +1,21 @@
 """The `Evidence` of a batch that is too large for a direct solve."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from numpy import ndarray
-from torch import Tensor, nn
 
 from ..data.csr import CsrMatrix
-from ..data.features import Features
-from ..data.inputs import Inputs
 from ..data.region import Region
-from ..inference import grown_table
 from ..inference.evidence import Evidence
 from ..inference.messages.base import opposite_sides
 from ..kernels.compiler import kernel
 from ..kernels.threads import over_rows
 from .state import State
-from .store import ALL, NO_FIT_ROW, Store
+from .store import Store
 from .surroundings import (
-    SAMPLED,
     Orders,
     Surroundings,
     Task,
@@ -95,62 +89,3 @@ def evidence(state: State, task: Task, found: Surroundings, unsummed: Any) -> tu
     places = np.empty_like(order)
     places[order] = np.arange(size)
     return answer, places
-
-
-class _StoredGuess(nn.Module):
-    """In place of the model's prior, since a stream keeps each node's guess and not its features."""
-
-    def forward(self, features: Features, ids: Tensor, *_: Any) -> Tensor:
-        return features.dense(ids)[:, :-1]
-
-
-def inputs(state: State, task: Task, found: Surroundings, arriving: tuple[ndarray, ...]) -> Inputs:
-    """The arguments of `predict`, given the batch's edges as a `Change` has them.
-
-    Local nodes keep the order of their ids. A last one, without edges, ensures that there is a row.
-    """
-    layout, wanted = state.layout, found.ids[: len(task.chosen) + task.num_new]
-    near = found.ids if state.averages else found.ids[found.hidden]  # Only averages have a second order.
-    old = state.edges_once(
-        near[near < state.num_nodes], ALL if state.averages or len(task.chosen) else SAMPLED
-    )
-    pairs, weights, *relations = map(np.concatenate, zip(old, arriving, strict=False))
-    if state.averages:  # Weights add up only in one direction.
-        pairs.sort(axis=1)
-    ids, places = np.unique(np.concatenate([near, pairs.ravel()]), return_inverse=True)
-    stored = ids[ids < state.num_nodes]
-    nodes, size = state.nodes(stored), len(ids) + 1
-
-    def padded(values: ndarray) -> ndarray:
-        return np.concatenate([values, np.zeros((size - len(values), *values.shape[1:]), values.dtype)])
-
-    x = padded(state.numbers(stored, layout.row_start, layout.width))
-    new, n_id = np.zeros(size, bool), NO_FIT_ROW + np.arange(size)
-    new[ids.searchsorted(wanted)] = True
-    n_id[: len(stored)] = np.where(nodes["fit_row"] < NO_FIT_ROW, nodes["fit_row"], n_id[: len(stored)])
-    features = None
-    if state.uses_features(task.guesses):
-        guess = np.concatenate([state.numbers(stored, layout.total - layout.width), task.guesses])
-        has_guess = np.concatenate([nodes["has_guess"] > 0, task.has_guess])[:, None]
-        features = padded(np.hstack([guess * has_guess, has_guess]))
-    index = places[len(near) :].reshape(-1, 2).T
-    node_type = padded(state.types(ids, task.types)) if state.num_types else None
-    return Inputs.read(
-        x, index, weights.astype(state.number), new, features=features, trusted=padded(nodes["known"] > 0),
-        num_nodes=size, n_id=n_id, node_type=node_type, edge_type=relations[0] if state.typed else None,
-    ).meaning(state.rated)  # fmt: skip
-
-
-@torch.no_grad()
-@torch.autocast("cpu", enabled=False)
-def predict(state: State, inputs: Inputs) -> tuple[Tensor, ndarray, Callable[[], ndarray]]:
-    """The new nodes' rows, whether they are reached, and `Answer.spread`."""
-    predictor, features = state.predictor, inputs.features
-    predictor = predictor.changed(
-        replace(predictor.recipe, num_features=None if features is None else features.width),
-        nodes=state.lenient_rows(),
-        prior=None if features is None else _StoredGuess(),
-    )
-    result = grown_table.extend(predictor, inputs, only_new=True)
-    typical = state.typical_variance(None if inputs.node_type is None else inputs.node_type[inputs.new])
-    return result.x, result.reached.numpy(), lambda: np.stack([result.variance, result.variance / typical])

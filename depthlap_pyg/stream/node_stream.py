@@ -1,9 +1,10 @@
 """The stream that users hold."""
 
 import functools
+import math
 import os
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar, cast
 
@@ -16,10 +17,11 @@ from ..errors import InputError
 from ..inference.result import Prediction, with_error_column
 from ..models.depthlap import DepthLap
 from ..utils import checks
+from ..utils.sampling import FEWEST
 from . import answers, calls, edits, log, tables
 from . import folder as files
 from .answers import Answer
-from .arrivals import NO_IDS
+from .arrivals import NO_IDS, Arrivals
 from .home import Folder, Memory
 from .lock import holding
 from .log import Receipt, damaged
@@ -71,7 +73,7 @@ def _export(state: State, since: int | None, error_column: bool) -> Export:
 
 def _drift(state: State) -> float:
     present = state.num_nodes - state.num_removed
-    return max(float(state.totals["drift"]), 0.0) / present if present else 0.0
+    return max(float(state.totals["drift"]), 0.0) / present + answers.discord(state) if present else 0.0
 
 
 def _graph(state: State) -> tuple[Adjacency, dict[str, Any]]:
@@ -222,8 +224,9 @@ class NodeStream:
 
         It is a mean over the nodes of two shares: an inferred row's variance relative to a typical row's, and
         the part of a node's edges that has changed since its row was made. A trained row counts lost edges.
+        It rises further if the latest arrivals' neighbours disagree, as those of a broken feed do.
         """
-        return (state := self._state).lock.shared(_drift, state)
+        return (state := self._state).long_lock.shared(_drift, state)
 
     @_explaining_damage
     def query(
@@ -264,7 +267,7 @@ class NodeStream:
                 None if names is None else _names(state, chosen) + names,
             )
         answer = answers.infer(state, batch, answers.guessed(state, batch), False, chosen)
-        return _prediction(state, answer, ids, names)
+        return _prediction(state, answer, ids, names, self._disagreement(batch))
 
     @_in_turn
     def add(
@@ -303,7 +306,7 @@ class NodeStream:
             content = call.fingerprint(state, batch.first_id, places)
             receipt = Receipt(log.key_of(batch_id), content, change.ids, batch.first_id, places, kept)
         self._commit(change, receipt)
-        return _prediction(state, answer, change.ids, batch.names)
+        return _prediction(state, answer, change.ids, batch.names, self._disagreement(batch))
 
     @_in_turn
     def refresh(self, ids: Any = None) -> Prediction:
@@ -469,7 +472,13 @@ class NodeStream:
 
     def __repr__(self) -> str:
         folder = "" if self._home.path is None else f", folder={str(self._home.path)!r}"
-        return f"{type(self).__name__}(num_nodes={self.num_nodes}, drift={_drift(self._state):.3g}{folder})"
+        return f"{type(self).__name__}(num_nodes={self.num_nodes}, drift={self.drift:.3g}{folder})"
+
+    def _disagreement(self, batch: Arrivals) -> Any:
+        """Later it reads the table of that time, so that a result keeps no earlier one alive."""
+        if batch.num_new < FEWEST:
+            return math.nan
+        return lambda: (state := self._state).long_lock.shared(answers.disagreement, state, batch)
 
     def _to_change(self, batch_id: Any = None) -> tuple[State, Receipt | None]:
         """The state if they may change, and the receipt of an earlier call with this id."""
@@ -486,14 +495,11 @@ def state_of(stream: NodeStream) -> State:
     return stream._state
 
 
-def _prediction(state: State, answer: Answer, ids: ndarray, names: list[Hashable] | None) -> Prediction:
-    spread = answer.spread
-    parts = (
-        state.shown(answer.x),
-        lambda: torch.from_numpy(spread()[0]),
-        torch.from_numpy(answer.reached),
-        torch.from_numpy(ids),
-    )
+def _prediction(
+    state: State, answer: Answer, ids: ndarray, names: Any, disagreement: Any = math.nan
+) -> Prediction:
+    spread, reached, n_id = answer.spread, torch.from_numpy(answer.reached), torch.from_numpy(ids)
+    parts = state.shown(answer.x), lambda: torch.from_numpy(spread()[0]), reached, n_id, disagreement
     if names is None:
         return Prediction(*parts)
     named = NamedPrediction(*parts)

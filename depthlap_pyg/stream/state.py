@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sized
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numba
@@ -72,7 +72,9 @@ class State:
         self.dtype = torch.promote_types(dtype, torch.float32)
         self.number = np.dtype("<f8" if self.dtype == torch.float64 else "<f4")
         self.layout, self.typed = Layout.of(predictor), predictor.relations is not None
-        self.averages, self.rated = predictor.messages.averages, predictor.ratings is not None
+        self.messages = predictor.messages
+        self.averages, self.rated = self.messages.averages, predictor.ratings is not None
+        self.discord = -1, 0.0  # A version, and its `answers.discord`.
         self.num_types, self.kernels = predictor.recipe.num_types or 0, direct.Kernels(predictor, self.dtype)
         self.no_guesses = np.empty((0, self.layout.width), self.number), np.empty(0, bool)
         encoder = None if predictor.latent is None else predictor.latent.encoder
@@ -207,11 +209,12 @@ class State:
         """The same for nodes that get another row, read as `predict` would read it."""
         nodes, own = self.nodes(ids), self.numbers(ids, self.layout.own_start)
         known, n_id = map(torch.from_numpy, (self._trusts(rows, reached), nodes["fit_row"].astype(np.int64)))
-        table = self.lenient_rows().read(torch.from_numpy(rows), torch.zeros_like(known), n_id, known, True)
+        table = self.lenient_rows.read(torch.from_numpy(rows), torch.zeros_like(known), n_id, known, True)
         self._describe(table, torch.arange(len(ids), device=CPU), nodes, own)
         nodes["error"], nodes["basis"] = error, self.edges(ids).degrees
         return nodes, own
 
+    @cached_property
     def lenient_rows(self) -> FittedRows:
         """The model's, but with nothing trusted, so that it does not object if most rows have changed."""
         fitted = self.predictor.nodes

@@ -6,7 +6,7 @@ import threading
 import pytest
 import torch
 
-from depthlap_pyg import DepthLap, InputError, NodeStream
+from depthlap_pyg import DepthLap, DepthLapWarning, InputError, NodeStream
 from depthlap_pyg.stream.store import Adjacency
 from tests.support.lives import assert_same_stream, draw_present, grow
 from tests.support.worlds import OLD, Reference, assert_same, canonical, stream_of, world
@@ -254,3 +254,30 @@ def test_a_change_that_waits_for_a_long_read_holds_no_query_back():
     stream._state.long_lock.shared(long_read)
     adding.join()
     assert stream.version == 1
+
+
+def groups(size=400):
+    """Ten groups, by the last digit of an id."""
+    nodes = torch.arange(size).repeat(3)
+    edges = torch.stack([nodes, (nodes + 10 * torch.randint(1, size // 10, nodes.shape)) % size])
+    x = torch.eye(10)[torch.arange(size) % 10] + 0.1 * torch.randn(size, 10)
+    return NodeStream(DepthLap().fit(x, edges), x, edges)
+
+
+@pytest.mark.parametrize("is_broken", [False, True])
+def test_a_broken_feed_shows_in_drift_and_in_a_batchs_disagreement(is_broken):
+    stream, new = groups(), torch.arange(400, 500).repeat(4)
+    others = torch.randint(400, new.shape) if is_broken else new % 10 + 10 * torch.randint(40, new.shape)
+    figure = stream.query(edges := torch.stack([new, others])).disagreement
+    added = [stream.add(edges[:, new == node]) for node in range(400, 500)]
+    from_variance = (
+        sum(float(one.variance) for one in added) / float(stream._state.typical_variance(None)) / 500
+    )
+    assert figure > 0.8 if is_broken else figure < 0.3
+    assert stream.drift - from_variance == pytest.approx(0.17 * is_broken, abs=0.05 if is_broken else 1e-6)
+
+
+def test_a_batch_with_weights_in_another_unit_warns():
+    stream, new = groups(), torch.arange(400, 410)
+    with pytest.warns(DepthLapWarning, match="same unit"):
+        stream.query(torch.stack([new, new - 400]), torch.full((10,), 0.01))

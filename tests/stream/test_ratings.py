@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from depthlap_pyg import DepthLap, DepthLapWarning, InputError, NodeStream, embed
+from depthlap_pyg.stream import local
 from tests.support.stars import ITEMS, USERS, stars
 from tests.support.worlds import assert_same
 
@@ -104,3 +105,18 @@ def test_by_name_one_star_is_no_liking():
         stream.query([("ann", 3)])
     with pytest.warns(DepthLapWarning, match="same scale"):
         stream.query([("ann", 3, 90)])
+
+
+@pytest.mark.parametrize("with_types", [False, True])
+def test_users_and_items_with_known_neighbours_take_the_short_path_and_equal_predict(monkeypatch, with_types):
+    model, given = fitted(with_types)
+    stream, kinds = NodeStream(model, CASE.truth, CASE.edges, CASE.ratings, **given), torch.tensor([0, 1])
+    index = torch.tensor([[OLD, OLD, 3, OLD, 7], [USERS + 9, USERS, OLD + 1, USERS + 4, OLD + 1]])
+    values, given = (
+        torch.tensor([1.0, 0, -2, 0.5, 1]),
+        {name: torch.cat([given[name], kinds]) for name in given},
+    )
+    grown = torch.cat([CASE.edges, index], 1), torch.cat([CASE.ratings, values])
+    expected = model.predict(CASE.truth, *grown, only_new=True, **given)
+    monkeypatch.delattr(local, "predict")
+    assert_same(stream.add(index, values, node_type=kinds if with_types else None), expected)

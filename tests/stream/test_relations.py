@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from depthlap_pyg import DepthLap, DepthLapWarning, InputError, NodeStream, embed
+from depthlap_pyg.stream import local
 from tests.support.lives import stored_bytes
 from tests.support.turning import FACTS, NAMES, OLD, STEPS, ring
 from tests.support.worlds import assert_same
@@ -129,3 +130,29 @@ def test_an_unseen_relation_warns_and_keeps_its_name(tmp_path):
 def test_unusable_facts_are_refused(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize("facts", [5, 100])
+@pytest.mark.parametrize("extra", ["node_type", "features", "degree_power", None])
+def test_entities_with_known_neighbours_take_the_short_path_and_equal_predict(monkeypatch, extra, facts):
+    _, x, edges, types = ring()
+    by_node = {"node_type": torch.arange(OLD + 2) % 2, "features": torch.randn(OLD + 2, 4)}
+    given = {name: values for name, values in by_node.items() if name == extra}
+    old, new = (
+        {name: values[part] for name, values in given.items()} for part in (slice(OLD), slice(OLD, None))
+    )
+    options = {"features": {"feature_weight": 1.0}, "degree_power": {"degree_power": 0.5}}.get(extra, {})
+    weight = torch.rand(edges.size(1) + facts) + 0.1
+    model = DepthLap(tol=1e-6, **options).fit(x, edges, weight[:-facts], edge_type=types, **old)
+    stream = NodeStream(model, x, edges, weight[:-facts], edge_type=types, **old)
+    index, relation = (
+        torch.stack([OLD + torch.arange(facts) % 2, torch.randint(OLD, (facts,))]),
+        torch.arange(facts) % 3,
+    )
+    index[:, ::3] = index[:, ::3].flip(0)
+    given |= {"edge_type": torch.cat([types, relation]), "only_new": True}
+    expected = model.predict(x, torch.cat([edges, index], 1), weight, **given)
+    monkeypatch.delattr(local, "predict")
+    assert_same(stream.query(index, weight[-facts:], edge_type=relation, **new), expected)
+    with torch.autocast("cpu"):
+        assert_same(stream.add(index, weight[-facts:], edge_type=relation, **new), expected)

@@ -105,6 +105,10 @@ class Messages(Part, ABC):
     def heard(self, reader: Reader, arcs: Arcs, ids: Tensor, kind: Tensor | None) -> Evidence:
         """What arcs from known nodes say about their receivers, each of which is a place in `ids`."""
 
+    def sent(self, channel: Tensor, rows: Tensor) -> tuple[Tensor, Tensor] | None:
+        """If `heard` is a weighted sum: what each channel makes of its centred rows, and its weight."""
+        return None
+
     @abstractmethod
     def evidence(self, reader: Reader, region: Region) -> Evidence:
         """All that the known nodes say about the unknown ones, and how to `solve` for those."""

@@ -99,14 +99,18 @@ class Relations(Messages):
         arcs = self._weighted(arcs if a is None else arcs.scaled(a[:, 0]))
 
         def send(some: Arcs) -> tuple[Arcs, Tensor]:
-            links = self._links(some)
-            rows = model.centered(table, links.arcs.sender.flatten()).unflatten(0, links.arcs.sender.shape)
-            return links.arcs, torch.baddbmm(links.offsets, rows, links.matrices)
+            some = some.tiled(len(self.slot))
+            rows = model.centered(table, some.sender.flatten()).unflatten(0, some.sender.shape)
+            return some, self.sent(some.channel[:, 0], rows)[0]
 
         sums = reader.summed(arcs, len(ids), kind, send)
         return replace(
             sums, first=sums.first.addcmul(sums.first_mass, model.space.center(kind).to(sums.first))
         )
+
+    def sent(self, channel: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+        matrices, offsets = self._maps(channel := channel.clamp_max(len(self.slot) - 1), rows)
+        return torch.baddbmm(offsets, rows, matrices), self.weight.index_select(0, channel)
 
     def evidence(self, reader: Reader, region: Region) -> Evidence:
         table, ids = reader.table, region.unknown
@@ -130,9 +134,11 @@ class Relations(Messages):
 
     def _links(self, arcs: Arcs) -> linked.Links:
         arcs = arcs.tiled(len(self.slot))
-        channel = arcs.channel[:, 0]
-        matrices, offsets = self.matrices.index_select(0, self.slot[channel]), self.bias[channel, None]
-        return linked.Links(arcs, matrices.to(arcs.weight), offsets.to(arcs.weight))
+        return linked.Links(arcs, *self._maps(arcs.channel[:, 0], arcs.weight))
+
+    def _maps(self, channel: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:
+        matrices = self.matrices.index_select(0, self.slot.index_select(0, channel))
+        return matrices.to(like), self.bias.index_select(0, channel).unsqueeze(1).to(like)
 
     def warn_of_unseen(self, relation: Tensor, names: list[str] | dict | None = None) -> None:
         unseen = relation[~self.seen[relation.clamp_max(len(self.seen) - 1)]]
