@@ -1,57 +1,58 @@
-"""New entities of CoDEx-S, on tables from four models, beside two means, gradient descent and retraining."""
+"""New entities of CoDEx-S in five of PyG's models, beside zeros, two means, descent and retraining."""
 
-import torch
-from torch import Tensor
+from tqdm import tqdm
 
-from ..common import contest, datasets
-from ..common.arrivals import Arrivals
-from ..common.cache import Cache
-from ..common.cases import Case
-from .methods import METHODS, parts
-from .trainers import SCORERS, questions, train
+from ..common import output
+from ..common.contest import SIZES
+from ..common.tables import markdown, mean_and_spread
+from . import runs
+from .exam import FACTS, Exam
+from .methods import METHODS
+from .trainers import MODELS
 
-PAGE, NEW_SHARE = "knowledge_graphs", 0.1
+PAGE = "knowledge_graphs"
+Results = dict[str, dict[str, dict[str, runs.Scores]]]  # By model, size and method.
 
 
-def draw_cases(data_dir: datasets.Folder, seeds: int) -> dict[str, list[Case]]:
-    facts, cache = datasets.codex(data_dir), Cache(datasets.cache_dir() / PAGE)
-    splits = [Arrivals.draw("codex_s", facts, NEW_SHARE, seed) for seed in range(seeds)]
-    shared = {"relations": int(facts[2].max()) + 1}
-    return {
-        name: [
-            Case(split, train, shared | {"model": name, "seed": s}, cache) for s, split in enumerate(splits)
+def tables(results: Results) -> dict[str, str]:
+    ranks = [
+        [
+            model,
+            name,
+            *(
+                mean_and_spread(by_size[size][name][facts]) if facts in by_size[size][name] else ""
+                for size in SIZES
+                for facts in FACTS
+            ),
         ]
-        for name in SCORERS
+        for model, by_size in results.items()
+        for name in by_size["all edges"]
+    ]
+    columns = [f"{size.replace('edges', 'facts').capitalize()}: {facts}" for size in SIZES for facts in FACTS]
+    found = [by_size["all edges"] for by_size in results.values()]
+    times = [
+        [name, *(", ".join(runs.cost(one[name])) for one in found)]
+        for name in METHODS
+        if all(name in one for one in found)
+    ]
+    return {
+        "ranks": markdown(["Model", "Method", *columns], ranks),
+        "time": markdown(["Method", *results], times),
     }
 
 
-def filtered_ranks(scores: Tensor, asked: Tensor, true: Tensor) -> Tensor:
-    """The place of each question's answer. Other true answers do not count, and a tie counts as half."""
-    end, _, kind, sign = torch.cat([asked, true], 1)
-    group = (sign * (1 + end + scores.size(1) * kind)).unique(return_inverse=True)[1]
-    is_answer = torch.zeros(int(group.max()) + 1, scores.size(1), dtype=torch.bool)
-    is_answer[group[len(scores) :], true[1]] = True
-    own = scores.gather(1, asked[1, :, None])
-    ahead = (scores > own) + (scores == own) / 2
-    return 1 + (ahead * ~is_answer[group[: len(scores)]]).sum(1)
-
-
-def score(case: Case[Arrivals], facts: Tensor, table: Tensor) -> dict[str, float]:
-    """A new entity asks for the old end of each held fact, among all entities."""
-    (scorer, *_, known), split = parts(case), case.split
-    x, relations = table[: len(known)], table[len(known) :]
-    new, held = split.new_mask & split.present(split.shown(1)), questions(split.held)
-    own, _, kind, sign = asked = held[:, new[held[0]] & known[held[1]]]
-    scores = scorer.scores(scorer.carry(x[own], relations[kind], sign[:, None]), x)
-    true = questions(torch.cat([split.given, split.held], 1))
-    ranks = filtered_ranks(scores.masked_fill(~(new | known), -torch.inf), asked, true)
-    return {"mrr": 100 * float(ranks.reciprocal().mean()), "hits": 100 * float((ranks <= 10).float().mean())}
-
-
-def tables(results: contest.Results) -> dict[str, str]:
-    measures = {"mrr": "MRR", "hits": "Hits@10"}
-    return {"ranks": contest.score_table(results, measures), "time": contest.time_table(results)}
+def main() -> None:
+    arguments, splits, cache = runs.start(__doc__)
+    chosen = {name: method for name, method in METHODS.items() if not (method.ours and arguments.rivals_only)}
+    exams, results = [Exam(split) for split in splits], {}
+    for model in tqdm(MODELS, leave=False, disable=None):
+        cases = [runs.Case(model, split, exams[seed], seed, cache) for seed, split in enumerate(splits)]
+        results[model] = {size: runs.contest(cases, chosen, most) for size, most in SIZES.items()}
+    print("\n\n".join(tables(results).values()))
+    if arguments.write:
+        output.save(results, output.RESULTS / f"{PAGE}.json")
+        output.update_page(f"{PAGE}.md", tables(results))
 
 
 if __name__ == "__main__":
-    contest.main(__doc__, PAGE, draw_cases, METHODS, score, tables)
+    main()

@@ -1,83 +1,91 @@
-"""Four models of a knowledge graph, with one loss. A table holds the entities' rows, then the relations'.
+"""PyG's knowledge-graph models: their training, and their scores against all entities at once.
 
-Facts are columns of head, tail and relation. A complex number takes two neighbouring columns.
+Facts are columns of head, tail and relation.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from functools import partial
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
+from torch_geometric.nn.kge import ComplEx, DistMult, KGEModel, RotatE, TransE
 
-from depthlap_pyg.data.inputs import as_complex
-
-WIDTH, BATCH, CANDIDATES, RATE, PENALTY = 64, 512, 512, 0.04, 0.01
-
-
-def as_real(x: Tensor) -> Tensor:
-    return torch.view_as_real(x).flatten(1)
+STEPS, BATCHES_PER_PASS, RATE, DECAY, CANDIDATES = 400, 12, 0.03, 1e-5, 128
 
 
-def _times(x: Tensor, relation: Tensor, sign: Tensor) -> Tensor:
-    return as_real(as_complex(x) * torch.complex(relation.real, sign * relation.imag))
+class SoftmaxRotatE(RotatE):
+    """A better loss than PyG's, which shows a fact only one false rival."""
+
+    def loss(self, head: Tensor, kind: Tensor, tail: Tensor) -> Tensor:
+        asked = questions(torch.stack([head, tail, kind]))
+        own, answer, kind, sign = asked[:, torch.randperm(asked.size(1))[: len(head)]]
+        expected, true = carried(self, own, kind, sign), rows(self, answer)
+        rivals = scores(self, expected, rows(self, torch.randint(self.num_nodes, (CANDIDATES,))))
+        logits = torch.cat([(true * (expected - true / 2)).sum(1, keepdim=True), rivals], 1)
+        return F.cross_entropy(logits, torch.zeros_like(own))
 
 
-@dataclass(frozen=True)
-class Scorer:
-    # Where the other end of a fact should lie, given one end, the relation, and 1 from a head, else -1.
-    carry: Callable[[Tensor, Tensor, Tensor], Tensor]
-    by_distance: bool
-    is_complex: bool
-
-    def scores(self, expected: Tensor, candidates: Tensor) -> Tensor:
-        return expected @ candidates.T - self.offset(candidates)
-
-    def offset(self, candidates: Tensor) -> Tensor | float:
-        """With this taken off, inner products rank as distances do."""
-        return candidates.square().sum(1) / 2 if self.by_distance else 0.0
-
-    def loss(self, x: Tensor, relations: Tensor, asked: Tensor, entities: Tensor) -> Tensor:
-        """Softmax of a batch of the questions against random entities, and a penalty on cubes."""
-        own, other, kind, sign = asked[:, torch.randint(asked.size(1), (BATCH,))]
-        rivals = entities[torch.randint(len(entities), (CANDIDATES,))]
-        rows = F.embedding(own, x), F.embedding(kind, relations), F.embedding(other, x)
-        expected = self.carry(rows[0], rows[1], sign[:, None])
-        true = (expected * rows[2]).sum(1) - self.offset(rows[2])
-        logits = torch.cat([true[:, None], self.scores(expected, F.embedding(rivals, x))], 1)
-        size = sum(part.abs().pow(3).sum(1).mean() for part in rows)
-        return F.cross_entropy(logits, torch.zeros_like(own)) + PENALTY * size
-
-
-SCORERS = {
-    "TransE": Scorer(lambda x, r, sign: x + sign * r, by_distance=True, is_complex=False),
-    "DistMult": Scorer(lambda x, r, sign: x * r, by_distance=False, is_complex=False),
-    "ComplEx": Scorer(lambda x, r, sign: _times(x, as_complex(r), sign), by_distance=False, is_complex=True),
-    "RotatE": Scorer(
-        lambda x, r, sign: _times(x, as_complex(r).sgn(), sign), by_distance=True, is_complex=True
-    ),
+# From the numbers of entities and of relations. An entity has 64 real numbers in each.
+MODELS: dict[str, Callable[[int, int], KGEModel]] = {
+    "DistMult": partial(DistMult, hidden_channels=64),
+    "ComplEx": partial(ComplEx, hidden_channels=32),
+    "TransE": partial(TransE, hidden_channels=64, p_norm=2, margin=0.5),
+    "RotatE": partial(RotatE, hidden_channels=32, margin=4.0),
+    "RotatE, softmax": partial(SoftmaxRotatE, hidden_channels=32),
 }
 
 
+def by_distance(model: KGEModel) -> bool:
+    return isinstance(model, TransE | RotatE)
+
+
+def entity_tables(model: KGEModel) -> list[nn.Embedding]:
+    return [table for name, table in model.named_children() if name.startswith("node")]
+
+
+def rows(model: KGEModel, ids: Tensor | None = None) -> Tensor:
+    """Entities as the model uses them. Real parts come before imaginary ones."""
+    x = torch.cat([table.weight if ids is None else table(ids) for table in entity_tables(model)], 1)
+    return F.normalize(x) if isinstance(model, TransE) else x
+
+
 def questions(facts: Tensor) -> Tensor:
-    """Each fact from both ends: the end that asks, the answer, the relation, and the sign for `carry`."""
+    """Each fact from both ends: the end that asks, the answer, the relation, and 1 from a head, else -1."""
     forward = F.pad(facts, (0, 0, 0, 1), value=1)
     return torch.cat([forward, F.pad(facts[[1, 0, 2]], (0, 0, 0, 1), value=-1)], 1)
 
 
-def descend(parameters: list[Tensor], loss: Callable[[], Tensor], steps: int, rate: float) -> None:
-    optimizer = torch.optim.Adam([p.requires_grad_() for p in parameters], rate, fused=True)
+def carried(model: KGEModel, own: Tensor, kind: Tensor, sign: Tensor) -> Tensor:
+    """Where the model expects each question's answer."""
+    x, relation, sign = rows(model, own), model.rel_emb(kind), sign[:, None]
+    if isinstance(model, TransE | DistMult):
+        return x + sign * relation if isinstance(model, TransE) else x * relation
+    c, s = (relation.cos(), relation.sin()) if by_distance(model) else (relation, model.rel_emb_im(kind))
+    (a, b), s = x.chunk(2, 1), sign * s
+    return torch.cat([a * c - b * s, a * s + b * c], 1)
+
+
+def scores(model: KGEModel, expected: Tensor, candidates: Tensor) -> Tensor:
+    """They order each question's candidates as the model's `forward` does."""
+    return F.linear(expected, candidates, -candidates.square().sum(1) / 2 if by_distance(model) else None)
+
+
+def descend(model: KGEModel, optimizer: torch.optim.Optimizer, facts: Tensor, steps: int, batch: int) -> None:
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
     for _ in range(steps):
-        optimizer.zero_grad()
-        loss().backward()
+        head, tail, kind = facts[:, torch.randint(facts.size(1), (batch,))]
+        model.zero_grad()
+        model.loss(head, kind, tail).backward()
         optimizer.step()
         schedule.step()
+    model.zero_grad()
 
 
-def train(facts: Tensor, num_nodes: int, model: str, relations: int, seed: int, steps: int = 600) -> Tensor:
-    torch.manual_seed(seed)
-    x, rows = 0.1 * torch.randn(num_nodes, WIDTH), 0.1 * torch.randn(relations, WIDTH)
-    asked, entities = questions(facts), facts[:2].unique()
-    descend([x, rows], lambda: SCORERS[model].loss(x, rows, asked, entities), steps, RATE)
-    return torch.cat([x * torch.isin(torch.arange(num_nodes), entities)[:, None], rows]).detach()
+def train(model: KGEModel, facts: Tensor, steps: int = STEPS) -> KGEModel:
+    """From scratch. A larger graph gets larger batches, and so as many passes."""
+    model.reset_parameters()
+    decay = 0 if by_distance(model) else DECAY
+    optimizer = torch.optim.Adam(model.parameters(), RATE, weight_decay=decay, fused=True)
+    descend(model, optimizer, facts, steps, facts.size(1) // BATCHES_PER_PASS)
+    return model

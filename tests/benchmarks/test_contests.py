@@ -1,5 +1,8 @@
 """The recommender and knowledge-graph benchmarks: their splits, their measures, and their rivals."""
 
+import copy
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -10,8 +13,9 @@ from benchmarks.common.cache import Cache
 from benchmarks.common.cases import Case
 from benchmarks.common.tables import fill
 from benchmarks.knowledge_graphs import __main__ as knowledge_graphs
-from benchmarks.knowledge_graphs import scale
-from benchmarks.knowledge_graphs.trainers import SCORERS, questions, train
+from benchmarks.knowledge_graphs import cost, runs, scale, trainers
+from benchmarks.knowledge_graphs.exam import Exam, filtered_ranks, true_answers
+from benchmarks.knowledge_graphs.methods import METHODS
 from benchmarks.recommenders import __main__ as recommenders
 from benchmarks.recommenders.trainers import als
 
@@ -48,27 +52,41 @@ def test_no_method_sees_a_held_pair_or_more_edges_than_it_may(facts):
 
 
 def test_ranks_are_filtered_and_ties_count_half():
-    true = questions(torch.tensor([[0, 0, 0, 4], [1, 2, 3, 0], [0, 0, 1, 0]]))
+    true = trainers.questions(torch.tensor([[0, 0, 0, 4], [1, 2, 3, 0], [0, 0, 1, 0]]))
     scores = torch.tensor([[0.0, 5, 9, 8, 5]])  # Of the others, 2 is a true tail too; 3 and 4 are not.
-    assert knowledge_graphs.filtered_ranks(scores, true[:, :1], true).tolist() == [2.5]
+    assert filtered_ranks(scores, true[1, :1], true_answers(true[:, :1], true, 5)).tolist() == [2.5]
 
 
-@pytest.mark.parametrize("name", SCORERS)
-def test_a_fact_scores_the_same_from_both_ends(name):
-    scorer, (head, relation, tail) = SCORERS[name], torch.randn(3, 1, 8)
-
-    def score(own, other, sign):
-        expected = scorer.carry(own, relation, torch.tensor([[sign]]))
-        return scorer.scores(expected, other) - scorer.offset(expected)
-
-    assert score(head, tail, 1).item() == pytest.approx(score(tail, head, -1).item(), abs=1e-4)
+@pytest.mark.parametrize("name", trainers.MODELS)
+def test_both_ends_rank_as_the_models_own_forward_does(name):
+    torch.manual_seed(0)
+    model, every, one = trainers.MODELS[name](9, 2).double(), torch.arange(9), torch.ones(9, dtype=torch.long)
+    expected = trainers.carried(model, one[:2], one[:2], torch.tensor([1, -1]))
+    own = torch.stack([model(one, one, every), model(every, one, one)])
+    assert torch.equal(trainers.scores(model, expected, trainers.rows(model)).argsort(), own.argsort())
 
 
-def test_rivals_that_know_the_relations_beat_the_plain_mean(facts, tmp_path):
-    settings = {"model": "RotatE", "relations": 3, "seed": 0, "steps": 80}
-    case = Case(Arrivals.draw("planted", facts, 0.1, seed=0), train, settings, Cache(tmp_path))
-    found = rivals_scores(case, knowledge_graphs, "hits")
-    assert found.pop("Plain mean") + 20 < min(found.values())
+def test_methods_that_know_the_relations_beat_the_plain_mean_and_keep_old_rows(facts, tmp_path, monkeypatch):
+    monkeypatch.setattr(trainers, "train", partial(trainers.train, steps=150))
+    split, found = Arrivals.draw("planted", facts, 0.1, seed=0), {}
+    case = runs.Case("RotatE, softmax", split, Exam(split), 0, Cache(tmp_path))
+    shorter = {"`grow`": {"refine_steps": 10}}
+    for name, method in METHODS.items():
+        model = copy.deepcopy(case.model)
+        column = method.run(model, split.given, split.new_mask, **method.settings[0] | shorter.get(name, {}))
+        assert name == "Retraining" or trainers.rows(model)[~split.new_mask].equal(trainers.rows(case.model))
+        found[name] = case.exam.mrr(model, column)["new"]
+    assert max(found.pop("Zeros"), found.pop("Plain mean")) + 5 < min(found.values())
+    results = runs.contest([case], {"Zeros": METHODS["Zeros"]})
+    assert results["Before growing"]["old"] >= results["Zeros"]["old"] and results["Zeros"]["seconds"][0] >= 0
+
+
+def test_woven_copies_have_the_same_facts_and_degrees(facts):
+    split = Arrivals.draw("planted", facts, 0.1, seed=0)
+    large = cost.woven(split, copies=5, with_new=2, seed=0)
+    assert (large.given % 200).equal(split.given.repeat(1, 5)) and large.new_mask.sum() == 40
+    assert large.given[:2].flatten().bincount().equal(split.given[:2].flatten().bincount().repeat(5))
+    assert (large.given[0] // 200 != large.given[1] // 200).float().mean() > 0.7
 
 
 @pytest.mark.filterwarnings("ignore:OpenBLAS")
