@@ -92,7 +92,7 @@ def cost(found: Scores) -> list[str]:
 
 
 def _by_seed(runs: list[dict[str, float]]) -> Scores:
-    return {measure: [round(run[measure], 3) for run in runs] for measure in runs[0]}
+    return {measure: [round(run[measure], 4) for run in runs] for measure in runs[0]}
 
 
 @cache
