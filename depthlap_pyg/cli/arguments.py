@@ -1,21 +1,17 @@
 """The command line: arguments and printing. Heavy imports wait until a command runs."""
 
+from functools import partial
 from typing import Any
 
 import click
 
 from .. import __version__
 from . import flags
-from .flags import FILE, INPUT, OUTPUT
-from .reporting import reporting, say
+from .flags import INPUT, OUTPUT
+from .reporting import run
 from .stream import stream
 
-
-def _run(command: str, arguments: dict[str, Any]) -> None:
-    with reporting():
-        from . import commands
-
-        getattr(commands, command)(say, **arguments)
+_run = partial(run, "commands")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -37,8 +33,7 @@ def main() -> None:
 @flags.sides
 @flags.per_side("--out", type=OUTPUT, help="The table to write: .emb, .csv, .parquet, .npy, .pt and more.")
 @flags.handing_back
-@click.option("--old-edges", type=INPUT, help="The graph to fit on. --edges may then hold only the arrivals.")
-@click.option("--model", type=FILE, help="A model from `depthlap fit`. Without it, one is fitted first.")
+@flags.model
 @flags.per_side("--refresh", type=INPUT, help="Old nodes to infer again, one on each line.")
 @click.option("--only-new", is_flag=True, help="Write the new and refreshed nodes alone.")
 @click.option("--error-column", is_flag=True, help="End each row in its error, for a search by distance.")
@@ -111,34 +106,14 @@ def evaluate(**arguments: Any) -> None:
 
 @main.command()
 @flags.seed
-def demo(seed: int) -> None:
+def demo(**arguments: Any) -> None:
     """Grow a generated graph, and compare with retraining.
 
     \b
     Example:
       depthlap demo
     """
-    with reporting():
-        from .demo import run_demo
-
-        run_demo(seed)
-
-
-@main.command("compile")
-def compile_() -> None:
-    """Compile the kernels now, so that no later call waits.
-
-    Run it once after installing, or when building an image. It takes a few minutes. The machine code suits
-    this kind of processor only, unless NUMBA_CPU_NAME=generic is set both now and later.
-
-    \b
-    Example:
-      depthlap compile
-    """
-    with reporting():
-        from .compiling import compile_kernels
-
-        compile_kernels()
+    run("demo", "run_demo", arguments)
 
 
 main.add_command(stream)

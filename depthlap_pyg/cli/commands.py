@@ -113,22 +113,16 @@ def check_handing_back(outs: list, ids_outs: list, keep_schema: bool, error_colu
 
 def check_settings(model: Path | None, settings: dict[str, Any]) -> None:
     if model and settings:
-        raise InputError(
-            f"--set and --ratings shape a model before its fit, and {model} is fitted. Drop one."
-        )
-
-
-def new_model(settings: dict[str, Any]) -> "DepthLap":
-    from ..models.depthlap import DepthLap
-
-    try:
-        return DepthLap(**settings)
-    except (TypeError, InputError) as error:
-        raise InputError(f"--set: {error}") from error
+        raise InputError(f"--set and --ratings shape a fit, and {model} is fitted. Drop one.")
 
 
 def _unfitted(flags: dict[str, Any]) -> "DepthLap":
-    return new_model({"seed": flags["seed"]} | flags["settings"])
+    from ..models.depthlap import DepthLap
+
+    try:
+        return DepthLap(**{"seed": flags["seed"]} | flags["settings"])
+    except (TypeError, InputError) as error:
+        raise InputError(f"--set: {error}") from error
 
 
 def _write_report(path: Path, new: list[NewRows]) -> None:

@@ -16,7 +16,7 @@ _EDGES_PER_NODE = 4
 _SHARE_INSIDE = 0.7
 
 
-def run_demo(seed: int) -> None:
+def run_demo(say: object, seed: int) -> None:
     require("gensim", "node2vec")
     edge_index, community = _community_graph(_OLD + _NEW, seed)
     old_edges = edge_index[:, (edge_index < _OLD).all(dim=0)]

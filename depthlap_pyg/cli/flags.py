@@ -61,6 +61,10 @@ sides = _options(
     click.option("--target-vectors", type=INPUT, help="A table for the edges' second column, such as items."),
     click.option("--two-sided/--no-two-sided", default=None, help="Whether the ends are two kinds of node."),
 )
+model = _options(
+    click.option("--old-edges", type=INPUT, help="The graph to fit on. --edges may then hold only arrivals."),
+    click.option("--model", type=FILE, help="A model from `depthlap fit`. Without it, one is fitted first."),
+)
 handing_back = _options(
     per_side("--ids-out", type=OUTPUT, help="Write the names apart from the table, in the layout of --ids."),
     click.option("--keep-schema", is_flag=True, help="Write the input's column names and types."),

@@ -7,6 +7,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from importlib import import_module
+from typing import Any
 
 import click
 
@@ -18,7 +20,7 @@ def say(line: str) -> None:
 
 
 @contextmanager
-def reporting() -> Iterator[None]:
+def _reporting() -> Iterator[None]:
     """Print warnings as plain lines, and end on one message without a traceback."""
     start = time.perf_counter()
     in_main = threading.current_thread() is threading.main_thread()
@@ -42,3 +44,9 @@ def reporting() -> Iterator[None]:
         for stop, handler in handlers.items():
             signal.signal(stop, handler)
     say(f"done in {time.perf_counter() - start:.1f} s")
+
+
+def run(module: str, command: str, arguments: dict[str, Any]) -> Any:
+    """Heavy imports wait until here."""
+    with _reporting():
+        return getattr(import_module(f".{module}", __package__), command)(say, **arguments)

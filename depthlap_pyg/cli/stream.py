@@ -1,6 +1,7 @@
 """The arguments of `depthlap stream`."""
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ import click
 
 from . import flags
 from .flags import FILE, INPUT, OUTPUT
-from .reporting import reporting, say
+from .reporting import run
 
 _folder = click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
 _names = click.argument("names", nargs=-1, metavar="[NODE]...")
@@ -20,12 +21,7 @@ _target_out = click.option("--target-out", type=OUTPUT, help="As --out, for the 
 _features = flags.per_side("--features", type=INPUT, help="The nodes' features, if the stream has any.")
 _batch_id = click.option("--batch-id", metavar="TEXT", help="A repeat with the same id changes nothing.")
 
-
-def _run(command: str, arguments: dict[str, Any]) -> Any:
-    with reporting():
-        from . import stream_commands
-
-        return getattr(stream_commands, command)(say, **arguments)
+_run = partial(run, "stream_commands")
 
 
 @click.group()
@@ -49,8 +45,7 @@ def stream() -> None:
 @click.argument("folder", type=OUTPUT)
 @flags.inputs
 @flags.sides
-@click.option("--old-edges", type=INPUT, help="The graph that was embedded, to fit on.")
-@click.option("--model", type=FILE, help="A model from `depthlap fit`. Without it, one is fitted first.")
+@flags.model
 @flags.settings
 @flags.computing
 @flags.reading

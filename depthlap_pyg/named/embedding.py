@@ -104,9 +104,6 @@ def match_given(vectors: Any, graph: Any, old_graph: Any, features: Any, weight:
     return match_sides([table or no_table(present, numbered) for table in tables], edges, old_edges, features)
 
 
-match_two = match_given
-
-
 def _by_side(given: Any, argument: str, two_sided: bool) -> dict[str, Any]:
     if not two_sided:
         return {argument: given}
