@@ -10,16 +10,18 @@ from benchmarks.common import datasets
 from benchmarks.common.output import add_write_flag, argument_parser, published
 from depthlap_pyg import node2vec
 from depthlap_pyg.data.graph import Graph
+from depthlap_pyg.kernels.choice import change_over
 
 from . import large
 from .floor import floor
 from .rivals import rivals
+from .start import start
 
-_ON_ONE_GRAPH = {"budget": large.budget, "bandwidth": large.bandwidth, "ranks": large.ranks}
+_ON_ONE_GRAPH = {"budget": large.budget, "ranks": large.ranks}
 
 
 def main() -> None:
-    parts = ["floor", "rivals", *_ON_ONE_GRAPH, "scaling"]
+    parts = ["floor", "rivals", "start", *_ON_ONE_GRAPH, "scaling"]
     parser = argument_parser(__doc__)
     parser.add_argument("--only", nargs="*", choices=parts, default=parts)
     parser.add_argument("--largest", type=int, default=7, help="of 10 to this power; 7 needs 14 GB")
@@ -28,6 +30,7 @@ def main() -> None:
     add_write_flag(parser)
     args = parser.parse_args()
     warnings.simplefilter("ignore")
+    change_over()
     if "rivals" in args.only:
         node2vec(torch.tensor([[0], [1]]))  # So that retraining is not charged for imports.
     for part in (part for part in parts if part in args.only):
@@ -39,7 +42,12 @@ def main() -> None:
             else:
                 for name, graph in _graphs(args.graph, args.data_dir).items():
                     given = name, torch.stack([graph.row, graph.col]), graph.num_nodes
-                    floor(*given) if part == "floor" else rivals(*given, args.retrain or name == "Cora")
+                    if part == "floor":
+                        floor(*given)
+                    elif part == "rivals":
+                        rivals(*given, args.retrain or name == "Cora")
+                    elif name != "DBLP":
+                        start(*given)
 
 
 def _graphs(path: Path | None, data_dir: str | None) -> dict[str, Graph]:

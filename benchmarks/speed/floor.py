@@ -15,12 +15,16 @@ from depthlap_pyg import DepthLap
 RELATIONS = 8
 
 
-def scipy_mean(x: Tensor, edges: Tensor, num_nodes: int) -> np.ndarray:
+def new_means(x: Tensor, edges: Tensor, num_nodes: int) -> np.ndarray:
     (source, target), old = edges.numpy(), len(x)
     used = (source >= old) & (target < old)
     entries = np.ones(used.sum(), np.float32), (source[used] - old, target[used])
     block = sp.csr_array(entries, (num_nodes - old, old))
-    return np.concatenate([x.numpy(), block @ x.numpy() / block.sum(1).clip(1)[:, None]])
+    return block @ x.numpy() / block.sum(1).clip(1)[:, None]
+
+
+def scipy_mean(x: Tensor, edges: Tensor, num_nodes: int) -> np.ndarray:
+    return np.concatenate([x.numpy(), new_means(x, edges, num_nodes)])
 
 
 def floor(name: str, edges: Tensor, num_nodes: int, repeats: int = 9) -> None:

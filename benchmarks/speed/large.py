@@ -1,9 +1,10 @@
-"""`predict` on large generated graphs: its growth, under a budget, on ranks, and its memory traffic."""
+"""`predict` on large generated graphs: its growth, under a budget, and on ranks."""
 
 import os
 import tempfile
 import warnings
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +16,8 @@ from benchmarks.common.measure import extra_peak_bytes, seconds, status_bytes
 from benchmarks.common.synthetic import power_law_graph
 from benchmarks.common.tables import header, row
 from depthlap_pyg import DepthLap, distributed
-from depthlap_pyg.data.graph import Graph
-from depthlap_pyg.data.region import Region
+
+from .floor import new_means
 
 
 def grown_power_law(num_nodes: int, columns: int = 64) -> tuple[DepthLap, Tensor, Tensor]:
@@ -27,24 +28,20 @@ def grown_power_law(num_nodes: int, columns: int = 64) -> tuple[DepthLap, Tensor
 
 
 def scaling(largest: int) -> None:
-    header("Nodes", "Edges", "`predict` (s)", "Growth", "Extra memory (MB)", "Growth")
+    header("Nodes", "Edges", "`predict` (s)", "Growth", "SciPy's mean (s)", "Growth", "Memory (MB)", "Growth")
     previous = None
     for num_nodes in (10**power for power in range(4, largest + 1)):
         model, x, edges = grown_power_law(num_nodes)
         predict = partial(model.predict, x, edges, num_nodes=num_nodes, only_new=True)
+        calls = predict, partial(new_means, x, edges, num_nodes)
+        predict()
         memory = extra_peak_bytes(predict) / 1e6
-        now = np.array([np.median(seconds(predict, 2 if num_nodes > 10**6 else 7)), memory])
-        growth = ["", ""] if previous is None else [f"{ratio:.1f}" for ratio in now / previous]
-        row(
-            f"{num_nodes:,}",
-            f"{edges.size(1) // 2:,}",
-            f"{now[0]:.3f}",
-            growth[0],
-            f"{memory:,.0f}",
-            growth[1],
-        )
+        now = np.array([*(np.median(seconds(call, 3 if num_nodes > 10**6 else 7)) for call in calls), memory])
+        figures = [f"{now[0]:.3f}", f"{now[1]:.3f}", f"{memory:,.0f}"]
+        growth = [""] * 3 if previous is None else [f"{ratio:.1f}" for ratio in now / previous]
+        row(f"{num_nodes:,}", f"{edges.size(1) // 2:,}", *chain(*zip(figures, growth, strict=True)))
         previous = now
-        del model, x, edges, predict
+        del model, x, edges, predict, calls
 
 
 def one_rank(rank: int, size: int, folder: Path) -> None:
@@ -84,24 +81,10 @@ def ranks(num_nodes: int, columns: int = 256) -> None:
 
 def budget(num_nodes: int) -> None:
     model, x, edges = grown_power_law(num_nodes)
-    header(f"{num_nodes:,} nodes: `memory_budget`", "Seconds", "Extra memory (MB)")
+    header("`memory_budget`", "Time, over that without", "Extra memory, over that without")
+    figures = []
     for size in (None, 2**26):
-        predict = partial(model.predict, x, edges, only_new=True, memory_budget=size)
+        predict = partial(model.predict, x, edges, num_nodes=num_nodes, only_new=True, memory_budget=size)
         predict()
-        memory, taken = extra_peak_bytes(predict) / 1e6, np.median(seconds(predict, 3))
-        row(f"{size / 2**20:.0f} MiB" if size else "None", f"{taken:.2f}", f"{memory:,.0f}")
-
-
-def bandwidth(num_nodes: int) -> None:
-    header("Bandwidth", "GB/s", "Share of the triad")
-    a, b, c = (torch.from_numpy(np.ones(2**26, np.float32)) for _ in range(3))
-    triad = 3 * a.nbytes / seconds(partial(torch.add, a, b, alpha=2, out=c), 5).min()
-    row("Triad, c = a + 2 b", f"{triad / 1e9:.1f}", "")
-    for columns in (64, 128):
-        model, x, edges = grown_power_law(num_nodes, columns)
-        graph = Graph.from_edges(edges, num_nodes=num_nodes)
-        region = Region.of(graph, torch.arange(len(x), num_nodes))
-        summed = len(graph.take(region.nodes, torch.arange(num_nodes) < len(x)).col) + len(region.rows.col)
-        moved = edges.nbytes + (len(x) + num_nodes + summed) * x[0].nbytes
-        rate = moved / seconds(partial(model.predict, x, edges, num_nodes=num_nodes), 4).min()
-        row(f"`predict`, {columns} columns", f"{rate / 1e9:.1f}", f"{rate / triad:.0%}")
+        figures.append([np.median(seconds(predict, 5)), max(extra_peak_bytes(predict), 1)])
+    row("64 MiB", *(f"{ratio:.2f}" for ratio in np.divide(figures[1], figures[0])))

@@ -1,7 +1,9 @@
 """`predict` by backend and thread, beside other ways to embed new nodes."""
 
+import os
 from collections.abc import Callable
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -14,7 +16,7 @@ from benchmarks.common import averages
 from benchmarks.common.measure import extra_peak_bytes, seconds
 from benchmarks.common.synthetic import smooth_rows
 from benchmarks.common.tables import header, row
-from depthlap_pyg import DepthLap, NodeStream, node2vec
+from depthlap_pyg import DepthLap, node2vec
 
 
 def dense_inverse(x: Tensor, edges: Tensor, new: Tensor, eta: float, zeta: float) -> Tensor:
@@ -26,7 +28,7 @@ def dense_inverse(x: Tensor, edges: Tensor, new: Tensor, eta: float, zeta: float
 
 def rivals(name: str, edges: Tensor, num_nodes: int, retrain: bool) -> None:
     new = torch.randperm(num_nodes, generator=torch.Generator().manual_seed(0)) < num_nodes // 10
-    header(f"{name}, a tenth new", "Runs", "Median (ms)", "99th percentile (ms)", "Times `predict`")
+    header(f"{name}, a tenth new", "Times `predict`")
     tables: list[Tensor] = []
     threads = torch.get_num_threads()
     retraining = (
@@ -42,28 +44,22 @@ def rivals(name: str, edges: Tensor, num_nodes: int, retrain: bool) -> None:
     ours = seconds(predict, 100 if num_nodes < 100_000 else 5)
 
     def show(label: str, times: np.ndarray) -> None:
-        tail = f"{1000 * np.percentile(times, 99):,.2f}" if len(times) >= 100 else ""
-        median = float(np.median(times))
-        row(
-            label, len(times), f"{1000 * median:,.2f}", tail, f"{float(f'{median / np.median(ours):.2g}'):,g}"
-        )
+        row(label, f"{float(f'{np.median(times) / np.median(ours):.2g}'):,g}")
 
     def timed(call: Callable[[], object], repeats: int = 3) -> np.ndarray:
         first = seconds(call)
         return first if first[0] > 3 else seconds(call, repeats)
 
-    show(f"`predict`, fused, {threads} threads", ours)
+    show("`predict`, the 99th percentile", np.percentile(ours, 99))
     torch.set_num_threads(1)
-    show("`predict`, fused, 1 thread", timed(predict, 9))
+    show(f"`predict` on 1 thread of {threads}", timed(predict, 9))
     torch.set_num_threads(threads)
-    show("`predict` and `variance`", timed(lambda: predict().variance))
+    show("`predict` and `variance`", timed(lambda: predict().variance, 9))
+    with patch.dict(os.environ, DEPTHLAP_KERNELS="never"):
+        show("`predict` on the plain path", timed(predict, 9))
     for backend in ("csr", "scatter"):
         other = DepthLap(**model.choices, backend=backend, progress=False).fit(x, edges, new_mask=new)
         show(f"`predict`, {backend}", timed(partial(other.predict, x, edges, new_mask=new)))
-    stream = NodeStream(model, predict().x, edges)
-    arrival = torch.stack([torch.full((8,), num_nodes), model.trusted_rows(x, new).nonzero()[:8, 0]])
-    show("`NodeStream.query`, 1 node", seconds(lambda: stream.query(arrival).x, 300)[100:])
-    show("Neighbour mean, SciPy", timed(partial(averages.neighbour_mean, x, edges, None, ~new)))
     show("Harmonic propagation, SciPy", timed(partial(averages.harmonic, x, edges, None, ~new)))
     missing = new[:, None].expand_as(x).contiguous()
     formats = {

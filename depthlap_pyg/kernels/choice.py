@@ -41,9 +41,9 @@ def count_work(device_type: str, edges: int, passes: int = 1, calls: int = 1) ->
     if device_type != "cpu" or _account.changed_over:
         return
     work = (edges + _PER_CALL) * passes
-    if _account.work + work * calls >= _REPAYS_COMPILING or (edges > _TINY and _account.finds_kernels):
-        change_over()
     _account.work += work
+    if max(_account.work, work * calls) >= _REPAYS_COMPILING or (edges > _TINY and _account.finds_kernels):
+        change_over()
 
 
 def change_over() -> None:

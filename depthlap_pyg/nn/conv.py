@@ -24,7 +24,7 @@ from .operator import Operator
 from .precision import Proximity
 from .propagation import SparseProducts
 
-_PREDICTIONS_PER_PASS, _EPOCHS = 5, 100  # The work that a call stands for, and the calls that training does.
+_PREDICTIONS_PER_PASS, _EPOCHS = 2, 200  # The work that a call stands for, and the calls that training does.
 
 
 def _of_solver(name: str) -> Any:

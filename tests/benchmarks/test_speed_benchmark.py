@@ -16,4 +16,4 @@ def test_each_kind_of_model_and_each_budget_is_timed(capsys):
     floor.floor("A graph", power_law_graph(300), 300, repeats=1)
     large.budget(300)
     rows = [line for line in capsys.readouterr().out.splitlines() if line.startswith("|")]
-    assert len(rows) == (2 + 5) + (2 + 2)
+    assert len(rows) == (2 + 5) + (2 + 1)
