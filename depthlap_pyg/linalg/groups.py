@@ -8,10 +8,11 @@ from torch import Tensor
 from ..utils.pieces import rows_per_piece
 
 
-def padded(group: Tensor, width: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+def padded(group: Tensor, width: int, extra_rows: int = 0) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
     """Batches of groups, [n], with their members' places, [n, k], and a mask of those that are no padding.
 
-    Sizes are rounded up to a power of two. A batch is small enough to give each member a row of that width.
+    Sizes are rounded up to a power of two. A batch is small enough to give each member a row of that width,
+    and each group some `extra_rows`.
     """
     group, order = group.sort(stable=True)
     ids, sizes = group.unique_consecutive(return_counts=True)
@@ -19,6 +20,6 @@ def padded(group: Tensor, width: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]
     powers, counts = torch.stack(power.unique_consecutive(return_counts=True)).tolist()
     for power, chosen in zip(powers, by_size.split(counts), strict=True):
         rank = torch.arange(2**power, device=group.device)
-        for some in chosen.split(max(1, rows_per_piece(width) >> power)):
+        for some in chosen.split(max(1, rows_per_piece(width) // (2**power + extra_rows))):
             real = rank < sizes[some, None]
             yield ids[some], order[starts[some, None] + rank * real], real

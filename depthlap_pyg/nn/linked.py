@@ -1,18 +1,18 @@
 """M_UU where edges have relations, so that a node is like a linear map of its neighbour and not like it.
 
-An arc from v to u, of weight w, adds w |z_u - z_v A - b|^2 / 4 to the negative log density. If A is the
-identity and b is 0, a fact's two arcs together are one edge of the Laplacian in `precision.py`. A mixes
+An arc from v to u, of weight w, adds w |z_u - z_v R - b|^2 / 4 to the negative log density. If R is the
+identity and b is 0, a fact's two arcs together are one edge of the Laplacian in `precision.py`. R mixes
 columns, so the system is solved as one long vector.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Protocol
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding
+from torch.nn.functional import embedding, normalize
 
 from ..data.arcs import Arcs, places
 from ..data.edges import Edges
@@ -23,33 +23,26 @@ from .operator import Operator
 from .precision import Proximity
 
 
-class Links(NamedTuple):
-    """Arcs in tiles, with each tile's A and b."""
+class Maps(Protocol):
+    """Each tile's R and b, given its channel."""
 
-    arcs: Arcs
-    matrices: Tensor
-    offsets: Tensor
+    def carried(self, channel: Tensor, rows: Tensor, back: bool = False) -> Tensor:
+        """[tiles, size, d] rows times R, or times its transpose."""
 
-    def gaps(self, z: Tensor) -> Tensor:
-        """z_u - z_v A."""
-        receivers, senders = (embedding(end, z) for end in (self.arcs.receiver, self.arcs.sender))
-        return receivers.baddbmm_(senders, self.matrices, alpha=-1)
+    def offsets(self, channel: Tensor) -> Tensor:
+        """[tiles, 1, d]"""
 
 
-def solve(
-    arcs: Arcs, ids: Tensor, tiled: Callable[[Arcs], Links], precision: Operator, rhs: Tensor
-) -> Tensor:
+def solve(maps: Maps, arcs: Arcs, ids: Tensor, num_channels: int, precision: Operator, rhs: Tensor) -> Tensor:
     """The posterior mean, given the arcs among the nodes `ids`. `precision` has the anchor and solver."""
-    place = places(ids, len(rhs))
+    place, width = places(ids, len(rhs)), rhs.size(1)
     arcs = replace(arcs, receiver=place[arcs.receiver], sender=place[arcs.sender])
     arcs = arcs.scaled(precision.proximity.eta[0, 0] / 2)
-    pieces = list(map(tiled, arcs.pieces(rhs.size(1))))
-    system = _System(replace(precision, anchor=precision.anchor[ids]), pieces, rhs.size(1))
-    offsets = (links.offsets.expand(*links.arcs.weight.shape, -1) for links in pieces)
-    # A node whose neighbours are all known needs no solver.
-    return (rhs / precision.anchor).index_copy_(
-        0, ids, implicit.solve(system, system.spread(rhs[ids], offsets))
-    )
+    pieces = [some.tiled(num_channels) for some in arcs.pieces(width)]
+    system = _System(replace(precision, anchor=precision.anchor[ids]), maps, pieces, width)
+    offsets = (maps.offsets(some.channel[:, 0]).to(rhs).expand(*some.weight.shape, -1) for some in pieces)
+    linked = implicit.solve(system, system.spread(rhs[ids], offsets))
+    return (rhs / precision.anchor).index_copy_(0, ids, linked)  # The other nodes need no solver.
 
 
 def as_plain_edges(arcs: Arcs, size: int) -> Region:
@@ -61,28 +54,35 @@ def as_plain_edges(arcs: Arcs, size: int) -> Region:
 class _System:
     rounding = 0.0
 
-    def __init__(self, plain: Operator, pieces: list[Links], width: int) -> None:
+    def __init__(self, plain: Operator, maps: Maps, pieces: list[Arcs], width: int) -> None:
         """`plain` has the anchor of the linked nodes alone."""
-        anchor, self._plain, self._pieces, self._width = plain.anchor, plain, pieces, width
-        self.operands = (anchor, *(links.arcs.weight for links in pieces))
+        anchor, self._plain, self._maps, self._pieces, self._width = plain.anchor, plain, maps, pieces, width
+        self.operands, self._factors = (anchor, *(arcs.weight for arcs in pieces)), []
+        # What each R does to one row in no particular direction says enough for a preconditioner.
+        probe = normalize(torch.arange(1, width + 1, device=anchor.device).square().to(anchor).cos(), dim=0)
         with torch.no_grad():
             diagonal = anchor.clone()
-            for arcs, matrices, _ in pieces:
+            for arcs in pieces:
+                image = maps.carried(arcs.channel[:, 0], probe.expand(len(arcs), 1, -1))
+                self._factors.append(image @ probe)
                 arcs.add_to(diagonal, arcs.receiver, anchor.new_ones(1))
-                arcs.add_to(diagonal, arcs.sender, matrices.square().sum((1, 2), keepdim=True) / width)
-            self.anchor, self.diagonal = (
-                part.expand(-1, width).reshape(-1, 1) for part in (anchor, diagonal)
-            )
+                arcs.add_to(diagonal, arcs.sender, image.square().sum(2, keepdim=True))
+            self.anchor, self.diagonal = (one.expand(-1, width).reshape(-1, 1) for one in (anchor, diagonal))
 
     def __call__(self, v: Tensor) -> Tensor:
         z = v.view(-1, self._width)
-        return self.spread(self.operands[0] * z, (links.gaps(z) for links in self._pieces)).view(-1, 1)
+        return self.spread(self.operands[0] * z, (self._gaps(arcs, z) for arcs in self._pieces)).view(-1, 1)
+
+    def _gaps(self, arcs: Arcs, z: Tensor) -> Tensor:
+        """z_u - z_v R."""
+        sent = self._maps.carried(arcs.channel[:, 0], embedding(arcs.sender, z))
+        return embedding(arcs.receiver, z).sub_(sent)
 
     def spread(self, total: Tensor, gaps: Iterable[Tensor]) -> Tensor:
-        """Adds what each arc's gap does to its two ends: the transpose of `Links.gaps`, weighted."""
-        for (arcs, matrices, _), gap in zip(self._pieces, gaps, strict=True):
+        """Adds what each arc's gap does to its two ends: the transpose of `_gaps`, weighted."""
+        for arcs, gap in zip(self._pieces, gaps, strict=True):
             arcs.add_to(total, arcs.receiver, gap)
-            arcs.add_to(total, arcs.sender, gap @ matrices.mT, -1)
+            arcs.add_to(total, arcs.sender, self._maps.carried(arcs.channel[:, 0], gap, back=True), -1)
         return total
 
     def solution(self, rhs: Tensor, name: str) -> Tensor:
@@ -94,11 +94,9 @@ class _System:
 
     @cached_property
     def _with_scalars(self) -> Operator:
-        """The system with a number in place of each A, which a kernel solves faster than one step here."""
-        parts = []
-        for arcs, matrices, _ in self._pieces:
-            arcs = arcs.scaled(2 * matrices.diagonal(0, 1, 2).mean(1, keepdim=True).clamp(0, 1))
-            parts.append([part.flatten() for part in vars(arcs).values()])
+        """The system with a number in place of each R, which a kernel solves faster than one step here."""
+        scaled = (arcs.scaled(2 * c.clamp(0, 1)) for arcs, c in zip(self._pieces, self._factors, strict=True))
+        parts = [[part.flatten() for part in vars(arcs).values()] for arcs in scaled]
         plain, one = self._plain, torch.ones_like(self.anchor[:1])
         region = as_plain_edges(Arcs(*map(torch.cat, zip(*parts, strict=True))), len(plain.anchor))
         anchor = self.diagonal[:: self._width] - region.rows.row_sums(one.dtype)[:, None]
@@ -107,7 +105,7 @@ class _System:
 
     def gradients(self, g: Tensor, z: Tensor, wanted: Sequence[bool]) -> list[Tensor | None]:
         to_weights = [
-            (links.gaps(g) * links.gaps(z)).sum(2) if is_wanted else None
-            for links, is_wanted in zip(self._pieces, wanted[1:], strict=True)
+            (self._gaps(arcs, g) * self._gaps(arcs, z)).sum(2) if is_wanted else None
+            for arcs, is_wanted in zip(self._pieces, wanted[1:], strict=True)
         ]
         return [(g * z).sum(1, keepdim=True) if wanted[0] else None, *to_weights]

@@ -40,7 +40,9 @@ def test_relations_and_directions_are_learned_and_old_rows_stay():
     assert merged.cosine(merged.predict(merged.fit(DepthLap())).x) < 0.8
 
 
-def test_the_rows_are_the_mean_of_the_gaussian_that_the_docs_state():
+@pytest.mark.parametrize("copied", [0, 2**20])
+def test_the_rows_are_the_mean_of_the_gaussian_that_the_docs_state(copied, monkeypatch):
+    monkeypatch.setattr(relations, "_COPIED_ON_CPU", copied)
     case = rotations()
     case = replace(case, truth=case.truth.double())
     model = case.fit(DepthLap(variant="plain", tol=1e-10))

@@ -24,6 +24,8 @@ from ..evidence import Evidence
 from .base import Messages, Reader
 
 MATRIX_NUMBERS = 2**28  # In all matrices together. Past that, the rarest channels share the pooled one.
+# The most that one batched product may copy out of them. A CPU gains only while the copy stays in its cache.
+_COPIED_ON_CPU, _COPIED = 2**20, 2**26
 _LEAST_WEIGHT = 1e-3  # So that a node whose facts all say nothing is still reached.
 
 
@@ -70,7 +72,7 @@ class Relations(Messages):
         weight = pooled_worth.to(bias).repeat(len(slot))
         chance = torch.from_numpy(rng.random(len(arcs))).to(slot.device)
         (used,) = ids_of(chance * counts[arcs.channel] < REGRESSION_ROWS)
-        for channel, chosen, real in padded(arcs.channel[used], d):
+        for channel, chosen, real in padded(arcs.channel[used], d, extra_rows=d):
             (inputs, target), count = pairs(used[chosen]), real.sum(1)
             has_matrix = slot[channel] < len(common)
             # Fitting what the pooled map leaves shrinks towards it. Of a rare channel, only the offset.
@@ -109,8 +111,8 @@ class Relations(Messages):
         )
 
     def sent(self, channel: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
-        matrices, offsets = self._maps(channel := channel.clamp_max(len(self.slot) - 1), rows)
-        return torch.baddbmm(offsets, rows, matrices), self.weight.index_select(0, channel)
+        channel = channel.clamp_max(len(self.slot) - 1)
+        return self.carried(channel, rows).add_(self.offsets(channel)), self.weight.index_select(0, channel)
 
     def evidence(self, reader: Reader, region: Region) -> Evidence:
         table, ids = reader.table, region.unknown
@@ -125,20 +127,24 @@ class Relations(Messages):
         evidence = replace(evidence, coupling=partial(linked.as_plain_edges, arcs, len(ids)))
         if not reader.model.recipe.neighbours_alike:
             return evidence
-        return replace(evidence, solve=partial(linked.solve, arcs, nodes, self._links))
+        return replace(evidence, solve=partial(linked.solve, self, arcs, nodes, len(self.slot)))
 
     def _weighted(self, arcs: Arcs) -> Arcs:
         """The arcs with their channels' weights, and those of later relations in the pooled channel."""
         arcs = replace(arcs, channel=arcs.channel.clamp_max(len(self.slot) - 1))
         return arcs.scaled(self.weight[arcs.channel].to(arcs.weight))
 
-    def _links(self, arcs: Arcs) -> linked.Links:
-        arcs = arcs.tiled(len(self.slot))
-        return linked.Links(arcs, *self._maps(arcs.channel[:, 0], arcs.weight))
+    def carried(self, channel: Tensor, rows: Tensor, back: bool = False) -> Tensor:
+        slot, matrices = self.slot.index_select(0, channel), self.matrices
+        if len(slot) * rows.size(2) ** 2 <= (_COPIED_ON_CPU if rows.is_cpu else _COPIED):
+            matrices = matrices.index_select(0, slot).to(rows)
+            return torch.bmm(rows, matrices.mT if back else matrices)
+        slots, counts = torch.stack(slot.unique_consecutive(return_counts=True)).tolist()
+        runs = zip(rows.split(counts), slots, strict=True)
+        return torch.cat([run @ (matrices[one].T if back else matrices[one]).to(rows) for run, one in runs])
 
-    def _maps(self, channel: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:
-        matrices = self.matrices.index_select(0, self.slot.index_select(0, channel))
-        return matrices.to(like), self.bias.index_select(0, channel).unsqueeze(1).to(like)
+    def offsets(self, channel: Tensor) -> Tensor:
+        return self.bias.index_select(0, channel).unsqueeze(1)
 
     def warn_of_unseen(self, relation: Tensor, names: list[str] | dict | None = None) -> None:
         unseen = relation[~self.seen[relation.clamp_max(len(self.seen) - 1)]]
