@@ -65,7 +65,8 @@ class Numbered:
         return joined
 
     def split(self, rows: Tensor) -> Any:
-        return rows if len(self.sizes) == 1 else rows.split(self.sizes)
+        """By side, as slices: autograd forbids changing the parts of `Tensor.split` in place."""
+        return rows if len(self.sizes) == 1 else (rows[: self.sizes[0]], rows[self.sizes[0] :])
 
 
 def each_side(name: str, value: Any, sides: int) -> list[Any]:

@@ -121,7 +121,7 @@ class DepthLapEmbedding(nn.Module):
         own = cls(edge_index, width, edge_weight, **options | {"num_nodes": sizes}).float()
         size, rows = target.square().mean().sqrt().clamp_min(1e-30), nn.init.zeros_(own.table.weight)
         search = torch.optim.LBFGS(
-            [rows], 1, _SHRINKING_STEPS, history_size=10, line_search_fn="strong_wolfe"
+            [rows], max_iter=_SHRINKING_STEPS, history_size=10, line_search_fn="strong_wolfe"
         )
 
         def error() -> Tensor:

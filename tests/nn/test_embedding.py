@@ -246,6 +246,7 @@ def test_users_and_items_each_count_from_zero():
     n_id = torch.randperm(152), torch.randperm(91)
     batch = torch.stack([ids.argsort()[ends] for ids, ends in zip(n_id, bought, strict=True)])
     assert_near(torch.cat(embedding(batch, n_id=n_id)), torch.cat([users[n_id[0]], items[n_id[1]]]), 1e-4)
+    users.relu_().sum().backward()
     with pytest.raises(InputError, match="must be a pair"):
         embedding(bought, num_nodes=243)
 
