@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks.common import output, tables
-from benchmarks.pyg import missing_features, propagation
+from benchmarks.pyg import embedding, missing_features, propagation
 
 
 def assert_shown(page, name, table):
@@ -16,10 +16,12 @@ def test_a_printed_table_stands_in_its_page_as_stored(path):
     assert_shown(path.parent.name, path.stem, tables.as_printed(output.load(path)))
 
 
-@pytest.mark.parametrize("module", [propagation, missing_features])
-def test_the_classifier_tables_are_made_from_every_seed(module):
+@pytest.mark.parametrize(
+    ("page", "module"), [("pyg", propagation), ("pyg", missing_features), ("embedding", embedding)]
+)
+def test_the_tables_of_trained_models_are_made_from_every_seed(page, module):
     name = module.__name__.rpartition(".")[2]
-    assert_shown("pyg", name, module.table(output.load(output.RESULTS / f"{name}.json")))
+    assert_shown(page, name, module.table(output.load(output.RESULTS / f"{name}.json")))
 
 
 @pytest.mark.parametrize("write", [False, True])
