@@ -100,6 +100,7 @@ def _warm_up(ours: bool) -> None:
     """Imports and compiled kernels are loaded once in a process, and are no method's cost."""
     facts, new = torch.randint(400, (3, 4000)) % torch.tensor([[400], [400], [3]]), torch.arange(400) >= 360
     with warnings.catch_warnings(action="ignore"):
+        methods.plain_mean(RotatE(360, 3, 8), facts, new)
         methods.descent(RotatE(360, 3, 8), facts, new, 1, 0.1)
         if ours:
             methods.grown(RotatE(360, 3, 8), facts, new, 1)

@@ -108,6 +108,7 @@ def test_each_measure_gets_its_best_setting():
     [
         ("recommenders", "recommenders", recommenders.tables),
         ("knowledge_graphs", "knowledge_graphs", knowledge_graphs.tables),
+        ("growing", "growth_cost", lambda results: {"cost": cost.table(results)}),
         ("knowledge_graphs", "knowledge_graph_scale", lambda results: {"scale": scale.table(results)}),
     ],
 )
