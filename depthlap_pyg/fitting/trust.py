@@ -64,7 +64,7 @@ def wild_rows(x: Tensor, trusted: Tensor, graph: Graph) -> Tensor:
         warn(
             f"{len(wild):,} old rows are over {_GAP} times as long as any other, so they do not count as "
             f"evidence (first: row {int(wild[0])}, with {float(first[column]):g} in column {column}). "
-            "Correct them, or pass trusted='all' if they are right."
+            "Correct them. If they are right, DepthLap.fit takes trusted='all'."
         )
     return wild
 

@@ -41,13 +41,13 @@ class SparseProducts(MessagePassing):
         method = getattr(self, step)
         is_ours = getattr(method, "__func__", None) is getattr(SparseProducts, step)
         if step == "propagate" and not is_ours:  # PyG generates one for each class, in a module named so.
-            generated = (f"{kind.__module__}_{kind.__name__}_propagate" for kind in type(self).__mro__)
+            generated = {f"{kind.__module__}_{kind.__name__}_propagate" for kind in type(self).__mro__}
             is_ours = getattr(method, "__module__", None) in generated
         return not is_ours or any(map(vars(self).get, _HOOKS[step]))
 
     def _send(self, edges: Tensor, x: Tensor, weight: OptTensor = None, rows: Any = None) -> Tensor:
-        # propagate_type: (x: OptPairTensor, edge_weight: OptTensor)
-        return self.propagate(edges, x=(x, None), edge_weight=weight, size=(len(x), rows))
+        # propagate_type: (x: OptPairTensor, edge_weight: OptTensor, kernel: object)
+        return self.propagate(edges, x=(x, None), edge_weight=weight, kernel=None, size=(len(x), rows))
 
     def message(self, x_j: Tensor, edge_weight: OptTensor) -> Tensor:
         return x_j if edge_weight is None else edge_weight.view(-1, 1) * x_j
@@ -57,7 +57,8 @@ class SparseProducts(MessagePassing):
             return torch_geometric.typing.torch_scatter.segment_coo(inputs, index, dim_size=dim_size)
         return scatter(inputs, index, dim_size=dim_size)
 
-    def message_and_aggregate(self, adj_t: Tensor, x: OptPairTensor) -> Tensor:
+    def message_and_aggregate(self, adj_t: Tensor, x: OptPairTensor, kernel: object = None) -> Tensor:
+        """`kernel` is always None. Subclasses that were written for release 0.2.0 pass it on."""
         return adj_t @ x[0].contiguous()
 
     def explain_message(self, inputs: Tensor) -> Tensor:

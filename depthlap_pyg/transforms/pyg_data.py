@@ -61,7 +61,7 @@ def read(data: Any, names: Attributes, width: int | None = None) -> tuple[FlatGr
     shared = set(widths) == {width or widths[0]}
     columns = dict(zip(parts, [slice(0, own) for own in widths] if shared else _slices(widths), strict=True))
     like, whole = next(iter(parts.values())).x, slice(0, widths[0] if shared else sum(widths))
-    for key in sorted(set(keys) - set(parts)):
+    for key in [key for key in keys if key not in parts]:
         with blaming(key):
             parts[key] = _without_table(data, key, like.new_zeros(0, whole.stop * shared), names)
     ordered = [parts[key] for key in keys]
@@ -175,7 +175,7 @@ def _nodes(store: Any, x: Tensor, names: Attributes, num_edges: int, batched: bo
     return FlatNodes(x, new_mask, features, n_id, graph)
 
 
-def _without_table(data: HeteroData, key: str, x: Tensor, names: Attributes) -> FlatNodes:
+def _without_table(data: HeteroData, key: Any, x: Tensor, names: Attributes) -> FlatNodes:
     """A node type whose nodes are all unknown. `x` has no rows."""
     store = copy.copy(data[key])
     if stated_count(store) is None and "n_id" not in store:

@@ -80,7 +80,8 @@ class Ratings(Messages):
         model, table = reader.model, reader.table
         center = model.space.center(kind).to(table.dtype).expand(len(ids), -1)
         blank = reader.with_guesses(Evidence.of_sums(center, center[:, :1], kind), ids)
-        prior = center if blank.has_guess is None else center + blank.guess * blank.has_guess[:, None]
+        guess, has_guess = blank.guess, blank.has_guess
+        prior = center if guess is None or has_guess is None else center + guess * has_guess[:, None]
         known = table.known[arcs.sender]
         senders, sender = arcs.sender[known].unique(return_inverse=True)
         outer, others = replace(arcs[known], sender=sender), table.rows(senders)
