@@ -41,7 +41,7 @@ class Lanes(types.Type):
 
 def _row_of(array: Any, width: int = LANES) -> Lanes:
     if isinstance(array.dtype, types.Record):
-        row = array.dtype.typeof("row")
+        row: Any = array.dtype.typeof("row")
         return Lanes(row.dtype, row.nitems)
     return Lanes(array.dtype, width)
 
