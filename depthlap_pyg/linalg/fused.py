@@ -66,8 +66,9 @@ class FusedBackend(Backend):
         matrix = block_solver.Laplacian(forth, back, anchor, relay, direct)
         solver = block_solver.BlockSolver(matrix, own, _factor(*rough))
 
-        def solve(rhs: Tensor, tol: float, max_iter: int, doubtful: Tensor) -> tuple[Tensor, float]:
-            z, residual = solver(_array(rhs), tol, max_iter, _array(doubtful))
+        def solve(rhs: Tensor, tol: float, max_iter: int, doubtful: Tensor | None) -> tuple[Tensor, float]:
+            marked = np.zeros(len(rhs), bool) if doubtful is None else _array(doubtful)
+            z, residual = solver(_array(rhs), tol, max_iter, marked)
             return torch.from_numpy(z), residual
 
         return solve

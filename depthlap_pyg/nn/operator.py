@@ -16,6 +16,7 @@ from ..linalg.solver import Solver, solve_densely
 from .precision import Precision
 
 _MOST_DENSE = 512  # Unknown nodes.
+_TERMS_PER_ERROR = 64  # So many terms of a sum add about one more rounding error.
 _MOST_FOLDED = 3  # Second order that the preconditioner puts on an edge, over the edge's own weight.
 
 
@@ -81,13 +82,18 @@ class Operator(Precision):
         w, degree = self.proximity, self.degree
         with torch.no_grad():
             terms = w.region.from_unknown.rowptr.diff().clamp_max(self.backend.longest_sum)
-            growth = 1 + terms[:, None].to(degree) / 64
+            growth = 1 + terms[:, None].to(degree) / _TERMS_PER_ERROR
             summed = w.second_step(growth * self.mass)
             errors = times(w.own, summed) + growth[: len(degree)] * degree
             return errors / self.anchor * torch.finfo(degree.dtype).eps
 
     @cached_property
     def rounding(self) -> float:
+        """The largest of the `_errors`, or a bound on them that is within `tol` already."""
+        if self.backend.longest_sum <= _TERMS_PER_ERROR:  # So `growth` is at most 2, in each of two terms.
+            bound = 4 * float((self.degree / self.anchor).detach().max()) * torch.finfo(self.degree.dtype).eps
+            if bound <= self.solver.tol:
+                return bound
         return float(self._errors.max())
 
     def solution(self, rhs: Tensor, name: str) -> Tensor:
@@ -97,7 +103,7 @@ class Operator(Precision):
         refine = self.rounding > solver.tol and rhs.dtype != torch.float64
         if not self._solves_at_once(rhs):
             return solver.solve(self, rhs, name, self._doubled if refine else None)
-        doubtful = self._errors[:, 0] > (solver.tol if refine else torch.inf)
+        doubtful = self._errors[:, 0] > solver.tol if refine else None
         z, residual = self._whole_solver(rhs, solver.tol, solver.max_iter, doubtful)
         solver.warn_if_short(name, residual, 0 if refine else self.rounding)
         return z
