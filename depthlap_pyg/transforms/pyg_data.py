@@ -95,7 +95,8 @@ def stated_count(store: Any) -> int | None:
 
 
 def _padded(x: Tensor, rows: int) -> Tensor:
-    return x if len(x) == rows else torch.nn.functional.pad(x, (0, 0, 0, rows - len(x)))
+    # The pad of torch 2.7 refuses a table without columns.
+    return x if len(x) == rows else torch.cat([x, x.new_zeros(rows - len(x), x.size(1))])
 
 
 def _check_attributes(data: Data | HeteroData, names: Attributes) -> None:
