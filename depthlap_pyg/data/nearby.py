@@ -15,7 +15,7 @@ _MOST_NODES = 0.05  # Two steps from a larger share of the nodes reach most edge
 
 def are_few(edges: Edges, nodes: Tensor) -> bool:
     """Whether it pays to pick out the edges around the marked nodes."""
-    is_large = uses_kernels(nodes.device.type) and edges.index.size(1) >= _FEWEST_EDGES
+    is_large = nodes.device.type == "cpu" and edges.index.size(1) >= _FEWEST_EDGES
     return is_large and int(nodes.count_nonzero()) <= _MOST_NODES * len(nodes)
 
 
@@ -26,6 +26,11 @@ def near(edges: Edges, nodes: Tensor) -> Edges:
         return edges
     row, col = (ends.contiguous().numpy() for ends in edges.index)
     marked = nodes.numpy().copy()
-    over_rows(mark_neighbours, row, col, nodes.numpy(), marked, rows=count, work=2 * count)
-    kept = np.concatenate(over_rows(touching, row, col, marked, rows=count, work=2 * count))
+    if uses_kernels():
+        over_rows(mark_neighbours, row, col, nodes.numpy(), marked, rows=count, work=2 * count)
+        kept = np.concatenate(over_rows(touching, row, col, marked, rows=count, work=2 * count))
+    else:
+        own = marked[row] | marked[col]
+        marked[row[own]] = marked[col[own]] = True
+        kept = np.flatnonzero(marked[row] | marked[col])
     return edges if 2 * len(kept) > count else edges.where(torch.from_numpy(kept))

@@ -1,4 +1,4 @@
-"""Searches that look up a node for each edge. Those of `nearby` are optional, and need no twin."""
+"""Searches that look up a node for each edge. Each one's twin stands beside its call."""
 
 import numpy as np
 from numpy import ndarray

@@ -258,7 +258,9 @@ def test_both_orders_in_one_kernel_equal_their_twin(weighted, monkeypatch):
         near(getattr(fused, name) / scale, getattr(plain, name) / scale, 1e-5)
 
 
-def test_a_few_new_rows_alone_read_only_the_rows_that_they_depend_on():
+@pytest.mark.parametrize("kernels", ["always", "never"])
+def test_a_few_new_rows_alone_read_only_the_rows_that_they_depend_on(kernels, monkeypatch):
+    monkeypatch.setenv("DEPTHLAP_KERNELS", kernels)
     ring = torch.stack([torch.arange(60_000), torch.arange(60_000).roll(1)])
     x, edges = torch.randn(60_000, 4), torch.cat([ring, torch.tensor([[60_000], [500]])], 1)
     model = DepthLap(variant="plain", zeta=1.0, degree_power=0.5).fit(x, ring)
