@@ -65,6 +65,7 @@ class StreamFiles:
         return read(like)
 
     def _graph(self, signed: bool, like: dict[str, Any]) -> NamedEdges:
+        assert self.files.edges
         graph = self.read(like=like).graph(self.files.edges, self.known, signed)
         if (whole := [*map(_whole, graph.ids)]) != [*graph.ids] and all(map(str.isdecimal, self.known)):
             graph.ids = whole

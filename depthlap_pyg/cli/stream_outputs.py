@@ -53,8 +53,8 @@ class StreamOutputs:
         names, writers = list(map(str, getattr(rows, "names", None) or rows.n_id.tolist())), Writers()
         for side, (places, ids) in enumerate(self._by_side(stream, names)):
             if path := self.tables[side]:
-                form = [*state_of(stream).forms.get("tables", ()), {}, {}][side]
-                how = {"form": form, "ids_out": self.ids[side], "keep": keep_schema}
+                form: Any = [*state_of(stream).forms.get("tables", ()), {}, {}][side]
+                how: Any = {"form": form, "ids_out": self.ids[side], "keep": keep_schema}
                 writers |= table_writers(
                     path, ids, _array(rows.x)[places], first_id=int(ids[:1] == ["1"]), **how
                 )

@@ -1,6 +1,5 @@
 """From a batch, or ids to refresh, to rows. Nothing here changes the stream."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,26 +12,24 @@ from torch import Tensor
 from ..data.features import Features
 from ..errors import InputError, warn
 from ..inference import grown_table
-from ..inference.agreement import MOST_NODES
 from ..inference.evidence import Evidence
 from ..inference.space import POOLED
 from ..nn import covariance
 from . import direct, indirect, local
-from .arrivals import CPU, NO_IDS, NO_WEIGHTS, Arrivals
+from .arrivals import CPU, NO_IDS, Arrivals
+from .local import NO_PAIRS
 from .state import State
 from .store import ALL
 from .surroundings import NAMES_REMOVED, SAMPLED, Task
 
 Guesses = tuple[ndarray, ndarray]  # What nodes' features suggest, and which nodes have any. Or both empty.
 
-_NO_PAIRS = np.empty((0, 2), np.int64), NO_WEIGHTS
-
 
 class Answer(NamedTuple):
     x: Tensor
     reached: ndarray
     spread: Callable[[], ndarray]  # As in `direct.Rows`.
-    pairs: tuple[ndarray, ...] = _NO_PAIRS  # The batch's edges as a `Change` has them, if it is committed.
+    pairs: tuple[ndarray, ...] = NO_PAIRS  # The batch's edges as a `Change` has them, if it is committed.
 
     def settled(self) -> "Answer":
         """With the variance computed, once."""
@@ -71,11 +68,10 @@ def guessed(state: State, batch: Arrivals) -> Guesses:
 
 def infer(state: State, batch: Arrivals, guesses: Guesses, commits: bool, chosen: ndarray = NO_IDS) -> Answer:
     """The rows of the `chosen` old nodes, which are sorted and distinct, and then those of the new ones."""
-    pairs, uses_sums = _NO_PAIRS, state.averages and state.kernels.apply
+    pairs, uses_sums = NO_PAIRS, state.averages and state.kernels.apply
     if state.averages and (commits or not uses_sums):
         pairs = np.empty((batch.edges.shape[1], 2), np.int64), np.empty(batch.edges.shape[1])
-    weight = NO_WEIGHTS if state.rated else batch.weight  # Any rating is an edge.
-    task = Task(chosen, batch.num_new, batch.edges, weight, batch.first_id, batch.types, *guesses, *pairs)
+    task = local.task_of(state, batch, chosen, guesses, pairs)
     if commits:  # Nothing changes during the writer's own turn.
         found, unreached, listed = _read(state, batch, task, commits)
     else:
@@ -114,7 +110,7 @@ def _read(state: State, batch: Arrivals, task: Task, commits: bool) -> tuple[Any
     if num_pairs == NAMES_REMOVED:
         state.check_present(np.unique(batch.edges[batch.edges < batch.first_id]), "edge_index")
     pairs: tuple[ndarray, ...] = (
-        (task.pairs[:num_pairs], task.pair_weights[:num_pairs]) if num_pairs else _NO_PAIRS
+        (task.pairs[:num_pairs], task.pair_weights[:num_pairs]) if num_pairs else NO_PAIRS
     )
     if not state.averages and (commits or unreached == direct.TOO_MANY):
         pairs = batch.listed(state.num_nodes, state.rated)
@@ -142,32 +138,6 @@ def _iterate(state: State, evidence: Evidence, places: ndarray, count: int) -> t
     last = 2 * count > len(rows) and np.array_equal(places, np.arange(len(rows) - count, len(rows)))
     x = rows[len(rows) - count :] if last else rows[torch.from_numpy(places)]
     return x, evidence.region.reached().numpy()[places], spread
-
-
-def disagreement(state: State, batch: Arrivals, chosen: ndarray = NO_IDS) -> float:
-    task = Task(
-        chosen,
-        batch.num_new,
-        batch.edges,
-        batch.weight,
-        batch.first_id,
-        batch.types,
-        *state.no_guesses,
-        *_NO_PAIRS,
-    )
-    return local.disagreement(state, batch, task)
-
-
-def discord(state: State) -> float:
-    """What a broken feed adds to `drift`. Arrivals always agree somewhat less than trained nodes do."""
-    if state.discord[0] != state.version:
-        inferred, nothing, share = state.having("inferred"), Arrivals.none(state.num_nodes), 0.0
-        if not math.isnan(latest := disagreement(state, nothing, inferred[-MOST_NODES:])):
-            trained = np.flatnonzero((state.column("inferred") | state.column("removed")) == 0)
-            usual = np.nan_to_num(disagreement(state, nothing, trained[:: len(trained) // MOST_NODES + 1]))
-            share = max(2 * latest - 1 - usual, 0.0) * len(inferred) / (len(inferred) + len(trained))
-        state.discord = state.version, float(share)
-    return state.discord[1]
 
 
 def _is_finite(rows: Tensor) -> bool:

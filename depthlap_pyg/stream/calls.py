@@ -16,7 +16,7 @@ from ..utils import checks
 from ..utils.sampling import FEWEST
 from . import log
 from .arrivals import CPU, NO_IDS, Arrivals, on_cpu, relations_of
-from .names import Mentions, Names, check_found, feature_rows, named_edges, sides_features, types_of, writable
+from .names import Mentions, Names, check_found, feature_rows, types_of, writable
 from .state import State
 from .updates import Action
 
@@ -87,19 +87,13 @@ class ByName(NamedTuple):
                 ids[place] = first_id + len(new)
                 new.append(mentions.names[place])
                 texts.append(mentions.texts[place])
-        if features is None or not new:
-            features = None
-        elif names.sides is None:
-            features = feature_rows(features, new)
-        else:
-            features = sides_features(features, new, names.sides)
+        features = feature_rows(features, new, names) if new and features is not None else None
         node_type = types_of(node_type, new) if names.sides is None else [name.side for name in new]
         index, (edge_type, relations) = np.array(ids, np.int64)[mentions.ends], mentions.edge_type(names)
         call = ById(torch.from_numpy(index), mentions.weight, features, len(new), None, node_type, edge_type)
         spelled = new if names.sides is None else [*texts]
-        return call.arrivals(state, first_id)._replace(
-            names=spelled, texts=writable(texts), relation_names=relations
-        )
+        batch = call.arrivals(state, first_id)
+        return batch._replace(names=spelled, texts=writable(texts), relation_names=relations)
 
     def places(self, texts: Sequence[str]) -> ndarray:
         place = {text: i for i, text in enumerate(sorted(self.mentions.texts))}
@@ -118,19 +112,15 @@ class ByName(NamedTuple):
 
 
 def _after_warnings(state: State, batch: Arrivals) -> Arrivals:
-    messages, weight = state.messages, batch.weight
+    messages, weight, relations = state.messages, batch.weight, batch.relations
     if state.averages:
         if min(batch.num_new, batch.edges.shape[1]) >= FEWEST:
-            warn_of_this_unit(
-                state.predictor, np.median(weight[:: len(weight) // 1000 + 1]) if len(weight) else 1
-            )
+            warn_of_this_unit(state.predictor, np.median(weight[:1000]) if len(weight) else 1)
     elif isinstance(messages, Ratings):
         messages.warn_of_another_scale(torch.from_numpy(weight))
-    elif (
-        isinstance(messages, Relations) and not messages.seen.numpy().take(batch.relations, mode="clip").all()
-    ):
+    elif isinstance(messages, Relations) and not messages.seen.numpy().take(relations, mode="clip").all():
         names = None if state.names is None else [*(state.names.relations or ()), *batch.relation_names]
-        messages.warn_of_unseen(torch.from_numpy(batch.relations), names)
+        messages.warn_of_unseen(torch.from_numpy(relations), names)
     return batch
 
 
@@ -142,8 +132,9 @@ def by_name(state: State, call: ById) -> ByName:
         )
     if state.two_sided and call.node_type is not None:
         raise InputError("This stream has two sides, and the edges' columns tell them. Leave node_type out.")
-    edges = named_edges(call.edge_index, call.edge_type, state.typed, state.two_sided)
-    return ByName(Mentions.of(edges, call.edge_weight, state.rated), call.features, call.node_type)
+    kind = state.typed, state.two_sided, state.rated
+    mentions = Mentions.read(call.edge_index, call.edge_weight, call.edge_type, *kind)
+    return ByName(mentions, call.features, call.node_type)
 
 
 class Nodes(NamedTuple):
@@ -198,9 +189,7 @@ class Pairs(NamedTuple):
             is_list = isinstance(edge_index, list | tuple | ndarray)
             first = edge_index[0] if is_list and len(edge_index) else ()
             has_facts = typed and not (isinstance(first, Sized) and len(first) == 2)
-            mentions = Mentions.of(
-                named_edges(edge_index, edge_type, has_facts, state.two_sided), None, True
-            ).sorted()
+            mentions = Mentions.read(edge_index, None, edge_type, has_facts, state.two_sided, True).sorted()
             nodes, ends = Nodes(NO_IDS, mentions.names), mentions.ends
             edge_type, _ = mentions.edge_type(state.names)
         else:

@@ -433,7 +433,7 @@ def read_senders(
     receiver, weight = np.empty(len(rows), np.int64), np.empty(len(rows))
     kinds, mass, vote = np.empty(task.num_new, np.int64), np.zeros(task.num_new), np.zeros(task.num_new)
     for edge in range(len(rows)):
-        ends = task.index[0, edge], task.index[1, edge]
+        ends = task.edges[0, edge], task.edges[1, edge]
         receiver[edge] = i = max(ends) - task.first_id
         if i < 0 or min(ends) >= task.first_id:
             return receiver, weight, kinds[:0]

@@ -23,7 +23,13 @@ from .state import State
 from .store import NO_FIT_ROW
 from .surroundings import SAMPLED, Task
 
+NO_PAIRS = np.empty((0, 2), np.int64), NO_WEIGHTS
 _FEW_EDGES = 64  # More are worth sorting by their channel, so that they share its matrix.
+
+
+def task_of(state: State, batch: Arrivals, chosen: ndarray, guesses: Any, pairs: Any) -> Task:
+    weight = NO_WEIGHTS if state.rated else batch.weight  # Any rating is an edge.
+    return Task(chosen, batch.num_new, batch.edges, weight, batch.first_id, batch.types, *guesses, *pairs)
 
 
 def alone(state: State, batch: Arrivals, task: Task, out: direct.Rows) -> int:
@@ -59,12 +65,8 @@ def _heard(state: State, senders: ndarray, arcs: Arcs, kind: Tensor) -> Any:
         found = state.messages.heard(reader, arcs, torch.from_numpy(ids), kind)
     mass = found.first_mass.double().numpy()
     explained = NO_WEIGHTS if found.explained is None else found.explained[:, 0].double().numpy()
-    return (
-        ids,
-        mass[:, 0],
-        found.first.numpy() / mass - state.kernels.constants.centers[kind.numpy()],
-        explained,
-    )
+    messages = found.first.numpy() / mass - state.kernels.constants.centers[kind.numpy()]
+    return ids, mass[:, 0], messages, explained
 
 
 class _StoredGuess(nn.Module):
@@ -125,12 +127,26 @@ def predict(state: State, inputs: Inputs) -> tuple[Tensor, ndarray, Callable[[],
 
 @torch.no_grad()
 @torch.autocast("cpu", enabled=False)
-def disagreement(state: State, batch: Arrivals, task: Task) -> float:
-    """`Prediction.disagreement` of the task's nodes, among their neighbours' rows as they are now."""
-    near = np.concatenate([task.chosen, state.num_nodes + np.arange(task.num_new)])
+def disagreement(state: State, batch: Arrivals, chosen: ndarray = NO_IDS) -> float:
+    """`Prediction.disagreement` of the chosen and the new nodes, by the rows that there are now."""
+    near = np.concatenate([chosen, state.num_nodes + np.arange(batch.num_new)])
     if len(near) < FEWEST:
         return math.nan
+    task = task_of(state, batch, chosen, state.no_guesses, NO_PAIRS)
     given = inputs(state, task, near, batch.listed(state.num_nodes, state.rated), SAMPLED)
     predictor = state.predictor.changed(nodes=state.lenient_rows)
     table = grown_table.read_table(predictor, replace(given, new=torch.zeros_like(given.new)))
     return agreement.disagreement(predictor, table, given.edges, given.new)
+
+
+def discord(state: State) -> float:
+    """What a broken feed adds to `drift`. Arrivals always agree somewhat less than trained nodes do."""
+    if state.discord[0] != state.version:
+        inferred, nothing, share = state.having("inferred"), Arrivals.none(state.num_nodes), 0.0
+        if not math.isnan(latest := disagreement(state, nothing, inferred[-agreement.MOST_NODES :])):
+            trained = np.flatnonzero((state.column("inferred") | state.column("removed")) == 0)
+            step = len(trained) // agreement.MOST_NODES + 1
+            usual = np.nan_to_num(disagreement(state, nothing, trained[::step]))
+            share = max(2 * latest - 1 - usual, 0.0) * len(inferred) / (len(inferred) + len(trained))
+        state.discord = state.version, float(share)
+    return state.discord[1]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Siz
 from dataclasses import replace
 from functools import partial
 from numbers import Number
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse
@@ -169,17 +169,20 @@ class Mentions(NamedTuple):
     relations: list[str]
 
     @classmethod
-    def of(cls, edges: NamedEdges, edge_weight: Any, signed: bool) -> "Mentions":
+    def read(
+        cls, graph: Any, weight: Any, edge_type: Any, typed: bool, two_sided: bool, signed: bool
+    ) -> Self:
+        edges = _named_edges(graph, edge_type, typed, two_sided)
         if edges.refusal and not signed:
             raise InputError(edges.refusal)
-        if edges.weight is not None and edge_weight is not None:
+        if edges.weight is not None and weight is not None:
             raise InputError("edge_weight cannot go with edges that carry their own weights. Drop one.")
         names, texts, ends = list(edges.ids), list(map(text_of, edges.ids)), edges.index
         if len(set(texts)) < len(texts):
             first = dict[str, tuple[int, Hashable]]()
             places = [first.setdefault(t, (len(first), n))[0] for t, n in zip(texts, names, strict=True)]
             names, texts, ends = [name for _, name in first.values()], list(first), np.array(places)[ends]
-        weight = edge_weight if edges.weight is None else torch.from_numpy(edges.weight)
+        weight = weight if edges.weight is None else torch.from_numpy(edges.weight)
         return cls(names, texts, ends, weight, edges.relation, list(map(text_of, edges.relation_names)))
 
     def sorted(self) -> "Mentions":
@@ -196,7 +199,7 @@ class Mentions(NamedTuple):
         return numbers[self.relation], new
 
 
-def named_edges(graph: Any, edge_type: Any, typed: bool, two_sided: bool) -> NamedEdges:
+def _named_edges(graph: Any, edge_type: Any, typed: bool, two_sided: bool) -> NamedEdges:
     """The stream decides whether triples are facts, since a few edges are too few to tell from."""
     if edge_type is None and not (typed or two_sided) and (plain := _plain_edges(graph)) is not None:
         return plain
@@ -250,8 +253,17 @@ def types_of(node_type: Any, names: Sequence[Hashable]) -> ndarray | None:
     return np.array([node_type[name] for name in names]) if names else NO_IDS
 
 
-def feature_rows(features: Any, names: Sequence[Hashable]) -> Any:
-    """A row for each name, of zeros if it has no features. None if that holds for all."""
+def as_vectors(table: Any, argument: str) -> Vectors:
+    """The command line passes tables that it has read."""
+    return table if isinstance(table, Vectors) else to_vectors(table, argument)
+
+
+def feature_rows(features: Any, nodes: Sequence[Hashable], names: Names) -> Any:
+    """A row for each node, of zeros if it has no features. None if that holds for all."""
+    return _rows(features, nodes) if names.sides is None else _sides_rows(features, nodes, names.sides)
+
+
+def _rows(features: Any, names: Sequence[Hashable]) -> Any:
     if not has_names(features):
         raise InputError(
             f"features must have names, like the stream's nodes, but is a {type(features).__name__}. "
@@ -261,20 +273,20 @@ def feature_rows(features: Any, names: Sequence[Hashable]) -> Any:
         features = {name: features[name] for name in names}  # So that a large dict costs nothing.
     if isinstance(features, Sized) and not len(features):
         return None
-    table = features if isinstance(features, Vectors) else to_vectors(features, "features")
+    table = as_vectors(features, "features")
     rows = find_rows(map(text_of, names), [text_of(name) for name in table.row_ids])
     return None if (rows < 0).all() else take_rows(table.x, rows)
 
 
-def sides_features(features: Any, names: Sequence[Any], widths: Sequence[int]) -> Any:
-    """The same for `SideId`s, and a pair of tables. Each side has columns of its own."""
+def _sides_rows(features: Any, names: Sequence[Any], widths: Sequence[int]) -> Any:
+    """For `SideId`s, and a pair of tables. Each side has columns of its own."""
     if not isinstance(features, tuple) or len(features) != 2:
         raise InputError("features must be a pair, one for each side, of which one may be None.")
     blocks = []
     for side, (table, width) in enumerate(zip(features, widths, strict=True)):
         own = np.array([name.side == side for name in names])
         wanted = [name.name for name in names if name.side == side]
-        rows = None if table is None else feature_rows(table, wanted)
+        rows = None if table is None else _rows(table, wanted)
         if rows is not None and rows.shape[1] != width:
             raise InputError(
                 f"The features of the {SIDES[side]}s have {counted(rows.shape[1], 'column')}, but had "

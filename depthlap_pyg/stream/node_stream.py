@@ -18,7 +18,7 @@ from ..inference.result import Prediction, with_error_column
 from ..models.depthlap import DepthLap
 from ..utils import checks
 from ..utils.sampling import FEWEST
-from . import answers, calls, edits, log, tables
+from . import answers, calls, edits, local, log, tables
 from . import folder as files
 from .answers import Answer
 from .arrivals import NO_IDS, Arrivals
@@ -73,7 +73,7 @@ def _export(state: State, since: int | None, error_column: bool) -> Export:
 
 def _drift(state: State) -> float:
     present = state.num_nodes - state.num_removed
-    return max(float(state.totals["drift"]), 0.0) / present + answers.discord(state) if present else 0.0
+    return max(float(state.totals["drift"]), 0.0) / present + local.discord(state) if present else 0.0
 
 
 def _graph(state: State) -> tuple[Adjacency, dict[str, Any]]:
@@ -109,9 +109,7 @@ def _explaining_damage(method: _Method) -> _Method:
         try:
             return method(self, *arguments, **keywords)
         except DamageError as error:
-            raise damaged(
-                self._home.path, "a node that this call needs does not match its checksum"
-            ) from error
+            raise damaged(self._home.path, "a node in this call does not match its checksum") from error
 
     return cast(_Method, explained)
 
@@ -190,8 +188,8 @@ class NodeStream:
     @_explaining_damage
     def names(self) -> list[str | None] | None:
         """Each id's name as text, or None for a removed node. None if nodes go by id."""
-        state = self._state
-        return state.long_lock.shared(lambda: state.names and state.names.present(state.num_nodes))
+        names = (state := self._state).names
+        return None if names is None else state.long_lock.shared(lambda: names.present(state.num_nodes))
 
     @property
     def two_sided(self) -> bool:
@@ -478,10 +476,10 @@ class NodeStream:
         """Later it reads the table of that time, so that a result keeps no earlier one alive."""
         if batch.num_new < FEWEST:
             return math.nan
-        return lambda: (state := self._state).long_lock.shared(answers.disagreement, state, batch)
+        return lambda: (state := self._state).long_lock.shared(local.disagreement, state, batch)
 
     def _to_change(self, batch_id: Any = None) -> tuple[State, Receipt | None]:
-        """The state if they may change, and the receipt of an earlier call with this id."""
+        """The state if it may change, and the receipt of an earlier call with this id."""
         home = self._home
         home.check_writable()
         return home.state, None if batch_id is None else home.log.receipt(log.key_of(batch_id))

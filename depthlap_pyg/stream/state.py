@@ -74,7 +74,7 @@ class State:
         self.layout, self.typed = Layout.of(predictor), predictor.relations is not None
         self.messages = predictor.messages
         self.averages, self.rated = self.messages.averages, predictor.ratings is not None
-        self.discord = -1, 0.0  # A version, and its `answers.discord`.
+        self.discord = -1, 0.0  # A version, and its `local.discord`.
         self.num_types, self.kernels = predictor.recipe.num_types or 0, direct.Kernels(predictor, self.dtype)
         self.no_guesses = np.empty((0, self.layout.width), self.number), np.empty(0, bool)
         encoder = None if predictor.latent is None else predictor.latent.encoder

@@ -33,7 +33,7 @@ class Task(NamedTuple):
 
     chosen: ndarray
     num_new: int
-    index: ndarray  # The batch's edges. Ids from `first_id` up stand for the nodes after the store's last.
+    edges: ndarray  # The batch's. Ids from `first_id` up stand for the nodes after the store's last.
     weight: ndarray
     first_id: int
     types: ndarray  # Of the new nodes,
@@ -165,7 +165,7 @@ def _walk(
 @helper
 def explore(store: Store, task: Task) -> tuple[Surroundings, int]:
     """Also returns the number of the batch's canonical edges, or else `NAMES_REMOVED`."""
-    chosen, index, first_id, pairs = task.chosen, task.index, task.first_id, task.pairs
+    chosen, index, first_id, pairs = task.chosen, task.edges, task.first_id, task.pairs
     num_nodes, seeds = store.totals[0].nodes, len(chosen) + task.num_new
     most = seeds + min(index.size, num_nodes)
     ids, roles, ends = np.empty(most, np.int64), np.empty(most, np.uint8), np.empty(index.shape, np.int32)
@@ -220,7 +220,7 @@ def explore(store: Store, task: Task) -> tuple[Surroundings, int]:
 
 
 _LONGEST_SUM = 128  # Terms that are added in the table's precision, before their total goes to float64.
-_LOOK_AHEAD = 2  # Neighbours between asking for one's numbers and needing them.
+_LOOK_AHEAD = 4  # Neighbours between asking for one's numbers and needing them.
 
 
 class Orders(NamedTuple):
@@ -323,7 +323,7 @@ def read_traits(store: Store, found: Surroundings, a: ndarray, side: ndarray, fi
     numbers, start = store.numbers[0], store.channels + store.scales
     for place in range(first, last):
         v = found.ids[place]
-        prefetch(numbers, ahead(found.ids, place + 8 * _LOOK_AHEAD) * numbers.shape[1] + start)
+        prefetch(numbers, ahead(found.ids, place + 4 * _LOOK_AHEAD) * numbers.shape[1] + start)
         if found.hidden[place]:
             fill(a[place], 1.0)
         else:

@@ -12,7 +12,6 @@ from torch import Tensor
 from ..data.inputs import Inputs, as_complex, as_real
 from ..errors import InputError, warn
 from ..models.depthlap import DepthLap, predictor_of
-from ..named.containers import to_vectors
 from ..named.embedding import match_given
 from ..named.matching import Matched, places_in_fit
 from ..named.model_calls import as_in_fit
@@ -23,11 +22,10 @@ from .arrivals import on_cpu
 from .names import (
     Mentions,
     Names,
+    as_vectors,
     check_found,
     feature_rows,
     has_names,
-    named_edges,
-    sides_features,
     text_of,
     types_of,
     writable,
@@ -73,35 +71,33 @@ class FirstNodes(NamedTuple):
         return _built(self.model, inputs, None)
 
     def _by_name(self) -> State:
-        table, predictor = to_vectors(self.x, "x"), predictor_of(self.model)
-        edges = named_edges(self.edge_index, self.edge_type, predictor.relations is not None, False)
-        graph = Mentions.of(edges, self.edge_weight, predictor.ratings is not None)
-        assert table.ids is not None
-        names, size = self._names(table.ids, None), len(table.x)
-        index = check_found(names.ids(graph.names, size), graph.names, "edge_index", _ADD_THE_OTHERS)[
-            graph.ends
-        ]
-        numbered = self._replace(
-            features=None if self.features is None else feature_rows(self.features, table.ids),
-            node_type=types_of(self.node_type, table.ids),
-            edge_type=_learn_relations(names, graph.relation, graph.relations),
-        )
-        inputs = numbered._inputs(table.x, index, graph.weight, size, self._n_id(table.ids, size))
-        return _built(self.model, inputs, names)
+        table, predictor = as_vectors(self.x, "x"), predictor_of(self.model)
+        typed, rated = predictor.relations is not None, predictor.ratings is not None
+        graph = Mentions.read(self.edge_index, self.edge_weight, self.edge_type, typed, False, rated)
+        names, ids, size = self._names(table.row_ids, None), table.row_ids, len(table.x)
+        nodes = check_found(names.ids(graph.names, size), graph.names, "edge_index", _ADD_THE_OTHERS)
+        features = None if self.features is None else feature_rows(self.features, ids, names)
+        numbered = self._replace(features=features, node_type=types_of(self.node_type, ids))
+        return numbered._named(names, ids, table.x, graph._replace(ends=nodes[graph.ends]))
 
     def _matched(self, matched: Matched) -> State:
         """As for `embed`, a node without a vector is new."""
         matched = as_in_fit(self.model, matched)
-        ids, edges = matched.ids, matched.edges
-        names = self._names(ids, None if matched.node_type is None else list(matched.feature_widths))
-        edge_type = _learn_relations(names, edges.relation, list(map(text_of, matched.relation_names)))
-        numbered = self._replace(features=matched.features, node_type=matched.node_type, edge_type=edge_type)
-        inputs = numbered._inputs(
-            matched.x, edges.index, edges.weight, len(ids), self._n_id(ids, len(matched.x))
-        )
-        state = _built(self.model, inputs, names)
+        edges, relations = matched.edges, list(map(text_of, matched.relation_names))
+        names = self._names(matched.ids, None if matched.node_type is None else list(matched.feature_widths))
+        numbered = self._replace(features=matched.features, node_type=matched.node_type)
+        graph = Mentions([], [], edges.index, edges.weight, edges.relation, relations)
+        state = numbered._named(names, matched.ids, matched.x, graph)
         state.forms = {"edges": edges.reading, "tables": [table.form for table in matched.tables]}
         return state
+
+    def _named(self, names: Names, ids: Any, x: ndarray, graph: Mentions) -> State:
+        """The graph's ends are places among the `ids`."""
+        edge_type, later = graph.edge_type(names)
+        names.relations = [*(names.relations or ()), *later] if later else names.relations
+        n_id = None if self.model.names is None else places_in_fit(ids, len(x), self.model.names)
+        inputs = self._replace(edge_type=edge_type)._inputs(x, graph.ends, graph.weight, len(ids), n_id)
+        return _built(self.model, inputs, names)
 
     def _inputs(self, x: Any, index: Any, weight: Any, size: Any = None, n_id: Any = None) -> Inputs:
         optional = ("new_mask", "features", "trusted", "node_type", "edge_type")
@@ -117,18 +113,6 @@ class FirstNodes(NamedTuple):
                 f"x has two names that both read {shown(twice)}. Rename one: names are matched as text."
             )
         return names
-
-    def _n_id(self, ids: Any, num_old: int) -> ndarray | None:
-        return None if self.model.names is None else places_in_fit(ids, num_old, self.model.names)
-
-
-def _learn_relations(names: Names, relation: ndarray | None, texts: list[str]) -> ndarray | None:
-    if relation is None:
-        return None
-    numbers, new = names.relation_numbers(texts)
-    if new:
-        names.relations = [*(names.relations or ()), *new]
-    return numbers[relation]
 
 
 def _built(model: DepthLap, inputs: Inputs, names: Names | None, removed: ndarray | None = None) -> State:
@@ -151,13 +135,14 @@ def retrained(old: State, vectors: Any, features: Any) -> State:
     x, new, forms = _rows_by_id(old, vectors)
     if not old.predictor.recipe.trust_zero_rows:  # Such a node had no edge when the graph was exported.
         new |= np.isin(every, index) & ~(x != 0).any(1).numpy()
-    if (new := new | removed).all():
-        raise InputError("vectors has a row for none of the stream's nodes. Spell their names as it does.")
-    if len(lost := np.flatnonzero(new & ~removed & (nodes["inferred"] == 0))):
-        example = lost[0] if names is None else names.texts[lost[0]]
-        warn(
-            f"vectors lacks {counted(len(lost), 'trained node')}, such as {shown(example)}; each is inferred."
+    new, trained = new | removed, ~removed & (nodes["inferred"] == 0)
+    if new[trained if trained.any() else every].all():
+        raise InputError(
+            "vectors has a row for none of the stream's trained nodes. Check its names and side."
         )
+    if len(lost := np.flatnonzero(new & trained)):
+        example = shown(lost[0] if names is None else names.texts[lost[0]])
+        warn(f"vectors lacks {counted(len(lost), 'trained node')}, such as {example}; each is inferred.")
     given = {
         "features": _features_by_id(old, features, nodes["type"]),
         # A removed node has the last type, so that a type outlasts its nodes.
@@ -182,8 +167,7 @@ def _rows_by_id(state: State, vectors: Any) -> tuple[Tensor, ndarray, list[dict[
     tables = list[Vectors | None]()
     if is_pair or has_names(vectors):
         tables = [
-            t if t is None or isinstance(t, Vectors) else to_vectors(t, "vectors")
-            for t in (vectors if is_pair else [vectors])
+            None if t is None else as_vectors(t, "vectors") for t in (vectors if is_pair else [vectors])
         ]
         given = [(side, table) for side, table in enumerate(tables) if table is not None]
         if len({(table.x.shape[1], table.x.dtype.kind) for _, table in given}) != 1:
@@ -206,7 +190,7 @@ def _rows_by_id(state: State, vectors: Any) -> tuple[Tensor, ndarray, list[dict[
         example = shown(listed[found.argmin()])
         warn(f"Left out {counted(strangers, 'row')} of vectors that no node has, such as {example}.")
     x = rows.new_zeros(size, rows.size(1))
-    x[ids[found]] = rows[found]
+    x[torch.from_numpy(ids[found])] = rows[torch.from_numpy(found)]
     return x, ~np.isin(np.arange(size), ids), [{} if table is None else table.form for table in tables]
 
 
@@ -215,10 +199,12 @@ def _features_by_id(state: State, features: Any, sides: ndarray) -> Any:
         if state.predictor.prior is not None:
             warn("The stream uses features and replace_table got none, so it goes on with the graph alone.")
         return None
-    if state.names is None:
-        return feature_rows(features, range(state.num_nodes)) if has_names(features) else on_cpu(features)
-    texts = [text or "" for text in state.names.present(state.num_nodes)]
-    if state.names.sides is None:
-        return feature_rows(features, texts)
-    nodes = [SideId(side, text.partition(":")[2]) for side, text in zip(sides.tolist(), texts, strict=True)]
-    return sides_features(features, nodes, state.names.sides)
+    if state.names is None and not has_names(features):
+        return on_cpu(features)
+    names = state.names or Names([*map(str, range(state.num_nodes))])
+    nodes: Any = [text or "" for text in names.present(state.num_nodes)]
+    if state.two_sided:
+        nodes = [
+            SideId(side, text.partition(":")[2]) for side, text in zip(sides.tolist(), nodes, strict=True)
+        ]
+    return feature_rows(features, nodes, names)

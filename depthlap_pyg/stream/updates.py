@@ -163,7 +163,7 @@ def _swap(values: ndarray, i: int, j: int) -> None:
 
 
 @leaf
-def _reversed(links: ndarray, link: int) -> np.int64:
+def _reversed(links: ndarray, link: Any) -> np.int64:
     """Turn a list round, and return its new head."""
     head = np.int64(0)
     while link:

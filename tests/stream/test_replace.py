@@ -104,6 +104,9 @@ def test_two_sides(has_users):
     embed(tables, old, model=(model := DepthLap()))
     stream = NodeStream(model, tables, old)
     added = stream.add(arriving)
+    if not has_users:
+        with pytest.raises(InputError, match="names and side"):
+            stream.replace_table(turned[::-1])
     stream.replace_table(turned)
     assert np.array_equal(stream.vectors(["target:3"])[0], turned[1][3])
     assert torch.cosine_similarity(stream.vectors(added.names).flip(1), added.x).mean() > 0.9
@@ -123,6 +126,16 @@ def test_facts_and_a_table_that_becomes_complex():
         torch.cosine_similarity(*(torch.view_as_real(z).flatten(1) for z in (found, rows[[45, 75]]))).min()
         > 0.9
     )
+
+
+def test_features_by_name_place_a_node_without_edges():
+    words = {name: np.eye(4)[i % 4] for i, name in enumerate([*NAMES, "lone"])}
+    embed(table(4), PAIRS, features=words, model=(model := DepthLap(feature_weight=1.0)))
+    stream = NodeStream(model, table(4), PAIRS, features=words)
+    stream.add([("lone", "lone")], features=words)
+    stream.remove([NAMES[1]])
+    stream.replace_table(table(6, 1), features=words)
+    assert torch.cosine_similarity(stream.vectors(["lone"]), stream.vectors([NAMES[0]])) > 0.9
 
 
 def test_what_a_table_lacks_or_has_to_spare_is_told():
@@ -146,7 +159,7 @@ def test_without_features_it_says_so_and_still_takes_batches_that_bring_them():
     ("start", "vectors", "message"),
     [
         (named, torch.ones(40, 3), "must have names"),
-        (named, {"stranger": [1.0, 2.0]}, "none of the stream's nodes"),
+        (named, {"stranger": [1.0, 2.0]}, "none of the stream's trained nodes"),
         (stream_of, torch.ones(OLD + 9, 3), "row i be node i"),
         (stream_of, torch.full((OLD, 3), torch.nan), "finite|NaN"),
         (stream_of, [[1.0]], "vectors must be"),
