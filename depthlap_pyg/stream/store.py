@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from ..kernels.compiler import kernel, leaf
+from ..kernels.compiler import inlined, kernel, leaf
 
 # fmt: off
 NODE = np.dtype([
@@ -100,7 +100,7 @@ def _verify(store: Store, v: int) -> None:
     store.checked[v] = True
 
 
-@leaf
+@inlined
 def locate(store: Store, v: int) -> tuple[int, int]:
     """Which array of each pair holds node v, and in which row."""
     if v >= len(store.nodes[0]):
@@ -135,7 +135,7 @@ def fill(target: ndarray, value: float) -> None:
         target[k] = value
 
 
-@leaf
+@inlined
 def add_weighted(total: ndarray, weight: float, a: ndarray, h: ndarray) -> None:
     """Add w a h to a node's sums, and w a to the mass that follows them."""
     if len(a) == 1:

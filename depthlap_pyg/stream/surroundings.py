@@ -6,7 +6,7 @@ import numpy as np
 from numpy import ndarray
 
 from ..kernels.canonical import bucket
-from ..kernels.compiler import helper, leaf
+from ..kernels.compiler import helper, inlined, leaf
 from ..kernels.prefetch import ahead, prefetch
 from .store import (
     ALL,
@@ -72,7 +72,7 @@ def _table(ids: ndarray, room: int, num_nodes: int) -> ndarray:
     return slots
 
 
-@leaf
+@inlined
 def _number(slots: ndarray, num_nodes: int, v: Any, count: int) -> np.int64:
     """The number of node v, which is `count` if it had none. A table with a slot per node needs no hash."""
     slot, mask = v, len(slots) - 1
@@ -246,7 +246,7 @@ def corrections(store: Store, found: Surroundings) -> tuple[ndarray, ndarray]:
     return rows, table
 
 
-@leaf
+@inlined
 def _add_relayed(total: ndarray, weight: float, a: ndarray, sums: ndarray) -> None:
     if len(a) == 1:
         add_scaled(total, weight * a[0] * a[0], sums)
