@@ -41,7 +41,7 @@ class ById(NamedTuple):
         arrivals = self.arrivals(state, first_id)
         if size + arrivals.num_new > checks.MAX_NODES:
             raise InputError(f"A stream holds at most {checks.MAX_NODES:,} nodes. Check num_new and the ids.")
-        return _after_warnings(state, arrivals)
+        return arrivals if state.averages and arrivals.num_new < FEWEST else _after_warnings(state, arrivals)
 
     def arrivals(self, state: State, first_id: int) -> Arrivals:
         arrivals = Arrivals.read(
