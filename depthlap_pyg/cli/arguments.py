@@ -116,4 +116,18 @@ def demo(**arguments: Any) -> None:
     run("demo", "run_demo", arguments)
 
 
+@main.command("compile")
+def compile_() -> None:
+    """Compile the kernels now, so that no later call waits.
+
+    Run it once after installing, or when building an image. It takes a few minutes. The machine code suits
+    this kind of processor only, unless NUMBA_CPU_NAME=generic is set both now and later.
+
+    \b
+    Example:
+      depthlap compile
+    """
+    run("compiling", "compile_kernels", {})
+
+
 main.add_command(stream)

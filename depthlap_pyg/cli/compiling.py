@@ -1,6 +1,7 @@
 """`depthlap compile`. Numba compiles what is called, so this makes each kind of call on a random graph."""
 
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -13,14 +14,13 @@ from ..kernels.walks import random_walks
 from ..models.depthlap import DepthLap
 from ..nn.conv import DepthLapConv
 from ..stream import NodeStream
-from .reporting import say
 
 # Some kernels serve only large tables, or a few new nodes among many edges.
 _OLD, _NEW, _COLUMNS, _EDGES = 20_000, 600, 64, 60_000
 _DTYPES = torch.float32, torch.float64
 
 
-def compile_kernels() -> None:
+def compile_kernels(say: Callable[[str], object]) -> None:
     choice.change_over()
     if not choice.uses_kernels():
         raise DepthLapError("DEPTHLAP_KERNELS=never turns the kernels off. Unset it to compile them.")
@@ -68,3 +68,6 @@ def _stream(table: Tensor, edges: Tensor) -> None:
             stream.refresh()
             stream.export()
             stream.compact()
+    facts, relation = old_edges[:, :100], torch.zeros_like(old_edges[0, :100])
+    model = DepthLap(variant="plain", trust_isolated=True).fit(x, facts, edge_type=relation)
+    NodeStream(model, x, facts, edge_type=relation).query(link, edge_type=relation[:1])

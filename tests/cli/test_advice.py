@@ -109,7 +109,7 @@ ROWS = np.array([[0.5, 1.5], [2.5, 3.5], [4.5, 5.5]])
 )
 def test_each_flag_that_an_error_names_gives_its_table(tmp_path, monkeypatch, side, table, names, readings):
     def fit(say, out, **flags):
-        found = InputFiles(say, **flags)._table(int(bool(side)))
+        found = InputFiles(say, **flags).table(int(bool(side)))
         raise InputError(f"read {found.row_ids[0]} {found.x[0].tolist()}")
 
     monkeypatch.chdir(tmp_path)

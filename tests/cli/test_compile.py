@@ -14,7 +14,7 @@ from numba.core.dispatcher import Dispatcher
 from depthlap_pyg.cli import compiling
 
 compiling._DTYPES = compiling._DTYPES[:1]
-compiling.compile_kernels()
+compiling.compile_kernels(lambda _: None)
 found = [one for one in gc.get_objects() if issubclass(type(one), Dispatcher)]
 ours = [one for one in found if one.__module__.startswith("depthlap_pyg")]
 called = {name for one in ours for name in one.__code__.co_names}
