@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..data.region import Region
-from ..kernels.lanes import LANES
+from ..kernels.lanes import FEW_LANES, LANES
 from ..nn.operator import Operator
 from ..utils.pieces import run_lengths
 from .messages.base import ROW_COPIES, Reader
@@ -41,7 +41,8 @@ def _solve_in_place(room: int, precision: Operator, z: Tensor) -> Tensor:
     """As many columns at a time as there is `room` for, which is counted in whole rows."""
     relays, (size, width) = precision.proximity.region.to_relays.num_cols, z.shape
     columns = max(1, width * room // (relays + _SOLVER_VECTORS * size))
-    in_blocks = width * room // (2 * relays + _SOLVER_VECTORS * size) // LANES * LANES
+    fitting = width * room // (2 * relays + _SOLVER_VECTORS * size)
+    in_blocks = fitting // LANES * LANES or FEW_LANES * (fitting >= FEW_LANES)
     # Whole cache lines are read at no extra cost.
     columns = in_blocks or (columns if columns < _LINE else columns // _LINE * _LINE)
     precision = replace(precision, solver=replace(precision.solver, in_blocks=in_blocks > 0))

@@ -63,12 +63,12 @@ class Neighbours(Messages):
 def _orders(reader: Reader, proximity: Proximity) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Both orders of h, and of 1."""
     table, region = reader.table, proximity.region
-    if reader.budget is not None:
-        return _orders_in_pieces(reader, proximity)
     if _reads_in_place(reader):
         factors = reader.row_weights, None if proximity.a is None else proximity.a.square()
         if fused := proximity.backend.two_steps(reader.graph, region, table.known, factors, table.x):
             return fused[0], fused[1], *proximity.orders(fused[2])
+    if reader.budget is not None:
+        return _orders_in_pieces(reader, proximity)
     sums, mass = _sums(reader, region.nodes)
     return *proximity.orders(sums), *proximity.orders(mass)
 
