@@ -1,6 +1,7 @@
 import _thread
 import functools
 import operator
+import signal
 import threading
 
 import pytest
@@ -25,13 +26,16 @@ def test_an_error_in_any_share_reaches_the_caller():
         threads.over_rows(lambda first, last: 1 / (first - 6), rows=10, work=10**9)
 
 
-def test_an_interrupt_that_is_pending_as_the_threads_start_is_not_lost(monkeypatch):
+def test_an_interrupt_that_is_pending_as_the_threads_start_is_not_lost(monkeypatch, request):
     if (start := threads._on_torchs_threads) is None:
         pytest.skip("only OpenMP calls back into Python")
 
     def interrupted_start(*arguments):  # No line of Python runs between the two calls.
         list(map(operator.call, [_thread.interrupt_main, functools.partial(start, *arguments)]))
 
+    # A run in the background ignores the signal.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     monkeypatch.setattr(threads, "_on_torchs_threads", interrupted_start)
     with pytest.raises(KeyboardInterrupt):
         threads.over_rows(range, rows=10, work=10**9)
