@@ -152,7 +152,8 @@ class Relations(Messages):
             first = repr(names[int(unseen[0])]) if names else f"number {int(unseen[0])}"
             warn(
                 f"{len(unseen):,} facts have a relation that fit never saw between old nodes (first: "
-                f"{first}), so they get the map pooled over all relations. Only facts between old nodes can teach it.",
+                f"{first}), so they get the map pooled over all relations. Only facts between old "
+                "nodes can teach it.",
                 UnseenRelationWarning,
             )
 
