@@ -35,7 +35,7 @@ class Space(Part):
         centers = means = torch.stack([group.mean(0) * center for group in groups])
         if from_origin:
             centers = torch.stack([group[0] * is_constant(group) for group in groups])
-        squares = [(group - c).square().sum(1).mean() for group, c in zip(groups, centers, strict=True)]
+        squares = [(group - c).square_().sum(1).mean() for group, c in zip(groups, centers, strict=True)]
         lengths = torch.stack(squares).sqrt()
         # Equal rows have no spread. Any length will do, if it does not stretch their rounding errors.
         lengths = torch.where(lengths > 1e-6 * centers.norm(dim=1), lengths, 1e-6 * centers.norm(dim=1))

@@ -38,15 +38,18 @@ def ridge(inputs: Tensor, target: Tensor, real: Tensor | None = None, copies: fl
 
     Rows that are not `real` are padding. So many `copies` of an example are evidence only once.
     """
-    real = torch.ones_like(inputs[..., :1], dtype=torch.bool) if real is None else real[..., None]
-    count = real.sum(-2, keepdim=True)
+    count = inputs.size(-2) if real is None else real.sum(-1)[..., None, None]
+
+    def masked(rows: Tensor) -> Tensor:
+        return rows if real is None else rows * real[..., None]
+
     # In float64, so that a constant column becomes exactly 0.
     input_mean, target_mean = (
-        ((rows * real).sum(-2, keepdim=True, dtype=torch.float64) / count).to(rows)
+        (masked(rows).sum(-2, keepdim=True, dtype=torch.float64) / count).to(rows)
         for rows in (inputs, target)
     )
-    inputs, target = (inputs - input_mean).mul_(real), (target - target_mean).mul_(real)
-    unit = inputs.abs().amax((-2, -1), keepdim=True).clamp_min(1e-30)
+    inputs, target = masked(inputs - input_mean), masked(target - target_mean)
+    unit = inputs.amax((-2, -1), True).maximum(-inputs.amin((-2, -1), True)).clamp_min(1e-30)
     values, basis = spectrum(inputs.div_(unit))
     is_wide = inputs.size(-2) < inputs.size(-1)
     loadings = ((inputs @ basis).mT @ target if is_wide else basis.mT @ (inputs.mT @ target)).double()
@@ -55,7 +58,7 @@ def ridge(inputs: Tensor, target: Tensor, real: Tensor | None = None, copies: fl
     inverse = 1 / (values + values.new_tensor(_PENALTIES)[:, None] * variance)
     explained = ((2 - values * inverse) * inverse) @ loadings.square().sum(-1, keepdim=True)
     freedom = (count - copies * (1 + inverse @ values.mT)).clamp_min(1e-3)
-    total = target.double().square().sum((-2, -1), keepdim=True)
+    total = target.to(torch.float64, copy=True).square_().sum((-2, -1), keepdim=True)
     error, best = (count * (total - explained).clamp_min(0) / freedom**2).min(-2, keepdim=True)
     weight = basis @ (inverse.take_along_dim(best, -2).mT * loadings / unit).to(target)
     return Regression(weight, (target_mean - input_mean @ weight)[..., 0, :], error[..., 0, 0])
