@@ -3,13 +3,14 @@
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from importlib import import_module
 from types import FrameType, ModuleType
 
 _SILENCED = ContextVar[tuple[type[Warning], ...]]("silenced", default=())
 _PRINTER = ContextVar[Callable[[str], None] | None]("printer", default=None)
+_ROW_NAME = ContextVar[Callable[[int], str] | None]("row_name", default=None)
 
 
 class DepthLapError(Exception):
@@ -53,23 +54,32 @@ class UnseenRelationWarning(DepthLapWarning):
 
 
 @contextmanager
-def silenced(*categories: type[Warning]) -> Iterator[None]:
+def _holding(variable: ContextVar, value: object) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+def silenced(*categories: type[Warning]) -> AbstractContextManager[None]:
     """Drop these warnings of ours, in this thread alone. `catch_warnings` would change the whole process."""
-    token = _SILENCED.set(_SILENCED.get() + categories)
-    try:
-        yield
-    finally:
-        _SILENCED.reset(token)
+    return _holding(_SILENCED, _SILENCED.get() + categories)
 
 
-@contextmanager
-def printed_by(printer: Callable[[str], None]) -> Iterator[None]:
+def printed_by(printer: Callable[[str], None]) -> AbstractContextManager[None]:
     """Hand our warnings' messages to `printer` instead, in this thread alone."""
-    token = _PRINTER.set(printer)
-    try:
-        yield
-    finally:
-        _PRINTER.reset(token)
+    return _holding(_PRINTER, printer)
+
+
+def rows_named_by(name: Callable[[int], str] | None) -> AbstractContextManager[None]:
+    """For a caller that has joined or renumbered the user's tables, so that a row's number would mislead."""
+    return _holding(_ROW_NAME, name)
+
+
+def row_name(row: int) -> str:
+    name = _ROW_NAME.get()
+    return name(row) if name else f"row {row}"
 
 
 def warn(message: str, category: type[Warning] = DepthLapWarning) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..errors import InputError, require
+from ..errors import InputError, require, rows_named_by
 from ..io.ids import read_labels
 from ..io.outputs import Writers, check_outputs, write_outputs
 from ..io.write import REPORT_SUFFIXES, VECTOR_SUFFIXES, check_suffix, table_writers, write_report
@@ -162,7 +162,8 @@ def evaluate(
     from ..named.model_calls import checked_device, fit_arguments
 
     arguments = fit_arguments(model := _unfitted(flags), matched, checked_device(device))
-    report = evaluation.evaluate(**arguments, labels=classes, model=model, seed=flags["seed"])
+    with rows_named_by(matched.row_name):
+        report = evaluation.evaluate(**arguments, labels=classes, model=model, seed=flags["seed"])
     writers = Writers()
     if json_path:
         writers[json_path] = lambda path: path.write_text(report.to_json() + "\n", encoding="utf-8")

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..data.inputs import Inputs
-from ..errors import BlindFitWarning, InputError, silenced
+from ..errors import BlindFitWarning, InputError, rows_named_by, silenced
 from ..models.depthlap import DepthLap, finds_ratings
 from ..named.embedding import match_given
 from ..named.model_calls import fit_arguments
@@ -84,8 +84,9 @@ def evaluate(
                 "Stack the tables into one, add the number of users to the items' ids, and pass node_type."
             )
         device = next((table.device for table in x if isinstance(table, Tensor)), torch.device("cpu"))
-        given = fit_arguments(model, match_given(x, edge_index, None, features, "weight"), device)
-        return evaluate(**given, model=model, share=share, seed=seed, progress=progress)
+        given = fit_arguments(model, matched := match_given(x, edge_index, None, features, "weight"), device)
+        with rows_named_by(matched.row_name):
+            return evaluate(**given, model=model, share=share, seed=seed, progress=progress)
     inputs = Inputs.read(x, edge_index, features=features, **given)
     with inputs.computing(), silenced(BlindFitWarning):  # That one points to this report.
         rated = finds_ratings(model, inputs)  # Once, so that every round is scored alike.

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from ..data.graph import Graph
-from ..errors import warn
+from ..errors import row_name, warn
 from ..inference.fitted_rows import UNSEEN, FittedRows, OldRows, project, with_default, zero_rows
 from ..utils import checks
 from ..utils.pieces import in_pieces, rows_per_piece
@@ -59,11 +59,10 @@ def wild_rows(x: Tensor, trusted: Tensor, graph: Graph) -> Tensor:
     before_gap = (per_edge.cummin(0).values[:-1] > _GAP * lengths[1:]) & (lengths[1:] > 0)
     wild = ids[:-1][before_gap.flip(0).cumsum(0).flip(0) > 0]
     if len(wild):
-        first = x[wild[0]]
-        column = int(first.abs().argmax())
+        first, cells = row_name(int(wild[0])), x[wild[0]]
         warn(
-            f"{len(wild):,} old rows are over {_GAP} times as long as any other, so they do not count as "
-            f"evidence (first: row {int(wild[0])}, with {float(first[column]):g} in column {column}). "
+            f"Old rows that are over {_GAP} times as long as any other do not count as evidence "
+            f"({len(wild):,} in all; first: {first}, which holds {float(cells[cells.abs().argmax()]):g}). "
             "Correct them. If they are right, DepthLap.fit takes trusted='all'."
         )
     return wild

@@ -38,6 +38,9 @@ class Matched:
     as_read: Sequence[NamedEdges] = ()
     """The graphs that `edges` and `old_edges` came from."""
 
+    def row_name(self, row: int) -> str:
+        return f"the vector of {shown(self.ids[row])}"
+
     def names_on(self, side: int) -> list[Hashable]:
         """The nodes of one table, old and then new, as the caller spelled them."""
         return self.ids if self.node_type is None else self.edges.names_on(side)

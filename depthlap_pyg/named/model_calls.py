@@ -8,7 +8,15 @@ import numpy as np
 import torch
 
 from ..data.inputs import Inputs
-from ..errors import DepthLapWarning, InputError, UnreachedWarning, UnseenRelationWarning, silenced, warn
+from ..errors import (
+    DepthLapWarning,
+    InputError,
+    UnreachedWarning,
+    UnseenRelationWarning,
+    rows_named_by,
+    silenced,
+    warn,
+)
 from ..models.depthlap import DepthLap, finds_ratings, predictor_of, takes_relations
 from .graphs import TWO_SIDED
 from .matching import Matched, find_rows, places_in_fit
@@ -68,7 +76,8 @@ def _old_relations(matched: Matched) -> list[str]:
 def fit_by_name(model: DepthLap, matched: Matched, device: torch.device) -> None:
     if not takes_relations(model):
         matched = _merged(matched, "the model's keywords cannot go with them")
-    model.fit(**fit_arguments(model, matched, device))
+    with rows_named_by(matched.row_name):
+        model.fit(**fit_arguments(model, matched, device))
     model.names = [str(name) for name in matched.ids[: len(matched.x)]]
     if matched.old_edges.relation is not None:
         model.relation_names = _old_relations(matched)

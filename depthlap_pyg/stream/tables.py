@@ -10,7 +10,7 @@ from numpy import ndarray
 from torch import Tensor
 
 from ..data.inputs import Inputs, as_complex, as_real
-from ..errors import InputError, warn
+from ..errors import InputError, rows_named_by, warn
 from ..models.depthlap import DepthLap, predictor_of
 from ..named.embedding import match_given
 from ..named.matching import Matched, places_in_fit
@@ -149,7 +149,8 @@ def retrained(old: State, vectors: Any, features: Any) -> State:
         "node_type": np.where(removed, old.num_types - 1, nodes["type"]) if old.num_types else None,
         "edge_type": relation,
     }
-    model = old.model.unfitted(ratings=old.rated).fit(x, index, weight, new, **given)  # type: ignore[arg-type]
+    with rows_named_by(None if names is None else lambda row: f"the vector of {shown(names.texts[row])}"):
+        model = old.model.unfitted(ratings=old.rated).fit(x, index, weight, new, **given)  # type: ignore[arg-type]
     model.relation_names = None if names is None else names.relations
     if features is None:  # Batches may go on bringing them.
         predictor = predictor_of(model)

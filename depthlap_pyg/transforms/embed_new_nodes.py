@@ -11,7 +11,7 @@ from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.transforms import BaseTransform
 
 from ..data.inputs import as_complex, as_real
-from ..errors import InputError
+from ..errors import InputError, rows_named_by
 from ..models.depthlap import DepthLap
 from ..utils import checks
 from . import pyg_data
@@ -132,7 +132,8 @@ class EmbedNewNodes(BaseTransform):
             # Its ids are the rows, even on a subgraph.
             model, n_id = fitted(DepthLap(progress=False), flat), None
         else:
-            checks.finite_old_rows(nodes.x.isfinite().all(1))
+            with rows_named_by(flat.row_name):
+                checks.finite_old_rows(nodes.x.isfinite().all(1))
             return nodes.x.detach().clone(), zeros, ~nodes.new_mask
         result = predicted(model, flat, n_id)
         variance = zeros if self._variance_attr is None else result.variance.to(variance_dtype)

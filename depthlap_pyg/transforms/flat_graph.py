@@ -45,6 +45,12 @@ class FlatGraph:
     old_edges: Edges | None
     relation_keys: list[EdgeType] | None = None  # In a `HeteroData`, what each `relation` stands for.
     has_bare_types: bool = False  # Whether some node types have no table.
+    type_names: Sequence[str | None] = (None,)
+
+    def row_name(self, row: int) -> str:
+        if (types := self.nodes.node_type) is None:
+            return f"row {row}"
+        return f"row {int((types[:row] == types[row]).sum())} of {self.type_names[int(types[row])]!r}"
 
     def model_ids(self, num_types: int, fitted_sizes: Sequence[int] | None) -> Tensor | None:
         """Ids for a model that was fitted on `fitted_sizes` nodes of each type. They last as types grow."""

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ..errors import InputError, NotFittedError
+from ..errors import InputError, NotFittedError, rows_named_by
 from ..inference.result import Prediction
 from ..models.depthlap import DepthLap
 from ..utils import checks
@@ -36,7 +36,8 @@ def model_ids(model: DepthLap, flat: FlatGraph, num_types: int) -> Tensor | None
 def fitted(model: DepthLap, flat: FlatGraph) -> DepthLap:
     nodes, (edges, names) = flat.nodes, relations.for_fit(flat, model)
     types = {"node_type": nodes.node_type, "edge_type": edges.relation}
-    model.fit(nodes.x, edges.index, edges.weight, nodes.new_mask, features=nodes.features, **types)
+    with rows_named_by(flat.row_name):
+        model.fit(nodes.x, edges.index, edges.weight, nodes.new_mask, features=nodes.features, **types)
     model.relation_names = names
     return model
 
@@ -45,14 +46,7 @@ def predicted(
     model: DepthLap, flat: FlatGraph, n_id: Tensor | None = None, only_new: bool = False
 ) -> Prediction:
     nodes, edges = flat.nodes, relations.for_prediction(flat, model)
-    return model.predict(
-        nodes.x,
-        edges.index,
-        edges.weight,
-        nodes.new_mask,
-        features=nodes.features,
-        n_id=n_id,
-        node_type=nodes.node_type,
-        edge_type=edges.relation,
-        only_new=only_new,
-    )
+    types = {"node_type": nodes.node_type, "edge_type": edges.relation}
+    given: dict[str, Any] = {"features": nodes.features, "n_id": n_id, "only_new": only_new} | types
+    with rows_named_by(flat.row_name):
+        return model.predict(nodes.x, edges.index, edges.weight, nodes.new_mask, **given)

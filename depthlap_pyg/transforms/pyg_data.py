@@ -77,9 +77,8 @@ def read(data: Any, names: Attributes, width: int | None = None) -> tuple[FlatGr
     edges = partial(_edges, data, blocks, nodes.x.device, names)
     old = None if names.old_edges_attr is None else edges(names.old_edges_attr)
     relation_keys = data.edge_types if isinstance(data, HeteroData) else None
-    return FlatGraph(
-        nodes, edges("edge_index", "adj_t"), old, relation_keys, len(columns) < len(keys)
-    ), blocks
+    has_bare_types = len(columns) < len(keys)
+    return FlatGraph(nodes, edges("edge_index", "adj_t"), old, relation_keys, has_bare_types, keys), blocks
 
 
 def node_store(data: Data | HeteroData, key: str | None) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..errors import InputError
+from ..errors import InputError, row_name
 
 MAX_NODES = 2**31 - 1  # Two ids and a flag are packed into one 64-bit sort key.
 MOST_BARE_NODES = 10**7  # Nodes that no row and no edge mentions.
@@ -111,8 +111,8 @@ def finite_rows(name: str, good: Tensor, remedy: str) -> None:
     if not bool(good.all()):
         bad = (~good).nonzero()
         raise InputError(
-            f"{name} has NaN or infinity in {len(bad):,} rows that are needed (first: row {int(bad[0])}). "
-            f"{remedy}"
+            f"{name} has NaN or infinity in {len(bad):,} rows that are needed "
+            f"(first: {row_name(int(bad[0]))}). {remedy}"
         )
 
 

@@ -24,7 +24,7 @@ def test_a_wild_row_is_named_and_spoils_nothing(count):
     case = communities(nodes=480)
     wild = (~case.new).nonzero()[5 : 5 + count, 0]
     spoiled = replace(case, truth=case.truth.index_put((wild, torch.tensor(2)), -9999.0 + wild))
-    with pytest.warns(DepthLapWarning, match=rf"{count} old rows .* row {wild[0]}, with -99\d\d in column 2"):
+    with pytest.warns(DepthLapWarning, match=rf"{count} in all; first: row {wild[0]}, which holds -99"):
         model = spoiled.fit(DepthLap())
     rows = spoiled.predict(model).x
     assert torch.equal(rows[wild], spoiled.truth[wild])
