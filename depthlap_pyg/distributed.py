@@ -16,7 +16,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch_geometric.typing import Adj
 
-from .data.features import Features
+from .data.csr import CsrMatrix
 from .data.graph import Graph
 from .data.inputs import Inputs
 from .errors import DepthLapError, InputError
@@ -30,6 +30,7 @@ from .nn.precision import Proximity
 __all__ = ["own_columns", "predict"]
 
 _ODD = 0x5851F42D4C957F2D  # Multiplying by it scatters a number's bits.
+_HASHED_AT_ONCE = 2**16  # Entries, so that the passes over them stay in a CPU's cache.
 
 
 def own_columns(width: int, group: dist.ProcessGroup | None = None) -> slice:
@@ -72,20 +73,21 @@ def predict(
         inputs = grown_table.check_against(predictor, inputs)
         graph = Graph.of(inputs.edges.detached(), inputs.num_nodes, sort=False)
     # Ranks that disagree would wait for each other for ever, or mix the columns of different problems.
-    pairs = graph.row * graph.num_nodes + graph.col
+    pattern, weights = _matrix_digests(graph)
+    new_features = inputs.features and inputs.features.sparse(inputs.new.nonzero().view(-1))
     ranks.check_equal(
         {
             "the model": [whole.recipe, *map(_digest, whole.state_dict().values())],
             "the rows of x": len(inputs.x),
             "the dtype of x": inputs.x.dtype,
             "the number of nodes": inputs.num_nodes,
-            "edge_index": _digest(pairs, torch.zeros_like(pairs)),
-            "edge_weight": _digest(graph.weight, pairs),
+            "edge_index": pattern,
+            "edge_weight": weights,
             "new_mask": _digest(inputs.new),
             "trusted": _digest(inputs.trusted),
             "node_type": _digest(inputs.node_type),
             "n_id": _digest(inputs.n_id),
-            "features": inputs.features and _digest(*_entries(inputs.features, inputs.new)),
+            "features": new_features and _matrix_digests(new_features),
             "only_new": only_new,
         }
     )
@@ -93,10 +95,17 @@ def predict(
         return grown_table.extend(predictor, inputs, graph, only_new=only_new)
 
 
-def _entries(features: Features, new: Tensor) -> tuple[Tensor | None, Tensor]:
-    """The features of the new nodes, and where each number stands."""
-    rows = features.sparse(new.nonzero().view(-1))
-    return rows.weight, rows.row * features.width + rows.col
+def _matrix_digests(matrix: CsrMatrix) -> tuple[list[int | None], ...]:
+    """Of where it has entries, and of their values, whatever their order within a row."""
+    step = max(1, matrix.num_rows * _HASHED_AT_ONCE // max(1, len(matrix.col)))
+    pattern, values = [], []
+    for first in range(0, matrix.num_rows, step):
+        rowptr = matrix.rowptr[first : first + step + 1]
+        own = slice(int(rowptr[0]), int(rowptr[-1]))
+        pairs = torch.repeat_interleave(rowptr.diff()).mul_(matrix.num_cols).add_(matrix.col[own])
+        pattern.append(_digest(pairs, pairs))
+        values.append(None if matrix.weight is None else _digest(matrix.weight[own], pairs))
+    return pattern, values
 
 
 def _digest(values: Tensor | None, keys: Tensor | None = None) -> int | None:
@@ -105,8 +114,9 @@ def _digest(values: Tensor | None, keys: Tensor | None = None) -> int | None:
         return None
     values = values.flatten()
     values = values.float().view(torch.int32).long() if values.is_floating_point() else values.long()
-    mixed = values + _ODD * (torch.arange(len(values), device=values.device) if keys is None else keys)
-    return int(((mixed ^ mixed >> 29) * _ODD >> 17).sum())
+    keys = torch.arange(len(values), device=values.device) if keys is None else keys
+    mixed = values.add(keys, alpha=_ODD)
+    return int(mixed.bitwise_xor_(mixed >> 29).mul_(_ODD).bitwise_right_shift_(17).sum())
 
 
 class _RankPredictor(Predictor):

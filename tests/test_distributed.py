@@ -35,6 +35,7 @@ def run_rank(rank, folder, work):
     store = dist.FileStore(str(folder / "store"), 2)
     dist.init_process_group("gloo", store=store, rank=rank, world_size=2, timeout=timedelta(seconds=200))
     columns, out = distributed.own_columns(11), {}
+    distributed._HASHED_AT_ONCE = 64
 
     def attempt(name, model, table, case, features, **changed):
         arguments = {"x": table[:, columns], "edge_index": case.edges, "new_mask": case.new} | changed
@@ -47,6 +48,9 @@ def run_rank(rank, folder, work):
         attempt(name, *job, **{"node_type": job[2].labels % 2} if name == "types" else {})
     plain = work["plain"]
     attempt("other graph", *plain, edge_index=plain[2].edges[:, 10 * rank :])
+    edges = plain[2].edges
+    attempt("other order", *plain, edge_index=edges.flip(1) if rank else edges)
+    attempt("other edge_weight", *plain, edge_weight=torch.where((edges == 230).any(0), 2.0 + rank, 1.0))
     words, typed = work["full"], work["types"]
     attempt("other features", *words[:3], words[3].roll(rank, 1))
     attempt("other n_id", *plain, n_id=torch.arange(240).roll(rank))
@@ -87,7 +91,9 @@ def test_two_ranks_equal_one_process(two_ranks, name):
 def test_faults_end_every_rank_with_an_error(two_ranks):
     first, second = two_ranks[1]
     assert "disagree on edge_index" in first["other graph"] and first["other graph"] == second["other graph"]
-    assert all(f"disagree on {name}" in first[f"other {name}"] for name in ("features", "n_id", "node_type"))
+    for name in ("edge_weight", "features", "n_id", "node_type"):
+        assert f"disagree on {name}" in first[f"other {name}"]
+    assert_close(second["other order"].x, second["plain"].x, atol=1e-4, rtol=0)
     assert torch.equal(first["autocast"].x, first["linear"].x)
     assert "Rank 1 refused" in first["bad width"] and "x must have 6 columns" in second["bad width"]
     assert "lost another rank" in first["dead"] and "Timed out" not in first["dead"]
