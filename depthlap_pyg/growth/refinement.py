@@ -24,6 +24,7 @@ from ..utils import checks
 from ..utils.modules import seeded
 from ..utils.sampling import FEWEST
 from ..utils.waits import ids_of
+from .gradient import Gradient
 from .layout import Share, write
 from .resizing import assign
 
@@ -88,12 +89,15 @@ class Refinement:
         groups = [ids for ids in (new, self._new_and_old[1]) if len(ids)]
         if not groups:
             return
+        gradient = Gradient(self.shares)
+
+        def total() -> Tensor:
+            return torch.stack([len(ids) * self._loss(_drawn(ids, batch)) for ids in groups]).sum()
+
         for step in count(1):
-            write(self.shares, start.x + doubt * shift)
+            write(self.shares, rows := start.x + doubt * shift)
             yield
-            with torch.enable_grad():
-                parts = [len(ids) * self._loss(_drawn(ids, batch)) for ids in groups]
-                shift.grad = doubt * self._gradient(torch.stack(parts).sum(), shift) + _PRIOR / step * shift
+            shift.grad = doubt * gradient(total, rows) + _PRIOR / step * shift
             if not bool(shift.grad.isfinite().all()):
                 raise InputError(
                     "The loss has a gradient that is not finite. Mend it, or pass refine_steps=0."
@@ -145,22 +149,6 @@ class Refinement:
         if not isinstance(loss, Tensor) or loss.numel() != 1:
             raise InputError(f"loss must return the mean loss as a tensor, but gave {checks.describe(loss)}.")
         return loss.reshape(())
-
-    def _gradient(self, total: Tensor, like: Tensor) -> Tensor:
-        weights, out = [share.table.weight for share in self.shares], torch.zeros_like(like)
-        parts = torch.autograd.grad(total, weights, allow_unused=True) if total.requires_grad else ()
-        if all(part is None for part in parts):
-            raise InputError("loss has no gradient to the tables. Compute it from them, without detach.")
-        for share, part in zip(self.shares, parts, strict=True):
-            own = out[share.nodes, share.columns]
-            if part is not None and part.is_sparse:
-                ids = part._indices()[0]
-                place = torch.searchsorted(share.ids, ids).clamp_max(len(share.ids) - 1)
-                is_new = share.ids[place] == ids
-                own.index_add_(0, place[is_new], part._values()[is_new].to(own))
-            elif part is not None:
-                own += part[share.ids]
-        return out
 
 
 def fewest_good(merits: dict[int, float]) -> int:

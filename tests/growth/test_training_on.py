@@ -9,6 +9,7 @@ from torch import nn, optim
 from torch_geometric.nn import LightGCN
 
 from depthlap_pyg import InputError, grow
+from tests.growth.test_gradient import Scaled
 from tests.support.model_cases import allow_unreached, communities
 from tests.support.problems import DEVICES
 
@@ -128,12 +129,13 @@ def test_a_seed_repeats_it_and_the_callers_generator_stays():
     assert torch.equal(state, torch.get_rng_state())
 
 
-def test_no_gradient_covers_the_whole_table_and_progress_shows(capsys):
-    table, layouts = table_of(), set()
+@pytest.mark.parametrize(("kind", "expected"), [(nn.Embedding, set()), (Scaled, {torch.sparse_coo})])
+def test_no_gradient_covers_the_whole_table_and_progress_shows(capsys, kind, expected):
+    table, layouts = kind.from_pretrained(table_of().weight, freeze=False), set()
     table.weight.register_hook(lambda grad: layouts.add(grad.layout))
     loss = lambda ids: shifted_truth(table, CASE.edges[:, ids])  # noqa: E731
     grow(table, CASE.edges, new_mask=CASE.new, loss=loss, refine_steps=2, progress=True)
-    assert layouts == {torch.sparse_coo} and "refine" in capsys.readouterr().err
+    assert layouts == expected and "refine" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
