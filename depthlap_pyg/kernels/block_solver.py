@@ -21,6 +21,7 @@ from .threads import over_rows, threads_for
 _STRIP = 256  # Rows of a dot product that are added up before the sum goes on in float64.
 _LOOK_AHEAD = 16  # Entries between asking for a row and needing it.
 _DROPPED = 2**32 - 1
+_FEWEST_FOR_THREADS = 1024  # With fewer rows, they wait longer for the GIL between steps than they save.
 
 Edges = tuple[ndarray, ...]
 Shares = list[Callable[..., Any]]
@@ -87,7 +88,7 @@ class BlockSolver:
         if refine:
             rowptr, col, _ = matrix.back
             needed[col[: rowptr[-1]][doubtful[order].repeat(np.diff(rowptr))]] = True
-        work = LANES * n * max(columns, 2 * FEW_LANES)
+        work = LANES * n * max(columns, 2 * FEW_LANES) if n >= _FEWEST_FOR_THREADS else 0
         width = FEW_LANES if columns <= FEW_LANES * threads_for(work) else LANES
         by_rows = self._sharing_rows() if columns <= width else None
 

@@ -55,6 +55,7 @@ def test_it_equals_its_plain_twin_in_fewer_steps(mode, steps):
 @pytest.fixture
 def on_threads(monkeypatch):
     monkeypatch.setattr(threads, "_WORK_PER_THREAD", 1)
+    monkeypatch.setattr(block_solver, "_FEWEST_FOR_THREADS", 0)
     before = torch.get_num_threads()
     yield torch.set_num_threads
     torch.set_num_threads(before)
