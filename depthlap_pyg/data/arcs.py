@@ -84,9 +84,9 @@ class Arcs:
         place, end = place + (bounds - size * tiles)[channel], bounds[channel + 1]
         return self[place.minimum(end - 1)].scaled(place < end)
 
-    def add_to(self, total: Tensor, end: Tensor, rows: Tensor, sign: int = 1) -> Tensor:
+    def add_to(self, total: Tensor, end: Tensor, rows: Tensor) -> Tensor:
         """Adds each arc's row, times its weight, to the row of `total` for its receiver or its sender."""
-        return total.index_add_(0, end.flatten(), (rows * self.weight[..., None]).flatten(0, -2), alpha=sign)
+        return total.index_add_(0, end.flatten(), (rows * self.weight[..., None]).flatten(0, -2))
 
 
 def places(ids: Tensor, num_nodes: int) -> Tensor:

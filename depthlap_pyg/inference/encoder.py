@@ -40,7 +40,7 @@ class Encoder(nn.Module):
     prior: FeaturePrior | None
 
     def centered(self, table: OldRows, ids: Tensor) -> Tensor:
-        return table.rows(ids) - self.space.center(table.kind(ids)).to(table.dtype)
+        return table.rows(ids).sub_(self.space.center(table.kind(ids)).to(table.dtype))
 
     def node_weights(self, fit_id: Tensor, dtype: torch.dtype) -> Tensor | None:
         """a, or None if it is 1 everywhere."""

@@ -124,7 +124,9 @@ def test_pieces_budgets_and_the_order_of_facts_change_nothing(monkeypatch):
     assert_close(shuffled.predict(fitted(), memory_budget=2000).x, expected, atol=1e-3, rtol=0)
 
 
-def test_gradients_reach_the_table_and_the_weights():
+@pytest.mark.parametrize("copied", [0, 2**20])
+def test_gradients_reach_the_table_and_the_weights(copied, monkeypatch):
+    monkeypatch.setattr(relations, "_COPIED_ON_CPU", copied)
     case = rotations(nodes=30, steps=(4, 9))
     x, weight = case.truth.double(), torch.rand(60, dtype=torch.float64) + 0.5
     model = DepthLap(tol=1e-12).fit(x, case.edges, weight, case.new, **case.types)

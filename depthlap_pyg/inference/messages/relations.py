@@ -15,6 +15,7 @@ from ...data.edges import Edges
 from ...data.graph import Graph
 from ...data.region import Region
 from ...errors import UnseenRelationWarning, warn
+from ...linalg.backend import needs_gradient
 from ...linalg.groups import padded
 from ...linalg.regression import ridge, ridge_from_averaging
 from ...nn import linked
@@ -140,8 +141,13 @@ class Relations(Messages):
             matrices = matrices.index_select(0, slot).to(rows)
             return torch.bmm(rows, matrices.mT if back else matrices)
         slots, counts = torch.stack(slot.unique_consecutive(return_counts=True)).tolist()
-        runs = zip(rows.split(counts), slots, strict=True)
-        return torch.cat([run @ (matrices[one].T if back else matrices[one]).to(rows) for run, one in runs])
+        maps = ((matrices[one].T if back else matrices[one]).to(rows) for one in slots)
+        if needs_gradient(rows, matrices):
+            return torch.cat(list(map(torch.matmul, rows.split(counts), maps)))
+        out = rows.new_empty(rows.shape)
+        for run, matrix, place in zip(rows.split(counts), maps, out.split(counts), strict=True):
+            torch.matmul(run, matrix, out=place)
+        return out
 
     def offsets(self, channel: Tensor) -> Tensor:
         return self.bias.index_select(0, channel).unsqueeze(1)
