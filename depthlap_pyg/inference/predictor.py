@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from ..data.region import Region
-from ..linalg.tables import room_for
+from ..linalg.backend import needs_gradient
 from ..nn.conv import DepthLapConv
 from ..nn.operator import Operator
 from ..nn.precision import Proximity
@@ -106,7 +106,7 @@ class Predictor(Encoder):
         return rhs
 
     def _rows(self, z: Tensor, evidence: Evidence, stretch: bool) -> tuple[Tensor, Tensor]:
-        """The table's rows for centred states, and their relative lengths before the stretch."""
+        """The table's rows for centred states, and their relative lengths before the stretch. Uses up z."""
         centered, space, kind = self.decoded(z), self.space, evidence.kind
         length = self.lengths(centered) / space.length(kind).to(z)
         center = space.center(kind).to(z)
@@ -116,8 +116,8 @@ class Predictor(Encoder):
             factor = stretch_factor(length, self.recipe.stretch)
         else:
             factor = space.lawful_stretch(length, self.typical_edges(evidence), kind)
-        rows = torch.addcmul(center, centered, factor, out=room_for(centered, center, factor))
-        return self.normalised(rows), length
+        out = None if needs_gradient(centered, center, factor) else centered
+        return self.normalised(torch.addcmul(center, centered, factor, out=out)), length
 
     def has_second(self, evidence: Evidence) -> Tensor:
         """Which nodes have a second mean for the maps."""

@@ -45,7 +45,7 @@ def _dealt(row: np.ndarray, col: np.ndarray, values: np.ndarray, num_nodes: int)
     over_rows(deal, rows=len(row), work=work)
     wide = np.empty(len(tagged), np.int64)
     distinct = over_rows(_widen_distinct, rowptr, tagged, wide, rows=num_nodes, work=work, rowptr=rowptr)
-    return (rowptr, wide, out) if all(distinct) and values.all() else _merged(rowptr, tagged, out)
+    return (rowptr, wide, out) if all(distinct) and values.all() else _merged(rowptr, tagged, out, wide)
 
 
 @inlined
@@ -186,14 +186,16 @@ def bucket(
                 tagged[slot], cursor[u(i)] = 2 * j + mirrored, slot + u(1)
                 if len(weight):
                     out[slot] = weight[e]
-    return _merged(rowptr[:-1], tagged, out)
+    return _merged(rowptr[:-1], tagged, out, tagged)
 
 
 @kernel
-def _merged(rowptr: np.ndarray, tagged: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Add up each row's repeats, average the two directions, and drop loops and zeros."""
+def _merged(
+    rowptr: np.ndarray, tagged: np.ndarray, weight: np.ndarray, out_col: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """Add up each row's repeats, average both directions, and drop loops and zeros. It can work in place."""
     size, u, cursor = len(rowptr) - 1, np.uint64, rowptr[1:]
-    out_col, out = np.empty(len(tagged), np.int64), weight if len(weight) else np.empty(len(tagged))
+    out = weight if len(weight) else np.empty(len(tagged))
     total, directions, kept, start = np.zeros(size), np.zeros(size, np.uint8), u(0), u(0)
     for i in range(size):
         end = u(cursor[i])

@@ -192,11 +192,13 @@ def explore(store: Store, task: Task) -> tuple[Surroundings, int]:
                 task.pair_weights[num_pairs] = batch_weight[entry]
                 num_pairs += 1
 
-    room = 32 + 2 * numbered  # For stored edges.
+    room, size = 32 + 2 * numbered, 0  # The room is for stored edges.
     while True:
         nodes, entries = numbered + min(room, num_nodes), batch_ptr[numbered] + room
+        if size < 0 or len(slots) < min(2 * nodes, num_nodes):
+            slots = _table(ids[:numbered], nodes, num_nodes)
         work = (
-            np.empty(nodes, np.int64), np.empty(nodes, np.uint8), _table(ids[:numbered], nodes, num_nodes),
+            np.empty(nodes, np.int64), np.empty(nodes, np.uint8), slots,
             np.empty(nodes, np.int64), np.empty(nodes, np.int64), np.empty(nodes, np.int64),
             np.empty(room, np.int64), np.empty(room, np.float64),
         )  # fmt: skip
