@@ -61,7 +61,7 @@ class Arcs:
         copies = CsrMatrix(pointers(original, len(copy)), copy, None, len(copy)).take(self.receiver)
         return replace(self[copies.row], receiver=copies.col)
 
-    def scaled(self, factor: Tensor) -> "Arcs":
+    def scaled(self, factor: Tensor | float) -> "Arcs":
         return replace(self, weight=self.weight * factor)
 
     def pieces(self, width: int) -> Iterator["Arcs"]:

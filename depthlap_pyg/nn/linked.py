@@ -81,10 +81,8 @@ class _System:
     def spread(self, total: Tensor, gaps: Iterable[Tensor]) -> Tensor:
         """Adds what each arc's gap does to its two ends: the transpose of `_gaps`, weighted."""
         for arcs, gap in zip(self._pieces, gaps, strict=True):
-            pull = gap * arcs.weight[..., None]
-            push = self._maps.carried(arcs.channel[:, 0], pull, back=True).neg_()
-            for end, rows in ((arcs.receiver, pull), (arcs.sender, push)):
-                total.index_add_(0, end.flatten(), rows.flatten(0, 1))
+            arcs.add_to(total, arcs.receiver, gap)
+            arcs.scaled(-1).add_to(total, arcs.sender, self._maps.carried(arcs.channel[:, 0], gap, back=True))
         return total
 
     def solution(self, rhs: Tensor, name: str) -> Tensor:
