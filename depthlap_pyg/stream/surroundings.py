@@ -195,7 +195,7 @@ def explore(store: Store, task: Task) -> tuple[Surroundings, int]:
     room, size = 32 + 2 * numbered, 0  # The room is for stored edges.
     while True:
         nodes, entries = numbered + min(room, num_nodes), batch_ptr[numbered] + room
-        if size < 0 or len(slots) < min(2 * nodes, num_nodes):
+        if size < 0 or len(slots) < num_nodes:  # A slot per node is room enough, until a walk has used it.
             slots = _table(ids[:numbered], nodes, num_nodes)
         work = (
             np.empty(nodes, np.int64), np.empty(nodes, np.uint8), slots,
