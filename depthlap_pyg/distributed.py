@@ -20,7 +20,7 @@ from .data.csr import CsrMatrix
 from .data.graph import Graph
 from .data.inputs import Inputs
 from .errors import DepthLapError, InputError
-from .inference import grown_table
+from .inference import grown_table, suitability
 from .inference.evidence import Evidence
 from .inference.predictor import PARTS, Predictor
 from .inference.result import Prediction
@@ -70,7 +70,7 @@ def predict(
             x, edge_index, edge_weight, new_mask, features=features, trusted=trusted, num_nodes=num_nodes,
             n_id=n_id, node_type=node_type,
         )  # fmt: skip
-        inputs = grown_table.check_against(predictor, inputs)
+        inputs = suitability.check_against(predictor, inputs)
         graph = Graph.of(inputs.edges.detached(), inputs.num_nodes, sort=False)
     # Ranks that disagree would wait for each other for ever, or mix the columns of different problems.
     pattern, weights = _matrix_digests(graph)

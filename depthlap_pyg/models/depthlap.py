@@ -14,7 +14,7 @@ from ..errors import InputError, NotFittedError
 from ..fitting import steps
 from ..fitting.ratings import are_ratings
 from ..fitting.settings import STRETCH, Settings
-from ..inference import grown_table
+from ..inference import grown_table, suitability
 from ..inference.predictor import Predictor
 from ..inference.result import Prediction
 from ..inference.smoothing import smoothing_strength
@@ -246,7 +246,7 @@ class DepthLap(nn.Module):
             x, edge_index, edge_weight, new_mask, features=features, trusted=trusted, num_nodes=num_nodes,
             n_id=n_id, node_type=node_type, edge_type=edge_type,
         )  # fmt: skip
-        inputs = grown_table.check_against(predictor, inputs)
+        inputs = suitability.check_against(predictor, inputs)
         with inputs.computing():
             return grown_table.extend(
                 predictor,
@@ -281,7 +281,7 @@ class DepthLap(nn.Module):
             x, edge_index, edge_weight, new_mask, features=features, trusted=trusted, num_nodes=num_nodes,
             n_id=n_id, node_type=node_type, edge_type=edge_type,
         )  # fmt: skip
-        inputs = grown_table.check_against(predictor, inputs)
+        inputs = suitability.check_against(predictor, inputs)
         with inputs.computing():
             graph = predictor.conv.graph(inputs.edges, inputs.num_nodes)
             return tied(

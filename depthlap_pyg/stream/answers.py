@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..data.features import Features
 from ..errors import InputError, warn
-from ..inference import grown_table
+from ..inference import suitability
 from ..inference.evidence import Evidence
 from ..inference.space import POOLED
 from ..nn import covariance
@@ -59,7 +59,7 @@ def guessed(state: State, batch: Arrivals) -> Guesses:
         found = np.empty((len(rows), state.layout.width), state.number), np.empty(len(rows), bool)
         if direct.guess(rows, *prior, *found):
             return found
-    usable = grown_table.usable_features(state.predictor, Features(features, CPU))
+    usable = suitability.usable_features(state.predictor, Features(features, CPU))
     if usable is None or not batch.num_new:
         return state.no_guesses
     with torch.no_grad(), torch.autocast("cpu", enabled=False):
@@ -91,7 +91,7 @@ def infer(state: State, batch: Arrivals, guesses: Guesses, commits: bool, chosen
         )
     if unreached and uses_sums:  # `predict` warns by itself.
         has_guess = np.append(state.lock.shared(state.nodes, chosen)["has_guess"] > 0, task.has_guess)
-        grown_table.warn_unreached(unreached, len(x), int((has_guess & ~reached[: len(has_guess)]).sum()))
+        suitability.warn_unreached(unreached, len(x), int((has_guess & ~reached[: len(has_guess)]).sum()))
     return Answer(x, reached, spread, listed)
 
 

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from ..data.edges import Edges
 from ..errors import InputError
-from ..inference.grown_table import warn_of_this_unit
 from ..inference.messages import Ratings, Relations
+from ..inference.suitability import check_unit
 from ..utils import checks
 from ..utils.sampling import FEWEST
 from . import log
@@ -115,7 +115,7 @@ def _after_warnings(state: State, batch: Arrivals) -> Arrivals:
     messages, weight, relations = state.messages, batch.weight, batch.relations
     if state.averages:
         if min(batch.num_new, batch.edges.shape[1]) >= FEWEST:
-            warn_of_this_unit(state.predictor, np.median(weight[:1000]) if len(weight) else 1)
+            check_unit(state.predictor, np.median(weight[:1000]) if len(weight) else 1)
     elif isinstance(messages, Ratings):
         messages.warn_of_another_scale(torch.from_numpy(weight))
     elif isinstance(messages, Relations) and not messages.seen.numpy().take(relations, mode="clip").all():

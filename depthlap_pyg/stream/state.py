@@ -16,7 +16,7 @@ from ..data.features import Features
 from ..data.graph import Graph
 from ..data.inputs import Inputs, as_complex
 from ..errors import InputError
-from ..inference import grown_table
+from ..inference import grown_table, suitability
 from ..inference.fitted_rows import UNSEEN, FittedRows, OldRows
 from ..inference.predictor import Predictor
 from ..kernels.choice import change_over
@@ -110,12 +110,12 @@ class State:
         """Copy a table and its graph, and sum over the edges. New nodes get zeros, until a refresh."""
         predictor, size = self.predictor, inputs.num_nodes
         self.first_nodes = size
-        table = grown_table.read_table(predictor, inputs := grown_table.check_against(predictor, inputs))
+        table = grown_table.read_table(predictor, inputs := suitability.check_against(predictor, inputs))
         if inputs.new.any():
             x = torch.nn.functional.pad(table.x, (0, 0, 0, size - len(table.x)))
             table = replace(table, x=x.masked_fill(inputs.new[:, None], 0))
         rowptr, neighbours, weights, relations, _ = self._first_edges(inputs.edges.detached(), size)
-        features = grown_table.usable_features(predictor, inputs.features)
+        features = suitability.usable_features(predictor, inputs.features)
         nodes, numbers = np.zeros(size, NODE), np.zeros((size, self.layout.total), self.number)
         step = rows_per_piece(self.layout.total)
         for start in range(0, size, step):
