@@ -8,7 +8,7 @@ OLDEST ?= $(CURDIR)/.oldest
 # to_hetero of PyG 2.6.1 fails on any module under torch 2.7.
 OLDEST_TESTS := tests/transforms/test_loaders.py tests/linalg tests/nn/test_conv_pyg.py tests/nn/test_embedding.py \
 	tests/growth -k "not to_hetero"
-CUDA_TESTS = $(shell grep -rlE --include='test_*.py' 'CUDA|DEVICES|on_every_backend|mark.cuda' tests)
+CUDA_TESTS = $(shell grep -rlE --include='test_*.py' 'CUDA|TRITON|DEVICES|on_every_\w*backend|mark.cuda' tests)
 
 .PHONY: env data demo test lint docs benchmark tutorial-figures reproduce-quick test-oldest test-gpu
 

@@ -21,6 +21,10 @@ class InputError(DepthLapError, ValueError):
     """An argument or an input file cannot be used. The message gives the cause and a remedy."""
 
 
+class ConvergenceError(InputError):
+    """A solve could not reach `tol`, so that its rows might be wrong."""
+
+
 class NotFittedError(DepthLapError, RuntimeError):
     """The model was used before `fit`."""
 
@@ -38,7 +42,7 @@ class DepthLapWarning(UserWarning):
 
 
 class ConvergenceWarning(DepthLapWarning):
-    """A solve may be less accurate than `tol` asks."""
+    """Rounding may have left a solve a little less accurate than `tol` asks."""
 
 
 class UnreachedWarning(DepthLapWarning):

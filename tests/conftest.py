@@ -6,10 +6,13 @@ import pytest
 import torch
 
 from depthlap_pyg.kernels import choice
+from tests.support.interpreter import triton_on_the_simulated_device
 from tests.support.simulated_device import as_the_gpu
 
 # Tests use tiny graphs to check what large ones get. `as_users_run_it` undoes this.
 os.environ["DEPTHLAP_KERNELS"] = "always"
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it when it is imported.
 
 
 def pytest_addoption(parser):
@@ -26,8 +29,11 @@ def pytest_runtest_makereport(item):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item):
-    simulated = item.get_closest_marker("cuda") and not torch.cuda.is_available()
-    with as_the_gpu() if simulated else contextlib.nullcontext():
+    with contextlib.ExitStack() as stand_ins:
+        if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+            stand_ins.enter_context(as_the_gpu())
+            if item.get_closest_marker("triton"):
+                stand_ins.enter_context(triton_on_the_simulated_device())
         return (yield)
 
 

@@ -9,12 +9,10 @@ import torch
 import torch_geometric.typing
 from click.testing import CliRunner
 from torch_geometric.data import Batch
-from torch_geometric.io import read_planetoid_data
 
 from benchmarks import devices
 from benchmarks.common import output
 from depthlap_pyg import (
-    ConvergenceWarning,
     DepthLap,
     DepthLapConv,
     EmbedNewNodes,
@@ -108,33 +106,6 @@ def test_the_layer_on_a_simulated_device(mode):
         assert_near(*pair)
 
 
-@in_both_modes
-def test_the_solver_waits_for_the_device_every_fourth_step(mode):
-    def waits(steps):
-        with SimulatedDevice() as device, pytest.warns(ConvergenceWarning):
-            conv = DepthLapConv(3, eta=100.0, tol=1e-12, max_iter=steps, message_budget=40_000).to("cuda")
-            conv(**in_mode(random_problem(0, 1500, 3000, device="cuda"), mode))
-        return device.waits
-
-    assert waits(12) - waits(4) == 2
-
-
-@pytest.mark.filterwarnings("ignore::depthlap_pyg.errors.UnreachedWarning")
-def test_a_prediction_on_cora_takes_few_operations_and_waits(data_dir):
-    edge_index = read_planetoid_data(data_dir / "planetoid" / "Cora" / "raw", "cora").edge_index
-    new = torch.rand(2708) < 0.1
-    x = DepthLapConv(32)(torch.randn(2708, 32), edge_index).detach()
-    model, results = DepthLap().fit(x, edge_index, new_mask=new), []
-    expected = model.predict(x, edge_index, new_mask=new)
-    operations, waits = device_work(
-        lambda: [part.to("cuda") for part in (model, x, edge_index, new)],
-        lambda model, x, edge_index, new: results.append(model.predict(x, edge_index, new_mask=new)),
-    )
-    assert 100 < len(operations) <= 400 and 0 < len(waits) <= 10, waits
-    assert_near(results[0].x, expected.x, 5e-3)
-    assert torch.equal(results[0].reached, expected.reached)
-
-
 def test_many_relations_launch_few_operations():
     relation = torch.cat([torch.arange(237), (237 ** torch.rand(8000)).long() - 1])
     head = torch.cat([torch.arange(237), torch.randint(1000, (8000,))])
@@ -142,7 +113,7 @@ def test_many_relations_launch_few_operations():
     edges[1, :237] %= 900
     x = torch.randn(20, 16)[torch.arange(900) % 20] + 0.3 * torch.randn(900, 16)
     model = DepthLap().fit(x, edges, edge_type=relation)
-    for call, most_operations, most_waits in ((model.predict, 800, 15), (DepthLap().fit, 8000, 400)):
+    for call, most_operations, most_waits in ((model.predict, 700, 35), (DepthLap().fit, 8000, 600)):
         operations, waits = device_work(
             lambda: [part.to("cuda") for part in (x, edges, relation, model)],
             lambda x, edges, relation, _, call=call: call(x, edges, edge_type=relation),

@@ -66,7 +66,7 @@ class Arcs:
 
     def pieces(self, width: int) -> Iterator["Arcs"]:
         """Few enough at a time for each to have a row of that width."""
-        step = rows_per_piece(width)
+        step = rows_per_piece(width, self.channel.device)
         return (self[start : start + step] for start in range(0, len(self), step))
 
     def tiled(self, num_channels: int) -> "Arcs":

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..kernels import searches
 from ..kernels.choice import uses_kernels
-from ..utils.waits import ids_of
+from ..utils.waits import marked
 from .csr import CsrMatrix
 from .graph import Graph, components
 
@@ -17,13 +17,13 @@ _SPREADING_STEPS = 6
 
 @dataclass(frozen=True)
 class Region:
-    """Nodes are numbered by their place in `nodes`.
+    """Some unknown nodes and their neighbours, numbered by their place in `nodes`.
 
     The unknown nodes come first, then the known ones next to several of them, then the other neighbours.
     Only the first two kinds, the relays, can pass anything from one unknown node to another.
     """
 
-    nodes: Tensor
+    nodes: Tensor  # Their ids in the graph.
     rows: CsrMatrix  # [unknown, nodes]
     to_relays: CsrMatrix  # [unknown, relays]
     from_unknown: CsrMatrix  # Its transpose.
@@ -33,19 +33,23 @@ class Region:
         """The region of the ids `unknown`, given their `rows` of the adjacency matrix."""
         number = _numbered_by_kernel if uses_kernels(rows.device.type) else _numbered
         nodes, rows, to_relays = number(unknown, rows)
-        return cls(nodes, rows, to_relays, rows.transposed().top(to_relays.num_cols, len(to_relays.col)))
+        # The relays come first, and a CPU's product needs the transpose of all `rows` anyway.
+        from_unknown = rows.transposed().top(to_relays.num_cols, len(to_relays.col))
+        return cls(nodes, rows, to_relays, from_unknown)
 
     @classmethod
     def of(cls, graph: CsrMatrix, unknown: Tensor) -> "Region":
+        """The region of the ids `unknown` in a graph."""
         return cls.around(unknown, graph.take(unknown))
 
     @classmethod
     def whole(cls, graph: Graph) -> "Region":
+        """The region in which every node is unknown, as for the smoother."""
         return cls(torch.arange(graph.num_nodes, device=graph.device), graph, graph, graph)
 
     @classmethod
     def apart(cls, size: int, device: torch.device) -> "Region":
-        """Unknown nodes with no edge between them."""
+        """A region of so many unknown nodes with no edges."""
         rowptr = torch.zeros(size + 1, dtype=torch.long, device=device)
         return cls.whole(Graph(rowptr, rowptr[:0], None))
 
@@ -60,6 +64,7 @@ class Region:
 
     @property
     def unknown(self) -> Tensor:
+        """The unknown nodes' ids in the graph."""
         return self.nodes[: self.size]
 
     def groups(self) -> Tensor:
@@ -73,52 +78,64 @@ class Region:
         return everyone.index_fill(0, self.unreached(everyone), False)
 
     def unreached(self, asked: Tensor) -> Tensor:
-        """The places of those that have none, and that the mask `asked` marks."""
-        rows, size, device = self.rows, self.size, self.rows.device
+        """The places of the unknown nodes in the mask `asked` that have no path to a known one."""
+        rows = self.rows
         if rows.weight is not None and rows.weight.requires_grad:  # Such a graph keeps its zeros.
-            rows = rows.with_entries(*ids_of(rows.weight > 0)).with_weight(None)
-            return Region.around(torch.arange(size, device=device), rows).unreached(asked)
-        if device.type != "cpu":  # A few steps of spreading nearly always settle it, with one wait.
-            paths = (torch.arange(rows.num_cols, device=device) >= size).float()
-            for _ in range(_SPREADING_STEPS):
-                before, paths = paths, paths.index_add(0, rows.row, paths[rows.col])
-            found, unsettled = ids_of(asked & (paths[:size] == 0), (before == 0) & (paths > 0))
-            if len(unsettled) == 0:
-                return found
-        touches = rows.rowptr.diff() > self.from_unknown.rowptr[: size + 1].diff()
-        if uses_kernels(device.type):
-            arrays = (part.numpy() for part in (self.from_unknown.rowptr, self.from_unknown.col, touches))
-            return ids_of(asked & torch.from_numpy(searches.unreached(*arrays)))[0]
-        (doubtful,) = ids_of(~touches)
-        edges = rows.take(doubtful)
-        part = components(doubtful[edges.row], edges.col, size)
-        return ids_of(asked & ~torch.zeros_like(touches).index_fill_(0, part[touches], True)[part])[0]
+            positive = rows.with_entries(marked(rows.weight > 0)).with_weight(None)
+            return Region.around(torch.arange(self.size, device=rows.device), positive).unreached(asked)
+        among_unknown = self.from_unknown.rowptr[: self.size + 1]
+        touches_known = rows.rowptr.diff() > among_unknown.diff()
+        if uses_kernels(rows.device.type):
+            arrays = (
+                part.numpy() for part in (self.from_unknown.rowptr, self.from_unknown.col, touches_known)
+            )
+            return marked(asked & torch.from_numpy(searches.unreached(*arrays)))
+        return marked(asked & ~self._spread(touches_known))
+
+    def _spread(self, touches_known: Tensor) -> Tensor:
+        """The mask of the unknown nodes with a path to one that the mask `touches_known` marks."""
+        doubtful_entries = marked(~touches_known[self.rows.row])
+        if len(doubtful_entries) == 0:
+            return touches_known
+        row = self.rows.row[doubtful_entries]
+        col = self.rows.col[
+            doubtful_entries
+        ]  # A node that touches no known one has unknown neighbours alone.
+        reached = touches_known.int()
+        for _ in range(_SPREADING_STEPS):  # These nearly always settle it, in fewer operations than the rest.
+            before = reached
+            reached = before.scatter_reduce(0, row, before[col], "amax")
+            if torch.equal(reached, before):
+                return reached.bool()
+        component = components(row, col, self.size)
+        return torch.zeros_like(reached).scatter_reduce_(0, component, reached, "amax").bool()[component]
 
     def among_unknown(self) -> CsrMatrix:
+        """The edges between two unknown nodes, [unknown, unknown]."""
         return self.from_unknown.top(self.size, int(self.from_unknown.rowptr[self.size]))
 
 
 def _numbered(unknown: Tensor, rows: CsrMatrix) -> tuple[Tensor, CsrMatrix, CsrMatrix]:
-    """A region's `nodes`, `rows` and `to_relays`."""
-    links = rows.col.new_zeros(rows.num_cols).index_add_(
-        0, rows.col, rows.col.new_ones(1).expand_as(rows.col)
-    )
-    links.index_fill_(0, unknown, -1)
-    shared, private, relayed = ids_of(links > 1, links == 1, links[rows.col] != 1)
-    nodes = torch.cat([unknown, shared, private])
-    places = links.index_copy_(0, nodes, torch.arange(len(nodes), device=rows.device))[rows.col]
-    rows = rows.with_columns(places, len(nodes))
-    kept = rows.with_entries(relayed)
-    return nodes, rows, kept.with_columns(kept.col, len(unknown) + len(shared))
+    """A region's `nodes`, `rows` and `to_relays`, from the ids of its unknown nodes and their rows."""
+    links = rows.col.new_zeros(rows.num_cols).index_add_(0, rows.col, torch.ones_like(rows.col))
+    links.index_fill_(0, unknown, 0)
+    shared = marked(links > 1)
+    nodes = torch.cat([unknown, shared, marked(links == 1)])
+    num_relays = len(unknown) + len(shared)
+    place = links.index_copy_(0, nodes, torch.arange(len(nodes), device=rows.device))
+    rows = rows.with_columns(place[rows.col], len(nodes))
+    to_relays = rows.with_entries(marked(rows.col < num_relays))
+    return nodes, rows, to_relays.with_columns(to_relays.col, num_relays)
 
 
 def _numbered_by_kernel(unknown: Tensor, rows: CsrMatrix) -> tuple[Tensor, CsrMatrix, CsrMatrix]:
     col = rows.col.contiguous().numpy()
     # NumPy asks the system for huge pages, and Numba does not.
-    links, places = np.zeros(rows.num_cols, np.int32), np.empty_like(col)
+    links = np.zeros(rows.num_cols, np.int32)
+    places = np.empty_like(col)
     nodes = np.empty(min(len(unknown) + len(col), rows.num_cols), np.int64)
     nodes[: len(unknown)] = unknown.numpy()
-    relays, size = searches.number(col, len(unknown), links, nodes, places)
-    rows = rows.with_columns(torch.from_numpy(places), size)
-    kept = rows.take(keep=torch.from_numpy(np.arange(size) < relays))
-    return torch.from_numpy(nodes[:size]), rows, kept.with_columns(kept.col, relays)
+    num_relays, num_nodes = searches.number(col, len(unknown), links, nodes, places)
+    rows = rows.with_columns(torch.from_numpy(places), num_nodes)
+    to_relays = rows.take(keep=torch.from_numpy(np.arange(num_nodes) < num_relays))
+    return torch.from_numpy(nodes[:num_nodes]), rows, to_relays.with_columns(to_relays.col, num_relays)

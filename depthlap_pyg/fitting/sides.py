@@ -8,13 +8,11 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ..data.edges import Edges
-from ..data.graph import Graph
+from ..data.graph import Graph, two_sides
 from ..data.inputs import Inputs
 from ..errors import InputError
 from ..inference.fitted_rows import OldRows, project
 from ..inference.messages import kind_for
-from ..kernels import searches
-from ..kernels.choice import uses_kernels
 from ..linalg.regression import ridge
 from ..utils.sampling import REGRESSION_ROWS, sample
 from .maps import inverse_power
@@ -32,16 +30,15 @@ def find_sides(
         or table.node_type is not None
     ):
         return None
-    two_colour = searches.two_colour if uses_kernels() else searches.two_colour.py_func
-    bipartite, *arrays = two_colour(graph.rowptr.numpy(force=True), graph.col.numpy(force=True))
-    if not bipartite or len(graph.col) == 0:
+    found = two_sides(graph) if len(graph.col) else None
+    if found is None:
         if settings.bipartite:
             raise InputError(
                 "bipartite=True, but the old graph has no edges or an odd cycle. Pass node_type to name "
                 "each node's side, or leave bipartite out."
             )
         return None
-    side, part = (torch.from_numpy(array).to(graph.device) for array in arrays)
+    side, part = found
     largest = part == torch.bincount(part).argmax()
     # Edges do not say which way round another component lies. The largest one's rows do.
     rule = _linear_rule(table, side, sample(largest, REGRESSION_ROWS, rng))

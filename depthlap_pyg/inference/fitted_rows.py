@@ -11,10 +11,11 @@ from ..errors import InputError
 from ..linalg import tables
 from ..utils import checks
 from ..utils.pieces import in_pieces, rows_per_piece
-from ..utils.waits import counts
+from ..utils.waits import counts, marked
 from .part import Part
 
 UNSEEN = -1  # The `fit_id` of a node without stored state. It indexes each vector's last, default entry.
+_RELATIVE_TOLERANCE = 0.004  # Of a signature, beside `tolerance`: the step of bfloat16.
 
 Total = Callable[[Tensor], Tensor]  # See `Predictor.total`.
 
@@ -61,7 +62,8 @@ def with_default(values: Tensor, default: float) -> Tensor:
 def project(x: Tensor, direction: Tensor, copy_to: Tensor | None = None) -> Tensor:
     """`x @ direction`, without converting a half-precision or memory-mapped table all at once.
 
-    A large table is copied in the same pass, since reading it takes longer than either job.
+    With `copy_to`, the table is copied there too. Reading a large one takes longer than either job, so both
+    are done in one pass.
     """
     dtype = torch.promote_types(x.dtype, torch.float32)
     direction = direction.to(dtype)
@@ -69,17 +71,20 @@ def project(x: Tensor, direction: Tensor, copy_to: Tensor | None = None) -> Tens
         if tables.can_copy_and_project(x):
             return tables.copy_and_project(x, direction, copy_to)
         copy_to.copy_(x)
-    step = rows_per_piece(x.size(1))
+    needs_no_room = x.dtype == dtype and not x.is_cpu
+    step = None if needs_no_room else rows_per_piece(x.size(1), x.device)
     return in_pieces(lambda rows: x[rows].detach().to(dtype) @ direction, len(x), step)
 
 
 def zero_rows(x: Tensor, signature: Tensor, total: Total = lambda partial: partial) -> Tensor:
-    step = rows_per_piece(x.size(1))
-    if x.device.type != "cpu":  # Reading every row is quicker than waiting for the candidates.
-        return total(in_pieces(lambda part: x[part].count_nonzero(1), len(x), step)) == 0
-    candidates = (signature == 0).nonzero().view(-1)
-    filled = in_pieces(lambda part: x[candidates[part]].count_nonzero(1), len(candidates), step)
-    return torch.zeros_like(signature, dtype=torch.bool).index_copy_(0, candidates, total(filled) == 0)
+    """The mask of the rows of `x` that are all zero. Only those with a `signature` of 0 are read."""
+    is_zero = signature == 0
+    candidates = marked(is_zero)
+    if len(candidates) == 0:
+        return is_zero
+    step = rows_per_piece(x.size(1), x.device)
+    filled = in_pieces(lambda some: x[candidates[some]].count_nonzero(1), len(candidates), step)
+    return is_zero.index_copy_(0, candidates, total(filled) == 0)
 
 
 class FittedRows(Part):
@@ -118,42 +123,47 @@ class FittedRows(Part):
         copy_to: Tensor | None = None,
         may_train: bool = False,
     ) -> OldRows:
-        """Check the old rows and look up their state. `new` covers all nodes, `trusted` those of `x`.
+        """Check the old rows of `x` and look up their state. `new` covers all nodes, `trusted` those of `x`.
 
         The rows of a table that `may_train` move, and are known by their ids instead.
         """
-        signature, old = total(project(x, self.probe, copy_to)), ~new[: len(x)]
-        sound = (signature.abs() < torch.inf) | ~old
+        signature = total(project(x, self.probe, copy_to))
+        old = ~new[: len(x)]
         ids = torch.arange(len(x), device=x.device) if n_id is None else n_id[: len(x)]
         in_order = n_id is None and len(x) < len(self.signature)
         places = slice(len(x)) if in_order else ids.clamp_max(len(self.signature) - 1)
-        stored, was_trusted = self.signature[places], self.trusted[places]
+        stored = self.signature[places]
+        was_trusted = self.trusted[places]
         same = old & self._matches(signature, stored)
         comparable = old & was_trusted & ~stored.isnan()
         if may_train and (n_id is not None or not bool(self.trusted[len(x) : -1].any())):
             has_moved = 2 * (comparable & same).sum() < comparable.sum()
             same = same | (comparable & (has_moved | x.requires_grad))
         if trusted is None:
-            trusted = old if trust_zero_rows else ~zero_rows(x, signature, total)
-            trusted = (same & was_trusted) | (~same & trusted)
-        known, side = old & trusted, None
-        num_sound, num_same, num_compared, num_known = counts(sound, comparable & same, comparable, known)
-        if num_sound < len(x):
-            checks.finite_old_rows(sound)
+            if_unseen = old if trust_zero_rows else ~zero_rows(x, signature, total)
+            trusted = torch.where(same, was_trusted, if_unseen)
+        known = old & trusted
+
+        sound = old & (signature.abs() < torch.inf)
+        tallies = counts(old, sound, comparable & same, comparable, known)
+        num_old, num_sound, num_same, num_compared, num_known = tallies
+        if num_sound < num_old:
+            checks.finite_old_rows(sound | ~old)
         self._check_same_table(num_same, num_compared)
         if needs_evidence and num_known == 0:
             raise checks.no_evidence()
-        if self.side is not None and self.side_rule is not None:
-            guess = torch.where(total(project(x, self.side_rule[:-1])) + self.side_rule[-1] > 0, 1, -1)
-            side = (
-                torch.where(same & (self.side[places] != 0), self.side[places], guess.to(self.side)) * known
-            )
 
         def padded(values: Tensor, fill: int) -> Tensor:
             return torch.nn.functional.pad(values, (0, len(new) - len(x)), value=fill)
 
-        fit_id = padded(torch.where(same & known, ids, UNSEEN), UNSEEN)
-        return OldRows(x, padded(known, 0), fit_id, None if side is None else padded(side, 0))
+        side = None
+        if self.side is not None and self.side_rule is not None:
+            stored_side = self.side[places]
+            leaning = total(project(x, self.side_rule[:-1])) + self.side_rule[-1]
+            guessed_side = torch.where(leaning > 0, 1, -1).to(stored_side)
+            side = padded(torch.where(same & (stored_side != 0), stored_side, guessed_side) * known, 0)
+        fit_id = ids.masked_fill(~(same & known), UNSEEN)
+        return OldRows(x, padded(known, 0), padded(fit_id, UNSEEN), side)
 
     def as_fitted(self, x: Tensor, new: Tensor, trusted: Tensor | None) -> OldRows | None:
         """What `read` gives if no old row has changed, where that can be said without reading any."""
@@ -169,13 +179,15 @@ class FittedRows(Part):
         return OldRows(x, known, torch.where(known, torch.arange(len(new), device=x.device), UNSEEN))
 
     def are_unchanged(self, x: Tensor, ids: Tensor) -> bool:
+        """Whether the rows of `x` with these ids are as they were in `fit`."""
+
         def check(some: slice) -> Tensor:
             return self._matches(project(x[ids[some]], self.probe), self.signature[ids[some]])
 
-        return bool(in_pieces(check, len(ids), rows_per_piece(x.size(1))).all())
+        return bool(in_pieces(check, len(ids), rows_per_piece(x.size(1), x.device)).all())
 
     def _matches(self, signature: Tensor, stored: Tensor) -> Tensor:
-        return (signature - stored).abs() <= self.tolerance + 0.004 * stored.abs()
+        return (signature - stored).abs() <= self.tolerance.add(stored.abs(), alpha=_RELATIVE_TOLERANCE)
 
     @staticmethod
     def _check_same_table(same: int, compared: int) -> None:

@@ -1,4 +1,4 @@
-"""From edges to symmetric CSR, by recognising it or by a counting sort. The twin is `graph.by_sorting`."""
+"""From edges to symmetric CSR, by recognising it or by a counting sort. The twin is `sorting.by_sorting`."""
 
 import numpy as np
 import torch

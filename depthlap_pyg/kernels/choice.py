@@ -2,7 +2,7 @@
 
 A process starts on the plain path. It changes over, once and for good, when its work would repay compiling,
 or when an earlier process has compiled already. Work is counted and not timed, so a script always changes
-over at the same call.
+over at the same call. Both paths give the same result: `nn/operator.py` sees to that for a loose solve.
 """
 
 import os

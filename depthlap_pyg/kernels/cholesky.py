@@ -122,3 +122,10 @@ def factor(rowptr: ndarray, col: ndarray, value: ndarray, diagonal: ndarray) -> 
     starts, later, entries = _pattern(rowptr, col, value, order)
     pivot = _eliminate(starts, later, entries, diagonal[order].astype(np.float64))
     return Factor(order, starts, later, entries.astype(diagonal.dtype), (1 / pivot).astype(diagonal.dtype))
+
+
+def of_diagonal(diagonal: ndarray) -> Factor:
+    """The factor for C = 0, which divides by the diagonal and does no more."""
+    size = len(diagonal)
+    starts = np.zeros(size + 1, np.int64)
+    return Factor(np.arange(size), starts, np.empty(0, np.uint32), diagonal[:0], 1 / diagonal)

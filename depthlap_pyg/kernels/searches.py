@@ -67,7 +67,7 @@ def touching(row: ndarray, col: ndarray, marked: ndarray, first: int, last: int)
 
 @kernel
 def two_colour(rowptr: np.ndarray, col: np.ndarray) -> tuple[bool, np.ndarray, np.ndarray]:
-    """Breadth-first, so that most graphs show an odd cycle within a few rows."""
+    """For `graph.two_sides`, its twin. It goes breadth-first, so most graphs show an odd cycle at once."""
     n = len(rowptr) - 1
     side, part, queue = np.zeros(n, np.int8), np.zeros(n, np.int64), np.zeros(n, np.int64)
     for root in range(n):

@@ -1,8 +1,8 @@
 """What every backend offers, in terms of the one product that each must define."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,22 +10,55 @@ from torch.autograd.function import once_differentiable
 
 from ..data.csr import CsrMatrix
 from ..data.region import Region
+from .solver import Iterate
 
-MESSAGE_BUDGET = 2**26  # Bytes of per-edge rows that may exist at one time.
+MESSAGE_BUDGET = (
+    2**26
+)  # The bytes that rows along edges may take at one time, unless a GPU has more to spare.
+_SHARE_OF_SPARE_MEMORY = 4
+
+
+class SharedSystem(NamedTuple):
+    """A matrix that all columns share, as the compiled solvers take it.
+
+    M v = degree v - own (back @ (relay (forth @ (own v)) + eta own v)). The first relays are the unknown
+    nodes themselves, and the term with eta goes to those alone.
+    """
+
+    forth: CsrMatrix  # [relays, unknown]
+    back: CsrMatrix  # [unknown, relays]
+    own: Tensor | None  # [unknown, 1], and None stands for ones.
+    relay: Tensor  # [relays, 1]
+    eta: Tensor  # [1, 1]
+    degree: Tensor  # [unknown, 1]
+    diagonal: Tensor  # [unknown, 1]
+    anchor: Tensor  # [unknown, 1]: the row sums of M.
+
+
+class TwoSteps(NamedTuple):
+    """What known nodes send to a region's unknown ones."""
+
+    first: Tensor  # [unknown, columns]: over one edge.
+    second: Tensor  # [unknown, columns]: over two.
+    mass: Tensor  # [region nodes, 1]: each one's weight of edges to known nodes.
 
 
 class Backend(ABC):
     """Operands are [rows, columns]. A factor is [rows, columns or 1], and None stands for 1."""
 
-    longest_sum = 2**62  # The most terms of a row that are added up in the operands' own precision.
-
-    def __init__(self, send: Callable[..., Tensor], message_budget: int, observed: bool) -> None:
+    def __init__(self, send: Callable[..., Tensor], message_budget: int | None, observed: bool) -> None:
         """`send` is a layer's way into `propagate`. If that is `observed`, it must see plain products."""
-        self.send, self.message_budget, self.observed = send, message_budget, observed
+        self.send = send
+        self.message_budget = message_budget
+        self.observed = observed
 
     @abstractmethod
     def multiply(self, matrix: CsrMatrix, v: Tensor) -> Tensor:
         """`matrix @ v`, without gradients."""
+
+    def longest_sum(self, dtype: torch.dtype) -> int:
+        """The most terms of a row that a product adds up in the operands' own precision."""
+        return 2**62
 
     def product(self, matrix: CsrMatrix, v: Tensor) -> Tensor:
         """`matrix @ v`, with gradients."""
@@ -38,17 +71,45 @@ class Backend(ABC):
         """`matrix @ (factor * v)`. A factor that the columns share goes into the entries: v is not copied."""
         if factor is None or factor.size(1) > 1 or v.size(1) == 1:
             return self.product(matrix, times(factor, v))
-        per_entry = factor.reshape(-1).index_select(0, matrix.col)
+        shared = factor.reshape(-1)
+        # On a GPU, the gradient of `index_select` is added up in an order that changes from run to run.
+        per_entry = shared.index_select(0, matrix.col) if shared.is_cpu else shared[matrix.col]
         return self.product(matrix.with_weight(times(matrix.weight, per_entry)), v)
 
+    def sums_and_mass(self, matrix: CsrMatrix, factor: Tensor | None, v: Tensor) -> tuple[Tensor, Tensor]:
+        """`matrix @ (factor * v)` and `matrix @ factor`."""
+        mass = matrix.row_sums(v.dtype)[:, None] if factor is None else self.product(matrix, factor)
+        return self.weighted_product(matrix, factor, v), mass
+
+    def sums_over(
+        self, graph: CsrMatrix, nodes: Tensor, keep: Tensor, factor: Tensor | None, v: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """For the ids `nodes`, the sums of `factor * v` and of `factor` over their neighbours in `keep`.
+
+        `v` and `factor` may end after the last node that the mask marks.
+        """
+        edges = graph.take(nodes, keep=keep)
+        return self.sums_and_mass(edges.with_columns(edges.col, len(v)), factor, v)
+
     def two_steps(
-        self, graph: CsrMatrix, region: Region, keep: Tensor, factors: Sequence[Tensor | None], v: Tensor
-    ) -> tuple[Tensor, ...] | None:
-        """`two_steps.two_steps` on a region, if the backend has it for these operands."""
+        self,
+        graph: CsrMatrix,
+        region: Region,
+        keep: Tensor,
+        factor: Tensor | None,
+        relay: Tensor | None,
+        v: Tensor,
+    ) -> TwoSteps | None:
+        """`sums_over` a region, passed on with the factor `relay`, if the backend has one kernel for both."""
         return None
 
     def entry_chunks(self, matrix: CsrMatrix, v: Tensor) -> list[slice]:
-        step = max(1, self.message_budget // (2 * v.size(1) * v.element_size()))
+        """The matrix's entries, so few at a time that each can have two rows as wide as those of `v`."""
+        entry_bytes = 2 * v.size(1) * v.element_size()
+        budget = self.message_budget or MESSAGE_BUDGET
+        if self.message_budget is None and entry_bytes * len(matrix.col) > budget:
+            budget = max(budget, _spare_memory(v.device) // _SHARE_OF_SPARE_MEMORY)
+        step = max(1, budget // entry_bytes)
         return [slice(start, start + step) for start in range(0, len(matrix.col), step)]
 
     def entry_dots(self, matrix: CsrMatrix, left: Tensor, right: Tensor) -> Tensor:
@@ -58,9 +119,17 @@ class Backend(ABC):
             out[chunk] = left[matrix.row[chunk]].mul_(right[matrix.col[chunk]]).sum(1)
         return out
 
-    def solves_at_once(self, rhs: Tensor) -> bool:
-        """Whether the backend has a `whole_solver` that suits this right side."""
+    def solves_in_blocks(self, rhs: Tensor) -> bool:
+        """Whether the backend has a `block_solver` that suits this right side."""
         return False
+
+    def fuses_steps(self, dtype: torch.dtype) -> bool:
+        """Whether the backend has an `iteration` in this dtype."""
+        return False
+
+    def iteration(self, system: SharedSystem, largest_degree: float) -> Iterate:
+        """Kernels that take the place of `solver.conjugate_gradients` on this system."""
+        raise NotImplementedError
 
 
 def times(factor: Tensor | None, v: Tensor) -> Tensor:
@@ -68,7 +137,16 @@ def times(factor: Tensor | None, v: Tensor) -> Tensor:
 
 
 def needs_gradient(*tensors: Tensor | None) -> bool:
-    return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
+    return torch.is_grad_enabled() and any(one is not None and one.requires_grad for one in tensors)
+
+
+def _spare_memory(device: torch.device) -> int:
+    """The bytes that a GPU has free, as a power of two, so that chunks seldom change size. Elsewhere 0."""
+    if device.type != "cuda" or not torch.cuda.is_available():
+        return 0
+    free, _ = torch.cuda.mem_get_info(device)
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return 2 ** (free + cached).bit_length() // 2
 
 
 class _Product(torch.autograd.Function):
@@ -76,14 +154,17 @@ class _Product(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, v: Tensor, weight: Tensor | None, matrix: CsrMatrix, backend: Backend) -> Tensor:
-        ctx.matrix, ctx.backend = matrix, backend
-        ctx.save_for_backward(v if ctx.needs_input_grad[1] else None, weight)
+        ctx.matrix = matrix
+        ctx.backend = backend
+        weight_needs_gradient = weight is not None and weight.requires_grad
+        ctx.save_for_backward(v if weight_needs_gradient else None, weight)
         return backend.multiply(matrix, v)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         v, _ = ctx.saved_tensors
-        to_v = ctx.backend.multiply(ctx.matrix.transposed(), grad) if ctx.needs_input_grad[0] else None
+        v_needs_gradient, *_ = ctx.needs_input_grad
+        to_v = ctx.backend.multiply(ctx.matrix.transposed(), grad) if v_needs_gradient else None
         to_weight = None if v is None else ctx.backend.entry_dots(ctx.matrix, grad, v)
         return to_v, to_weight, None, None

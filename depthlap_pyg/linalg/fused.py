@@ -1,7 +1,6 @@
 """The product and the solve as threaded Numba kernels, on a CPU."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -12,14 +11,19 @@ from ..data.region import Region
 from ..kernels import block_solver, cholesky, products, two_steps
 from ..kernels.lanes import LANES
 from ..kernels.threads import over_rows
-from .backend import Backend, needs_gradient
+from .backend import Backend, SharedSystem, TwoSteps, needs_gradient
 
 _FEWEST_FOR_TWO_STEPS = 500  # Fewer nodes would not repay compiling the kernel.
 _NUMPY = {torch.float32: np.float32, torch.float64: np.float64}
 
+# From a right side, a tolerance, the most steps, and a mask of the rows whose residual must be taken again
+# in float64, to the solution and its largest relative residual.
+BlockSolve = Callable[[Tensor, float, int, Tensor | None], tuple[Tensor, float]]
+
 
 class FusedBackend(Backend):
-    longest_sum = products.LONGEST_SUM
+    def longest_sum(self, dtype: torch.dtype) -> int:
+        return products.LONGEST_SUM
 
     def multiply(self, matrix: CsrMatrix, v: Tensor) -> Tensor:
         if self.observed:
@@ -35,36 +39,60 @@ class FusedBackend(Backend):
         return torch.from_numpy(out)
 
     def two_steps(
-        self, graph: CsrMatrix, region: Region, keep: Tensor, factors: Sequence[Tensor | None], v: Tensor
-    ) -> tuple[Tensor, ...] | None:
+        self,
+        graph: CsrMatrix,
+        region: Region,
+        keep: Tensor,
+        factor: Tensor | None,
+        relay: Tensor | None,
+        v: Tensor,
+    ) -> TwoSteps | None:
         suits = v.size(1) >= LANES and len(region.nodes) >= _FEWEST_FOR_TWO_STEPS
-        if self.observed or not suits or needs_gradient(graph.weight, *factors, v):
+        if self.observed or not suits or needs_gradient(graph.weight, factor, relay, v):
             return None
-        factor, relay = (_column(part, v.dtype) for part in factors)
-        edges, back = (_arrays(matrix, v.dtype) for matrix in (graph, region.rows.transposed()))
-        nodes, keep_, table = map(_array, (region.nodes, keep, v))
-        parts = two_steps.two_steps(edges, nodes, keep_, factor, table, back, relay, region.size)
-        return tuple(map(torch.from_numpy, parts))
+        sums = two_steps.two_steps(
+            _arrays(graph, v.dtype),
+            _array(region.nodes),
+            _array(keep),
+            _column(factor, v.dtype),
+            _array(v),
+            _arrays(region.rows.transposed(), v.dtype),
+            _column(relay, v.dtype),
+            region.size,
+        )
+        return TwoSteps(*map(torch.from_numpy, sums))
 
     def entry_dots(self, matrix: CsrMatrix, left: Tensor, right: Tensor) -> Tensor:
         out = left.new_empty(len(matrix.col))
-        arrays = [_array(part) for part in (matrix.rowptr, matrix.col, left, right, out)]
+        rowptr = _array(matrix.rowptr)
+        arrays = [_array(part) for part in (matrix.col, left, right, out)]
         work = len(out) * left.size(1)
-        over_rows(products.entry_dots, *arrays, rows=matrix.num_rows, work=work, rowptr=arrays[0])
+        over_rows(products.entry_dots, rowptr, *arrays, rows=matrix.num_rows, work=work, rowptr=rowptr)
         return out
 
-    def solves_at_once(self, rhs: Tensor) -> bool:
+    def solves_in_blocks(self, rhs: Tensor) -> bool:
         return not self.observed and block_solver.suits(*rhs.shape)
 
-    def whole_solver(
-        self, edges: tuple[CsrMatrix, CsrMatrix], factors: Sequence[Tensor | None], rough: tuple[Tensor, Any]
-    ) -> Callable[..., tuple[Tensor, float]]:
-        """For a `BlockSolver`'s matrix as tensors, and a `rough` diagonal and coupling to factorise."""
-        dtype = rough[0].dtype
-        anchor, own, relay, direct = (_column(part, dtype) for part in factors)
-        forth, back = (_arrays(matrix, dtype) for matrix in edges)
-        matrix = block_solver.Laplacian(forth, back, anchor, relay, direct)
-        solver = block_solver.BlockSolver(matrix, own, _factor(*rough))
+    def block_solver(self, system: SharedSystem, diagonal: Tensor, coupling: CsrMatrix | None) -> BlockSolve:
+        """A solver for the system, preconditioned by a matrix near it: diag(`diagonal`) - `coupling`."""
+        dtype = system.anchor.dtype
+        matrix = block_solver.Laplacian(
+            forth=_arrays(system.forth, dtype),
+            back=_arrays(system.back, dtype),
+            anchor=_column(system.anchor, dtype),
+            relay=_column(system.relay, dtype),
+            direct=_column(system.eta, dtype),
+        )
+        if coupling is None:
+            factor = cholesky.of_diagonal(_column(diagonal, dtype))
+        else:
+            factor = cholesky.factor(
+                _array(coupling.rowptr),
+                _array(coupling.col),
+                _array(coupling.weights(torch.float64)),
+                _column(diagonal, dtype),
+            )
+        solver = block_solver.BlockSolver(matrix, _column(system.own, dtype), factor)
 
         def solve(rhs: Tensor, tol: float, max_iter: int, doubtful: Tensor | None) -> tuple[Tensor, float]:
             marked = np.zeros(len(rhs), bool) if doubtful is None else _array(doubtful)
@@ -74,21 +102,18 @@ class FusedBackend(Backend):
         return solve
 
 
-def _factor(diagonal: Tensor, coupling: CsrMatrix) -> cholesky.Factor:
-    parts = coupling.rowptr, coupling.col, coupling.weights(torch.float64), diagonal[:, 0]
-    return cholesky.factor(*map(_array, parts))
-
-
 def _arrays(matrix: CsrMatrix, dtype: torch.dtype) -> tuple[np.ndarray, ...]:
+    """The matrix's row pointers, columns and weights, as a kernel takes them."""
+
     def build() -> tuple[np.ndarray, ...]:
-        weight = np.empty(0, _NUMPY[dtype]) if matrix.weight is None else _array(matrix.weight.to(dtype))
-        return _array(matrix.rowptr), _array(matrix.col), weight
+        weight = None if matrix.weight is None else matrix.weight.to(dtype)
+        return _array(matrix.rowptr), _array(matrix.col), _column(weight, dtype)
 
     return matrix.derived(("arrays", dtype), build)
 
 
 def _column(factor: Tensor | None, dtype: torch.dtype) -> np.ndarray:
-    """To a kernel, an empty array stands for ones."""
+    """A factor as a vector. To a kernel, an empty array stands for ones."""
     return np.empty(0, _NUMPY[dtype]) if factor is None else _array(factor).reshape(-1)
 
 

@@ -21,6 +21,6 @@ def padded(group: Tensor, width: int, extra_rows: int = 0) -> Iterator[tuple[Ten
     lengths, counts = torch.stack(rounded.unique_consecutive(return_counts=True)).tolist()
     for length, chosen in zip(lengths, by_size.split(counts), strict=True):
         rank = torch.arange(length, device=group.device)
-        for some in chosen.split(max(1, rows_per_piece(width) // (length + extra_rows))):
+        for some in chosen.split(max(1, rows_per_piece(width, group.device) // (length + extra_rows))):
             real = rank < sizes[some, None]
             yield ids[some], order[starts[some, None] + rank * real], real

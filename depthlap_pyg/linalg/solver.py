@@ -2,17 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from functools import partial
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
-from ..errors import ConvergenceWarning, InputError, warn
+from ..errors import ConvergenceError, ConvergenceWarning, InputError, warn
 from ..utils import checks
 
-_STEPS_PER_WAIT = 4  # On an accelerator. A column that has converged stands still until the next check.
-
-Roughly = Callable[[Tensor], Tensor]  # A preconditioner: the solution of a system near the true one.
+_NOTABLE_ROUNDING = 1e-6  # If rounding may have spoiled a result by more than this, the caller is told,
+_MOST_ROUNDING = 1e-2  # and if by more than this, the result is refused.
+_NARROW_THE_WEIGHTS = "narrow the range of the edge weights (with log1p, say), or lower eta and zeta"
 
 
 class System(Protocol):
@@ -20,17 +21,31 @@ class System(Protocol):
 
     @property
     def diagonal(self) -> Tensor:
-        """One column of it means that all columns share the matrix."""
+        """[rows, columns], or [rows, 1] if all columns share the matrix."""
 
     @property
     def anchor(self) -> Tensor:
-        """Positive sizes against which each row's residual is measured."""
+        """Positive sizes, shaped like the diagonal, against which each row's residual is measured."""
 
     @property
     def rounding(self) -> float:
         """The relative error that arithmetic alone may cause."""
 
-    def __call__(self, v: Tensor) -> Tensor: ...
+    def __call__(self, v: Tensor) -> Tensor:
+        """The matrix times `v`, which is [rows, columns]."""
+
+
+class Attempt(NamedTuple):
+    """Where an iteration has stopped."""
+
+    solution: Tensor
+    residual: float  # The largest |residual / anchor| of any column, if that is above the tolerance.
+    steps: int
+
+
+# From a right side, which it may overwrite, a tolerance and the most steps. It stops each column once
+# max |residual / anchor| is within the tolerance, and leaves alone a column that is not finite.
+Iterate = Callable[[Tensor, float, int], Attempt]
 
 
 @dataclass(frozen=True)
@@ -39,7 +54,7 @@ class Solver:
 
     tol: float
     max_iter: int
-    in_blocks: bool = True  # Whether `block_solver` may stand in, whose memory goes by whole blocks.
+    in_blocks: bool = True  # Whether compiled solvers may stand in, whose memory goes by blocks of columns.
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "tol", checks.number("tol", self.tol, positive=True))
@@ -54,79 +69,87 @@ class Solver:
         rhs: Tensor,
         name: str = "solve",
         exact: System | None = None,
-        roughly: Roughly | None = None,
+        iterate: Iterate | None = None,
     ) -> Tensor:
-        """`inverse(system) @ rhs`, without gradients.
+        """`inverse(system) @ rhs`, without gradients. An error calls it by its `name`.
 
         `exact` is the same system in float64. It takes the residual once more, and what rounding has left of
-        that is solved for. `roughly` takes the place of a division by the diagonal.
+        that is solved for. `iterate` takes the place of plain `conjugate_gradients`.
         """
-        # Columns are solved at size 1, so that tiny gradients do not underflow when squared.
+        iterate = iterate or partial(conjugate_gradients, system)
+        # Columns are solved at size 1, so that tiny gradients do not underflow when squared. One that is not
+        # finite ends as NaN, which a gradient scaler must see.
         size = (rhs / system.anchor).abs_().amax(0)
-        active = size >= torch.finfo(size.dtype).tiny
-        divisor = torch.where(active, size, 1)
-        active &= size < torch.inf  # Such a column ends as NaN, which a gradient scaler must see.
-        z, residual, steps = self._iterate(
-            system, (rhs / divisor).contiguous(), active, self.max_iter, roughly
-        )
+        divisor = size.clamp_min(torch.finfo(size.dtype).tiny)
+        z, residual, steps = iterate((rhs / divisor).contiguous(), self.tol, self.max_iter)
         if exact is not None and steps < self.max_iter:
             left = (rhs.double() / divisor - exact(z.double())).to(rhs.dtype).contiguous()
-            active &= (left / system.anchor).abs_().amax(0) > self.tol
-            if active.any():
-                correction, residual, _ = self._iterate(system, left, active, self.max_iter - steps, roughly)
-                z += correction
-        self.warn_if_short(name, residual, system.rounding if exact is None else 0)
-        return z.mul_(size)
+            correction, residual, _ = iterate(left, self.tol, self.max_iter - steps)
+            z += correction
+        self.check_finished(name, residual, system.rounding if exact is None else 0)
+        return z.mul_(size) if z.is_contiguous() else z * size
 
-    def _iterate(
-        self, system: System, r: Tensor, active: Tensor, max_iter: int, roughly: Roughly | None
-    ) -> tuple[Tensor, float, int]:
-        """The `active` columns' solution, the residual of any that fell short, and the steps. Uses up r."""
-        by_anchor, by_diagonal = system.anchor.reciprocal(), system.diagonal.reciprocal()
-        z, residual, steps = torch.zeros_like(r), r.new_ones(len(active)), 0
-        p, energy, solution, columns = r, residual, z, None
-        unfinished, between_checks = len(active), 1 if r.device.type == "cpu" else _STEPS_PER_WAIT
-        while unfinished and steps < max_iter:
-            if columns is None and system.diagonal.size(1) == 1 and 2 * unfinished <= len(active):
-                # The last steps are often for a few columns. The others need not be read again.
-                columns = active.argsort(descending=True, stable=True)[:unfinished]
-                state = (z, p, r, energy, active)
-                z, p, r, energy, active = (part.index_select(-1, columns) for part in state)
-            rough = r * by_diagonal if roughly is None else roughly(r)
-            previous, energy = energy, (r * rough).sum(0)
-            p = rough.addcmul_(p, torch.where(active, energy / previous, 0)) if steps else rough
-            image = system(p)
-            curvature = (p * image).sum(0)
-            step = torch.where(active & (curvature > 0), energy / curvature, 0)
-            z.addcmul_(p, step)
-            residual = (r.addcmul_(image, step, value=-1) * by_anchor).abs_().amax(0)
-            del image
-            active, steps = active & (residual > self.tol), steps + 1
-            if steps % between_checks == 0 or steps == max_iter:
-                unfinished = int(active.sum())
-        if columns is not None:
-            solution.index_copy_(1, columns, z)
-        return solution, float(residual[active].max()) if unfinished else 0, steps
-
-    def warn_if_short(self, name: str, residual: float, rounding: float) -> None:
+    def check_finished(self, name: str, residual: float, rounding: float) -> None:
+        """Refuse a solution that ran out of steps, or that rounding may have made wrong."""
         if residual > self.tol:
-            warn(
+            raise ConvergenceError(
                 f"The {name} did not converge in max_iter={self.max_iter} steps: the relative residual is "
-                f"{residual:.2g}, above tol={self.tol:g}. Raise max_iter, lower eta and zeta, or "
-                "narrow the range of the edge weights (with log1p, say).",
-                ConvergenceWarning,
+                f"{residual:.2g}, above tol={self.tol:g}. Raise max_iter or tol, {_NARROW_THE_WEIGHTS}."
             )
-        elif rounding > max(self.tol, 1e-6):
-            warn(
-                f"Rounding may leave the {name} with a relative residual of {rounding:.2g}, above "
-                f"tol={self.tol:g}. Narrow the range of the edge weights (with log1p, say), or lower eta and "
-                "zeta.",
-                ConvergenceWarning,
-            )
+        if rounding <= max(self.tol, _NOTABLE_ROUNDING):
+            return
+        cause = f"Rounding may leave the {name} off by a relative {rounding:.2g}, above tol={self.tol:g}."
+        if rounding > _MOST_ROUNDING:
+            raise ConvergenceError(f"{cause} Its rows could be wrong, so {_NARROW_THE_WEIGHTS}.")
+        warn(f"{cause} For more digits, {_NARROW_THE_WEIGHTS}.", ConvergenceWarning)
+
+
+def conjugate_gradients(
+    system: System, r: Tensor, tol: float, max_iter: int, roughly: Callable[[Tensor], Tensor] | None = None
+) -> Attempt:
+    """The plain `Iterate`, for the right side `r`, which becomes the residual.
+
+    `roughly` solves a system near the true one, and takes the place of a division by the diagonal.
+    """
+    by_anchor = system.anchor.reciprocal()
+    by_diagonal = system.diagonal.reciprocal()
+    solution = z = torch.zeros_like(r)
+    residual = (r * by_anchor).abs_().amax(0)
+    active = residual > tol
+    unfinished = int(active.sum())
+    direction = r  # The first step reads neither this nor the energy.
+    energy = residual
+    narrowed_to = None
+    steps = 0
+    while unfinished and steps < max_iter:
+        if narrowed_to is None and system.diagonal.size(1) == 1 and 2 * unfinished <= len(active):
+            # The last steps are often for a few columns. The others need not be read again.
+            narrowed_to = active.argsort(descending=True, stable=True)[:unfinished]
+            state = (z, direction, r, energy, active)
+            z, direction, r, energy, active = (part.index_select(-1, narrowed_to) for part in state)
+        rough = r * by_diagonal if roughly is None else roughly(r)
+        last_energy = energy
+        energy = (r * rough).sum(0)
+        if steps:
+            rough.addcmul_(direction, torch.where(active, energy / last_energy, 0))
+        direction = rough
+        image = system(direction)
+        curvature = (direction * image).sum(0)
+        length = torch.where(active & (curvature > 0), energy / curvature, 0)
+        z.addcmul_(direction, length)
+        r.addcmul_(image, length, value=-1)
+        del image
+        residual = (r * by_anchor).abs_().amax(0)
+        active = active & (residual > tol)
+        unfinished = int(active.sum())  # On a GPU, waiting costs less than a step too many.
+        steps += 1
+    if narrowed_to is not None:
+        solution.index_copy_(1, narrowed_to, z)
+    return Attempt(solution, float(residual[active].max()) if unfinished else 0, steps)
 
 
 def solve_densely(system: System, rhs: Tensor) -> Tensor:
-    """For a small matrix that all columns share. An accelerator would spend longer launching the steps."""
+    """Solve with a small matrix that all columns share, by forming it. That takes few operations."""
     matrix = system(torch.eye(len(rhs), dtype=rhs.dtype, device=rhs.device)).double()
     factor = torch.linalg.cholesky_ex(matrix).L
     half = torch.linalg.solve_triangular(factor, rhs.double(), upper=False)

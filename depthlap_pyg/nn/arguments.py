@@ -1,6 +1,10 @@
 """The checks of the layer's arguments."""
 
-from typing import Any
+import functools
+import math
+from collections.abc import Callable
+from numbers import Integral
+from typing import NamedTuple, ParamSpec
 
 import torch
 from torch import Tensor
@@ -10,43 +14,72 @@ from ..errors import InputError
 from ..utils import checks
 
 LAZY = -1  # PyG's mark for a width that the first input gives.
+_SLACK = 1e-3  # Around a node weight's range, so that a finite difference can step over either end.
+
+Arguments = ParamSpec("Arguments")
 
 
-def channels(given: Any, *starts: Any) -> int:
-    """The layer's width, which per-column `starts` settle too."""
+def refusing_two_widths(constructor: Callable[Arguments, None]) -> Callable[Arguments, None]:
+    """Most of PyG's layers take two widths, and here the second would pass for eta."""
+
+    @functools.wraps(constructor)
+    def construct(*args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
+        positional: list[object] = list(args)[1:]  # After the layer itself.
+        if len(positional) > 1 and isinstance(positional[1], Integral):
+            width, second, *_ = positional
+            raise InputError(
+                f"DepthLapConv({width}, {second}) looks like two widths, but the layer keeps the width of "
+                f"its input. Put a Linear({width}, {second}) before DepthLapConv({second}), or write "
+                f"eta={second} if that is the weight of an edge."
+            )
+        constructor(*args, **kwargs)
+
+    return construct
+
+
+def channels(given: int, eta: float | Tensor, zeta: float | Tensor) -> int:
+    """The layer's width. If it is left to the first input, an eta or zeta for each column settles it."""
     if not isinstance(given, int) or given != LAZY:
         return checks.count("channels", given)
-    return next((value.numel() for value in starts if isinstance(value, Tensor) and value.numel() > 1), LAZY)
+    for value in (eta, zeta):
+        if isinstance(value, Tensor) and value.numel() > 1:
+            return value.numel()
+    return LAZY
 
 
-def start(name: str, value: Any, channels: int) -> Tensor:
-    """The starting value of eta or zeta."""
+def start(name: str, value: float | Tensor, channels: int) -> Tensor:
+    """The starting value of eta or zeta, as [1 or channels]. A number gives a tensor on the CPU."""
     if not isinstance(value, Tensor):
-        if checks.number(name, value) > torch.finfo(torch.get_default_dtype()).max:
-            raise InputError(
-                f"{name} must be small enough for {torch.get_default_dtype()}, but is {value!r}."
-            )
-        return torch.tensor([float(value)])
+        dtype = torch.get_default_dtype()
+        if checks.number(name, value) > torch.finfo(dtype).max:
+            raise InputError(f"{name} must be small enough for {dtype}, but is {value!r}.")
+        return torch.tensor([float(value)], device="cpu")
     if value.shape not in ((), (1,), (channels,)):
         raise InputError(
             f"{name} must be a number or a tensor of shape [{channels}], but is {checks.describe(value)}."
         )
+    if value.is_meta:
+        raise InputError(f"{name} is on the meta device, which keeps no values. Make it with device='cpu'.")
     value = value.detach().reshape(-1).to(torch.promote_types(value.dtype, torch.float32), copy=True)
     checks.entries(name, value, (value >= 0) & value.isfinite(), "finite and >= 0", "Use 0 to turn it off.")
     return value
 
 
-def rows(
-    x: Any, new_mask: Any, prior: Any, channels: int, like: Tensor
-) -> tuple[Tensor, OptTensor, OptTensor]:
-    """The table, the mask, and the marked rows of the prior."""
+class Rows(NamedTuple):
+    x: Tensor  # [nodes, columns]
+    new: OptTensor  # [nodes]
+    prior: OptTensor  # [new nodes, columns]
+
+
+def rows(x: Tensor, new_mask: OptTensor, prior: OptTensor, channels: int, parameter: Tensor) -> Rows:
+    """Check the table, its mask and its prior, for a layer of this width that holds this parameter."""
     if isinstance(x, tuple):
         raise InputError(
             "x is a pair, as on a relation between two node types, but DepthLapConv needs one table. Use "
             "it on same-type relations (HeteroConv picks a layer for each), or use EmbedNewNodes."
         )
     x = checks.table("x", x, None if channels == LAZY else channels)
-    checks.tensor("The layer", like, x.device)
+    checks.tensor("The layer", parameter, x.device)
     new = None if new_mask is None else checks.mask("new_mask", new_mask, x.device, [len(x)])
     if prior is not None:
         if new is None:
@@ -57,21 +90,26 @@ def rows(
         prior = prior[new]
     elif new is not None and len(new):
         checks.some_old_nodes(int((~new).sum()))
-    finite = (x.detach() * 0).sum(1) == 0  # Several times faster than isfinite and all.
-    checks.finite_old_rows(finite if new is None else finite | new)
-    return x, new, prior
+    # One sum is quickest, and nearly always shows that all is finite.
+    if not math.isfinite(x.detach().sum()):
+        finite = (x.detach() * 0).sum(1) == 0
+        checks.finite_old_rows(finite if new is None else finite | new)
+    return Rows(x, new, prior)
 
 
-def node_weight(a: Any, new: Tensor | None, n: int, channels: int, device: torch.device) -> Tensor:
-    """As [n, 1 or channels], and 1 for a new node."""
+def node_weight(a: Tensor, new: OptTensor, num_nodes: int, channels: int, device: torch.device) -> Tensor:
+    """The checked node weights, as [nodes, 1 or channels], with 1 for each new node."""
     a = checks.tensor("node_weight", a, device)
-    if a.shape not in ((n,), (n, 1), (n, channels)) or a.is_complex():
+    if a.shape not in ((num_nodes,), (num_nodes, 1), (num_nodes, channels)) or a.is_complex():
         raise InputError(
-            f"node_weight must have shape [{n}] or [{n}, {channels}] and be real, but is "
+            f"node_weight must have shape [{num_nodes}] or [{num_nodes}, {channels}] and be real, but is "
             f"{checks.describe(a)}. Give one weight per node, or one per node and column."
         )
-    a = (a[:, None] if a.dim() == 1 else a).to(torch.promote_types(a.dtype, torch.float32))
-    a = a if new is None else a.masked_fill(new[:, None], 1)
-    good = (a > -1e-3) & (a < 1 + 1e-3)  # The slack lets a finite difference step over either end.
+    if a.dim() == 1:
+        a = a[:, None]
+    a = a.to(torch.promote_types(a.dtype, torch.float32))
+    if new is not None:
+        a = a.masked_fill(new[:, None], 1)
+    good = (a > -_SLACK) & (a < 1 + _SLACK)
     checks.entries("node_weight", a, good, "from 0 to 1", "Pass it through torch.sigmoid or clamp it.")
     return a

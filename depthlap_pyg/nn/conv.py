@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -13,21 +13,29 @@ from ..data.edges import Edges
 from ..data.graph import Graph
 from ..data.region import Region
 from ..errors import InputError
-from ..kernels.choice import count_work
-from ..linalg.backend import MESSAGE_BUDGET, needs_gradient, times
+from ..kernels.choice import change_over, count_work
+from ..linalg.backend import needs_gradient, times
 from ..linalg.solver import Solver
 from ..utils import checks
 from ..utils.modules import eager, tied
 from . import arguments, covariance
 from .covariance import PosteriorVariance
-from .operator import Operator
+from .operator import Operator, needs_kernels
 from .precision import Proximity
 from .propagation import SparseProducts
 
-_PREDICTIONS_PER_PASS, _EPOCHS = 2, 200  # The work that a call stands for, and the calls that training does.
+_PREDICTIONS_PER_PASS = 2  # The work that a call stands for.
+_EPOCHS = 200  # The calls that training does.
+
+
+class _KeptPrecision(NamedTuple):
+    key: tuple[object, ...]  # All that it was made from.
+    precision: Operator
 
 
 def _of_solver(name: str) -> Any:
+    """A property of the layer that reads and sets this field of its solver."""
+
     def change(conv: "DepthLapConv", value: Any) -> None:
         conv.solver = replace(conv.solver, **{name: value})
 
@@ -52,13 +60,14 @@ class DepthLapConv(SparseProducts):
         eta: The learnable weight of an edge, as a number or one per column. A 0 stays 0.
         zeta: The same for a shared neighbour.
         tol: The relative residual at which a column's solve stops.
-        max_iter: The most solver steps. Running out of them gives a `ConvergenceWarning`.
-        backend: "scatter", "csr", "fused" (CPU only), or "auto": scatter on an accelerator, and on a CPU
-            fused as soon as compiling its kernels pays.
+        max_iter: The most solver steps. Running out of them raises a `ConvergenceError`.
+        backend: "triton" (CUDA only), "fused" (CPU only), "csr", "scatter", or "auto". On CUDA that is
+            triton, or csr where Triton cannot run. On a CPU it is fused once compiling its kernels pays.
         normalize: Multiply a by (1 + degree)^-1/2. That calls for a larger eta, as `smoother` has.
         cached: Keep the first call's graph and ignore later ones, until `reset_parameters`. As in PyG, this
             is for transductive learning only. Masks and node weights are never cached.
-        message_budget: The bytes that the scatter backend's messages may take at one time.
+        message_budget: The bytes that the scatter backend's messages may take at one time. By default
+            that is 64 MiB, or on CUDA up to a quarter of the free memory.
 
     Shapes:
         - input: `x` [N, channels], `edge_index` [2, E] or a sparse matrix, `edge_weight` [E], `new_mask` [N],
@@ -76,6 +85,7 @@ class DepthLapConv(SparseProducts):
     eta_start: Tensor
     zeta_start: Tensor
 
+    @arguments.refusing_two_widths
     def __init__(
         self,
         channels: int,
@@ -87,19 +97,25 @@ class DepthLapConv(SparseProducts):
         backend: str = "auto",
         normalize: bool = False,
         cached: bool = False,
-        message_budget: int = MESSAGE_BUDGET,
+        message_budget: int | None = None,
     ) -> None:
         super().__init__(backend, message_budget)
         checks.choice("normalize", normalize, (False, True))
         checks.choice("cached", cached, (False, True))
-        self.channels, self.solver = arguments.channels(channels, eta, zeta), Solver(tol, max_iter)
-        self.normalize, self.cached = normalize, cached
+        self.channels = arguments.channels(channels, eta, zeta)
+        self.solver = Solver(tol, max_iter)
+        self.normalize = normalize
+        self.cached = cached
         self._cached_graph: Graph | None = None
+        self._kept_precision: _KeptPrecision | None = None
         # A start times exp(parameter) stays >= 0, keeps a 0, and makes weight decay pull towards the start.
         self.register_buffer("eta_start", arguments.start("eta", eta, self.channels))
         self.register_buffer("zeta_start", arguments.start("zeta", zeta, self.channels))
         self.eta_log_gain = Parameter(torch.zeros_like(self.eta_start))
         self.zeta_log_gain = Parameter(torch.zeros_like(self.zeta_start))
+        self._remember_starts()
+        given = [value for value in (eta, zeta) if isinstance(value, Tensor)]
+        self.to(given[0].device if given else torch.get_default_device())
 
     @classmethod
     def smoother(cls, channels: int, alpha: float = 0.1, **options: Any) -> Self:
@@ -111,7 +127,7 @@ class DepthLapConv(SparseProducts):
         if checks.number("alpha", alpha, positive=True) > 1:
             raise InputError(f"alpha must be at most 1, since it is a probability, but is {alpha!r}.")
         reach = (1 - alpha) / alpha  # APPNP's own eta, on a Laplacian with heavier edges than ours.
-        chosen: Any = {"eta": reach * 5 / 3, "zeta": reach / 9, "normalize": True, "tol": 0.05}
+        chosen: dict[str, Any] = {"eta": reach * 5 / 3, "zeta": reach / 9, "normalize": True, "tol": 0.05}
         return cls(channels, **chosen | options).requires_grad_(False)
 
     @property
@@ -122,13 +138,18 @@ class DepthLapConv(SparseProducts):
     def zeta(self) -> Tensor:
         return self.zeta_start * self.zeta_log_gain.exp()
 
-    tol, max_iter = _of_solver("tol"), _of_solver("max_iter")
+    tol = _of_solver("tol")
+    max_iter = _of_solver("max_iter")
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
+        for name, values in self._starts.items():
+            start = self.get_buffer(name)
+            start.copy_(start.new_tensor(values))
         torch.nn.init.zeros_(self.eta_log_gain)
         torch.nn.init.zeros_(self.zeta_log_gain)
         self._cached_graph = None
+        self._kept_precision = None
 
     @eager
     def forward(
@@ -141,19 +162,19 @@ class DepthLapConv(SparseProducts):
         prior: OptTensor = None,
     ) -> Tensor:
         x, new, prior = arguments.rows(x, new_mask, prior, self.channels, self.eta_start)
-        edges = Edges.read(edge_index, edge_weight, x.device)
-        self.count_pass(edges, x)
-        graph = self.graph(edges, len(x))
+        graph = self._graph_for(x, edge_index, edge_weight)
         self.channels = x.size(1)
         h = x.to(torch.promote_types(x.dtype, torch.float32))
-        a = self._node_weight(node_weight, graph, new, h.dtype)
+        a = self._checked_node_weight(node_weight, graph, new, h.dtype)
         if not (len(x) if new is None else new.any()):
             return tied(x.clone(), *self.parameters(), graph.weight, a, prior)
         with torch.autocast(x.device.type, enabled=False):
-            precision, pull = self.conditioned(graph, new, a, h.dtype)
+            if new is None:
+                return self._smoothing_precision(graph, a, h.dtype).solve(h).to(x.dtype)
+            precision, pull = self.conditioned(graph, new, self._normalised(a, graph, new, h.dtype), h.dtype)
             rhs = pull(h) if prior is None else pull(h) + prior.to(h.dtype)  # prior_U - M_UO h_O
             z = precision.solve(rhs).to(x.dtype)
-        return z if new is None else x.index_put((precision.proximity.region.unknown,), z)
+        return x.index_put((precision.proximity.region.unknown,), z)
 
     @torch.no_grad()
     def variance(
@@ -172,7 +193,8 @@ class DepthLapConv(SparseProducts):
         exact in groups of up to `probes` coupled nodes, and unbiased estimates, cut to bounds that always
         hold, in larger ones. Per-column parameters cost a solve of `probes` columns for every channel.
         """
-        device, dtype = self.eta_start.device, torch.promote_types(self.eta_start.dtype, torch.float32)
+        device = self.eta_start.device
+        dtype = torch.promote_types(self.eta_start.dtype, torch.float32)
         probes = checks.count("probes", probes, 2)
         edges = Edges.read(edge_index, edge_weight, device)
         if self.channels == arguments.LAZY:
@@ -180,25 +202,34 @@ class DepthLapConv(SparseProducts):
         if new_mask is not None:
             new_mask = checks.mask("new_mask", new_mask, device, [] if num_nodes is None else [num_nodes])
         graph = self.graph(edges, edges.count_nodes(0, num_nodes) if new_mask is None else len(new_mask))
-        a = self._node_weight(node_weight, graph, new_mask, dtype)
+        a = self._checked_node_weight(node_weight, graph, new_mask, dtype)
         out = torch.zeros(2, graph.num_nodes, self.channels, dtype=dtype, device=device)
         if graph.num_nodes and (new_mask is None or new_mask.any()):
-            precision = self.conditioned(graph, new_mask, a, dtype)[0]
-            shared = max(len(self.eta), len(self.zeta), 1 if a is None else a.size(1)) == 1
-            for block in [slice(None)] if shared else [slice(k, k + 1) for k in range(self.channels)]:
+            precision, _ = self.conditioned(
+                graph, new_mask, self._normalised(a, graph, new_mask, dtype), dtype
+            )
+            unknown = precision.proximity.region.unknown
+            each_column = [slice(column, column + 1) for column in range(self.channels)]
+            for block in [slice(None)] if precision.is_shared else each_column:
                 parts = covariance.diagonal(precision.columns(block), probes)
-                out[:, precision.proximity.region.unknown, block] = torch.stack(parts).to(dtype)[:, :, None]
+                out[:, unknown, block] = torch.stack(parts).to(dtype)[:, :, None]
         return PosteriorVariance(*out)
 
-    def count_pass(self, edges: Edges, x: Tensor) -> None:
-        """Towards the work that repays compiling the kernels. A pass with gradients has many to follow."""
-        epochs = _EPOCHS if needs_gradient(x, *self.parameters()) else 1
-        count_work(x.device.type, edges.index.size(1), _PREDICTIONS_PER_PASS, epochs)
+    def count_pass(self, num_edges: int, x: Tensor) -> None:
+        """Count a pass towards the work that repays compiling the CPU's kernels."""
+        # A pass with gradients has many to follow.
+        epochs = _EPOCHS if needs_gradient(x, self.eta_log_gain, self.zeta_log_gain) else 1
+        count_work(x.device.type, num_edges, _PREDICTIONS_PER_PASS, epochs)
+        # The two paths put a row's entries in different orders, which the smoother's preconditioner follows.
+        if x.is_cpu and needs_kernels(self.solver, entries=2 * num_edges):
+            change_over()
 
     def proximity(self, region: Region, a: OptTensor, dtype: torch.dtype) -> Proximity:
         """W = eta B + zeta B B on a region. With `precision`, this is how the package reaches the solve."""
-        eta, zeta = self.eta.to(dtype)[None], self.zeta.to(dtype)[None]
-        return Proximity(self.backend_on(region.nodes.device), region, eta, zeta, a)
+        if region.nodes.is_cpu and needs_kernels(self.solver, len(region.to_relays.col)):
+            change_over()
+        backend = self.backend_on(region.nodes.device)
+        return Proximity(backend, region, self.eta.to(dtype)[None], self.zeta.to(dtype)[None], a)
 
     def precision(self, proximity: Proximity, held: OptTensor = None) -> Operator:
         """M_UU. `held` is W_UO 1, plus the weight of any other observation. None is for the smoother."""
@@ -223,6 +254,38 @@ class DepthLapConv(SparseProducts):
 
         return self.precision(proximity, pull(proximity.eta.new_ones(graph.num_nodes, 1))), pull
 
+    def _smoothing_precision(self, graph: Graph, a: OptTensor, dtype: torch.dtype) -> Operator:
+        """M on all nodes. On a cached graph it is kept, while nothing changes it or needs a gradient."""
+
+        def build() -> Operator:
+            precision, _ = self.conditioned(graph, None, self._normalised(a, graph, None, dtype), dtype)
+            return precision
+
+        parameters = [self.eta_start, self.zeta_start, self.eta_log_gain, self.zeta_log_gain]
+        if graph is not self._cached_graph or a is not None or needs_gradient(*parameters):
+            return build()
+        backend = self.backend_on(graph.device)
+        how_it_solves = (type(backend), backend.observed, self.message_budget, self.solver)
+        values = torch.cat(parameters).tolist()
+        key = (graph, values, self.normalize, dtype, how_it_solves, torch.is_inference_mode_enabled())
+        kept = self._kept_precision
+        if kept is None or kept.key != key:
+            kept = _KeptPrecision(key, build())
+            self._kept_precision = kept
+        return kept.precision
+
+    def _graph_for(self, x: Tensor, edge_index: Adj, edge_weight: OptTensor) -> Graph:
+        """The graph for a pass over `x`. Where the cached one serves, the edges are not even read."""
+        cached = self._cached_graph if self.cached and not self.explain else None
+        given = [edge_index] if edge_weight is None else [edge_index, edge_weight]
+        are_fixed = all(isinstance(part, Tensor) and not part.requires_grad for part in given)
+        if cached is not None and are_fixed and cached.device == x.device and cached.num_nodes == len(x):
+            self.count_pass(len(cached.col), x)
+            return cached
+        edges = Edges.read(edge_index, edge_weight, x.device)
+        self.count_pass(edges.index.size(1), x)
+        return self.graph(edges, len(x))
+
     def graph(self, edges: Edges, num_nodes: int) -> Graph:
         """The graph that the layer works on: with an explainer's mask, or the cached one."""
         if self.explain:
@@ -234,7 +297,8 @@ class DepthLapConv(SparseProducts):
         graph = self._cached_graph
         if graph is None or graph.device != edges.index.device:
             with torch.inference_mode(False):  # A graph first seen in evaluation must serve training too.
-                graph = self._cached_graph = Graph.of(edges, num_nodes, sort=False).owned()
+                graph = Graph.of(edges, num_nodes, sort=False).owned()
+            self._cached_graph = graph
         if graph.num_nodes != num_nodes:
             raise InputError(
                 f"x has {num_nodes:,} rows, but the cached graph has {graph.num_nodes:,} nodes. "
@@ -252,13 +316,33 @@ class DepthLapConv(SparseProducts):
             )
         return replace(edges, weight=times(edges.weight, mask.sigmoid() if self._apply_sigmoid else mask))
 
-    def _node_weight(self, a: Any, graph: Graph, new: OptTensor, dtype: torch.dtype) -> OptTensor:
-        if a is not None:
-            a = arguments.node_weight(a, new, graph.num_nodes, self.channels, graph.device).to(dtype)
-        if self.normalize:
-            damping = (1 + graph.row_sums(dtype)).rsqrt()[:, None]
-            a = times(a, damping if new is None else damping.masked_fill(new[:, None], 1))
-        return a
+    def _checked_node_weight(
+        self, a: OptTensor, graph: Graph, new: OptTensor, dtype: torch.dtype
+    ) -> OptTensor:
+        if a is None:
+            return None
+        return arguments.node_weight(a, new, graph.num_nodes, self.channels, graph.device).to(dtype)
+
+    def _normalised(self, a: OptTensor, graph: Graph, new: OptTensor, dtype: torch.dtype) -> OptTensor:
+        """The node weights, divided by the root of each known node's degree if the layer normalises."""
+        if not self.normalize:
+            return a
+        damping = (1 + graph.row_sums(dtype)).rsqrt()[:, None]
+        if new is not None:
+            damping = damping.masked_fill(new[:, None], 1)
+        return times(a, damping)
+
+    def _remember_starts(self) -> None:
+        """Copy eta's and zeta's starts to where `to_empty` does not reach, for `reset_parameters`."""
+        if not self.eta_start.is_meta:
+            self._starts = {"eta_start": self.eta_start.tolist(), "zeta_start": self.zeta_start.tolist()}
+
+    def _load_from_state_dict(self, *args: Any) -> None:
+        super()._load_from_state_dict(*args)
+        self._remember_starts()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_kept_precision": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A pickle holds PyG's notes on the methods of its own release.
@@ -266,7 +350,9 @@ class DepthLapConv(SparseProducts):
         state = state | {name: vars(self)[name] for name in ("inspector", "fuse", "_fused_user_args")}
         if "solver" not in state:
             state["solver"] = Solver(state.pop("tol"), state.pop("max_iter"))
-        super().__setstate__(state)
+        super().__setstate__({"_kept_precision": None} | state)
+        if "_starts" not in state:
+            self._remember_starts()
 
     def __repr__(self) -> str:
         def show(value: Tensor) -> str:

@@ -1,7 +1,7 @@
 """An embedding that learns rows for a few nodes, and infers the others."""
 
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -14,13 +14,19 @@ from ..linalg.backend import needs_gradient
 from ..utils import checks
 from ..utils.modules import eager, set_data, tied
 from . import learned_nodes
+from .constants import ModuleWithConstants
 from .conv import DepthLapConv
+from .learned_nodes import Learned
+from .plan import Plan
 
-_ETA, _ZETA = 10.0, 30.0  # zeta is over the square of the mean degree, since dense graphs need little of it.
-_TOL, _START_SPREAD, _SHRINKING_STEPS = 0.1, 0.03, 50
+_ETA = 10.0
+_ZETA = 30.0  # Over the square of the mean degree, since dense graphs need little of it.
+_TOL = 0.1
+_START_SPREAD = 0.03  # Of a row's numbers.
+_SHRINKING_STEPS = 50  # Of L-BFGS, in `from_pretrained`.
 
 
-class DepthLapEmbedding(nn.Module):
+class DepthLapEmbedding(ModuleWithConstants):
     r"""Goes where `nn.Embedding` goes in a graph model, with rows for only some of the nodes.
 
     Those rows are their nodes' states :math:`h`, and `DepthLapConv` infers the states of all others, later
@@ -51,8 +57,9 @@ class DepthLapEmbedding(nn.Module):
     ids: Tensor  # Of the nodes whose rows follow the mean's in `table`, as `Numbered` counts them.
     sizes: Tensor  # The nodes on each side when those were last chosen.
     share: Tensor  # The rows and the nodes that it began with, whose ratio `grow` keeps.
-    log_unit: Tensor  # Of the median weight, which itself may be too large for float16.
+    log_unit: Tensor  # Of the median weight.
     mean_degree: Tensor
+    constants = ("log_unit", "mean_degree", "ids", "sizes", "share")
 
     def __init__(
         self,
@@ -61,28 +68,29 @@ class DepthLapEmbedding(nn.Module):
         edge_weight: OptTensor = None,
         *,
         num_nodes: Sizes | None = None,
-        learned: Any = 0.1,
+        learned: Learned = 0.1,
         sparse: bool = False,
     ) -> None:
         super().__init__()
         self.embedding_dim = checks.count("embedding_dim", embedding_dim)
         given = Numbered.read(edge_index, edge_weight, num_nodes)
-        edges, device = given.edges.detached(), given.n_id.device
-        self.register_buffer("log_unit", _median_weight(edges).log().float())
+        edges = given.edges.detached()
+        device = given.n_id.device
+        self.log_unit = _median_weight(edges).log().float()
         graph = Graph.of(self._in_units(edges), len(given.n_id), sort=False)
-        self.register_buffer("mean_degree", graph.row_sums(torch.float32).mean().nan_to_num().clamp_min(1))
-        eta, zeta = torch.tensor(_ETA, device=device), _ZETA / self.mean_degree**2
-        self.conv = DepthLapConv(embedding_dim, eta, zeta, tol=_TOL).requires_grad_(False)
-        self.register_buffer("ids", learned_nodes.ids(learned, given, graph, self.conv))
-        self.register_buffer("sizes", torch.tensor(given.sizes, device=device))
-        self.register_buffer("share", torch.tensor([len(self.ids), graph.num_nodes], device=device))
+        self.mean_degree = graph.row_sums(torch.float32).mean().nan_to_num().clamp_min(1)
+        zeta = _ZETA / self.mean_degree**2
+        self.conv = DepthLapConv(embedding_dim, eta=_ETA, zeta=zeta, tol=_TOL).requires_grad_(False)
+        self.ids = learned_nodes.ids(learned, given, graph, self.conv)
+        self.sizes = torch.tensor(given.sizes, device=device)
+        self.share = torch.tensor([len(self.ids), graph.num_nodes], device=device)
         self.table = nn.Embedding(1 + len(self.ids), embedding_dim, sparse=sparse, device=device)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
         self.conv.reset_parameters()
         nn.init.normal_(self.table.weight, std=_START_SPREAD)
-        self._plans: list[tuple[list[Any], Plan]] = []
+        self._plans: list[_KeptPlan] = []
 
     @eager
     def forward(
@@ -91,52 +99,60 @@ class DepthLapEmbedding(nn.Module):
         edge_weight: OptTensor = None,
         *,
         num_nodes: Sizes | None = None,
-        n_id: Any = None,
+        n_id: Tensor | tuple[Tensor, Tensor] | None = None,
     ) -> Any:
         """A vector for each node of a graph, which may have grown or changed. `n_id` names a batch's."""
-        device, with_gradients = self.ids.device, torch.is_grad_enabled()
+        device = self.ids.device
+        with_gradients = torch.is_grad_enabled()
         with (
             torch.inference_mode(False),  # A plan that is made in evaluation must serve training too.
             torch.set_grad_enabled(with_gradients),
             torch.autocast(device.type, enabled=False),
         ):
             given = Numbered.read(edge_index, edge_weight, num_nodes, n_id, self.sizes.tolist(), device)
-            self.conv.count_pass(given.edges, self.table.weight)
+            self.conv.count_pass(given.edges.index.size(1), self.table.weight)
             plan = self.plan(given)
-            rows = self.table(nn.functional.pad(plan.slots, (1, 0)))
-            mean, h = rows[:1], plan.states(rows[1:])
+            rows = self.table(nn.functional.pad(plan.slots, (1, 0)))  # The table's first row is the mean.
+            mean, learned_rows = rows.tensor_split([1])
+            h = plan.states(learned_rows)
             out = plan.scale * ((h + plan.backend.product(plan.graph, h)) / plan.degree + mean)
             return given.split(tied(out.to(rows.dtype), given.edges.weight, *self.conv.parameters()))
 
     @classmethod
     @torch.inference_mode(False)
-    def from_pretrained(cls, x: Any, edge_index: Adj, edge_weight: OptTensor = None, **options: Any) -> Self:
+    def from_pretrained(
+        cls, x: Tensor | tuple[Tensor, Tensor], edge_index: Adj, edge_weight: OptTensor = None, **options: Any
+    ) -> Self:
         """The embedding whose vectors are nearest to a trained table, or to a pair of tables."""
         is_pair = isinstance(x, tuple | list) and len(x) == 2
         tables = [checks.table("x", part) for part in (x if is_pair else [x])]
-        device, width = tables[0].device, tables[0].size(1)
-        target = torch.cat([checks.table("x", part, width, device).detach() for part in tables]).float()
+        first = tables[0]
+        width = first.size(1)
+        target = torch.cat([checks.table("x", part, width, first.device).detach() for part in tables]).float()
         checks.finite_rows("x", target.isfinite().all(1), "Mend those rows.")
-        sizes: Any = tuple(map(len, tables)) if is_pair else len(target)
-        own = cls(edge_index, width, edge_weight, **options | {"num_nodes": sizes}).float()
-        size, rows = target.square().mean().sqrt().clamp_min(1e-30), nn.init.zeros_(own.table.weight)
+        sizes: Sizes = (len(first), len(target) - len(first)) if is_pair else len(target)
+        embedding = cls(edge_index, width, edge_weight, **options | {"num_nodes": sizes}).float()
+        unit = target.square().mean().sqrt().clamp_min(1e-30)
+        rows = nn.init.zeros_(embedding.table.weight)
         search = torch.optim.LBFGS(
             [rows], max_iter=_SHRINKING_STEPS, history_size=10, line_search_fn="strong_wolfe"
         )
 
         def error() -> Tensor:
-            out = own(edge_index, edge_weight, num_nodes=sizes)
-            loss = ((torch.cat(out) if is_pair else out) - target / size).square().sum()
+            out = embedding(edge_index, edge_weight, num_nodes=sizes)
+            loss = ((torch.cat(out) if is_pair else out) - target / unit).square().sum()
             (rows.grad,) = torch.autograd.grad(loss, rows)
             return loss.detach()
 
         search.step(error)
-        rows.grad, rows.data = None, (rows.detach() * size).to(tables[0].dtype)
-        return own
+        rows.grad = None
+        rows.data = (rows.detach() * unit).to(first.dtype)
+        return embedding
 
-    def plan(self, given: Numbered) -> "Plan":
-        """Kept for the last two graphs, such as one for training and one for testing."""
-        conv, dtype = self.conv, torch.promote_types(self.table.weight.dtype, torch.float32)
+    def plan(self, given: Numbered) -> Plan:
+        """The plan for a graph. It is kept for the last two, such as one for training and one for testing."""
+        conv = self.conv
+        dtype = torch.promote_types(self.table.weight.dtype, torch.float32)
 
         def anew() -> Plan:
             return Plan(conv, self._in_units(given.edges), given.n_id, self.ids, self.mean_degree.to(dtype))
@@ -144,65 +160,61 @@ class DepthLapEmbedding(nn.Module):
         backend = conv.backend_on(self.ids.device)
         if needs_gradient(given.edges.weight, *conv.parameters()) or conv.explain or backend.observed:
             return anew()
-        key: list[Any] = [(dtype, self.ids.device, conv.solver, type(backend)), given.n_id, given.edges.index]
-        key += [given.edges.weight, self.ids, self.log_unit, self.mean_degree, conv.eta, conv.zeta]
-        found = next((entry for entry in self._plans if all(map(_same, key, entry[0]))), None)
-        found = found or ([part.clone() if isinstance(part, Tensor) else part for part in key], anew())
-        self._plans = [found, *(entry for entry in self._plans if entry is not found)][:2]
-        return found[1]
+        numbers = torch.cat([self.log_unit[None], self.mean_degree[None], conv.eta, conv.zeta]).tolist()
+        settings = (dtype, self.ids.device, conv.solver, type(backend), numbers)
+        tensors = [given.n_id, given.edges.index, given.edges.weight, self.ids]
+        found = next((kept for kept in self._plans if kept.was_made_from(settings, tensors)), None)
+        if found is None:
+            copies = [None if tensor is None else tensor.clone() for tensor in tensors]
+            found = _KeptPlan(settings, copies, anew())
+        others = [kept for kept in self._plans if kept is not found]
+        self._plans = [found, *others[:1]]
+        return found.plan
 
     def _in_units(self, edges: Edges) -> Edges:
+        """The edges with their weights over the median weight of the first graph."""
         weight = edges.weight
         return edges if weight is None else replace(edges, weight=weight / self.log_unit.to(weight).exp())
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
-        """A checkpoint may have more rows, from `grow`."""
-        ids, rows, own = state.get(prefix + "ids"), state.get(prefix + "table.weight"), self.table.weight
+        """Make room first, since a checkpoint may have more rows, from `grow`."""
+        ids = state.get(prefix + "ids")
+        rows = state.get(prefix + "table.weight")
+        own = self.table.weight
         if ids is not None and rows is not None and own.shape != rows.shape == (1 + len(ids), own.size(1)):
-            self.ids, self.table.num_embeddings, own.grad = self.ids.new_empty(len(ids)), len(rows), None
+            self.ids = self.ids.new_empty(len(ids))
+            self.table.num_embeddings = len(rows)
+            own.grad = None
             set_data(own, own.new_empty(rows.shape))
         super()._load_from_state_dict(state, prefix, *rest)
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_plans": []}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state | state["_buffers"])
+        self._buffers.clear()
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.embedding_dim}, learned={len(self.ids)})"
 
 
-class Plan:
-    """All that depends on the graph, and not on the rows."""
+class _KeptPlan(NamedTuple):
+    """A plan, and all that it was made from."""
 
-    def __init__(
-        self, conv: DepthLapConv, edges: Edges, n_id: Tensor, ids: Tensor, mean_degree: Tensor
-    ) -> None:
-        self.graph, self.backend = conv.graph(edges, len(n_id)).owned(), conv.backend_on(ids.device)
-        self.degree = 1 + self.graph.row_sums(mean_degree.dtype)[:, None]
-        self.scale = (self.degree / (1 + mean_degree)).sqrt()
-        ids, order = ids.sort()
-        place = torch.searchsorted(ids, n_id).clamp_max(len(ids) - 1)
-        has_row = ids[place] == n_id
-        self.learned, self.inferred = has_row.nonzero().view(-1), (~has_row).nonzero().view(-1)
-        self.slots = 1 + order[place[self.learned]]  # The rows of the table that it reads.
-        solves = len(self.learned) and len(self.inferred)
-        self.posterior = conv.conditioned(self.graph, ~has_row, None, mean_degree.dtype) if solves else None
+    settings: tuple[object, ...]
+    tensors: list[OptTensor]
+    plan: Plan
 
-    def states(self, rows: Tensor) -> Tensor:
-        """Those of all nodes, from the `rows` at the `slots`."""
-        h = self.degree.new_zeros(len(self.degree), rows.size(1))
-        h = h.index_copy_(0, self.learned, rows.to(h))
-        if self.posterior is None:
-            return h
-        precision, pull = self.posterior
-        return h.index_copy(0, self.inferred, precision.solve(pull(h)))
+    def was_made_from(self, settings: tuple[object, ...], tensors: list[OptTensor]) -> bool:
+        return settings == self.settings and all(map(_same, tensors, self.tensors))
+
+
+def _same(one: OptTensor, other: OptTensor) -> bool:
+    return one is other if one is None or other is None else torch.equal(one, other)
 
 
 def _median_weight(edges: Edges) -> Tensor:
+    """The median of the positive weights, or 1 if there are none."""
     positive = edges.index.new_ones(0) if edges.weight is None else edges.weight[edges.weight > 0]
     return positive.median() if len(positive) else positive.new_ones(())
-
-
-def _same(one: Any, other: Any) -> bool:
-    if isinstance(one, Tensor) and isinstance(other, Tensor):
-        return torch.equal(one, other)
-    return type(one) is type(other) and one == other

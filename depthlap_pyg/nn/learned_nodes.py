@@ -1,7 +1,7 @@
 """Choosing the nodes that get a row of their own."""
 
+from collections.abc import Sequence
 from numbers import Integral, Real
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,62 +9,72 @@ from torch import Tensor
 from ..data.graph import Graph, components
 from ..data.numbered import Numbered
 from ..errors import InputError
+from ..utils.waits import marked
 from .conv import DepthLapConv
 
-_ROUNDS, _SWEEPS = 8, 4
+_ROUNDS = 8  # Each chooses an equal share of the nodes.
+_SWEEPS = 4  # Over the graph in each round, to see how far the chosen nodes are heard.
+
+Learned = float | Tensor | Sequence[int] | Sequence[Tensor]  # A share, a count, or ids, which may be by side.
 
 
-def ids(learned: Any, given: Numbered, graph: Graph, conv: DepthLapConv) -> Tensor:
+def ids(learned: Learned, given: Numbered, graph: Graph, conv: DepthLapConv) -> Tensor:
     """The lasting ids of the nodes that `learned` asks for, as a share, as a count or by name."""
     if not isinstance(learned, Real):
         return given.ids_of("learned", learned)
-    is_count, nodes = isinstance(learned, Integral), graph.num_nodes
-    if isinstance(learned, bool) or not 0 < float(learned) <= (nodes if is_count else min(nodes, 1)):
+    is_count = isinstance(learned, Integral)
+    most = graph.num_nodes if is_count else min(graph.num_nodes, 1)
+    if isinstance(learned, bool) or not 0 < float(learned) <= most:
         raise InputError(
-            f"learned must be a share above 0 and up to 1.0, a count from 1 to the {nodes:,} nodes, or "
-            f"their ids, but is {learned!r}."
+            f"learned must be a share above 0 and up to 1.0, a count from 1 to the {graph.num_nodes:,} "
+            f"nodes, or their ids, but is {learned!r}."
         )
-    count = max(1, round(float(learned) * (1 if is_count else nodes)))
+    count = float(learned) if is_count else float(learned) * graph.num_nodes
     everyone = torch.ones_like(given.n_id, dtype=torch.bool)
-    return given.n_id[choose(graph, conv, count, ~everyone, everyone)]
+    return given.n_id[choose(graph, conv, max(1, round(count)), ~everyone, everyone)]
 
 
 @torch.no_grad()
 def choose(graph: Graph, conv: DepthLapConv, count: int, taken: Tensor, allowed: Tensor) -> Tensor:
-    """The ids of so many `allowed` nodes, beside those that the mask `taken` marks.
+    """The ids of so many of the nodes that the mask `allowed` marks, beside those that `taken` marks.
 
     Each round takes nodes that have many edges, hear little from the chosen ones, and lead their neighbours.
     """
-    chosen, degree = taken.clone(), graph.row_sums(torch.float32)
-    product, eta, goal = conv.backend_on(graph.device).product, float(conv.eta[0]), int(taken.sum()) + count
+    backend = conv.backend_on(graph.device)
+    eta = float(conv.eta[0])
+    goal = int(taken.sum()) + count
+    degree = graph.row_sums(torch.float32)
     node = torch.arange(graph.num_nodes, device=graph.device)
     luck = 1 + (node * 0x9E3779B1 % 2**32) / 2**42  # Ties fall all over the graph, the same way each time.
-    chosen[_one_for_each_part(graph, degree * luck * allowed, taken, count)] = True
+    chosen = taken.index_fill(0, _one_for_each_component(graph, degree * luck * allowed, taken, count), True)
     for rounds_left in range(_ROUNDS, 0, -1):
         unheard = (~chosen).float()  # The prior's share in a node's posterior.
         for _ in range(_SWEEPS):
-            unheard = (1 + eta * product(graph, unheard[:, None])[:, 0]) / (1 + eta * degree) * ~chosen
+            of_neighbours = backend.product(graph, unheard[:, None])[:, 0]
+            unheard = (1 + eta * of_neighbours) / (1 + eta * degree) * ~chosen
         need = degree * unheard * luck * allowed
-        ahead = torch.zeros_like(need).index_add_(0, graph.row, (need[graph.col] > need[graph.row]).float())
-        merit = (need / (1 + ahead)).masked_fill(chosen | ~allowed, -1)
+        is_needier = need[graph.col] > need[graph.row]
+        needier_neighbours = torch.zeros_like(need).index_add_(0, graph.row, is_needier.float())
+        merit = (need / (1 + needier_neighbours)).masked_fill(chosen | ~allowed, -1)
         chosen[merit.topk((goal - int(chosen.sum())) // rounds_left).indices] = True
-    return (chosen & ~taken).nonzero().view(-1)
+    return marked(chosen & ~taken)
 
 
-def _one_for_each_part(graph: Graph, merit: Tensor, taken: Tensor, count: int) -> Tensor:
-    """The best node of each connected component that has none, from the largest on.
+def _one_for_each_component(graph: Graph, merit: Tensor, taken: Tensor, count: int) -> Tensor:
+    """The node of most merit in each connected component that has no `taken` one, from the largest on.
 
-    Where there are more of them than rows, those with under half a row's share of the nodes get a quarter
-    of the rows at most.
+    Where there are more of them than the `count` of rows, those with under half a row's share of the nodes
+    get a quarter of the rows at most.
     """
-    part = components(graph.row, graph.col, graph.num_nodes)
-    size = torch.zeros_like(part).index_add_(0, part, (merit > 0).long())
-    per_row = int(size.sum()) / max(count, 1)
-    size, parts = size.index_fill_(0, part[taken], 0).sort(descending=True, stable=True)
-    if (served := int((size > 0).sum())) > count:
-        served = min(count, max(int((2 * size >= per_row).sum()), count // 4))
-    order = merit.argsort(stable=True)
-    best = torch.zeros_like(part).scatter_reduce_(
-        0, part[order], torch.arange(len(part), device=part.device), "amax"
-    )
-    return order[best[parts[:served]]]
+    component = components(graph.row, graph.col, graph.num_nodes)
+    size = torch.zeros_like(component).index_add_(0, component, (merit > 0).long())
+    nodes_per_row = int(size.sum()) / max(count, 1)
+    size, largest_first = size.index_fill_(0, component[taken], 0).sort(descending=True, stable=True)
+    served = int((size > 0).sum())
+    if served > count:
+        large = int((2 * size >= nodes_per_row).sum())
+        served = min(count, max(large, count // 4))
+    by_merit = merit.argsort(stable=True)
+    rank = torch.arange(len(component), device=component.device)
+    best_rank = torch.zeros_like(component).scatter_reduce_(0, component[by_merit], rank, "amax")
+    return by_merit[best_rank[largest_first[:served]]]

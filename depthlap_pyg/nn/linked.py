@@ -7,7 +7,7 @@ columns, so the system is solved as one long vector.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Protocol
 
 import torch
@@ -19,6 +19,7 @@ from ..data.edges import Edges
 from ..data.graph import Graph
 from ..data.region import Region
 from ..linalg import implicit
+from ..linalg.solver import conjugate_gradients
 from .operator import Operator
 from .precision import Proximity
 
@@ -86,8 +87,9 @@ class _System:
         return total
 
     def solution(self, rhs: Tensor, name: str) -> Tensor:
-        roughly = self._roughly if self._plain.backend.solves_at_once(rhs) else None
-        return self._plain.solver.solve(self, rhs.reshape(-1, 1), name, None, roughly).view(-1, self._width)
+        roughly = self._roughly if self._plain.backend.solves_in_blocks(rhs) else None
+        iterate = partial(conjugate_gradients, self, roughly=roughly)
+        return self._plain.solver.solve(self, rhs.reshape(-1, 1), name, iterate=iterate).view(-1, self._width)
 
     def _roughly(self, r: Tensor) -> Tensor:
         return self._with_scalars.solve(r.view(-1, self._width)).view(-1, 1)

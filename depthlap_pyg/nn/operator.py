@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,18 +12,35 @@ from ..data.csr import CsrMatrix
 from ..errors import InputError
 from ..kernels.choice import uses_kernels
 from ..linalg import Backend, FusedBackend, implicit
-from ..linalg.backend import times
-from ..linalg.solver import Solver, solve_densely
+from ..linalg.backend import MESSAGE_BUDGET, SharedSystem, times
+from ..linalg.fused import BlockSolve
+from ..linalg.solver import Iterate, Solver, solve_densely
 from .precision import Precision
 
 _MOST_DENSE = 512  # Unknown nodes.
 _TERMS_PER_ERROR = 64  # So many terms of a sum add about one more rounding error.
 _MOST_FOLDED = 3  # Second order that the preconditioner puts on an edge, over the edge's own weight.
 
+# Above this tolerance, a result shows which way the solver took. So that way must not depend on whether the
+# CPU's kernels are in use: a small system is always preconditioned by its diagonal, and a large one always
+# goes to the kernels.
+_LOOSE_TOL = 3e-3
+_FEWEST_TO_FACTORISE = 25_000  # In entries.
+
+
+def needs_kernels(solver: Solver, entries: int) -> bool:
+    """Whether a CPU must take its kernels for a system of so many entries, to give one result each time."""
+    return solver.tol > _LOOSE_TOL and entries >= _FEWEST_TO_FACTORISE
+
+
+class _Extremes(NamedTuple):
+    degree: float
+    degree_over_anchor: float
+
 
 @dataclass(frozen=True)
 class Operator(Precision):
-    """From `DepthLapConv.precision`. It costs nothing until it is solved with."""
+    """M_UU with a solver, from `DepthLapConv.precision`. It costs nothing until it is solved with."""
 
     solver: Solver
 
@@ -34,17 +52,18 @@ class Operator(Precision):
         return implicit.solve(operator, rhs.to(operator.anchor.dtype)).to(rhs.dtype)
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Operator":
-        """The same with `change` made to eta, zeta, a and the anchor, each of 1 or of all columns."""
+        """The operator with `change` made to eta, zeta, a and the anchor, each of 1 or of all columns."""
         return Operator(self.proximity.map(change), change(self.anchor), self.solver)
 
     def columns(self, block: slice) -> "Operator":
-        if self._is_shared:
+        """The operator for some of the table's columns."""
+        if self.is_shared:
             return self  # So the blocks share the work of preparing a solve.
         return self.map(lambda factor: factor if factor.size(1) == 1 else factor[:, block])
 
     @property
     def precise(self) -> "Operator":
-        """Itself, or in float64 where its own dtype would miss `tol` without showing it."""
+        """The operator itself, or in float64 where its own dtype would miss `tol` without showing it."""
         suffices = self.rounding <= self.solver.tol or self.anchor.dtype == torch.float64
         operator = self if suffices else self._doubled
         if not operator.rounding < torch.inf:
@@ -62,93 +81,137 @@ class Operator(Precision):
     def backend(self) -> Backend:
         return self.proximity.backend
 
-    @property
-    def _is_shared(self) -> bool:
-        w = self.proximity
-        return all(factor is None or factor.size(1) == 1 for factor in (w.eta, w.zeta, w.a, self.anchor))
+    @cached_property
+    def is_shared(self) -> bool:
+        """Whether all columns have the same matrix."""
+        factors = self.proximity.eta, self.proximity.zeta, self.proximity.a, self.anchor
+        return all(factor is None or factor.size(1) == 1 for factor in factors)
 
     @cached_property
     def diagonal(self) -> Tensor:
-        """A walk of two steps back to its start is in both the degree and W, and cancels."""
-        w, edges, degree = self.proximity, self.proximity.region.to_relays, self.degree
+        """The diagonal of M_UU, [unknown, 1 or columns]."""
+        degree = self.degree  # Taken here so that it keeps its gradients.
+        own = self.proximity.own
+        edges = self.proximity.region.to_relays
+        relay = self.proximity.relay.expand(edges.num_cols, -1)
         with torch.no_grad():
+            # A walk of two steps back to its start is in both the degree and W, and cancels.
             squares = edges if edges.weight is None else edges.with_weight(edges.weight.to(degree).square())
-            returning = self.backend.product(squares, w.relay.expand(edges.num_cols, -1))
-            return torch.maximum(degree - times(w.own, times(w.own, returning)), self.anchor)
+            returning = times(own, times(own, self.backend.product(squares, relay)))
+            return torch.maximum(degree - returning, self.anchor)
 
     @cached_property
     def _errors(self) -> Tensor:
-        """Relative to the anchor. A row subtracts terms as large as its degree, and long sums err more."""
-        w, degree = self.proximity, self.degree
+        """Each row's rounding error, relative to its anchor.
+
+        A row subtracts terms as large as its degree, and long sums err more.
+        """
+        degree = self.degree
+        proximity = self.proximity
         with torch.no_grad():
-            terms = w.region.from_unknown.rowptr.diff().clamp_max(self.backend.longest_sum)
+            lengths = proximity.region.from_unknown.rowptr.diff()
+            terms = lengths.clamp_max(self.backend.longest_sum(degree.dtype))
             growth = 1 + terms[:, None].to(degree) / _TERMS_PER_ERROR
-            summed = w.second_step(growth * self.mass)
-            errors = times(w.own, summed) + growth[: len(degree)] * degree
+            of_sums = times(proximity.own, proximity.second_step(growth * self.mass))
+            errors = of_sums + growth[: len(degree)] * degree
             return errors / self.anchor * torch.finfo(degree.dtype).eps
 
     @cached_property
+    def _extremes(self) -> _Extremes:
+        degree = self.degree.detach()
+        return _Extremes(*torch.stack([degree, degree / self.anchor.detach()]).amax((1, 2)).tolist())
+
+    @cached_property
     def rounding(self) -> float:
-        """The largest of the `_errors`, or a bound on them that is within `tol` already."""
-        if self.backend.longest_sum <= _TERMS_PER_ERROR:  # So `growth` is at most 2, in each of two terms.
-            bound = 4 * float((self.degree / self.anchor).detach().max()) * torch.finfo(self.degree.dtype).eps
+        """The largest relative rounding error of any row, or a bound on it that is within `tol` already."""
+        dtype = self.degree.dtype
+        if self.backend.longest_sum(dtype) <= _TERMS_PER_ERROR:
+            # In `_errors`, the growth is then at most 2, in each of two terms.
+            bound = 4 * self._extremes.degree_over_anchor * torch.finfo(dtype).eps
             if bound <= self.solver.tol:
                 return bound
         return float(self._errors.max())
 
     def solution(self, rhs: Tensor, name: str) -> Tensor:
+        """`inverse(M_UU) @ rhs` without gradients, by the quickest way that the backend has."""
         solver = self.solver
+        refine = self.rounding > solver.tol and rhs.dtype != torch.float64
+        exact = self._doubled if refine else None
+        may_compile = solver.in_blocks and self.is_shared
+        if may_compile and self.backend.fuses_steps(rhs.dtype):
+            return solver.solve(self, rhs, name, exact, self._fused_iteration)
         if not uses_kernels(rhs.device.type) and self._is_small:
             return solve_densely(self, rhs)
-        refine = self.rounding > solver.tol and rhs.dtype != torch.float64
-        if not self._solves_at_once(rhs):
-            return solver.solve(self, rhs, name, self._doubled if refine else None)
-        doubtful = self._errors[:, 0] > solver.tol if refine else None
-        z, residual = self._whole_solver(rhs, solver.tol, solver.max_iter, doubtful)
-        solver.warn_if_short(name, residual, 0 if refine else self.rounding)
-        return z
+        if may_compile and self.backend.solves_in_blocks(rhs):
+            doubtful = self._errors[:, 0] > solver.tol if refine else None
+            z, residual = self._block_solver(rhs, solver.tol, solver.max_iter, doubtful)
+            solver.check_finished(name, residual, 0 if refine else self.rounding)
+            return z
+        return solver.solve(self, rhs, name, exact)
 
     @property
     def _is_small(self) -> bool:
         """Whether to form the matrix, which takes a message as long as one of its rows along each edge."""
-        size, edges, solver = len(self.anchor), len(self.proximity.region.to_relays.col), self.solver
-        fits = size <= min(_MOST_DENSE, solver.max_iter) and 8 * size * edges <= self.backend.message_budget
-        return fits and self._is_shared and self.rounding <= solver.tol
+        size = len(self.anchor)
+        message_bytes = 8 * size * len(self.proximity.region.to_relays.col)
+        fits = message_bytes <= (self.backend.message_budget or MESSAGE_BUDGET)
+        is_small = fits and size <= min(_MOST_DENSE, self.solver.max_iter)
+        return is_small and self.is_shared and self.rounding <= self.solver.tol <= _LOOSE_TOL
 
-    def _solves_at_once(self, rhs: Tensor) -> bool:
-        return self.solver.in_blocks and self._is_shared and self.backend.solves_at_once(rhs)
+    @property
+    def _shared_system(self) -> SharedSystem:
+        proximity = self.proximity
+        region = proximity.region
+        return SharedSystem(
+            forth=region.from_unknown,
+            back=region.to_relays,
+            own=proximity.own,
+            relay=proximity.relay.expand(region.from_unknown.num_rows, 1),
+            eta=proximity.eta,
+            degree=self.degree,
+            diagonal=self.diagonal,
+            anchor=self.anchor,
+        )
 
     @cached_property
-    def _whole_solver(self) -> Callable[..., tuple[Tensor, float]]:
+    def _fused_iteration(self) -> Iterate:
+        return self.backend.iteration(self._shared_system, self._extremes.degree)
+
+    @cached_property
+    def _block_solver(self) -> BlockSolve:
         assert isinstance(self.backend, FusedBackend)
-        w = self.proximity
-        edges = w.region.from_unknown, w.region.to_relays
-        factors = self.anchor, w.own, w.relay.expand(edges[0].num_rows, 1), w.eta
-        return self.backend.whole_solver(edges, factors, self._rough())
+        if self.solver.tol > _LOOSE_TOL and len(self.proximity.region.to_relays.col) < _FEWEST_TO_FACTORISE:
+            return self.backend.block_solver(self._shared_system, self.diagonal, None)
+        return self.backend.block_solver(self._shared_system, *self._rough())
 
     @property
     def operands(self) -> tuple[Tensor | None, ...]:
-        """All that the product depends on."""
-        w = self.proximity
-        return self.degree, w.relay, w.eta, w.own, w.region.from_unknown.weight, w.region.to_relays.weight
+        """All that the product depends on, in the order of `gradients`."""
+        proximity = self.proximity
+        weights = proximity.region.from_unknown.weight, proximity.region.to_relays.weight
+        return self.degree, proximity.relay, proximity.eta, proximity.own, *weights
 
     def gradients(self, g: Tensor, z: Tensor, wanted: Sequence[bool]) -> list[Tensor | None]:
-        """Those of g . M z to the `operands`."""
-        w, backend = self.proximity, self.backend
-        sent_g, sent_z, at_g, at_z = times(w.own, g), times(w.own, z), w.first_step(g), w.first_step(z)
+        """The gradients of g . M z to the `wanted` ones of the `operands`. g and z are [unknown, columns]."""
+        proximity = self.proximity
+        region = proximity.region
+        sent_g = times(proximity.own, g)
+        sent_z = times(proximity.own, z)
+        g_at_relays = proximity.first_step(g)
+        z_at_relays = proximity.first_step(z)
 
         def to_first_step() -> Tensor:
-            through = w.relay * at_g
-            through[: len(z)] += w.eta * sent_g
-            return -backend.entry_dots(w.region.from_unknown, through, sent_z)
+            through = proximity.relay * g_at_relays
+            through[: len(z)] += proximity.eta * sent_g
+            return -self.backend.entry_dots(region.from_unknown, through, sent_z)
 
         formulas: list[Callable[[], Tensor]] = [
             lambda: _dots(g, z, self.degree),
-            lambda: -_dots(at_g, at_z, w.relay),
-            lambda: -_dots(sent_g, at_z[: len(z)], w.eta),
-            lambda: -(g * w.second_step(at_z) + z * w.second_step(at_g)),
+            lambda: -_dots(g_at_relays, z_at_relays, proximity.relay),
+            lambda: -_dots(sent_g, z_at_relays[: len(z)], proximity.eta),
+            lambda: -(g * proximity.second_step(z_at_relays) + z * proximity.second_step(g_at_relays)),
             to_first_step,
-            lambda: -backend.entry_dots(w.region.to_relays, sent_g, w.relay * at_z),
+            lambda: -self.backend.entry_dots(region.to_relays, sent_g, proximity.relay * z_at_relays),
         ]
         return [formula() if is_wanted else None for formula, is_wanted in zip(formulas, wanted, strict=True)]
 
@@ -158,17 +221,21 @@ class Operator(Precision):
         An edge also takes the second order that would join its ends if they lay in one clique. Where they do
         not, as between two sides, that is too much, and so it has a limit.
         """
-        w, edges = self.proximity, self.proximity.region.among_unknown()
+        proximity = self.proximity
+        edges = proximity.region.among_unknown()
 
         def at_both_ends(factor: Tensor) -> Tensor:
             return factor.take(edges.row) * factor.take(edges.col)
 
-        first = w.eta[0] if w.own is None else w.eta[0] * at_both_ends(w.own)
-        second = at_both_ends(times(w.own, w.relay * self.mass).sqrt())
-        edges = edges.with_weight(times(edges.weight, first + second.minimum(_MOST_FOLDED * first)))
+        first_order = proximity.eta[0]
+        if proximity.own is not None:
+            first_order = first_order * at_both_ends(proximity.own)
+        second_order = at_both_ends(times(proximity.own, proximity.relay * self.mass).sqrt())
+        both_orders = first_order + second_order.minimum(_MOST_FOLDED * first_order)
+        coupling = edges.with_weight(times(edges.weight, both_orders))
         # This diagonal is exact on rows that move together. Where far more lies off the edges, that counts.
-        together = self.anchor + edges.row_sums(first.dtype)[:, None]
-        return torch.maximum(together, 0.75 * self.diagonal), edges
+        together = self.anchor + coupling.row_sums(first_order.dtype)[:, None]
+        return torch.maximum(together, 0.75 * self.diagonal), coupling
 
 
 def _dots(left: Tensor, right: Tensor, like: Tensor) -> Tensor:

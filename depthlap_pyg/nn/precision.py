@@ -23,34 +23,37 @@ from ..linalg.tables import room_for
 
 @dataclass(frozen=True)
 class Precision:
-    """M_UU."""
+    """M_UU. Calling it multiplies a table of the unknown nodes' rows by it."""
 
     proximity: "Proximity"
-    anchor: Tensor
+    anchor: Tensor  # [unknown, 1 or columns]
 
     def __call__(self, v: Tensor) -> Tensor:
         return self.degree * v - self.proximity(v)
 
     @cached_property
     def degree(self) -> Tensor:
-        """anchor + W_UU 1."""
+        """anchor + W_UU 1, as [unknown, 1 or columns]."""
         return self.anchor + times(self.proximity.own, self.proximity.second_step(self.mass))
 
     @cached_property
     def mass(self) -> Tensor:
-        """Each relay's weight of edges to unknown nodes."""
+        """Each relay's weight of edges to unknown nodes, [relays, 1 or columns]."""
+        edges = self.proximity.region.from_unknown
+        if self.proximity.own is None and edges.weight is None:
+            return edges.row_sums(self.anchor.dtype)[:, None]
         return self.proximity.first_step(torch.ones_like(self.anchor[:, :1]))
 
 
 @dataclass(frozen=True)
 class Proximity:
-    """W on a region. `eta` and `zeta` are [1, 1 or columns], and `a` is [region nodes, 1 or columns]."""
+    """W = eta B + zeta B B on a region."""
 
     backend: Backend
     region: Region
-    eta: Tensor
-    zeta: Tensor
-    a: Tensor | None = None
+    eta: Tensor  # [1, 1 or columns]
+    zeta: Tensor  # [1, 1 or columns]
+    a: Tensor | None = None  # [region nodes, 1 or columns], and None stands for ones.
 
     def __call__(self, v: Tensor) -> Tensor:
         """W_UU v = a (eta A (a v) + zeta A (a^2 A (a v))). It takes two steps, so B B is never formed."""
@@ -61,6 +64,7 @@ class Proximity:
         return self.backend.product(self.region.from_unknown, times(self.own, v))
 
     def second_step(self, sums: Tensor) -> Tensor:
+        """eta s + zeta A (a^2 s) at the unknown nodes, from the relays' `sums` s."""
         relayed = self.backend.product(self.region.to_relays, self.relay * sums)
         return torch.addcmul(relayed, self.eta, sums[: self.region.size])
 
@@ -71,13 +75,17 @@ class Proximity:
 
     @cached_property
     def relay(self) -> Tensor:
-        """zeta a^2."""
+        """zeta a^2 for each relay, or zeta alone where a is 1 everywhere."""
         return self.zeta if self.a is None else self.zeta * self.a[: self.region.to_relays.num_cols].square()
+
+    @property
+    def a_squared(self) -> Tensor | None:
+        return None if self.a is None else self.a.square()
 
     def orders(self, sums: Tensor) -> tuple[Tensor, Tensor]:
         """B_UO h and (B B)_UO h, from each region node's sum of a h over its known neighbours."""
-        squared = None if self.a is None else self.a.square()
-        return sums[: self.region.size], self.backend.weighted_product(self.region.rows, squared, sums)
+        second = self.backend.weighted_product(self.region.rows, self.a_squared, sums)
+        return sums[: self.region.size], second
 
     def pull(self, first: Tensor, second: Tensor) -> Tensor:
         """W_UO h, from its two `orders`."""
@@ -85,5 +93,6 @@ class Proximity:
         return torch.addcmul(torch.mul(self.eta, first, out=out), self.zeta, second, out=out)
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Proximity":
+        """The same with `change` made to eta, zeta and a."""
         a = None if self.a is None else change(self.a)
         return replace(self, eta=change(self.eta), zeta=change(self.zeta), a=a)

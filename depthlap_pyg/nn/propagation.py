@@ -1,7 +1,5 @@
 """The layer's sparse products, which go through PyG's `propagate` whenever anything can tell."""
 
-from typing import Any
-
 import torch
 import torch_geometric.typing
 from torch import Tensor
@@ -10,7 +8,6 @@ from torch_geometric.typing import OptPairTensor, OptTensor
 from torch_geometric.utils import scatter
 
 from .. import linalg
-from ..errors import InputError
 from ..utils import checks
 
 _HOOKS = {
@@ -22,15 +19,17 @@ _HOOKS = {
 class SparseProducts(MessagePassing):
     """Hooks and subclasses see each product as `adj_t @ x`, whatever the backend."""
 
-    def __init__(self, backend: str, message_budget: int) -> None:
+    def __init__(self, backend: str, message_budget: int | None) -> None:
         super().__init__(aggr="sum", node_dim=0)
         checks.choice("backend", backend, linalg.NAMES)
-        self.backend, self.message_budget = backend, checks.count("message_budget", message_budget)
+        self.backend = backend
+        self.message_budget = (
+            None if message_budget is None else checks.count("message_budget", message_budget)
+        )
 
     def backend_on(self, device: torch.device) -> linalg.Backend:
-        if self.backend == "fused" and device.type != "cpu":
-            raise InputError(f"backend='fused' runs on a CPU, but the inputs are on {device}. Use 'auto'.")
-        kind = linalg.BACKENDS.get(self.backend) or linalg.automatic(device.type)
+        """The backend for inputs on this device, given the hooks and overrides that the layer has now."""
+        kind = linalg.backend_class(self.backend, device)
         watched = [step for step in _HOOKS if self._is_watched(step)]
         if self.explain or "message" in watched or "aggregate" in watched:
             kind = linalg.ScatterBackend  # The others form no messages, so the change would be ignored.
@@ -43,11 +42,12 @@ class SparseProducts(MessagePassing):
         if step == "propagate" and not is_ours:  # PyG generates one for each class, in a module named so.
             generated = {f"{kind.__module__}_{kind.__name__}_propagate" for kind in type(self).__mro__}
             is_ours = getattr(method, "__module__", None) in generated
-        return not is_ours or any(map(vars(self).get, _HOOKS[step]))
+        return not is_ours or any(vars(self).get(hooks) for hooks in _HOOKS[step])
 
-    def _send(self, edges: Tensor, x: Tensor, weight: OptTensor = None, rows: Any = None) -> Tensor:
-        # propagate_type: (x: OptPairTensor, edge_weight: OptTensor, kernel: object)
-        return self.propagate(edges, x=(x, None), edge_weight=weight, kernel=None, size=(len(x), rows))
+    def _send(self, edges: Tensor, x: Tensor, weight: OptTensor = None, rows: int | None = None) -> Tensor:
+        """Sum `x` along a sparse CSR matrix, or along [2, E] edges with their weights into so many rows."""
+        # propagate_type: (x: OptPairTensor, edge_weight: OptTensor)
+        return self.propagate(edges, x=(x, None), edge_weight=weight, size=(len(x), rows))
 
     def message(self, x_j: Tensor, edge_weight: OptTensor) -> Tensor:
         return x_j if edge_weight is None else edge_weight.view(-1, 1) * x_j
@@ -57,9 +57,9 @@ class SparseProducts(MessagePassing):
             return torch_geometric.typing.torch_scatter.segment_coo(inputs, index, dim_size=dim_size)
         return scatter(inputs, index, dim_size=dim_size)
 
-    def message_and_aggregate(self, adj_t: Tensor, x: OptPairTensor, kernel: object = None) -> Tensor:
-        """`kernel` is always None. Subclasses that were written for release 0.2.0 pass it on."""
-        return adj_t @ x[0].contiguous()
+    def message_and_aggregate(self, adj_t: Tensor, x: OptPairTensor) -> Tensor:
+        senders, _ = x
+        return adj_t @ senders.contiguous()
 
     def explain_message(self, inputs: Tensor) -> Tensor:
         return inputs  # The mask is in the edge weights already.

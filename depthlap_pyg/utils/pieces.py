@@ -2,12 +2,17 @@
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor
 
+_NUMBERS_ON_CPU = 2**22
+_NUMBERS_ON_GPU = 2**26  # Each piece costs it launches.
 
-def rows_per_piece(width: int) -> int:
+
+def rows_per_piece(width: int, device: torch.device | None = None) -> int:
     """How many rows to take at a time in a pass over a table, so that its temporaries stay small."""
-    return max(1, 2**22 // width)
+    on_gpu = device is not None and device.type != "cpu"
+    return max(1, (_NUMBERS_ON_GPU if on_gpu else _NUMBERS_ON_CPU) // width)
 
 
 def in_pieces(
@@ -25,4 +30,6 @@ def in_pieces(
 
 
 def run_lengths(labels: Tensor) -> list[int]:
-    return labels.unique_consecutive(return_counts=True)[1].tolist()
+    """The length of each run of equal labels."""
+    _, lengths = labels.unique_consecutive(return_counts=True)
+    return lengths.tolist()

@@ -1,18 +1,21 @@
-"""Reading several results off an accelerator in one wait. A wait costs as much as many small operations."""
+"""Reading the sizes and places of masks off a device, which makes the host wait for it."""
 
 import torch
 from torch import Tensor
 
 
 def counts(*masks: Tensor) -> list[int]:
-    return torch.stack([mask.count_nonzero() for mask in masks]).tolist()
+    """How many entries each mask of one length marks, in one wait."""
+    if masks[0].is_cpu:
+        return [int(mask.count_nonzero()) for mask in masks]
+    return torch.stack(masks).sum(1).tolist()
 
 
 def ids_of(*masks: Tensor) -> list[Tensor]:
-    """Where each mask is True."""
-    if masks[0].device.type == "cpu" or len(masks) == 1:
-        return [mask.nonzero().view(-1) for mask in masks]
-    return [
-        torch.searchsorted(mask.cumsum(0), torch.arange(1, count + 1, device=mask.device))
-        for mask, count in zip(masks, counts(*masks), strict=True)
-    ]
+    """The places that each mask marks."""
+    return [marked(mask) for mask in masks]
+
+
+def marked(mask: Tensor) -> Tensor:
+    """The places that a mask marks, in order."""
+    return mask.nonzero().view(-1)

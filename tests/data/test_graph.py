@@ -9,9 +9,10 @@ from scipy.sparse.csgraph import connected_components
 from depthlap_pyg import InputError
 from depthlap_pyg.data.csr import CsrMatrix
 from depthlap_pyg.data.edges import Edges
-from depthlap_pyg.data.graph import Graph, by_sorting, components
+from depthlap_pyg.data.graph import Graph, components
 from depthlap_pyg.data.nearby import near
 from depthlap_pyg.data.region import Region
+from depthlap_pyg.data.sorting import by_sorting
 from tests.support import reference
 from tests.support.problems import DEVICES, assert_near, path, random_problem
 

@@ -120,7 +120,7 @@ def test_pieces_budgets_and_the_order_of_facts_change_nothing(monkeypatch):
     case = rotations()
     expected, order = case.predict(fitted()).x, torch.randperm(900)
     shuffled = replace(case, edges=case.edges[:, order], types={"edge_type": case.types["edge_type"][order]})
-    monkeypatch.setattr("depthlap_pyg.data.arcs.rows_per_piece", lambda width: pieces.rows_per_piece(2**17))
+    monkeypatch.setattr("depthlap_pyg.data.arcs.rows_per_piece", lambda *_: pieces.rows_per_piece(2**17))
     assert_close(shuffled.predict(fitted(), memory_budget=2000).x, expected, atol=1e-3, rtol=0)
 
 

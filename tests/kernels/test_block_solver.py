@@ -3,7 +3,8 @@
 import pytest
 import torch
 
-from depthlap_pyg import ConvergenceWarning, DepthLapConv
+from depthlap_pyg import DepthLapConv
+from depthlap_pyg.errors import ConvergenceError
 from depthlap_pyg.kernels import block_solver, threads
 from tests.support.problems import assert_near, expected_of, in_both_modes, in_mode, random_problem, without
 
@@ -48,7 +49,7 @@ def test_it_equals_its_plain_twin_in_fewer_steps(mode, steps):
     conv.register_propagate_forward_hook(lambda *_: None)  # A hook must see each product.
     assert_near(ours, conv(**problem), 1e-8)
     conv.max_iter = taken
-    with pytest.warns(ConvergenceWarning):
+    with pytest.raises(ConvergenceError):
         conv(**problem)
 
 
@@ -85,8 +86,8 @@ def test_second_order_within_cliques_costs_few_steps(steps):
     assert sum(count for _, count in steps) <= 12
 
 
-def test_running_out_of_steps_is_a_warning():
-    with pytest.warns(ConvergenceWarning, match="max_iter=2"):
+def test_running_out_of_steps_is_an_error():
+    with pytest.raises(ConvergenceError, match="max_iter=2"):
         DepthLapConv(WIDTH, 20.0, 2.0, max_iter=2)(**problem_of())
 
 

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 import torch
 
-from depthlap_pyg import DepthLap, DepthLapConv, InputError, NodeStream
-from depthlap_pyg.data.graph import Graph
+from depthlap_pyg import DepthLap, DepthLapConv, DepthLapEmbedding, InputError, NodeStream
+from depthlap_pyg.data.graph import Graph, two_sides
 from depthlap_pyg.data.region import Region
 from depthlap_pyg.fitting.episodes import Sampler
 from depthlap_pyg.kernels import block_solver
 from depthlap_pyg.kernels.choice import count_work, uses_kernels
-from tests.support.problems import path
+from tests.support.problems import assert_near, path
 
 pytestmark = pytest.mark.usefixtures("as_users_run_it")
 
@@ -59,13 +59,52 @@ def test_a_stream_changes_over():
     assert uses_kernels()
 
 
-def test_both_paths_draw_the_same_episodes(monkeypatch):
-    graph, usable, drawn = Graph.from_edges(torch.randint(300, (2, 900))), torch.rand(300) < 0.8, []
+@pytest.mark.parametrize("edges", [900, 60_000])  # With more, the rings overflow and later episodes are cut.
+def test_both_paths_draw_the_same_episodes(edges, monkeypatch):
+    graph = Graph.from_edges((3000 * torch.rand(2, edges) ** 3).long(), torch.rand(edges), 3000)
+    usable = torch.rand(3000) < 0.8
+    drawn = []
     for wish in ("never", "always"):
         monkeypatch.setenv("DEPTHLAP_KERNELS", wish)
-        copies, ids, hidden = Sampler(graph, usable, np.random.default_rng(0)).draw(5)
-        drawn.append(torch.cat([copies.rowptr, copies.col, ids, hidden]))
-    assert torch.equal(*drawn)
+        copies, ids, hidden = Sampler(graph, usable, np.random.default_rng(0)).draw(20)
+        entries = zip(ids[copies.row].tolist(), ids[copies.col].tolist(), copies.weight.tolist(), strict=True)
+        drawn.append([sorted(ids.tolist()), sorted(ids[hidden].tolist()), sorted(entries)])
+    assert drawn[0] == drawn[1] and len(hidden) > 10
+
+
+@pytest.mark.parametrize("has_odd_cycle", [False, True])
+def test_both_paths_find_the_same_two_sides(has_odd_cycle, monkeypatch):
+    order = torch.randperm(300)
+    across = torch.stack([torch.randint(100, (200,)), torch.randint(100, 300, (200,))])
+    pentagon = torch.stack([torch.arange(5), torch.arange(5).roll(1)])[:, : 5 * has_odd_cycle]
+    graph = Graph.from_edges(order[torch.cat([across, pentagon], 1)], num_nodes=300)
+    found = []
+    for wish in ("never", "always"):
+        monkeypatch.setenv("DEPTHLAP_KERNELS", wish)
+        found.append(two_sides(graph))
+    if has_odd_cycle:
+        assert found == [None, None]
+    else:
+        assert all(map(torch.equal, *found))
+        assert (found[0].side[graph.row] == -found[0].side[graph.col]).all()
+
+
+@pytest.mark.parametrize("edges", [1000, 20_000])
+@pytest.mark.parametrize("nodes", [300, 6000])
+@torch.no_grad()
+def test_a_loose_solve_gives_the_same_rows_whatever_ran_before(nodes, edges):
+    x = torch.randn(nodes, 8)
+    edge_index = torch.randint(nodes, (2, edges))
+
+    def rows():
+        torch.manual_seed(0)
+        embedding = DepthLapEmbedding(edge_index, 8, num_nodes=nodes)
+        return torch.cat([DepthLapConv.smoother(8)(x, edge_index), 30 * embedding(edge_index)])
+
+    before = rows()
+    assert uses_kernels() == (edges == 20_000)
+    count_work("cpu", 10**8)
+    assert_near(rows(), before, 1e-4)
 
 
 def test_both_paths_find_the_same_nodes_unreached(monkeypatch):

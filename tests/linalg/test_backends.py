@@ -8,7 +8,7 @@ import torch_geometric.typing
 
 from depthlap_pyg import DepthLapConv, InputError
 from depthlap_pyg.data.csr import CsrMatrix, pointers
-from depthlap_pyg.kernels import products
+from depthlap_pyg.kernels import gpu, products
 from tests.support.problems import DEVICES, assert_near, expected_of, on_every_backend, random_problem
 
 ROWS, COLS = 13, 9
@@ -161,8 +161,20 @@ def test_a_cpu_without_kernels_multiplies_alike(dtype, weighted, density, monkey
     assert_near(backend.multiply(matrix, v), expected, TOLERANCE[dtype])
 
 
-def test_auto_is_fused_on_a_cpu_and_scatter_elsewhere():
+def test_auto_is_fused_on_a_cpu_and_on_cuda_triton_or_else_csr(monkeypatch):
     assert type(make("auto", "cpu")).__name__ == "FusedBackend"
-    assert type(make("auto", "cuda")).__name__ == "ScatterBackend"
     with pytest.raises(InputError, match="backend='fused' runs on a CPU"):
         make("fused", "cuda")
+    monkeypatch.setattr(gpu, "can_run_on", lambda device: False)
+    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
+    assert type(make("auto", "cuda")).__name__ == "CsrBackend"
+    with pytest.raises(InputError, match="backend='triton' needs Triton"):
+        make("triton", "cuda")
+
+
+@pytest.mark.parametrize(("spare", "chunks"), [(0, 150), (2**36, 1)])
+def test_messages_take_a_share_of_the_memory_that_is_spare(spare, chunks, monkeypatch):
+    monkeypatch.setattr("depthlap_pyg.linalg.backend._spare_memory", lambda device: spare)
+    entries = torch.zeros(1, dtype=torch.long).expand(150 * 2**16)
+    matrix = CsrMatrix(torch.tensor([0, len(entries)]), entries, None, 1)
+    assert len(make("scatter", "cuda").entry_chunks(matrix, torch.zeros(1, 128))) == chunks

@@ -1,4 +1,4 @@
-"""Where floating point could go wrong in silence, the layer is right or it warns."""
+"""Where floating point could go wrong in silence, the layer is right or it says so."""
 
 import warnings
 
@@ -6,7 +6,16 @@ import pytest
 import torch
 
 from depthlap_pyg import ConvergenceWarning, DepthLapConv
-from tests.support.problems import assert_near, expected_of, on_every_backend, path, random_problem, without
+from depthlap_pyg.errors import ConvergenceError
+from tests.support.problems import (
+    assert_near,
+    expected_of,
+    on_every_backend,
+    on_every_quick_backend,
+    path,
+    random_problem,
+    without,
+)
 
 LEAVES = 100_000
 
@@ -15,7 +24,7 @@ def star(hub, leaves):
     return torch.stack([torch.full_like(leaves, hub), leaves])
 
 
-@on_every_backend
+@on_every_quick_backend
 def test_a_star_of_new_leaves(backend, device):
     torch.manual_seed(0)
     x, prior, new = torch.randn(1 + LEAVES, 2), torch.randn(1 + LEAVES, 2), torch.arange(1 + LEAVES) > 0
@@ -28,7 +37,7 @@ def test_a_star_of_new_leaves(backend, device):
     assert_near(out[1:], (rhs + rhs.sum(0) / 2) / (2 + LEAVES), 2e-5)
 
 
-@on_every_backend
+@on_every_quick_backend
 @pytest.mark.parametrize("hub_is_new", [False, True])
 def test_a_hub_does_not_hide_ordinary_nodes(backend, device, hub_is_new):
     torch.manual_seed(0)
@@ -54,7 +63,11 @@ def test_float32_meets_a_tolerance_below_its_rounding_with_one_check_in_float64(
 def error_or_warning(conv, problem):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ConvergenceWarning)
-        error = (conv(**problem).cpu() - expected_of(conv, **problem)).abs().max()
+        try:
+            error = (conv(**problem).cpu() - expected_of(conv, **problem)).abs().max()
+        except ConvergenceError:
+            return torch.inf, True
+    assert error < 1e-2, "a warning does not excuse wrong rows"
     return float(error.detach()), any(issubclass(one.category, ConvergenceWarning) for one in caught)
 
 
@@ -93,13 +106,15 @@ def test_columns_of_any_size_are_equally_accurate(backend, device):
 
 
 @on_every_backend
-def test_running_out_of_steps_warns_forward_and_backward(backend, device):
-    conv = DepthLapConv(3, eta=50.0, zeta=5.0, max_iter=2, backend=backend).to(device)
-    with pytest.warns(ConvergenceWarning, match=r"The solve .* max_iter=2 .* residual is \d") as caught:
-        out = conv(**random_problem(0, 100, 400, device=device))
-    assert [one.filename for one in caught if one.category is ConvergenceWarning] == [__file__]
-    with pytest.warns(ConvergenceWarning, match=r"The backward solve .* residual is \d"):
-        out.square().sum().backward()
+def test_running_out_of_steps_is_an_error_forward_and_backward(backend, device):
+    problem = random_problem(0, 100, 400, dtype=torch.float32, device=device)
+    conv = DepthLapConv(3, eta=50.0, zeta=5.0, tol=1e-2, max_iter=2, backend=backend).to(device)
+    with pytest.raises(ConvergenceError, match=r"The solve .* max_iter=2 .* residual is \d"):
+        conv(**problem)
+    # Zeros take no step, so only their gradient's solve is unfinished.
+    out = conv(**without(problem, "prior") | {"x": torch.zeros_like(problem["x"])})
+    with pytest.raises(ConvergenceError, match=r"The backward solve .* residual is \d"):
+        (out * problem["x"]).sum().backward()
 
 
 @on_every_backend

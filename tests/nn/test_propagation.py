@@ -75,13 +75,3 @@ def test_halving_any_step_halves_the_weights(backend, kind):
 def test_a_subclass_counts_whatever_its_module_is_called(monkeypatch):
     monkeypatch.setattr(HalfMessage.message, "__module__", "label_propagate")
     test_halving_any_step_halves_the_weights("fused", HalfMessage)
-
-
-def test_a_subclass_may_still_take_the_kernel_argument():
-    class Earlier(DepthLapConv):
-        def message_and_aggregate(self, adj_t, x, kernel):
-            calls.append(kernel)
-            return super().message_and_aggregate(adj_t, x, kernel)
-
-    calls, x, edges = [], torch.randn(3, 2), torch.tensor([[0, 1], [1, 2]])
-    assert torch.allclose(Earlier(2)(x, edges), DepthLapConv(2)(x, edges), atol=1e-4) and calls

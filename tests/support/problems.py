@@ -7,11 +7,19 @@ from torch.testing import assert_close
 from tests.support import reference
 
 CUDA = [pytest.mark.cuda]  # Without a GPU, conftest.py runs these on the simulated one.
+TRITON = [*CUDA, pytest.mark.triton]  # There, only these take the kernels, under the slow interpreter.
 DEVICES = ["cpu", pytest.param("cuda", marks=CUDA)]
 BACKENDS = ["scatter", "csr", "fused"]
+_WITHOUT_TRITON = [
+    *((name, "cpu") for name in BACKENDS),
+    *(pytest.param(name, "cuda", marks=CUDA) for name in ("scatter", "csr")),
+]
 on_every_backend = pytest.mark.parametrize(
-    ("backend", "device"),
-    [(name, "cpu") for name in BACKENDS] + [pytest.param(name, "cuda", marks=CUDA) for name in BACKENDS[:2]],
+    ("backend", "device"), [*_WITHOUT_TRITON, pytest.param("triton", "cuda", marks=TRITON)]
+)
+# For inputs that the interpreter would take too long over. "auto" is Triton on a real GPU alone.
+on_every_quick_backend = pytest.mark.parametrize(
+    ("backend", "device"), [*_WITHOUT_TRITON, pytest.param("auto", "cuda", marks=CUDA)]
 )
 
 

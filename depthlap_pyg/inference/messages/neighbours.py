@@ -64,9 +64,11 @@ def _orders(reader: Reader, proximity: Proximity) -> tuple[Tensor, Tensor, Tenso
     """Both orders of h, and of 1."""
     table, region = reader.table, proximity.region
     if _reads_in_place(reader):
-        factors = reader.row_weights, None if proximity.a is None else proximity.a.square()
-        if fused := proximity.backend.two_steps(reader.graph, region, table.known, factors, table.x):
-            return fused[0], fused[1], *proximity.orders(fused[2])
+        fused = proximity.backend.two_steps(
+            reader.graph, region, table.known, reader.row_weights, proximity.a_squared, table.x
+        )
+        if fused is not None:
+            return fused.first, fused.second, *proximity.orders(fused.mass)
     if reader.budget is not None:
         return _orders_in_pieces(reader, proximity)
     sums, mass = _sums(reader, region.nodes)
@@ -93,14 +95,11 @@ def _orders_in_pieces(reader: Reader, proximity: Proximity) -> tuple[Tensor, Ten
 def _sums(reader: Reader, nodes: Tensor) -> tuple[Tensor, Tensor]:
     """These nodes' sums over their known neighbours, of a h and of a."""
     model, table, backend = reader.model, reader.table, reader.model.backend
-    to_known = reader.graph.take(nodes, keep=table.known)
     if _reads_in_place(reader):
-        to_known, h, a = to_known.with_columns(to_known.col, len(table.x)), table.x, reader.row_weights
-    else:
-        to_known, ids = to_known.compacted()
-        h, a = model.states(table, ids), model.node_weights(table.fit_id[ids], table.dtype)
-    mass = to_known.row_sums(table.dtype)[:, None] if a is None else backend.product(to_known, a)
-    return backend.weighted_product(to_known, a, h), mass
+        return backend.sums_over(reader.graph, nodes, table.known, reader.row_weights, table.x)
+    to_known, ids = reader.graph.take(nodes, keep=table.known).compacted()
+    a = model.node_weights(table.fit_id[ids], table.dtype)
+    return backend.sums_and_mass(to_known, a, model.states(table, ids))
 
 
 def _reads_in_place(reader: Reader) -> bool:

@@ -1,0 +1,191 @@
+"""The sparse product, with the scaling around it. Its plain twin is `Backend.weighted_product`.
+
+A program sums a few rows. So that a hub holds up no program, the entries are cut into pieces of equal size,
+and a first launch sums each piece that lies wholly inside one row. That needs no plan, and so no wait for the
+device. There are no atomics, and so a result repeats bit for bit.
+"""
+
+from typing import NamedTuple
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from .launch import Launch, blocks_for, power_of_two
+
+LONGEST_SUM = 64  # The most terms that are added up one after another in float32.
+WIDEST_TILE = 128  # In columns.
+TILE_NUMBERS = 512  # A program's rows times its columns,
+MOST_TILE_ROWS = 32  # but no more rows than this, since all wait for the longest.
+_AT_ONCE = 4  # Entries of each row that are loaded together.
+# A small matrix takes as long as its longest sum. For a large one, room for the pieces' sums counts more.
+SHORT_PIECE, LONG_PIECE = 32, 128
+_MOST_FOR_SHORT_PIECES = 2**22  # In entries.
+
+
+class Csr(NamedTuple):
+    """A sparse matrix as contiguous tensors. Without `weight`, every entry is 1."""
+
+    rowptr: Tensor
+    col: Tensor
+    weight: Tensor | None
+
+
+def product(
+    matrix: Csr,
+    x: Tensor,
+    out: Tensor,
+    *,
+    rows: Tensor | None = None,
+    factor: Tensor | None = None,
+    scale: Tensor | None = None,
+    base: Tensor | None = None,
+    base_scale: Tensor | None = None,
+) -> list[Launch]:
+    """The launches that set `out` to `scale * (matrix[rows] @ (factor * x)) + base_scale * base`.
+
+    `x`, `base` and `out` are contiguous tables of one width, and `base` may have fewer rows than `out`. The
+    others are contiguous vectors. A row of `x` whose factor is 0 is not read, and need not exist.
+    """
+    height, width = out.shape
+    piece = SHORT_PIECE if len(matrix.col) <= _MOST_FOR_SHORT_PIECES else LONG_PIECE
+    num_pieces = len(matrix.col) // piece
+    piece_sums = out.new_empty(num_pieces + 1, width)
+    tile_rows, tile_columns = _tile(width)
+    across = blocks_for(width, tile_columns)
+    shared = (*matrix, factor, x, piece_sums, width, piece, tile_rows, tile_columns, _AT_ONCE)
+
+    launches = []
+    if num_pieces:
+        grid = blocks_for(num_pieces, tile_rows), across
+        launches.append(Launch(_sum_pieces, grid, *shared, len(matrix.rowptr) - 1, num_pieces))
+    if height:
+        grid = blocks_for(height, tile_rows), across
+        base_height = 0 if base is None else len(base)
+        finish = (rows, scale, base, base_scale, out, height, base_height)
+        launches.append(Launch(_sum_rows, grid, *shared, *finish))
+    return launches
+
+
+def entry_dots(row: Tensor, col: Tensor, left: Tensor, right: Tensor, out: Tensor) -> None:
+    """Set `out[e]` to `left[row[e]] . right[col[e]]`. Its plain twin is `Backend.entry_dots`."""
+    width = left.size(1)
+    tile_columns = min(power_of_two(width), WIDEST_TILE)
+    tile_entries = _AT_ONCE * TILE_NUMBERS // tile_columns
+    grid = blocks_for(len(col), tile_entries), 1
+    Launch(_entry_dots, grid, row, col, left, right, out, len(col), width, tile_entries, tile_columns)()
+
+
+def _tile(width: int) -> tuple[int, int]:
+    """The rows and the columns that one program sums."""
+    columns = min(power_of_two(width), WIDEST_TILE)
+    return min(TILE_NUMBERS // columns, MOST_TILE_ROWS), columns
+
+
+@triton.jit
+def _entry_rows(col, weight, factor, x, entry, is_real, column, WIDTH: tl.constexpr):
+    """The weighted rows of x that a [rows, entries] tile names, as [rows, entries, columns]."""
+    node = tl.load(col + entry, is_real, 0).to(tl.int64)
+    if factor is not None:
+        node_factor = tl.load(factor + node, is_real, 0)
+        is_real = is_real & (node_factor != 0)
+    is_read = is_real[:, :, None] & (column < WIDTH)
+    values = tl.load(x + node[:, :, None] * WIDTH + column, is_read, 0).to(tl.float32)
+    if factor is not None:
+        values *= node_factor[:, :, None]
+    if weight is not None:
+        values *= tl.load(weight + entry, is_real, 0)[:, :, None]
+    return values
+
+
+@triton.jit(do_not_specialize=["num_rows", "num_pieces"])
+def _sum_pieces(
+    rowptr, col, weight, factor, x, piece_sums,
+    WIDTH: tl.constexpr, PIECE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+    AT_ONCE: tl.constexpr, num_rows, num_pieces,
+):  # fmt: skip
+    """Sum each piece that lies inside one row. The others' sums are not written."""
+    piece = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
+    start = piece * PIECE
+
+    # Bisect for the row that holds the piece's first entry.
+    row = tl.zeros([ROWS], tl.int32)
+    span = num_rows
+    while span > 1:
+        half = span // 2
+        row = tl.where(tl.load(rowptr + row + half) <= start, row + half, row)
+        span -= half
+    is_inside = (piece < num_pieces) & (tl.load(rowptr + row + 1) >= start + PIECE)
+
+    total = tl.zeros([ROWS, AT_ONCE, COLUMNS], tl.float32)
+    for done in range(0, tl.max(tl.where(is_inside, PIECE, 0)), AT_ONCE):
+        entry = start[:, None] + done + tl.arange(0, AT_ONCE)
+        is_real = tl.broadcast_to(is_inside[:, None], entry.shape)
+        total += _entry_rows(col, weight, factor, x, entry, is_real, column, WIDTH)
+    is_written = is_inside[:, None] & (column < WIDTH)
+    tl.store(piece_sums + piece[:, None] * WIDTH + column, tl.sum(total, 1), is_written)
+
+
+@triton.jit(do_not_specialize=["height", "base_height"])
+def _sum_rows(
+    rowptr, col, weight, factor, x, piece_sums,
+    WIDTH: tl.constexpr, PIECE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+    AT_ONCE: tl.constexpr, rows, scale, base, base_scale, out, height, base_height,
+):  # fmt: skip
+    """Sum each row from its whole pieces and from the loose entries before and after them."""
+    place = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
+    exists = place < height
+    row = place if rows is None else tl.load(rows + place, exists, 0)
+    start = tl.load(rowptr + row, exists, 0)
+    end = tl.load(rowptr + row + 1, exists, 0)
+    first_piece = (start + PIECE - 1) // PIECE
+    num_pieces = tl.maximum(end // PIECE - first_piece, 0)
+    num_loose = (end - start - num_pieces * PIECE).to(tl.int32)
+    num_before = (first_piece * PIECE - start).to(tl.int32)
+
+    total = tl.zeros([ROWS, AT_ONCE, COLUMNS], tl.float32)
+    for done in range(0, tl.max(num_loose), AT_ONCE):
+        loose = done + tl.arange(0, AT_ONCE)[None, :]
+        skipped = tl.where(loose < num_before[:, None], 0, num_pieces[:, None] * PIECE)
+        entry = start[:, None] + loose + skipped
+        total += _entry_rows(col, weight, factor, x, entry, loose < num_loose[:, None], column, WIDTH)
+    sums = tl.sum(total, 1)
+
+    most_pieces = tl.max(num_pieces).to(tl.int32)
+    if most_pieces > 0:
+        exact = sums.to(tl.float64)  # A hub may have so many pieces that float32 would lose the last.
+        for done in range(0, most_pieces, AT_ONCE):
+            nth = done + tl.arange(0, AT_ONCE)[None, :]
+            is_read = (nth < num_pieces[:, None])[:, :, None] & (column < WIDTH)
+            piece = (first_piece[:, None] + nth)[:, :, None]
+            exact += tl.sum(tl.load(piece_sums + piece * WIDTH + column, is_read, 0), 1).to(tl.float64)
+        sums = exact.to(tl.float32)
+
+    cell = place[:, None] * WIDTH + column
+    if scale is not None:
+        sums *= tl.load(scale + place, exists, 0)[:, None]
+    if base is not None:
+        has_base = place < base_height
+        base_rows = tl.load(base + cell, has_base[:, None] & (column < WIDTH), 0).to(tl.float32)
+        sums += tl.load(base_scale + place, has_base, 0)[:, None] * base_rows
+    tl.store(out + cell, sums, exists[:, None] & (column < WIDTH))
+
+
+@triton.jit(do_not_specialize=["num_entries"])
+def _entry_dots(
+    row, col, left, right, out, num_entries, WIDTH: tl.constexpr, ENTRIES: tl.constexpr, COLUMNS: tl.constexpr
+):
+    entry = tl.program_id(0).to(tl.int64) * ENTRIES + tl.arange(0, ENTRIES)
+    exists = entry < num_entries
+    left_start = tl.load(row + entry, exists, 0)[:, None] * WIDTH
+    right_start = tl.load(col + entry, exists, 0)[:, None] * WIDTH
+    total = tl.zeros([ENTRIES, COLUMNS], tl.float32)
+    for done in range(0, WIDTH, COLUMNS):
+        column = done + tl.arange(0, COLUMNS)
+        is_read = exists[:, None] & (column < WIDTH)
+        total += tl.load(left + left_start + column, is_read, 0) * tl.load(
+            right + right_start + column, is_read, 0
+        )
+    tl.store(out + entry, tl.sum(total, 1), exists)

@@ -1,0 +1,150 @@
+"""Conjugate gradients in six launches and one wait a step. `solver.conjugate_gradients` is the plain twin.
+
+It takes Chronopoulos and Gear's form, which needs both of a step's dot products at one time. So one kernel
+takes those, and a second does all the rest. Partial sums are added in a fixed order, and so a result repeats
+bit for bit.
+"""
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from .launch import Launch, blocks_for, power_of_two
+from .products import WIDEST_TILE, product
+from .system import System
+
+MOST_BLOCKS = 264  # Programs that share the rows: two for each of an H100's processors.
+TILE_NUMBERS = 2048
+_ALIGNED = 4  # Rows of a multiple of so many numbers are read 16 bytes at a time.
+
+
+def iterate(system: System, rhs: Tensor, tol: float, max_iter: int) -> tuple[Tensor, float, int]:
+    """Solve for `rhs`, [unknown, columns]. Returns the solution, its largest residual and the steps."""
+    height, columns = rhs.shape
+    width = blocks_for(columns, _ALIGNED) * _ALIGNED
+    z = rhs.new_zeros(height, width)
+    r, direction, direction_image = rhs.new_zeros(3, height, width)
+    r[:, :columns] = rhs
+    image = rhs.new_empty(height, width)
+    relayed = rhs.new_empty(len(system.relay), width)
+
+    # The products take r / diagonal to its image under M, and the scaling goes into them.
+    sent = system.own / system.diagonal
+    launches = product(
+        system.forth, r, relayed, factor=sent, scale=system.relay, base=r, base_scale=system.eta * sent
+    )
+    kept = system.degree / system.diagonal
+    launches += product(system.back, relayed, image, scale=-system.own, base=r, base_scale=kept)
+
+    tile_columns = min(power_of_two(width), WIDEST_TILE)
+    tile_rows = TILE_NUMBERS // tile_columns
+    grid = min(blocks_for(height, tile_rows), MOST_BLOCKS), blocks_for(width, tile_columns)
+    partial_sums = rhs.new_empty(3, grid[0], width)
+    residuals = rhs.new_empty(grid[0] * grid[1])
+    shared = (r, image, system.diagonal, system.anchor, partial_sums, height, width, tile_rows, tile_columns)
+    launches.append(Launch(_dot_products, grid, *shared))
+    # A step reads the last one's energy and length while it writes its own, so two places take turns.
+    even, odd = rhs.new_zeros(2, 2, width)
+    updates = [
+        Launch(_update, grid, *shared, z, direction, direction_image, before, after, residuals, tol)
+        for before, after in ((even, odd), (odd, even))
+    ]
+
+    residual, steps = 1.0, 0
+    while residual > tol and steps < max_iter:
+        for launch in launches:
+            launch()
+        updates[steps % 2]()
+        residual = max(residuals.tolist())  # Waiting costs less than a step too many.
+        steps += 1
+    return z[:, :columns], residual, steps
+
+
+@triton.jit
+def larger(largest, values):
+    """The larger of each pair. A NaN among the values never counts, so it keeps no solve running."""
+    return tl.where(values > largest, values, largest)
+
+
+@triton.jit(do_not_specialize=["height"])
+def _dot_products(
+    r, image, diagonal, anchor, partial_sums, height,
+    WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+):  # fmt: skip
+    """Each block's share of each column's energy, curvature and largest relative residual."""
+    block = tl.program_id(0)
+    num_blocks = tl.num_programs(0)
+    column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
+    energy = tl.zeros([ROWS, COLUMNS], tl.float32)
+    curvature = tl.zeros([ROWS, COLUMNS], tl.float32)
+    largest = tl.zeros([ROWS, COLUMNS], tl.float32)
+    for first in range(block * ROWS, height, num_blocks * ROWS):
+        row = (first + tl.arange(0, ROWS)).to(tl.int64)[:, None]
+        cell = row * WIDTH + column
+        exists = (row < height) & (column < WIDTH)
+        residual = tl.load(r + cell, exists, 0)
+        rough = residual / tl.load(diagonal + row, row < height, 1)
+        energy += rough * residual
+        curvature += rough * tl.load(image + cell, exists, 0)
+        largest = larger(largest, tl.abs(residual) / tl.load(anchor + row, row < height, 1))
+    own_sums = partial_sums + block * WIDTH + column
+    tl.store(own_sums, tl.sum(energy, 0), column < WIDTH)
+    tl.store(own_sums + num_blocks * WIDTH, tl.sum(curvature, 0), column < WIDTH)
+    tl.store(own_sums + 2 * num_blocks * WIDTH, tl.max(largest, 0), column < WIDTH)
+
+
+@triton.jit
+def _totals(partial_sums, column, WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
+    """Each column's energy, curvature and largest relative residual, from the blocks' shares."""
+    num_blocks = tl.num_programs(0)
+    energy = tl.zeros([ROWS, COLUMNS], tl.float32)
+    curvature = tl.zeros([ROWS, COLUMNS], tl.float32)
+    largest = tl.zeros([ROWS, COLUMNS], tl.float32)
+    for first in range(0, num_blocks, ROWS):
+        block = first + tl.arange(0, ROWS)[:, None]
+        exists = (block < num_blocks) & (column < WIDTH)
+        sums = partial_sums + block * WIDTH + column
+        energy += tl.load(sums, exists, 0)
+        curvature += tl.load(sums + num_blocks * WIDTH, exists, 0)
+        largest = larger(largest, tl.load(sums + 2 * num_blocks * WIDTH, exists, 0))
+    return tl.sum(energy, 0), tl.sum(curvature, 0), tl.max(largest, 0)
+
+
+@triton.jit(do_not_specialize=["height"])
+def _update(
+    r, image, diagonal, anchor, partial_sums, height,
+    WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+    z, direction, direction_image, before, after, residuals, tol,
+):  # fmt: skip
+    """Turn the direction and step along it. A column that is within `tol` stands still."""
+    block = tl.program_id(0)
+    num_blocks = tl.num_programs(0)
+    column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
+    energy, curvature, residual_before = _totals(partial_sums, column, WIDTH, ROWS, COLUMNS)
+    last_energy = tl.load(before + column, column < WIDTH, 0)
+    last_length = tl.load(before + WIDTH + column, column < WIDTH, 0)
+    goes_on = last_length > 0  # Otherwise the column starts afresh, as at the first step.
+    turn = tl.where(goes_on, energy / tl.where(goes_on, last_energy, 1), 0)
+    curvature -= turn * energy / tl.where(goes_on, last_length, 1)
+    moves = (residual_before > tol) & (curvature > 0)
+    length = tl.where(moves, energy / tl.where(moves, curvature, 1), 0)
+
+    largest = tl.zeros([ROWS, COLUMNS], tl.float32)
+    for first in range(block * ROWS, height, num_blocks * ROWS):
+        row = (first + tl.arange(0, ROWS)).to(tl.int64)[:, None]
+        cell = row * WIDTH + column
+        exists = (row < height) & (column < WIDTH)
+        residual = tl.load(r + cell, exists, 0)
+        rough = residual / tl.load(diagonal + row, row < height, 1)
+        turned = rough + turn * tl.load(direction + cell, exists, 0)
+        turned_image = tl.load(image + cell, exists, 0) + turn * tl.load(direction_image + cell, exists, 0)
+        residual -= length * turned_image
+        tl.store(z + cell, tl.load(z + cell, exists, 0) + length * turned, exists)
+        tl.store(r + cell, residual, exists)
+        tl.store(direction + cell, turned, exists)
+        tl.store(direction_image + cell, turned_image, exists)
+        largest = larger(largest, tl.abs(residual) / tl.load(anchor + row, row < height, 1))
+    tl.store(residuals + tl.program_id(1) * num_blocks + block, tl.max(largest))
+    if block == 0:
+        tl.store(after + column, energy, column < WIDTH)
+        tl.store(after + WIDTH + column, length, column < WIDTH)

@@ -1,0 +1,149 @@
+"""Each Triton kernel against its plain twin: on a GPU, or else under the interpreter."""
+
+import pytest
+import torch
+from torch_geometric.utils import remove_self_loops, to_undirected
+
+from depthlap_pyg import DepthLapConv
+from depthlap_pyg.data import sorting
+from depthlap_pyg.data.csr import CsrMatrix, pointers
+from depthlap_pyg.data.graph import Graph
+from depthlap_pyg.kernels import gpu
+from depthlap_pyg.linalg.solver import conjugate_gradients
+from tests.support.problems import TRITON, assert_near, in_both_modes
+
+pytestmark = TRITON
+one_launch = pytest.importorskip("depthlap_pyg.kernels.gpu.one_launch")
+
+COLUMNS = 50
+# Empty rows, and rows that end just before, at and after the end of a piece, up to a hub of many pieces.
+LENGTHS = [0, 0, 31, 1, 32, 33, 0, 63, 64, 3, 700, 65, 2, 0, 95, 5, 0]
+
+
+def backend(name):
+    return DepthLapConv(1, backend=name).backend_on(torch.device("cuda"))
+
+
+def uneven_matrix(weighted):
+    row = torch.repeat_interleave(torch.tensor(LENGTHS)).to("cuda")
+    col = torch.randint(COLUMNS, (len(row), 2)).to("cuda")[:, 0]
+    weight = torch.rand(len(row), 2).to("cuda")[:, 0] if weighted else None
+    return CsrMatrix(pointers(row, len(LENGTHS)), col, weight, COLUMNS)
+
+
+def strided(rows, columns):
+    return torch.randn(columns, 2 * rows).to("cuda").T[1::2]
+
+
+def test_auto_takes_triton_on_cuda():
+    assert type(backend("auto")).__name__ == "TritonBackend"
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("width", [1, 7, 47, 131])
+def test_products(width, weighted):
+    matrix = uneven_matrix(weighted)
+    v = strided(COLUMNS, width)
+    factor = strided(COLUMNS, 1)
+    left = strided(len(LENGTHS), width)
+    for call in (
+        lambda backend: backend.multiply(matrix, v),
+        lambda backend: backend.weighted_product(matrix, factor, v),
+        lambda backend: backend.entry_dots(matrix, left, v),
+    ):
+        assert_near(call(backend("triton")), call(backend("scatter")), 1e-4)
+
+
+def test_the_longer_pieces_of_a_large_matrix(monkeypatch):
+    monkeypatch.setattr("depthlap_pyg.kernels.gpu.products._MOST_FOR_SHORT_PIECES", 0)
+    matrix = uneven_matrix(weighted=True)
+    v = strided(COLUMNS, 5)
+    assert_near(backend("triton").multiply(matrix, v), backend("scatter").multiply(matrix, v), 1e-4)
+
+
+@pytest.mark.parametrize("has_factor", [False, True])
+def test_sums_over_known_neighbours_read_no_other_row(has_factor):
+    matrix = uneven_matrix(weighted=True)
+    keep = (torch.rand(COLUMNS) < 0.7).to("cuda")
+    keep[40:] = False
+    v = strided(40, 6).masked_fill(~keep[:40, None], torch.nan)
+    factor = strided(40, 1) if has_factor else None
+    nodes = torch.tensor([10, 0, 7, 16, 4, 11]).to("cuda")
+    found, expected = (
+        backend(name).sums_over(matrix, nodes, keep, factor, v) for name in ("triton", "scatter")
+    )
+    for pair in zip(found, expected, strict=True):
+        assert_near(*pair, 1e-4)
+
+
+@pytest.fixture(params=["one launch", "stepwise"])
+def either_solver(request, monkeypatch):
+    monkeypatch.setattr(one_launch, "suits", lambda *_: request.param == "one launch")
+    if not torch.cuda.is_available():  # So that a small graph takes several turns of each loop.
+        monkeypatch.setattr(one_launch, "CHUNK", 128)
+        monkeypatch.setattr("depthlap_pyg.kernels.gpu.stepwise.TILE_NUMBERS", 128)
+        monkeypatch.setattr("depthlap_pyg.kernels.gpu.stepwise.MOST_BLOCKS", 3)
+
+
+def precision_with_a_hub(mode, weighted):
+    hub = torch.stack([torch.zeros(100, dtype=torch.long), torch.arange(1, 101)])
+    edges = torch.cat([hub, torch.randint(140, (2, 150))], 1).to("cuda")
+    graph = Graph.from_edges(edges, torch.rand(250).to("cuda") if weighted else None, 150)
+    new = None if mode == "smoother" else (torch.arange(150) % 3 == 0).to("cuda")
+    a = torch.rand(150, 1).to("cuda") if weighted else None
+    conv = DepthLapConv(1, eta=2.0, zeta=0.05).to("cuda").requires_grad_(False)
+    return conv.conditioned(graph, new, a, torch.float32)[0]
+
+
+@in_both_modes
+@pytest.mark.usefixtures("either_solver")
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_solver_takes_the_steps_of_its_twin_and_repeats_bit_for_bit(mode, weighted):
+    precision = precision_with_a_hub(mode, weighted)
+    # The columns stop at different steps, and the last two take none.
+    rhs = strided(len(precision.anchor), 5) * precision.anchor * torch.tensor([1, 0.2, 5, 1e-3, 0]).to("cuda")
+    found, again = (precision._fused_iteration(rhs.contiguous(), 0.05, 100) for _ in range(2))
+    expected = conjugate_gradients(precision, rhs.clone(), 0.05, 100)
+    assert found.steps == expected.steps > 2 and found.residual <= 0.05
+    assert_near(found.solution, expected.solution, 1e-3)
+    assert torch.equal(found.solution, again.solution) and not found.solution[:, 3:].any()
+
+
+@pytest.mark.usefixtures("either_solver")
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # The interpreter's, from NumPy.
+def test_a_column_that_is_not_finite_spoils_no_other_and_ends_as_nan():
+    precision = precision_with_a_hub("posterior", weighted=True)
+    rhs = strided(len(precision.anchor), 3)
+    expected = precision.solve(rhs[:, :1])
+    rhs[4, 1:] = torch.tensor([torch.inf, torch.nan]).to("cuda")
+    found = precision.solve(rhs)
+    assert_near(found[:, :1], expected, 1e-5)
+    assert found[:, 1:].isnan().all()
+
+
+def test_a_table_wider_than_a_tile_is_solved_stepwise(monkeypatch):
+    monkeypatch.setattr(one_launch, "suits", lambda *_: False)
+    precision = precision_with_a_hub("posterior", weighted=False)
+    rhs = strided(len(precision.anchor), 133) * precision.anchor
+    found = precision._fused_iteration(rhs.contiguous(), 0.1, 100)
+    assert_near(found.solution, conjugate_gradients(precision, rhs.clone(), 0.1, 100).solution, 1e-3)
+
+
+SPOILED = {
+    "as it is": lambda edges: edges,
+    "a mirror is missing": lambda edges: edges[:, 1:],
+    "one way": lambda edges: edges[:, edges[0] < edges[1]],
+    "two are swapped": lambda edges: edges[:, [*range(2047), 2048, 2047, *range(2049, edges.size(1))]],
+    "each twice": lambda edges: edges.repeat_interleave(2, 1),
+    "a loop": lambda edges: torch.cat([edges, edges.new_full((2, 1), 500)], 1),
+    "a directed cycle": lambda edges: torch.cat([edges, torch.tensor([[500, 501, 502], [501, 502, 500]])], 1),
+}
+
+
+@pytest.mark.parametrize("name", SPOILED)
+def test_the_order_of_edges(name, monkeypatch):
+    edges, _ = remove_self_loops(to_undirected(torch.randint(500, (2, 2500))))
+    row, col = SPOILED[name](edges).contiguous().to("cuda")
+    assert sorting.is_sorted_both_ways(row, col) == (name == "as it is")
+    monkeypatch.setattr(gpu, "can_run_on", lambda device: False)
+    assert sorting.is_sorted_both_ways(row, col) == (name == "as it is")

@@ -1,0 +1,53 @@
+"""Compile each Triton kernel for a card that need not be there: `python -m` this, with a compute capability.
+
+It prints each kernel's name. It is a program, since Triton cannot compile once its interpreter is on.
+"""
+
+import sys
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+from triton.runtime.jit import mangle_type
+
+from depthlap_pyg.kernels.gpu import edge_order, one_launch, products, stepwise
+from depthlap_pyg.kernels.gpu.launch import Launch
+from depthlap_pyg.kernels.gpu.system import System
+
+
+def compile_in_place_of_launching(launch):
+    signature = {}
+    constants = {}
+    for parameter, value in zip(launch.kernel.params, launch.arguments, strict=True):
+        if parameter.is_constexpr or value is None:
+            signature[parameter.name] = "constexpr"
+            constants[parameter.name] = value
+        else:
+            signature[parameter.name] = "i32" if isinstance(value, int) else mangle_type(value)
+    target = GPUTarget("cuda", int(sys.argv[1]), 32)
+    source = ASTSource(launch.kernel, signature, constants)
+    assert triton.compile(source, target=target, options={"num_warps": launch.warps}).asm["cubin"]
+    print(launch.kernel.__name__)
+
+
+def call_every_kernel(width, weighted):
+    ids = torch.zeros(64, dtype=torch.long)
+    vector = torch.ones(64)
+    table = torch.ones(64, width)
+    matrix = products.Csr(ids, ids, vector if weighted else None)
+    system = System(matrix, matrix, vector, vector, vector, vector, vector, vector)
+    for launch in products.product(matrix, table, table, rows=ids if weighted else None):
+        launch()
+    products.entry_dots(ids, ids, table, table, vector)
+    stepwise.iterate(system, table, 0.1, 1)
+    edge_order.is_sorted_both_ways(ids, ids)
+    one_launch.iterate(system, table, 0.1, 1)
+
+
+if __name__ == "__main__":
+    # No kernel runs, so what the host reads back must be numbers from the start.
+    torch.Tensor.new_empty = lambda tensor, *shape, **options: tensor.new_zeros(*shape, **options)
+    Launch.__call__ = compile_in_place_of_launching
+    call_every_kernel(1, weighted=False)
+    call_every_kernel(47, weighted=True)
