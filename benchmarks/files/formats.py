@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse
 from xopen import xopen
 
-from depthlap_pyg.io.ids import read_ids
+from depthlap_pyg.io.names import read_names
 from depthlap_pyg.io.read import read_edges, read_vectors
 from depthlap_pyg.io.write import write_vectors
 from depthlap_pyg.named.records import VectorOptions
@@ -95,7 +95,7 @@ def _write_names(path: Path, count: int) -> None:
 
 
 def _read_names(path: Path) -> object:
-    return read_ids(path, 1, VectorOptions())
+    return read_names(path, 1, VectorOptions())
 
 
 def read_by_gensim(path: Path) -> object:

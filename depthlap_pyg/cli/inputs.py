@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from ..io.ids import read_listed, read_names
+from ..io.ids import read_listed
+from ..io.names import read_names
 from ..io.read import read_edges, read_vectors
 from ..named import records
 from ..named.matching import Matched, find_rows, known_ids, mark_refreshed, match

@@ -1,55 +1,97 @@
-"""Vectors that are not in columns: arrays, a JSON object, and word2vec's binary format."""
+"""Vectors that are not in columns: a table among a file's arrays, or a JSON object from id to vector."""
 
 import json
 import re
-from contextlib import suppress
 
 import numpy as np
 import scipy.sparse
 
 from ..named.containers import stacked
-from ..named.records import VectorOptions, Vectors, by_row, shown
+from ..named.records import VectorOptions, Vectors, shown
 from . import limits
 from .arrays import Arrays, describe, first_present, ids_as_text
+from .digits import narrowed
 from .source import Source, parsed_as
 
 _TABLE_KEYS = ("vectors", "embedding", "embeddings", "emb", "embedding.weight")
 _FEATURE_KEYS = ("features", "x", "X", "vectors")
-ID_KEYS = ("ids", "IDs", "node_ids", "names", "id", "n_id", "nodes", "keys", "words", "entities", "index")
-_HEADER = re.compile(rb"([0-9]{1,18}) +([0-9]{1,18}) *\r?\n")
-_LONGEST_ID = 100_000
+NODE_NAME_KEYS = ("ids", "IDs", "node_ids", "names")
+"""The keys under which a file of edges may name the nodes that it numbers."""
+ID_KEYS = (*NODE_NAME_KEYS, "id", "n_id", "nodes", "keys", "words", "entities", "index")
+
+_ONE_OBJECT = re.compile(r"(?s)\{(?!.*\}\s*\{)")
+"""Matches the beginning of a JSON object that no other follows, as one would in JSON Lines."""
+_LARGEST_EXACT_INTEGER = {np.float32: 2**24, np.float64: 2**53}
 
 
 def read_array_vectors(arrays: Arrays, source: Source, options: VectorOptions) -> Vectors:
+    """Pick the table and its ids from a file's arrays. Only features stay sparse."""
     key = _table_key(arrays, source, options)
     x = arrays.pop(key)
-    id_key = _id_key(arrays, x.shape[0] if x.ndim else 0, source, options)
-    if others := {name: array for name, array in arrays.items() if array.ndim and name != id_key}:
-        source.note(f"took {shown(key)} and ignored {describe(others)} (see {options.columns_flag})")
+    num_rows = x.shape[0] if x.ndim else 0
+    id_key = _id_key(arrays, num_rows, source, options)
+    ignored = {name: array for name, array in arrays.items() if array.ndim and name != id_key}
+    if ignored:
+        source.note(f"took {shown(key)} and ignored {describe(ignored)} (see {options.columns_flag})")
     if scipy.sparse.issparse(x) and not options.features:
-        limits.check_memory(4 * x.shape[0] * x.shape[-1], source.name)
-        x = x.astype(np.complex64 if x.dtype.kind == "c" else np.float32).toarray()
+        limits.check_memory(x.dtype.itemsize * x.shape[0] * x.shape[-1], source.name)
+        x = x.toarray()
     if x.ndim == 2 and not scipy.sparse.issparse(x):
         limits.check_columns(x.shape[1], source.name)
     ids = ids_as_text(arrays[id_key], source.name) if id_key else None
-    return Vectors(ids, x, source.name, source.container or "Matrix Market")
+    if options.features or x.ndim != 2 or not x.size:
+        return Vectors(ids, x, source.name, source.container or "Matrix Market")
+    if source.container:
+        return Vectors(ids, _as_floats(x, source), source.name, source.container)
+    return _parsed_from_text(ids, x, source, "Matrix Market")
 
 
-def json_object(source: Source) -> Vectors | None:
-    """From id to vector. None for any other table."""
-    if source.container or not re.match(r"(?s)\{(?!.*\}\s*\{)", source.beginning):
+def _as_floats(x: np.ndarray, source: Source) -> np.ndarray:
+    """Return a table of integers or long doubles as float32 or float64, without rounding any."""
+    if x.dtype.kind in "iu":
+        largest = max(-int(x.min()), int(x.max()))
+        for dtype, limit in _LARGEST_EXACT_INTEGER.items():
+            if largest <= limit:
+                return x.astype(dtype)
+    elif x.dtype.type in (np.longdouble, np.clongdouble):
+        double = x.astype(np.complex128 if x.dtype.kind == "c" else np.float64)
+        if np.array_equal(double, x, equal_nan=True):
+            return double
+    else:
+        return x
+    raise source.fault(
+        f"float64 would round some of its {x.dtype} numbers. Convert the table to float64 first."
+    )
+
+
+def _parsed_from_text(ids: list[str] | None, x: np.ndarray, source: Source, layout: str) -> Vectors:
+    """Return the [N, D] numbers of a text file as a table, in float32 if that loses nothing."""
+    x, digits = narrowed(x)
+    return Vectors(ids, x, source.name, layout, form={"digits": digits} if digits else {})
+
+
+def read_json_object(source: Source) -> Vectors | None:
+    """Read one JSON object from id to vector.
+
+    Return None if the file is anything else, such as JSON Lines.
+    """
+    if not _ONE_OBJECT.match(source.beginning):
         return None
-    with parsed_as("JSON", source.name):  # As pairs, so that a repeated id is seen.
-        pairs, end = json.JSONDecoder(object_pairs_hook=tuple).raw_decode(text := source.text().strip())
-    if end < len(text) or not all(isinstance(value, list) for _, value in pairs):
+    text = source.text().strip()
+    with parsed_as("JSON", source.name):
+        # As pairs, so that a repeated id is seen.
+        pairs, end = json.JSONDecoder(object_pairs_hook=tuple).raw_decode(text)
+    if end < len(text) or not all(isinstance(vector, list) for _, vector in pairs):
         return None
-    with np.errstate(over="ignore"):
-        x = stacked(pairs, source.name).astype(np.float32)
-    return Vectors(ids_as_text([name for name, _ in pairs], source.name), x, source.name, "JSON")
+    ids = ids_as_text([name for name, _ in pairs], source.name)
+    x = stacked(pairs, source.name)
+    if not x.size:
+        raise source.fault("holds no vectors.")
+    return _parsed_from_text(ids, x, source, "JSON")
 
 
-def _named(choice: str, arrays: Arrays, flag: str, source: Source) -> str:
-    """A checkpoint's arrays also go by their names within it."""
+def _flagged_key(choice: str, arrays: Arrays, flag: str, source: Source) -> str:
+    """Return the key of the array that a flag names. In a checkpoint, the end of a key will do."""
     keys = [choice] if choice in arrays else [key for key in arrays if key.endswith(f".{choice}")]
     if len(keys) != 1:
         raise source.fault(f"{flag} asks for {shown(choice)}, but it has {describe(arrays)}.")
@@ -57,75 +99,40 @@ def _named(choice: str, arrays: Arrays, flag: str, source: Source) -> str:
 
 
 def _table_key(arrays: Arrays, source: Source, options: VectorOptions) -> str:
+    """Return the key of the table: the flagged one, one with a usual name, or else the only candidate."""
     if options.columns:
-        return _named(options.columns, arrays, options.columns_flag, source)
+        return _flagged_key(options.columns, arrays, options.columns_flag, source)
     tables = [key for key, array in arrays.items() if array.ndim == 2 or len(arrays) == 1]
     tables = [key for key in tables if not key.startswith("edge")]
-    names = _FEATURE_KEYS if options.features else _TABLE_KEYS
-    usual = [key for key in tables if key.rpartition("state_dict.")[2] in names]
-    usual = usual or [key for key in tables if arrays[key].dtype.kind in "fc"]
-    if len(usual or tables) != 1:
+    usual_names = _FEATURE_KEYS if options.features else _TABLE_KEYS
+    well_named = [key for key in tables if key.split("state_dict.")[-1] in usual_names]
+    of_floats = [key for key in tables if arrays[key].dtype.kind in "fc"]
+    candidates = well_named or of_floats or tables
+    if len(candidates) != 1:
         cause = f"cannot tell which array is the table among {describe(arrays)}"
         raise source.fault(f"{cause}. Name it with {options.columns_flag}.")
-    return (usual or tables)[0]
+    return candidates[0]
 
 
-def _id_key(arrays: Arrays, rows: int, source: Source, options: VectorOptions) -> str | None:
+def _id_key(arrays: Arrays, num_rows: int, source: Source, options: VectorOptions) -> str | None:
+    """Return the key of the ids: the flagged one, one with a usual name, or else the only candidate."""
     if options.without_ids:
         return None
     if options.id_column is not None:
-        return _named(options.id_column, arrays, options.id_flag, source)
-    if key := first_present(ID_KEYS, arrays):
-        return key
-    keys = [key for key, array in arrays.items() if array.shape == (rows,) and array.dtype.kind in "USiuO"]
-    keys = [key for key in keys if len(set(map(str, arrays[key]))) == rows]
-    if keys[1:]:
-        raise source.fault(f"any of {keys[:4]} may hold the ids. Name one with {options.id_flag}.")
-    source.notes += [f"took the array {shown(key)} for the ids (see {options.id_flag})" for key in keys]
-    return keys[0] if keys else None
+        return _flagged_key(options.id_column, arrays, options.id_flag, source)
+    usual = first_present(ID_KEYS, arrays)
+    if usual:
+        return usual
+    candidates = [key for key, array in arrays.items() if _could_be_ids(array, num_rows)]
+    if not candidates:
+        return None
+    if len(candidates) > 1:
+        raise source.fault(f"any of {candidates[:4]} may hold the ids. Name one with {options.id_flag}.")
+    source.note(f"took the array {shown(candidates[0])} for the ids (see {options.id_flag})")
+    return candidates[0]
 
 
-def is_word2vec_binary(source: Source) -> bool:
-    """Whether a header of two counts is followed by something other than a line of text with numbers."""
-    header = _HEADER.match(source.head)
-    if source.container or not header:
-        return False
-    rest = source.head[header.end() :]
-    vector = rest.partition(b" ")[2][: 4 * int(header[2])]
-    text_row = re.match(
-        rb"[^\r\n]+?(?:[ \t]+[-+.,0-9eE]+){%d}[ \t]*(?:[\r\n]|$)" % min(int(header[2]), 2), rest
-    )
-    looks_binary = re.search(rb"[\0-\x08\x0e-\x1f\x7f-\xff]", vector) is not None
-    is_noise = 40 * len(re.findall(rb"[\x01-\x08\x0e-\x1a]", rest[:10_000])) > len(rest[:10_000])
-    return not text_row and (looks_binary if source.suffix == ".bin" else b"\0" in rest or is_noise)
-
-
-def read_word2vec_binary(source: Source, options: VectorOptions) -> Vectors:
-    header = _HEADER.match(source.head)
-    assert header
-    promised, dim = int(header[1]), int(header[2])
-    limits.check_columns(dim, f"{source.name}, line 1")
-    ids: list[str] = []
-    values, data, at = bytearray(), b"", header.end()
-    for chunk in source.chunks():
-        data, at = (data[at:] + chunk, 0) if data else (chunk, at)
-        while 0 <= (space := data.find(b" ", at)) < len(data) - 4 * dim:
-            ids.append(_decoded(data[at:space].lstrip(b"\n"), len(ids), source, options))
-            at = space + 1 + 4 * dim
-            values += data[space + 1 : at]
-        if len(data) - at > _LONGEST_ID + 4 * dim:
-            break
-    source.check_promise(promised, len(ids))
-    if data[at:].strip():
-        raise source.fault(f"the bytes after {len(ids):,} rows are not a row of {dim} numbers.")
-    x = np.frombuffer(values, "<f4").reshape(len(ids), dim)
-    return Vectors(ids, x, source.name, "word2vec binary")
-
-
-def _decoded(name: bytes, row: int, source: Source, options: VectorOptions) -> str:
-    for encoding in filter(None, ("utf-8", options.encoding)):
-        with suppress(UnicodeDecodeError):
-            if name and b"\0" not in name:
-                return name.decode(encoding)
-    cause = "Either the file is damaged, or an earlier id holds a space, or it needs --encoding."
-    raise source.fault(f"the id {shown(name)} of {by_row(row)} is not UTF-8 text. {cause}")
+def _could_be_ids(array: np.ndarray, num_rows: int) -> bool:
+    """Tell whether an array has a distinct text or integer for each row."""
+    fits = array.shape == (num_rows,) and array.dtype.kind in "USiuO"
+    return fits and len(set(map(str, array))) == num_rows

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 
+import numpy as np
 import pyarrow as pa
 
 from ..named import headers
@@ -11,6 +12,7 @@ from ..named.graphs import are_facts, could_be_facts, with_relations
 from ..named.headers import is_relation, is_time_name, like_weight, named_ends, names_a_kind, plain
 from ..named.records import EdgeOptions, NamedEdges
 from .cells import is_counter, is_integer, is_number, mostly_numbers, to_number
+from .formulas import unescaped
 from .source import Source
 from .tables import Table, checked_ids, encode_ends, find_column, is_index_name, listed
 
@@ -37,10 +39,14 @@ def edges_from(table: Table, options: EdgeOptions) -> NamedEdges:
     values = None if weight is None else pa.chunked_array(columns[-1]).to_numpy().astype(float)
     layout = f"{table.layout}, ends in columns {listed(ends, names)}, {weights_in(weight, names)}"
     ids, index = encode_ends(sources, targets)
+    if table.is_spreadsheet:
+        ids, index = _unescaped_ends(ids, index, known)
     edges = NamedEdges(ids, index, values, source.name, layout, locate=table.locate)
     edges.end_names = [names[end] for end in ends]
     edges.reading |= {"columns": names, "endpoints": [*ends], "weights": weight, "relations": relation}
     edges = with_relations(edges, relations[0].to_pylist()) if relations else edges
+    if table.is_spreadsheet:
+        edges.relation_names = unescaped(list(map(str, edges.relation_names))) or ()
     if as_facts and options.two_sided:  # Items without a table look like relations.
         in_doubt = known.isdisjoint(sample[2]) or len(edges.relation_names) > len(targets.unique())
     else:
@@ -48,6 +54,18 @@ def edges_from(table: Table, options: EdgeOptions) -> NamedEdges:
     if in_doubt:
         raise source.fault("column 2 may hold relations or ends. Pass --relations 2, or --endpoints 1,2.")
     return edges
+
+
+def _unescaped_ends(ids: list[str], index: np.ndarray, known: Set[str]) -> tuple[list[str], np.ndarray]:
+    """Take the apostrophes off formulas.
+
+    A file may spell one node both ways, so `index` [2, E] may change.
+    """
+    meant = unescaped(ids, known)
+    if meant is ids:
+        return ids, index
+    position = {name: at for at, name in enumerate(dict.fromkeys(meant))}
+    return list(position), np.array([position[name] for name in meant])[index]
 
 
 def _as_earlier(table: Table, options: EdgeOptions) -> EdgeOptions:

@@ -25,7 +25,7 @@ _FEW = 5  # Columns, as a list of edges has.
 _DOUBT = "may be a small matrix, or have an edge in each row. Pass --edge-layout matrix"
 
 _VALUE = {"pattern": "", "integer": r"[+-]?\d+", "unsigned-integer": r"\d+", "real": NUMBER.replace(",", "")}
-_EDGE_KEYS = ("edge_index", "edges", "edge_list", "edgelist")
+_EDGE_KEYS = ("edge_index", "edges", "edge_list", "edgelist", "edge")
 _MATRIX_KEYS = ("matrix", "adjacency", "adj", "data")
 
 

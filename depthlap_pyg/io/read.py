@@ -9,8 +9,9 @@ import numpy as np
 
 from ..named.graphs import with_kinds
 from ..named.records import EdgeOptions, NamedEdges, VectorOptions, Vectors, checked_edges, checked_vectors
-from .array_vectors import is_word2vec_binary, json_object, read_array_vectors, read_word2vec_binary
+from .array_vectors import read_array_vectors, read_json_object
 from .arrays import load_arrays
+from .digits import is_float32
 from .edge_columns import edges_from
 from .graph_formats import read_graph, triples_table
 from .matrices import load_matrix_market, read_array_edges, read_matrix_market
@@ -19,6 +20,7 @@ from .tables import json_lines_table, parquet_table
 from .text_edges import read_text_edges
 from .text_vectors import read_text_vectors
 from .vector_columns import vectors_from
+from .word2vec_binary import is_word2vec_binary, read_word2vec_binary
 
 _TABLES = {"parquet": parquet_table, "JSON Lines": json_lines_table}
 _NEGATIVE = "Pass --negative-weights drop or abs, or --weights none. For ratings, fit with --ratings."
@@ -40,13 +42,18 @@ def read_vectors(path: Path, options: VectorOptions | None = None) -> Vectors:
         if is_word2vec_binary(source):
             table = read_word2vec_binary(source, options)
         elif (kind := _kind_of(source)) in _TABLES:
-            table = json_object(source) or vectors_from(_TABLES[kind](source), options)
-        elif source.container or kind == "Matrix Market":
-            arrays = load_arrays(source) if source.container else {"matrix": load_matrix_market(source)[0]}
-            table = read_array_vectors(arrays, source, options)
+            found = None if source.container else read_json_object(source)
+            table = found or vectors_from(_TABLES[kind](source), options)
+        elif source.container:
+            table = read_array_vectors(load_arrays(source), source, options)
+        elif kind == "Matrix Market":
+            table = read_array_vectors({"matrix": load_matrix_market(source)[0]}, source, options)
         else:
             table = read_text_vectors(source, options)
-    return checked_vectors(replace(table, notes=source.notes), options.repeated)
+    table = checked_vectors(replace(table, notes=source.notes), options.repeated)
+    if not options.features and table.x.dtype == np.float64 and is_float32(table.x, "long"):
+        table.form["digits"] = "long"
+    return table
 
 
 def read_edges(path: Path, known: Set[str] = frozenset(), options: EdgeOptions | None = None) -> NamedEdges:

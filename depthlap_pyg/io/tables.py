@@ -39,6 +39,8 @@ Blocks = Iterator[list[pa.Array]]
 class Table:
     """`names` is empty where a column has none, and `sample` has each column's first cells."""
 
+    is_spreadsheet = False
+
     def __init__(self, source: Source, layout: str, table: pa.Table) -> None:
         if not len(table):
             raise source.empty()
@@ -139,7 +141,7 @@ def _fault_of(cell: str | None) -> str:
     if cell is None:
         return "this row has too many or too few cells"
     if is_number(cell):
-        return f"{shown(cell)} has another decimal mark than earlier numbers, or is too large for float32"
+        return f"{shown(cell)} has another decimal mark than earlier numbers, or is too large"
     return f"{shown(cell)} is not a number" if cell else "a number is missing"
 
 
@@ -190,6 +192,7 @@ def delimited_table(
     layout = f"{DELIMITERS[delimiter]}, " + (f"header on line {header.line}" if header else "no header")
     table = TextTable(text.source, layout, names, body, tidied())
     table.delimiter = delimiter
+    table.is_spreadsheet = delimiter != SPACES
     return table
 
 

@@ -12,6 +12,8 @@ from ..named.headers import is_id_name, plain
 from ..named.records import VectorOptions, Vectors
 from . import limits
 from .cells import is_counter, is_decimal, is_integer, is_number, mostly_lists, mostly_numbers, to_number
+from .digits import TextNumbers
+from .formulas import unescaped
 from .source import parsed_as
 from .tables import Table, as_floats, checked_ids, find_column, is_index_name, listed
 
@@ -27,18 +29,27 @@ def vectors_from(table: Table, options: VectorOptions, chosen: tuple | None = No
     lists = values if len(values) == 1 and mostly_lists(table.sample[values[0]]) else []
     ids, data, count = [], bytearray(), 0  # A bytearray grows in place; joining blocks needs the table twice.
     x = np.empty((0, len(values)), np.float32)
-    for block in table.blocks(texts + lists, [] if lists else values, "float32"):
+    parsed = TextNumbers()
+    is_exact_text = not table.types and not options.features
+    for block in table.blocks(
+        texts + lists, [] if lists else values, "float64" if is_exact_text else "float32"
+    ):
         ids += block[: len(texts)]
         if lists:
             x = _from_lists(block[-1], table, count, x.shape[1] if count else None)
         else:
             x = np.array([column.to_numpy(False) for column in block[len(texts) :]]).T
+        count += len(x)
+        if is_exact_text:
+            parsed.add(x)
+            continue
         with np.errstate(over="ignore"):
             x = x if table.types else x.astype(np.float32, copy=False)
         data += x.tobytes()
-        count += len(x)
-    x = np.frombuffer(data, x.dtype).reshape(count, x.shape[1])
+    x = parsed.table(x.shape[1]) if is_exact_text else np.frombuffer(data, x.dtype).reshape(count, x.shape[1])
     names = checked_ids(ids, table).to_pylist() if texts else None
+    if names and table.is_spreadsheet:
+        names = unescaped(names)
     totals = names and count > 2 and names[-1].casefold() in ("total", "sum")
     if totals and np.allclose(x[:-1].sum(0), x[-1], 1e-3, 1e-3):
         raise table.error(count - 1, "this row holds the totals of the others. Remove it.")
@@ -49,7 +60,12 @@ def vectors_from(table: Table, options: VectorOptions, chosen: tuple | None = No
     schema: dict = {"names": [header[c] for c in kept], "roles": [roles[c] for c in kept]}
     if types := table.types:
         schema["types"] = bytes(pa.schema([types[c] for c in kept], types.metadata).serialize()).hex()
-    return Vectors(names, x, table.source.name, table.layout, locate=table.locate, form={"schema": schema})
+    if table.is_spreadsheet:
+        schema["names"] = unescaped(schema["names"])
+    form: dict = {"schema": schema}
+    if is_exact_text and parsed.digits:
+        form["digits"] = parsed.digits
+    return Vectors(names, x, table.source.name, table.layout, locate=table.locate, form=form)
 
 
 def _from_lists(lists: pa.Array, table: Table, first: int, width: int | None) -> np.ndarray:

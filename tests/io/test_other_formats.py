@@ -18,7 +18,8 @@ from gensim.models import KeyedVectors
 
 from depthlap_pyg import InputError
 from depthlap_pyg.io import limits
-from depthlap_pyg.io.ids import read_ids, read_labels
+from depthlap_pyg.io.ids import read_labels
+from depthlap_pyg.io.names import read_names
 from depthlap_pyg.io.read import read_edges, read_vectors
 from depthlap_pyg.named.records import EdgeOptions, VectorOptions
 from tests.io.test_text_edges import triples
@@ -29,6 +30,11 @@ X = np.array([[0.5, -1], [2, 0.25], [-3.5, 4]], np.float32)
 FRAME = pd.DataFrame(X, columns=["x0", "x1"])
 BY_ID = dict(zip(IDS, X.tolist(), strict=True))
 LINES = {"orient": "records", "lines": True}
+
+
+def read_ids(path, count, options):
+    names, _ = read_names(path, count, options)
+    return names
 
 
 def checkpoint():

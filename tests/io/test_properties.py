@@ -16,11 +16,12 @@ import pytest
 import torch
 
 from depthlap_pyg import InputError
-from depthlap_pyg.io.ids import read_ids, read_labels, read_names
+from depthlap_pyg.io.ids import read_labels
+from depthlap_pyg.io.names import read_names
 from depthlap_pyg.io.read import read_edges, read_vectors
 from depthlap_pyg.io.write import write_names
 from depthlap_pyg.named.records import VectorOptions
-from tests.io.test_other_formats import BANNER, BINARY, GRAPH, IDS, X, checkpoint, packed
+from tests.io.test_other_formats import BANNER, BINARY, GRAPH, IDS, X, checkpoint, packed, read_ids
 from tests.io.test_sides_and_relations import facts
 from tests.io.test_text_edges import triples
 from tests.support.saved_as import NAMES, PACKERS, decimal_commas, delimited, indexed
@@ -82,7 +83,7 @@ def test_random_tables_come_back(save, chunk_size):
         )
         data = saved_somehow(as_object, rng) if rng.random() < 0.15 else in_a_random_dialect(rows, rng)
         table = read_vectors(save(data, f"{seed}.txt"))
-        assert table.ids == ids and np.array_equal(table.x, np.float32(x)), seed
+        assert table.ids == ids and table.x.tolist() == x, seed
 
 
 def test_random_graphs_come_back(save, chunk_size):

@@ -127,7 +127,7 @@ def test_cleora_lists_a_name_once_for_each_of_its_columns(save):
         ("id,x,y\na,,\nb,1,2\nc,1,2\n", "line 2: a number is missing"),
         ("a,1,nan\nb,1,nan\nc,1,nan\n", "line 1: the vector of 'a' holds NaN"),
         ("id,x0,x1\na,1,\nb,1,\nc,1,\n", "line 2: a number is missing"),
-        ("a,1,2\nb,1e39,2\n", "line 2: .* too large for float32"),
+        ("a,1,2\nb,1e309,2\n", "line 2: .* too large"),
         ("a,1,2\nb,,2\n", "line 2: a number is missing"),
         ("a,1,2\n,1,2\n", "line 2: an id is missing"),
         ("a,1,2\nb,#DIV/0!,2\n", "line 2: '#DIV/0!' is not a number"),

@@ -6,10 +6,10 @@ import pyarrow.parquet as pq
 import pytest
 from gensim.models import KeyedVectors
 
-from depthlap_pyg import DepthLapWarning, InputError, StorageError
+from depthlap_pyg import InputError, StorageError
 from depthlap_pyg.io.outputs import check_outputs, write_outputs
 from depthlap_pyg.io.read import read_vectors
-from depthlap_pyg.io.write import check_ids_fit, write_list, write_report, write_vectors
+from depthlap_pyg.io.write import check_ids_fit, write_report, write_vectors
 
 SUFFIXES = [
     ".emb",
@@ -62,7 +62,6 @@ def random_table(rng, pieces):
     )
 
 
-@pytest.mark.filterwarnings("ignore:A spreadsheet")
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_every_writer_round_trips_through_its_reader(tmp_path, suffix):
     spaces = [] if suffix.startswith((".emb", ".bin")) else [" ", "\t", " # "]
@@ -121,25 +120,23 @@ def test_an_id_that_does_not_fit_names_a_format_that_holds_it(tmp_path, name, no
     assert read_vectors(tmp_path / f"a{remedy}").ids == [node]
 
 
-def test_an_id_that_a_spreadsheet_would_run_is_kept_with_a_warning(tmp_path):
-    ids, x = ["-5", "=1+1"], np.ones((2, 2), np.float32)
-    with pytest.warns(DepthLapWarning, match=r"would run '=1\+1'.*write \.parquet") as caught:
-        write_vectors(tmp_path / "a.csv", ids, x)
-        write_list(tmp_path / "b.tsv", {"id": ids})
-    write_vectors(tmp_path / "a.parquet", ids, x)
-    assert len(caught) == 2 and read_vectors(tmp_path / "a.csv").ids == ids
-
-
 def test_a_report_holds_no_formula(tmp_path):
-    ids = ["=1+1", "+x", "-x", "@x", "\t=1", "-5", "a,b", "a;=1"]
+    ids = ["=1+1", "+x", "-x", "@x", "-5", "a,b", "a;=1"]
     columns = {"variance": np.full(len(ids), 0.1, np.float32), "reached": np.ones(len(ids), bool)}
     write_report(tmp_path / "a.csv", ids, columns)
     header, *rows = csv.reader((tmp_path / "a.csv").read_text().splitlines())
     assert header == ["id", "variance", "reached"]
-    assert [row[0] for row in rows] == ["'=1+1", "'+x", "'-x", "'@x", "'\t=1", "-5", "a,b", "a;=1"]
+    assert [row[0] for row in rows] == ["'=1+1", "'+x", "'-x", "'@x", "-5", "a,b", "a;=1"]
     assert rows[0][1:] == ["0.1", "true"]
     write_report(tmp_path / "a.parquet", ids, columns)
     assert pq.read_table(tmp_path / "a.parquet")["id"].to_pylist() == ids
+
+
+def test_an_output_keeps_the_mode_of_what_it_replaces(save):
+    path = save("earlier", "a.csv")
+    path.chmod(0o600)
+    write_outputs({path: lambda scratch: write_vectors(scratch, ["a"], np.ones((1, 2), np.float32))})
+    assert path.stat().st_mode & 0o777 == 0o600 and read_vectors(path).ids == ["a"]
 
 
 def test_no_output_is_an_input_under_any_name(save, tmp_path):
