@@ -128,6 +128,13 @@ class FittedRows(Part):
         The rows of a table that `may_train` move, and are known by their ids instead.
         """
         signature = total(project(x, self.probe, copy_to))
+        if n_id is None and not may_train and self._can_be_as_fitted(x):
+            # Nearly always no old row has changed, which takes far fewer operations to see.
+            table = self._as_fitted(x, new, trusted)
+            fine = self._matches(signature, self.signature[: len(x)]) | new[: len(x)]
+            num_fine, num_known = counts(fine, table.known[: len(x)])
+            if num_fine == len(x) and num_known > 0:
+                return table
         old = ~new[: len(x)]
         ids = torch.arange(len(x), device=x.device) if n_id is None else n_id[: len(x)]
         in_order = n_id is None and len(x) < len(self.signature)
@@ -167,15 +174,17 @@ class FittedRows(Part):
 
     def as_fitted(self, x: Tensor, new: Tensor, trusted: Tensor | None) -> OldRows | None:
         """What `read` gives if no old row has changed, where that can be said without reading any."""
-        old = ~new[: len(x)]
-        if (
-            self.side is not None
-            or len(x) >= len(self.signature)
-            or self.signature[: len(x)][old].isnan().any()
-        ):
+        if not self._can_be_as_fitted(x) or (self.signature[: len(x)].isnan() & ~new[: len(x)]).any():
             return None
-        known = torch.zeros_like(new)
-        known[: len(x)] = old & (self.trusted[: len(x)] if trusted is None else trusted)
+        return self._as_fitted(x, new, trusted)
+
+    def _can_be_as_fitted(self, x: Tensor) -> bool:
+        """Whether `fit` had as many rows, and no sides, which are partly read off the rows."""
+        return self.side is None and len(x) < len(self.signature)
+
+    def _as_fitted(self, x: Tensor, new: Tensor, trusted: Tensor | None) -> OldRows:
+        trusted = self.trusted[: len(x)] if trusted is None else trusted
+        known = torch.nn.functional.pad(trusted, (0, len(new) - len(x))) & ~new
         return OldRows(x, known, torch.where(known, torch.arange(len(new), device=x.device), UNSEEN))
 
     def are_unchanged(self, x: Tensor, ids: Tensor) -> bool:

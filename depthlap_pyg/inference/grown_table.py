@@ -71,7 +71,7 @@ class _Solved(NamedTuple):
     """What the variance needs of some unknown nodes that were solved for together."""
 
     uncertainty: Uncertainty
-    wanted: Tensor  # The places of the new nodes among them,
+    wanted: Tensor | slice  # The places of the new nodes among them,
     places: Tensor  # and those nodes' places in the result.
 
 
@@ -126,13 +126,14 @@ def extend(
                 rows, uncertainty = predictor.infer(predictor.evidence(reader, region))
             else:
                 rows, uncertainty = budget.infer(predictor, reader, region)
-            wanted = marked(new[region.unknown])
+            are_all_new = len(unknown) == len(new_ids)
+            wanted = slice(None) if are_all_new else marked(new[region.unknown])
             places = places_of(region.unknown[wanted])
             solved.append(_Solved(uncertainty, wanted, places))
             if smoothing:
                 out[region.unknown] = rows.to(x.dtype)
             else:
-                out.index_copy_(0, places, (rows if len(wanted) == len(rows) else rows[wanted]).to(x.dtype))
+                out.index_copy_(0, places, rows[wanted].to(x.dtype))
             del rows
         with_features = (
             0 if features is None or not len(unreached) else int(features.present(unreached).sum())

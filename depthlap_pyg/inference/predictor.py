@@ -72,28 +72,35 @@ class Predictor(Encoder):
 
         To save memory, it can take `step` rows at a time. It then overwrites the evidence.
         """
-        precision, size, lengths = self.precision(evidence), len(evidence.first), []
-        rhs = in_pieces(lambda some: self.right_side(evidence.rows(some)), size, step, evidence.first)
-        z = evidence.solve(precision, rhs)
+        size = len(evidence.first)
+        proximity = self.proximity(evidence)
+        strength = proximity.pull(evidence.first_mass, evidence.second_mass)  # W_UO 1
+        precision = self._precision(evidence, proximity, strength)
+
+        def right_side(some: slice) -> Tensor:
+            return self._right_side(evidence.rows(some), proximity, strength[some])
+
+        z = evidence.solve(precision, in_pieces(right_side, size, step, evidence.first))
+        lengths = []
 
         def finish(some: slice) -> Tensor:
             rows, length = self._rows(z[some], evidence.rows(some), stretch)
             lengths.append(length)
             return rows
 
-        return in_pieces(finish, size, step), self._uncertainty(evidence, precision, torch.cat(lengths))
+        rows = in_pieces(finish, size, step)
+        return rows, self._uncertainty(evidence, precision, torch.cat(lengths))
 
-    def precision(self, evidence: Evidence) -> Operator:
-        proximity = self.proximity(evidence)
-        held = proximity.pull(evidence.first_mass, evidence.second_mass) + self._feature_pull(evidence)
+    def _precision(self, evidence: Evidence, proximity: Proximity, strength: Tensor) -> Operator:
+        """M_UU, given the `strength` W_UO 1 with which known nodes hold each unknown one."""
+        held = strength if evidence.has_guess is None else strength + self._feature_pull(evidence)
         if not self.recipe.neighbours_alike:
             proximity = replace(proximity, eta=torch.zeros_like(proximity.eta))
         return self.conv.precision(proximity, held)
 
-    def right_side(self, evidence: Evidence) -> Tensor:
+    def _right_side(self, evidence: Evidence, proximity: Proximity, strength: Tensor) -> Tensor:
         """W_UO h for centred h, with the linear maps' share in place of averaging, and the features' pull."""
-        proximity, kind = self.proximity(evidence), evidence.kind
-        strength = proximity.pull(evidence.first_mass, evidence.second_mass)
+        kind = evidence.kind
         center = of_kind(self.encoded(self.space.centers.to(strength)), kind)
         rhs = proximity.pull(evidence.first, evidence.second).addcmul_(strength, center, value=-1)
         if self.maps is not None:

@@ -127,7 +127,7 @@ class Backend(ABC):
         """Whether the backend has an `iteration` in this dtype."""
         return False
 
-    def iteration(self, system: SharedSystem, largest_degree: float) -> Iterate:
+    def iteration(self, system: SharedSystem) -> Iterate:
         """Kernels that take the place of `solver.conjugate_gradients` on this system."""
         raise NotImplementedError
 

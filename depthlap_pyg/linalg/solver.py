@@ -39,13 +39,15 @@ class Attempt(NamedTuple):
     """Where an iteration has stopped."""
 
     solution: Tensor
-    residual: float  # The largest |residual / anchor| of any column, if that is above the tolerance.
+    residual: float  # The largest relative residual of any column, or any figure within the tolerance.
     steps: int
 
 
-# From a right side, which it may overwrite, a tolerance and the most steps. It stops each column once
-# max |residual / anchor| is within the tolerance, and leaves alone a column that is not finite.
+# From a right side, a tolerance and the most steps. It stops each column once max |residual / anchor| is
+# within the tolerance of where it started. A column that is not finite ends as NaN, for a gradient scaler.
 Iterate = Callable[[Tensor, float, int], Attempt]
+
+Roughly = Callable[[Tensor], Tensor]  # A preconditioner: the solution of a system near the true one.
 
 
 @dataclass(frozen=True)
@@ -77,17 +79,17 @@ class Solver:
         that is solved for. `iterate` takes the place of plain `conjugate_gradients`.
         """
         iterate = iterate or partial(conjugate_gradients, system)
-        # Columns are solved at size 1, so that tiny gradients do not underflow when squared. One that is not
-        # finite ends as NaN, which a gradient scaler must see.
-        size = (rhs / system.anchor).abs_().amax(0)
-        divisor = size.clamp_min(torch.finfo(size.dtype).tiny)
-        z, residual, steps = iterate((rhs / divisor).contiguous(), self.tol, self.max_iter)
+        z, residual, steps = iterate(rhs, self.tol, self.max_iter)
         if exact is not None and steps < self.max_iter:
-            left = (rhs.double() / divisor - exact(z.double())).to(rhs.dtype).contiguous()
-            correction, residual, _ = iterate(left, self.tol, self.max_iter - steps)
-            z += correction
+            left = (rhs.double() - exact(z.double())).to(rhs.dtype)
+            shares_left = _sizes(left, system.anchor) / _sizes(rhs, system.anchor)
+            residual = float(shares_left.nan_to_num(0, posinf=0).max())
+            if residual > self.tol:
+                correction = iterate(left, self.tol / residual, self.max_iter - steps)
+                z += correction.solution
+                residual *= correction.residual
         self.check_finished(name, residual, system.rounding if exact is None else 0)
-        return z.mul_(size) if z.is_contiguous() else z * size
+        return z
 
     def check_finished(self, name: str, residual: float, rounding: float) -> None:
         """Refuse a solution that ran out of steps, or that rounding may have made wrong."""
@@ -104,13 +106,32 @@ class Solver:
         warn(f"{cause} For more digits, {_NARROW_THE_WEIGHTS}.", ConvergenceWarning)
 
 
-def conjugate_gradients(
-    system: System, r: Tensor, tol: float, max_iter: int, roughly: Callable[[Tensor], Tensor] | None = None
-) -> Attempt:
-    """The plain `Iterate`, for the right side `r`, which becomes the residual.
+def _sizes(table: Tensor, anchor: Tensor) -> Tensor:
+    """Each column's max |table / anchor|."""
+    return (table / anchor).abs_().amax(0)
 
-    `roughly` solves a system near the true one, and takes the place of a division by the diagonal.
+
+def at_size_one(
+    rhs: Tensor, anchor: Tensor, iterate: Callable[[Tensor], tuple[Tensor, float, int]]
+) -> Attempt:
+    """Run an iteration on a copy of `rhs` whose columns have the size 1, and scale its solution back.
+
+    So one tolerance serves all columns, and tiny gradients do not underflow when they are squared.
     """
+    size = _sizes(rhs, anchor)
+    z, residual, steps = iterate((rhs / size.clamp_min(torch.finfo(size.dtype).tiny)).contiguous())
+    return Attempt(z.mul_(size) if z.is_contiguous() else z * size, residual, steps)
+
+
+def conjugate_gradients(
+    system: System, rhs: Tensor, tol: float, max_iter: int, roughly: Roughly | None = None
+) -> Attempt:
+    """The plain `Iterate`. `roughly` takes the place of a division by the diagonal."""
+    return at_size_one(rhs, system.anchor, lambda r: _steps(system, r, tol, max_iter, roughly))
+
+
+def _steps(system: System, r: Tensor, tol: float, max_iter: int, roughly: Roughly | None) -> Attempt:
+    """Conjugate gradients from zero, for a right side `r` of size 1, which becomes the residual."""
     by_anchor = system.anchor.reciprocal()
     by_diagonal = system.diagonal.reciprocal()
     solution = z = torch.zeros_like(r)

@@ -6,10 +6,11 @@ from torch import Tensor
 
 from ..data.csr import CsrMatrix
 from ..kernels.gpu import one_launch, products, stepwise
+from ..kernels.gpu.launch import run
 from ..kernels.gpu.products import Csr
 from ..kernels.gpu.system import System
 from .backend import SharedSystem, needs_gradient
-from .solver import Attempt, Iterate
+from .solver import Attempt, Iterate, at_size_one
 from .torch_csr import CsrBackend
 
 # Summing rows where they lie sums all hubs of the graph. For a smaller share of rows, a copy is quicker.
@@ -51,11 +52,11 @@ class TritonBackend(CsrBackend):
         products.entry_dots(matrix.row, _arrays(matrix).col, left.contiguous(), right.contiguous(), out)
         return out
 
-    def iteration(self, system: SharedSystem, largest_degree: float) -> Iterate:
+    def iteration(self, system: SharedSystem) -> Iterate:
         arrays = System(
             forth=_arrays(system.forth),
             back=_arrays(system.back),
-            own=_vector(torch.ones_like(system.degree) if system.own is None else system.own),
+            own=None if system.own is None else _vector(system.own),
             relay=_vector(system.relay),
             eta=_vector(system.eta),
             degree=_vector(system.degree),
@@ -64,10 +65,13 @@ class TritonBackend(CsrBackend):
         )
 
         def iterate(rhs: Tensor, tol: float, max_iter: int) -> Attempt:
-            solver = one_launch if one_launch.suits(arrays, rhs.size(1), largest_degree) else stepwise
             # Kernels compare in float32, and must not stop at a residual that the host finds too large.
             rounded_down = float(np.nextafter(np.float32(tol), np.float32(0)))
-            return Attempt(*solver.iterate(arrays, rhs, rounded_down, max_iter))
+            if one_launch.suits(arrays, rhs.size(1)):
+                return Attempt(*one_launch.iterate(arrays, rhs.contiguous(), rounded_down, max_iter))
+            return at_size_one(
+                rhs, system.anchor, lambda r: stepwise.iterate(arrays, r, rounded_down, max_iter)
+            )
 
         return iterate
 
@@ -82,8 +86,7 @@ def _product(
 ) -> Tensor:
     """`matrix[rows] @ (factor * v)`, for contiguous vectors `rows` and `factor`."""
     out = v.new_empty(matrix.num_rows if rows is None else len(rows), v.size(1))
-    for launch in products.product(_arrays(matrix), v.contiguous(), out, rows=rows, factor=factor):
-        launch()
+    run(products.product(_arrays(matrix), v.contiguous(), out, rows=rows, factor=factor))
     return out
 
 

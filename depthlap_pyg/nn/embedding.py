@@ -131,7 +131,8 @@ class DepthLapEmbedding(ModuleWithConstants):
         target = torch.cat([checks.table("x", part, width, first.device).detach() for part in tables]).float()
         checks.finite_rows("x", target.isfinite().all(1), "Mend those rows.")
         sizes: Sizes = (len(first), len(target) - len(first)) if is_pair else len(target)
-        embedding = cls(edge_index, width, edge_weight, **options | {"num_nodes": sizes}).float()
+        options["num_nodes"] = sizes
+        embedding = cls(edge_index, width, edge_weight, **options).float()
         unit = target.square().mean().sqrt().clamp_min(1e-30)
         rows = nn.init.zeros_(embedding.table.weight)
         search = torch.optim.LBFGS(

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -31,11 +30,6 @@ _FEWEST_TO_FACTORISE = 25_000  # In entries.
 def needs_kernels(solver: Solver, entries: int) -> bool:
     """Whether a CPU must take its kernels for a system of so many entries, to give one result each time."""
     return solver.tol > _LOOSE_TOL and entries >= _FEWEST_TO_FACTORISE
-
-
-class _Extremes(NamedTuple):
-    degree: float
-    degree_over_anchor: float
 
 
 @dataclass(frozen=True)
@@ -117,17 +111,12 @@ class Operator(Precision):
             return errors / self.anchor * torch.finfo(degree.dtype).eps
 
     @cached_property
-    def _extremes(self) -> _Extremes:
-        degree = self.degree.detach()
-        return _Extremes(*torch.stack([degree, degree / self.anchor.detach()]).amax((1, 2)).tolist())
-
-    @cached_property
     def rounding(self) -> float:
         """The largest relative rounding error of any row, or a bound on it that is within `tol` already."""
         dtype = self.degree.dtype
         if self.backend.longest_sum(dtype) <= _TERMS_PER_ERROR:
             # In `_errors`, the growth is then at most 2, in each of two terms.
-            bound = 4 * self._extremes.degree_over_anchor * torch.finfo(dtype).eps
+            bound = 4 * float((self.degree / self.anchor).detach().max()) * torch.finfo(dtype).eps
             if bound <= self.solver.tol:
                 return bound
         return float(self._errors.max())
@@ -175,7 +164,7 @@ class Operator(Precision):
 
     @cached_property
     def _fused_iteration(self) -> Iterate:
-        return self.backend.iteration(self._shared_system, self._extremes.degree)
+        return self.backend.iteration(self._shared_system)
 
     @cached_property
     def _block_solver(self) -> BlockSolve:

@@ -20,6 +20,8 @@ from ..linalg import Backend
 from ..linalg.backend import times
 from ..linalg.tables import room_for
 
+_MOST_HELD = 2**26  # The bytes of a table that a view of its first rows may keep alive.
+
 
 @dataclass(frozen=True)
 class Precision:
@@ -85,7 +87,8 @@ class Proximity:
     def orders(self, sums: Tensor) -> tuple[Tensor, Tensor]:
         """B_UO h and (B B)_UO h, from each region node's sum of a h over its known neighbours."""
         second = self.backend.weighted_product(self.region.rows, self.a_squared, sums)
-        return sums[: self.region.size], second
+        first = sums[: self.region.size]
+        return first.clone() if sums.nbytes > _MOST_HELD else first, second
 
     def pull(self, first: Tensor, second: Tensor) -> Tensor:
         """W_UO h, from its two `orders`."""

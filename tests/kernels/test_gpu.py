@@ -1,5 +1,7 @@
 """Each Triton kernel against its plain twin: on a GPU, or else under the interpreter."""
 
+from unittest import mock
+
 import pytest
 import torch
 from torch_geometric.utils import remove_self_loops, to_undirected
@@ -10,6 +12,7 @@ from depthlap_pyg.data.csr import CsrMatrix, pointers
 from depthlap_pyg.data.graph import Graph
 from depthlap_pyg.kernels import gpu
 from depthlap_pyg.linalg.solver import conjugate_gradients
+from tests.support.interpreter import with_large_tiles
 from tests.support.problems import TRITON, assert_near, in_both_modes
 
 pytestmark = TRITON
@@ -80,7 +83,9 @@ def test_sums_over_known_neighbours_read_no_other_row(has_factor):
 def either_solver(request, monkeypatch):
     monkeypatch.setattr(one_launch, "suits", lambda *_: request.param == "one launch")
     if not torch.cuda.is_available():  # So that a small graph takes several turns of each loop.
-        monkeypatch.setattr(one_launch, "CHUNK", 128)
+        monkeypatch.setattr(one_launch, "CHUNK", 64)
+        monkeypatch.setattr("depthlap_pyg.kernels.gpu.products.TILE_NUMBERS", 512)
+        monkeypatch.setattr("depthlap_pyg.kernels.gpu.products.MOST_TILE_ROWS", 64)
         monkeypatch.setattr("depthlap_pyg.kernels.gpu.stepwise.TILE_NUMBERS", 128)
         monkeypatch.setattr("depthlap_pyg.kernels.gpu.stepwise.MOST_BLOCKS", 3)
 
@@ -100,13 +105,17 @@ def precision_with_a_hub(mode, weighted):
 @pytest.mark.parametrize("weighted", [False, True])
 def test_a_solver_takes_the_steps_of_its_twin_and_repeats_bit_for_bit(mode, weighted):
     precision = precision_with_a_hub(mode, weighted)
-    # The columns stop at different steps, and the last two take none.
-    rhs = strided(len(precision.anchor), 5) * precision.anchor * torch.tensor([1, 0.2, 5, 1e-3, 0]).to("cuda")
+    # The columns stop at different steps, and the last takes none.
+    rhs = (
+        strided(len(precision.anchor), 5) * precision.anchor * torch.tensor([1, 1e-30, 1e30, 1, 0]).to("cuda")
+    )
+    rhs[1:, 3] = 0
     found, again = (precision._fused_iteration(rhs.contiguous(), 0.05, 100) for _ in range(2))
     expected = conjugate_gradients(precision, rhs.clone(), 0.05, 100)
     assert found.steps == expected.steps > 2 and found.residual <= 0.05
-    assert_near(found.solution, expected.solution, 1e-3)
-    assert torch.equal(found.solution, again.solution) and not found.solution[:, 3:].any()
+    size = expected.solution[:, :4].abs().amax(0)
+    assert_near(found.solution[:, :4] / size, expected.solution[:, :4] / size, 1e-3)
+    assert torch.equal(found.solution, again.solution) and not found.solution[:, 4].any()
 
 
 @pytest.mark.usefixtures("either_solver")
@@ -123,6 +132,7 @@ def test_a_column_that_is_not_finite_spoils_no_other_and_ends_as_nan():
 
 def test_a_table_wider_than_a_tile_is_solved_stepwise(monkeypatch):
     monkeypatch.setattr(one_launch, "suits", lambda *_: False)
+    with_large_tiles(monkeypatch)
     precision = precision_with_a_hub("posterior", weighted=False)
     rhs = strided(len(precision.anchor), 133) * precision.anchor
     found = precision._fused_iteration(rhs.contiguous(), 0.1, 100)
@@ -141,9 +151,9 @@ SPOILED = {
 
 
 @pytest.mark.parametrize("name", SPOILED)
-def test_the_order_of_edges(name, monkeypatch):
+def test_the_order_of_edges(name):
     edges, _ = remove_self_loops(to_undirected(torch.randint(500, (2, 2500))))
     row, col = SPOILED[name](edges).contiguous().to("cuda")
     assert sorting.is_sorted_both_ways(row, col) == (name == "as it is")
-    monkeypatch.setattr(gpu, "can_run_on", lambda device: False)
-    assert sorting.is_sorted_both_ways(row, col) == (name == "as it is")
+    with mock.patch.object(gpu, "can_run_on", lambda device: False):
+        assert sorting.is_sorted_both_ways(row, col) == (name == "as it is")

@@ -12,19 +12,24 @@ from triton.compiler import ASTSource
 from triton.runtime.jit import mangle_type
 
 from depthlap_pyg.kernels.gpu import edge_order, one_launch, products, stepwise
-from depthlap_pyg.kernels.gpu.launch import Launch
+from depthlap_pyg.kernels.gpu.launch import Launch, run
 from depthlap_pyg.kernels.gpu.system import System
 
 
-def compile_in_place_of_launching(launch):
+def compile_in_place_of_launching(launch, device, stream):
     signature = {}
     constants = {}
     for parameter, value in zip(launch.kernel.params, launch.arguments, strict=True):
         if parameter.is_constexpr or value is None:
             signature[parameter.name] = "constexpr"
             constants[parameter.name] = value
+        elif isinstance(value, int):
+            assert parameter.do_not_specialize, (
+                f"Launch cannot tell the kernels for values of {parameter.name} apart"
+            )
+            signature[parameter.name] = "i32"
         else:
-            signature[parameter.name] = "i32" if isinstance(value, int) else mangle_type(value)
+            signature[parameter.name] = mangle_type(value)
     target = GPUTarget("cuda", int(sys.argv[1]), 32)
     source = ASTSource(launch.kernel, signature, constants)
     assert triton.compile(source, target=target, options={"num_warps": launch.warps}).asm["cubin"]
@@ -36,9 +41,8 @@ def call_every_kernel(width, weighted):
     vector = torch.ones(64)
     table = torch.ones(64, width)
     matrix = products.Csr(ids, ids, vector if weighted else None)
-    system = System(matrix, matrix, vector, vector, vector, vector, vector, vector)
-    for launch in products.product(matrix, table, table, rows=ids if weighted else None):
-        launch()
+    system = System(matrix, matrix, matrix.weight, vector, vector, vector, vector, vector)
+    run(products.product(matrix, table, table, **{"rows": ids, "factor": vector} if weighted else {}))
     products.entry_dots(ids, ids, table, table, vector)
     stepwise.iterate(system, table, 0.1, 1)
     edge_order.is_sorted_both_ways(ids, ids)
@@ -48,6 +52,6 @@ def call_every_kernel(width, weighted):
 if __name__ == "__main__":
     # No kernel runs, so what the host reads back must be numbers from the start.
     torch.Tensor.new_empty = lambda tensor, *shape, **options: tensor.new_zeros(*shape, **options)
-    Launch.__call__ = compile_in_place_of_launching
+    Launch.on = compile_in_place_of_launching
     call_every_kernel(1, weighted=False)
     call_every_kernel(47, weighted=True)

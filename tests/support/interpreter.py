@@ -3,39 +3,55 @@
 import contextlib
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import _disable_current_modes, _get_current_dispatch_mode
 
 from depthlap_pyg.kernels import gpu
-from depthlap_pyg.kernels.gpu.launch import Launch
-
-_launch = Launch.__call__
 
 
 @contextlib.contextmanager
 def triton_on_the_simulated_device():
-    pytest.importorskip("triton")
+    launcher = pytest.importorskip("depthlap_pyg.kernels.gpu.launch").Launch
+    launch_on = launcher.on
+
+    def interpreted(launch, device, stream):
+        counter = _get_current_dispatch_mode()
+        if counter is not None:
+            counter.operations.append(launch.kernel.__name__)
+        with torch._C.DisableTorchFunction(), _disable_current_modes():
+            tensors = [value for value in launch.arguments if isinstance(value, torch.Tensor)]
+            assert all(tensor.is_contiguous() for tensor in tensors), "a kernel ignores strides"
+            launch_on(launch, device, stream)
+
     with (
         mock.patch.object(gpu, "can_run_on", lambda device: device.type == "cuda"),
-        mock.patch.object(Launch, "__call__", _interpreted),
+        mock.patch.object(launcher, "on", interpreted),
+        mock.patch("triton.runtime.interpreter.ScanOps.generic_scan", _scan_by_doubling),
     ):
         yield
 
 
-def _interpreted(launch):
-    counter = _get_current_dispatch_mode()
-    if counter is not None:
-        counter.operations.append(launch.kernel.__name__)
-    with torch._C.DisableTorchFunction(), _disable_current_modes():
-        tensors = [value for value in launch.arguments if isinstance(value, torch.Tensor)]
-        assert all(tensor.is_contiguous() for tensor in tensors), "a kernel ignores strides"
-        _launch(launch)
+def _scan_by_doubling(scan, inputs):
+    """The interpreter's own scan calls the kernel's function once for each number, which takes minutes."""
+    runs = [tensor.handle.data.copy() for tensor in inputs]
+
+    def tensors(some):
+        return [scan.to_tensor(run[some].copy(), like.dtype) for run, like in zip(runs, inputs, strict=True)]
+
+    size = len(runs[0])
+    for step in 2 ** np.arange(size.bit_length() - 1):
+        earlier = np.arange(size) - step  # The first few wrap around, and are not used.
+        joined = scan.combine_fn.fn(*tensors(earlier), *tensors(slice(None)))
+        for run, values in zip(runs, joined, strict=True):
+            run[step:] = values.handle.data[step:]
+    return tensors(slice(None))
 
 
 def with_large_tiles(monkeypatch):
     """The interpreter takes about as long for a program of any size. The launches stay the same."""
     if not torch.cuda.is_available():
-        monkeypatch.setattr("depthlap_pyg.kernels.gpu.products.TILE_NUMBERS", 2**14)
+        monkeypatch.setattr("depthlap_pyg.kernels.gpu.products.TILE_NUMBERS", 2**13)
         monkeypatch.setattr("depthlap_pyg.kernels.gpu.products.MOST_TILE_ROWS", 2**11)
         monkeypatch.setattr("depthlap_pyg.kernels.gpu.stepwise.TILE_NUMBERS", 2**16)

@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .launch import Launch, blocks_for
+from .launch import Launch, blocks_for, run
 
 _EDGES = 2048  # For each program.
 
@@ -15,7 +15,7 @@ def is_sorted_both_ways(row: Tensor, col: Tensor) -> bool:
     The last is checked by a 64-bit sum of hashes, in which each edge cancels its mirror.
     """
     totals = row.new_zeros(2)
-    Launch(_survey, (blocks_for(len(row), _EDGES), 1), row, col, totals, len(row), _EDGES)()
+    run([Launch(_survey, (blocks_for(len(row), _EDGES), 1), row, col, totals, len(row), _EDGES)])
     return totals.tolist() == [0, 0]
 
 

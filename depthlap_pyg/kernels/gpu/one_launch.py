@@ -1,7 +1,7 @@
-"""A whole solve in one launch, for small graphs. `solver.conjugate_gradients` is the plain twin.
+"""A whole solve in one launch, for graphs of Cora's size. `solver.conjugate_gradients` is the plain twin.
 
-Each column is one program. A product is a running sum over the entries, in float64, and a row's sum is the
-difference between its two ends. So a hub costs what its entries cost.
+Each column is one program, which keeps its vectors in registers. A product is a running sum over the entries
+that starts again at each row, so a hub costs what its entries cost.
 """
 
 import torch
@@ -9,150 +9,126 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .launch import Launch, blocks_for
+from .launch import Launch, blocks_for, run
 from .stepwise import larger
 from .system import System
 
-CHUNK = 4096  # Entries or nodes that a program takes at a time.
+MOST_NODES = 4096  # The length of a program's vectors.
+CHUNK = 4096  # The entries that it takes at a time.
 WARPS = 32
-_MOST_WORK = 60_000  # Entries and nodes that one processor goes through in a product.
+_MOST_ENTRIES = 60_000  # That one processor goes through in a product.
 _PROCESSORS = 128  # About as many columns run side by side.
-# A running sum errs by 1e-16 of all that went before, and one heavy row must not drown the light ones.
-_MOST_TOTAL_DEGREE = 1e8
 
 
-def suits(system: System, columns: int, largest_degree: float) -> bool:
-    """Whether one launch is quicker than a few for each step, and as accurate."""
-    height = len(system.degree)
-    work = (len(system.back.col) + height) * blocks_for(columns, _PROCESSORS)
-    return work <= _MOST_WORK and largest_degree * height <= _MOST_TOTAL_DEGREE
+def suits(system: System, columns: int) -> bool:
+    """Whether the system fits, and one launch is quicker than a few for each step."""
+    entries = len(system.back.col) * blocks_for(columns, _PROCESSORS)
+    return len(system.relay) <= MOST_NODES and entries <= _MOST_ENTRIES
 
 
 def iterate(system: System, rhs: Tensor, tol: float, max_iter: int) -> tuple[Tensor, float, int]:
     """Solve for `rhs`, [unknown, columns]. Returns the solution, its largest residual and the steps."""
     height, width = rhs.shape
-    num_relays = len(system.relay)
     num_entries = len(system.back.col)
     out = torch.empty_like(rhs)
-    vectors = rhs.new_empty(width, 5 * height + num_relays)
-    running_sums = rhs.new_empty(width, num_entries + 1, dtype=torch.float64)
+    packed = rhs.new_empty(width, 2, blocks_for(num_entries, CHUNK) * CHUNK, dtype=torch.int32)
     outcome = rhs.new_empty(2, width)
-    matrix = (*system.forth, *system.back, *system[2:])
-    sizes = (height, width, num_relays, num_entries)
-    room = (out, vectors, running_sums, outcome)
-    Launch(_solve, (width, 1), rhs, *matrix, *sizes, *room, tol, max_iter, CHUNK, warps=WARPS)()
+    vectors = (system.own, system.relay, system.eta, system.degree, system.diagonal, system.anchor)
+    sizes = (height, width, len(system.relay), num_entries)
+    room = (out, packed, outcome)
+    arguments = (rhs, *system.forth, *system.back, *vectors, *sizes, *room, tol, max_iter, MOST_NODES, CHUNK)
+    run([Launch(_solve, (width, 1), *arguments, warps=WARPS)])
     residuals, steps = outcome.tolist()
     return out, max(residuals), int(max(steps))
 
 
 @triton.jit
-def _run_through(col, weight, num_entries, v, running_sums, CHUNK: tl.constexpr):
-    """Set `running_sums[e + 1]` to the sum of `weight * v[col]` over the entries up to e."""
-    tl.debug_barrier()  # Other threads wrote v.
-    carried = tl.zeros([1], tl.float64)
+def _pack(rowptr, col, num_rows, num_entries, packed, NODES: tl.constexpr, CHUNK: tl.constexpr):
+    """Write each entry's column, times two, and plus one if the entry is the first of its row."""
     for first in range(0, num_entries, CHUNK):
         entry = first + tl.arange(0, CHUNK)
-        exists = entry < num_entries
-        terms = tl.load(v + tl.load(col + entry, exists, 0), exists, 0)
-        if weight is not None:
-            terms *= tl.load(weight + entry, exists, 0)
-        exact_terms = terms.to(tl.float64)
-        tl.store(running_sums + entry + 1, carried + tl.cumsum(exact_terms, 0), exists)
-        carried += tl.sum(exact_terms)
+        tl.store(packed + entry, 2 * tl.load(col + entry, entry < num_entries, 0).to(tl.int32))
+    tl.debug_barrier()
+    row = tl.arange(0, NODES)
+    start = tl.load(rowptr + row, row < num_rows, 0)
+    has_entries = start < tl.load(rowptr + row + 1, row < num_rows, 0)
+    tl.store(packed + start, 2 * tl.load(col + start, has_entries, 0).to(tl.int32) + 1, has_entries)
     tl.debug_barrier()
 
 
 @triton.jit
-def _row_sums(rowptr, running_sums, row, exists):
-    before = tl.load(running_sums + tl.load(rowptr + row, exists, 0))
-    after = tl.load(running_sums + tl.load(rowptr + row + 1, exists, 0))
-    return (after - before).to(tl.float32)
+def _add_within_row(left, left_starts, right, right_starts):
+    """Join two runs of entries: each has its last row's sum, and whether a row starts within it."""
+    return tl.where(right_starts != 0, right, left + right), left_starts | right_starts
+
+
+@triton.jit
+def _product(rowptr, packed, weight, num_rows, num_entries, v, NODES: tl.constexpr, CHUNK: tl.constexpr):
+    """The matrix times the vector `v`. Both vectors have the length NODES."""
+    row = tl.arange(0, NODES)
+    start = tl.load(rowptr + row, row < num_rows, 0).to(tl.int32)
+    end = tl.load(rowptr + row + 1, row < num_rows, 0).to(tl.int32)
+    sums = tl.zeros([NODES], tl.float32)
+    for first in range(0, num_entries, CHUNK):
+        entry = first + tl.arange(0, CHUNK)
+        code = tl.load(packed + entry)
+        terms = tl.gather(v, code >> 1, 0)
+        if weight is not None:
+            terms *= tl.load(weight + entry, entry < num_entries, 0)
+        running, _ = tl.associative_scan((terms, code & 1), 0, _add_within_row)
+        # A row's share of this chunk is the running sum at its last entry here.
+        last = tl.minimum(end - first, CHUNK) - 1
+        is_here = last >= tl.maximum(start - first, 0)
+        sums += tl.where(is_here, tl.gather(running, tl.maximum(last, 0), 0), 0)
+    return sums
 
 
 @triton.jit(do_not_specialize=["height", "width", "num_relays", "num_entries", "max_iter"])
 def _solve(
     rhs, forth_rowptr, forth_col, forth_weight, back_rowptr, back_col, back_weight,
     own, relay, eta, degree, diagonal, anchor, height, width, num_relays, num_entries,
-    out, vectors, running_sums, outcome, tol, max_iter, CHUNK: tl.constexpr,
+    out, packed, outcome, tol, max_iter, NODES: tl.constexpr, CHUNK: tl.constexpr,
 ):  # fmt: skip
     """Each column gets its solution in `out`, and its residual and steps in the two rows of `outcome`."""
-    column = tl.program_id(0).to(tl.int64)
-    z = vectors + column * (5 * height + num_relays)
-    r = z + height
-    direction = r + height
-    image = direction + height
-    sent = image + height  # own * direction
-    relayed = sent + height
-    running_sums += column * (num_entries + 1)
-    tl.store(running_sums, 0.0)
+    column = tl.program_id(0)
+    room = tl.cdiv(num_entries, CHUNK) * CHUNK
+    forth = packed + 2 * column * room
+    back = forth + room
+    _pack(forth_rowptr, forth_col, num_relays, num_entries, forth, NODES, CHUNK)
+    _pack(back_rowptr, back_col, height, num_entries, back, NODES, CHUNK)
 
-    energies = tl.zeros([CHUNK], tl.float32)
-    largest = tl.zeros([CHUNK], tl.float32)
-    for first in range(0, height, CHUNK):
-        row = first + tl.arange(0, CHUNK)
-        exists = row < height
-        left = tl.load(rhs + row * width + column, exists, 0)
-        tl.store(z + row, 0.0, exists)
-        tl.store(direction + row, 0.0, exists)
-        tl.store(r + row, left, exists)
-        energies += left * left / tl.load(diagonal + row, exists, 1)
-        largest = larger(largest, tl.abs(left) / tl.load(anchor + row, exists, 1))
-    energy = tl.sum(energies)
-    residual = tl.max(largest)
-    turn = 0.0
+    node = tl.arange(0, NODES)
+    is_unknown = node < height
+    by_diagonal = 1 / tl.load(diagonal + node, is_unknown, 1)
+    by_anchor = 1 / tl.load(anchor + node, is_unknown, 1)
+    own_factor = 1.0 if own is None else tl.load(own + node, is_unknown, 0)
+    # As `solver.at_size_one` does. The sum is 0, or NaN if the column is not finite.
+    r = tl.load(rhs + node * width + column, is_unknown, 0)
+    size = tl.max(larger(0.0, tl.abs(r) * by_anchor)) + tl.sum(r - r)
+    r /= tl.maximum(size, 1e-37)
+
+    z = tl.zeros([NODES], tl.float32)
+    direction = r * by_diagonal
+    energy = tl.sum(r * direction)
+    residual = tl.max(larger(0.0, tl.abs(r) * by_anchor))
     steps = 0
-
     while (residual > tol) & (steps < max_iter):
-        tl.debug_barrier()
-        for first in range(0, height, CHUNK):
-            row = first + tl.arange(0, CHUNK)
-            exists = row < height
-            rough = tl.load(r + row, exists, 0) / tl.load(diagonal + row, exists, 1)
-            turned = rough + turn * tl.load(direction + row, exists, 0)
-            tl.store(direction + row, turned, exists)
-            tl.store(sent + row, tl.load(own + row, exists, 0) * turned, exists)
+        sent = own_factor * direction
+        at_relays = _product(forth_rowptr, forth, forth_weight, num_relays, num_entries, sent, NODES, CHUNK)
+        relayed = tl.load(relay + node, node < num_relays, 0) * at_relays + tl.load(eta) * sent
+        pulled = _product(back_rowptr, back, back_weight, height, num_entries, relayed, NODES, CHUNK)
+        image = tl.load(degree + node, is_unknown, 0) * direction - own_factor * pulled
 
-        _run_through(forth_col, forth_weight, num_entries, sent, running_sums, CHUNK)
-        for first in range(0, num_relays, CHUNK):
-            row = first + tl.arange(0, CHUNK)
-            exists = row < num_relays
-            passed_on = tl.load(relay + row, exists, 0) * _row_sums(forth_rowptr, running_sums, row, exists)
-            tl.store(relayed + row, passed_on + tl.load(eta) * tl.load(sent + row, row < height, 0), exists)
-
-        _run_through(back_col, back_weight, num_entries, relayed, running_sums, CHUNK)
-        curvatures = tl.zeros([CHUNK], tl.float32)
-        for first in range(0, height, CHUNK):
-            row = first + tl.arange(0, CHUNK)
-            exists = row < height
-            turned = tl.load(direction + row, exists, 0)
-            pulled = tl.load(own + row, exists, 0) * _row_sums(back_rowptr, running_sums, row, exists)
-            turned_image = tl.load(degree + row, exists, 0) * turned - pulled
-            tl.store(image + row, turned_image, exists)
-            curvatures += turned * turned_image
-        curvature = tl.sum(curvatures)
+        curvature = tl.sum(direction * image)
         length = tl.where(curvature > 0, energy / curvature, 0)
-
-        tl.debug_barrier()
-        energies = tl.zeros([CHUNK], tl.float32)
-        largest = tl.zeros([CHUNK], tl.float32)
-        for first in range(0, height, CHUNK):
-            row = first + tl.arange(0, CHUNK)
-            exists = row < height
-            left = tl.load(r + row, exists, 0) - length * tl.load(image + row, exists, 0)
-            moved = tl.load(z + row, exists, 0) + length * tl.load(direction + row, exists, 0)
-            tl.store(r + row, left, exists)
-            tl.store(z + row, moved, exists)
-            energies += left * left / tl.load(diagonal + row, exists, 1)
-            largest = larger(largest, tl.abs(left) / tl.load(anchor + row, exists, 1))
+        z += length * direction
+        r -= length * image
         last_energy = energy
-        energy = tl.sum(energies)
-        turn = energy / last_energy
-        residual = tl.max(largest)
+        energy = tl.sum(r * r * by_diagonal)
+        direction = r * by_diagonal + energy / last_energy * direction
+        residual = tl.max(larger(0.0, tl.abs(r) * by_anchor))
         steps += 1
 
-    tl.debug_barrier()
-    for first in range(0, height, CHUNK):
-        row = first + tl.arange(0, CHUNK)
-        tl.store(out + row * width + column, tl.load(z + row, row < height), row < height)
+    tl.store(out + node * width + column, z * size, is_unknown)
     tl.store(outcome + column, residual)
     tl.store(outcome + width + column, steps)

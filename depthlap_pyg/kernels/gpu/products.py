@@ -11,12 +11,13 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .launch import Launch, blocks_for, power_of_two
+from .launch import Launch, blocks_for, power_of_two, run
 
 LONGEST_SUM = 64  # The most terms that are added up one after another in float32.
 WIDEST_TILE = 128  # In columns.
-TILE_NUMBERS = 512  # A program's rows times its columns,
-MOST_TILE_ROWS = 32  # but no more rows than this, since all wait for the longest.
+TILE_NUMBERS = 128  # A program's rows times its columns,
+MOST_TILE_ROWS = 16  # but no more rows than this, since all wait for the longest.
+_WARPS = 1  # More would have to wait for each other.
 _AT_ONCE = 4  # Entries of each row that are loaded together.
 # A small matrix takes as long as its longest sum. For a large one, room for the pieces' sums counts more.
 SHORT_PIECE, LONG_PIECE = 32, 128
@@ -58,12 +59,12 @@ def product(
     launches = []
     if num_pieces:
         grid = blocks_for(num_pieces, tile_rows), across
-        launches.append(Launch(_sum_pieces, grid, *shared, len(matrix.rowptr) - 1, num_pieces))
+        launches.append(Launch(_sum_pieces, grid, *shared, len(matrix.rowptr) - 1, num_pieces, warps=_WARPS))
     if height:
         grid = blocks_for(height, tile_rows), across
         base_height = 0 if base is None else len(base)
         finish = (rows, scale, base, base_scale, out, height, base_height)
-        launches.append(Launch(_sum_rows, grid, *shared, *finish))
+        launches.append(Launch(_sum_rows, grid, *shared, *finish, warps=_WARPS))
     return launches
 
 
@@ -71,9 +72,9 @@ def entry_dots(row: Tensor, col: Tensor, left: Tensor, right: Tensor, out: Tenso
     """Set `out[e]` to `left[row[e]] . right[col[e]]`. Its plain twin is `Backend.entry_dots`."""
     width = left.size(1)
     tile_columns = min(power_of_two(width), WIDEST_TILE)
-    tile_entries = _AT_ONCE * TILE_NUMBERS // tile_columns
+    tile_entries = 16 * TILE_NUMBERS // tile_columns
     grid = blocks_for(len(col), tile_entries), 1
-    Launch(_entry_dots, grid, row, col, left, right, out, len(col), width, tile_entries, tile_columns)()
+    run([Launch(_entry_dots, grid, row, col, left, right, out, len(col), width, tile_entries, tile_columns)])
 
 
 def _tile(width: int) -> tuple[int, int]:
@@ -90,7 +91,7 @@ def _entry_rows(col, weight, factor, x, entry, is_real, column, WIDTH: tl.conste
         node_factor = tl.load(factor + node, is_real, 0)
         is_real = is_real & (node_factor != 0)
     is_read = is_real[:, :, None] & (column < WIDTH)
-    values = tl.load(x + node[:, :, None] * WIDTH + column, is_read, 0).to(tl.float32)
+    values = tl.load(x + node[:, :, None] * WIDTH + column, is_read, 0)
     if factor is not None:
         values *= node_factor[:, :, None]
     if weight is not None:
@@ -168,7 +169,7 @@ def _sum_rows(
         sums *= tl.load(scale + place, exists, 0)[:, None]
     if base is not None:
         has_base = place < base_height
-        base_rows = tl.load(base + cell, has_base[:, None] & (column < WIDTH), 0).to(tl.float32)
+        base_rows = tl.load(base + cell, has_base[:, None] & (column < WIDTH), 0)
         sums += tl.load(base_scale + place, has_base, 0)[:, None] * base_rows
     tl.store(out + cell, sums, exists[:, None] & (column < WIDTH))
 

@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .launch import Launch, blocks_for, power_of_two
+from .launch import Launch, blocks_for, power_of_two, run
 from .products import WIDEST_TILE, product
 from .system import System
 
@@ -19,7 +19,10 @@ _ALIGNED = 4  # Rows of a multiple of so many numbers are read 16 bytes at a tim
 
 
 def iterate(system: System, rhs: Tensor, tol: float, max_iter: int) -> tuple[Tensor, float, int]:
-    """Solve for `rhs`, [unknown, columns]. Returns the solution, its largest residual and the steps."""
+    """Solve for `rhs`, [unknown, columns], whose columns have the size 1.
+
+    Returns the solution, its largest residual and the steps.
+    """
     height, columns = rhs.shape
     width = blocks_for(columns, _ALIGNED) * _ALIGNED
     z = rhs.new_zeros(height, width)
@@ -27,34 +30,33 @@ def iterate(system: System, rhs: Tensor, tol: float, max_iter: int) -> tuple[Ten
     r[:, :columns] = rhs
     image = rhs.new_empty(height, width)
     relayed = rhs.new_empty(len(system.relay), width)
+    scales = system.scales
+    sent = r * scales.sent[:, None]
 
-    # The products take r / diagonal to its image under M, and the scaling goes into them.
-    sent = system.own / system.diagonal
-    launches = product(
-        system.forth, r, relayed, factor=sent, scale=system.relay, base=r, base_scale=system.eta * sent
-    )
-    kept = system.degree / system.diagonal
-    launches += product(system.back, relayed, image, scale=-system.own, base=r, base_scale=kept)
+    # These take r / diagonal to its image under M.
+    launches = product(system.forth, sent, relayed, scale=system.relay, base=sent, base_scale=scales.direct)
+    launches += product(system.back, relayed, image, scale=scales.pulled, base=r, base_scale=scales.kept)
 
     tile_columns = min(power_of_two(width), WIDEST_TILE)
     tile_rows = TILE_NUMBERS // tile_columns
-    grid = min(blocks_for(height, tile_rows), MOST_BLOCKS), blocks_for(width, tile_columns)
-    partial_sums = rhs.new_empty(3, grid[0], width)
-    residuals = rhs.new_empty(grid[0] * grid[1])
+    blocks = min(blocks_for(height, tile_rows), MOST_BLOCKS)
+    across = blocks_for(width, tile_columns)
+    partial_sums = rhs.new_empty(3, blocks, width)
+    residuals = rhs.new_empty(blocks * across)
     shared = (r, image, system.diagonal, system.anchor, partial_sums, height, width, tile_rows, tile_columns)
-    launches.append(Launch(_dot_products, grid, *shared))
+    launches.append(Launch(_dot_products, (blocks, across), *shared))
     # A step reads the last one's energy and length while it writes its own, so two places take turns.
     even, odd = rhs.new_zeros(2, 2, width)
-    updates = [
-        Launch(_update, grid, *shared, z, direction, direction_image, before, after, residuals, tol)
+    tables = (z, direction, direction_image, sent, scales.sent)
+    turns = [
+        [*launches, Launch(_update, (blocks, across), *shared, *tables, before, after, residuals, tol)]
         for before, after in ((even, odd), (odd, even))
     ]
 
-    residual, steps = 1.0, 0
+    residual = 1.0
+    steps = 0
     while residual > tol and steps < max_iter:
-        for launch in launches:
-            launch()
-        updates[steps % 2]()
+        run(turns[steps % 2])
         residual = max(residuals.tolist())  # Waiting costs less than a step too many.
         steps += 1
     return z[:, :columns], residual, steps
@@ -114,7 +116,7 @@ def _totals(partial_sums, column, WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUM
 def _update(
     r, image, diagonal, anchor, partial_sums, height,
     WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
-    z, direction, direction_image, before, after, residuals, tol,
+    z, direction, direction_image, sent, sent_scale, before, after, residuals, tol,
 ):  # fmt: skip
     """Turn the direction and step along it. A column that is within `tol` stands still."""
     block = tl.program_id(0)
@@ -141,6 +143,7 @@ def _update(
         residual -= length * turned_image
         tl.store(z + cell, tl.load(z + cell, exists, 0) + length * turned, exists)
         tl.store(r + cell, residual, exists)
+        tl.store(sent + cell, residual * tl.load(sent_scale + row, row < height, 0), exists)
         tl.store(direction + cell, turned, exists)
         tl.store(direction_image + cell, turned_image, exists)
         largest = larger(largest, tl.abs(residual) / tl.load(anchor + row, row < height, 1))
