@@ -76,10 +76,44 @@ def test_an_installation_that_cannot_be_written_keeps_its_kernels_in_the_users_c
     assert list((tmp_path / "home").rglob("*.nbc"))
 
 
+# Permissions do not stop root, so this fails Numba's own test of whether a folder can be written.
+READ_ONLY = """
+import sys, tempfile
+
+create = tempfile.TemporaryFile
+
+
+def refuse(dir):
+    if dir.startswith(tuple(sys.argv[1:])):
+        raise PermissionError
+    return create(dir=dir)
+
+
+tempfile.TemporaryFile = refuse
+"""
+
+
+@pytest.mark.parametrize(("given", "read_only"), [("", ""), ("kernels", "kernels")])
+def test_kernels_that_were_compiled_into_a_read_only_image_are_used(tmp_path, given, read_only):
+    (tmp_path / "sample").mkdir()
+    source = KERNELS.split("from . ")[0] + "@kernel\ndef answer(): return 7"
+    (tmp_path / "sample" / "kernels.py").write_text(source)
+    home = str(tmp_path / "home")
+    env = os.environ | {"HOME": home, "XDG_CACHE_HOME": home, "PYTHONPATH": os.pathsep.join(sys.path)}
+    env["NUMBA_CACHE_DIR"] = given and str(tmp_path / given)
+
+    def result_and_hits(*closed):
+        command = [sys.executable, "-c", READ_ONLY + RUN, *closed]
+        return subprocess.check_output(command, cwd=tmp_path, env=env).split()
+
+    assert result_and_hits() == [b"7", b"0"]
+    assert result_and_hits(tmp_path / read_only) == [b"7", b"1"]
+
+
 @pytest.mark.parametrize("on_terminal", [True, False])
 def test_compiling_says_so_once_on_a_terminal(monkeypatch, capsys, on_terminal):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: on_terminal)
-    compiler._say_why.cache_clear()
+    compiler._explain_the_wait.cache_clear()
     numba.njit(lambda: 1)()
     assert not capsys.readouterr().err  # The user's own kernel.
     for _ in range(2):
