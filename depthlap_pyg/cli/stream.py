@@ -64,6 +64,7 @@ def create(**arguments: Any) -> None:
 @_features
 @click.option("--node-types", type=FILE, help="Rows of a new node and its type's number, if it has types.")
 @_batch_id
+@click.option("--force", is_flag=True, help="Accept names that look respelled, and edges that look repeated.")
 @click.option("--out", type=OUTPUT, help="Write the new nodes' vectors.")
 @_target_out
 @flags.reading
@@ -136,6 +137,8 @@ def export(**arguments: Any) -> None:
 @flags.per_side("--vectors", type=INPUT, help="The retrained table.")
 @flags.per_side("--ids", type=INPUT, help="The names of its rows, if they are in a file of their own.")
 @_features
+@click.option("--missing-ok", is_flag=True, help="Accept a table that lacks trained nodes, or no features.")
+@click.option("--force", is_flag=True, help="Accept a table whose rows seem shifted or shuffled.")
 @flags.reading
 def replace(**arguments: Any) -> None:
     """Let a retrained table take over.
@@ -148,7 +151,10 @@ def replace(**arguments: Any) -> None:
 @stream.command()
 @_folder
 def compact(**arguments: Any) -> None:
-    """Fold the log into the table, and erase what was removed."""
+    """Fold the log into the table, and erase what was removed.
+
+    Vectors that were inferred from a removed node are inferred again without it.
+    """
     _run("compact", arguments)
 
 
@@ -160,7 +166,11 @@ def info(as_json: bool, **arguments: Any) -> None:
 
     It may run beside a writer.
     """
-    facts = _run("info", arguments)
-    shown = {name: f"{value:.3g}" if name == "drift" else f"{value:,}" for name, value in facts.items()}
-    lines = [f"{name.replace('_', ' '):<10} {value}" for name, value in shown.items()]
-    click.echo(json.dumps(facts) if as_json else "\n".join(lines))
+    figures = _run("info", arguments)
+    if as_json:
+        click.echo(json.dumps(figures))
+        return
+    for name, value in figures.items():
+        label = name.replace("_", " ")
+        number = f"{value:.3g}" if name == "drift" else f"{value:,}"
+        click.echo(f"{label:<10} {number}")

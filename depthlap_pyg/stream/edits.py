@@ -1,100 +1,115 @@
 """From a call to the change that it asks for. Nothing here changes the stream."""
 
-from functools import partial
-
 import numpy as np
 import torch
 from numpy import ndarray
 
 from ..errors import InputError
-from ..named.records import counted, shown
-from . import answers, updates
+from ..named.records import counted
+from . import answers, records, updates
+from .adjacency import NO_WEIGHTS, Adjacency, EdgeList
 from .answers import Answer
 from .arrivals import Arrivals
-from .log import Receipt, Revise
+from .changes import Action, Change
+from .formulas import RELATIVE_VARIANCE
 from .state import State
-from .store import Adjacency
-from .updates import Action, Change
 
 _ROUNDING = 64  # Units in the last place of a row's largest number. A row that moves by less has not changed.
 
 
 def adding(state: State, batch: Arrivals) -> tuple[Change, Answer]:
+    """Infer a batch's new nodes, and return the change that adds them with the edges, and their rows."""
     if batch.first_id != state.num_nodes:
         raise InputError(
             f"first_id is {batch.first_id:,}, but another add has taken that id: the stream has "
             f"{state.num_nodes:,} nodes. Number the new nodes from there, and add them again."
         )
     guesses = answers.guessed(state, batch)
-    answer = answers.infer(state, batch, guesses, True).settled()
-    own = state.added(state.array(answer.x), answer.reached, answer.spread()[1], guesses, batch.types)
-    change = Change(Action.ADD, batch.ids, *own, *answer.pairs)  # type: ignore[arg-type]
-    return change._replace(node_names=batch.texts, relation_names=batch.relation_names), answer
+    x, reached, compute_spread, edges = answers.infer(state, batch, guesses, True)
+    spread = compute_spread()
+    error = spread[RELATIVE_VARIANCE]
+    nodes, numbers = records.of_arrivals(state, state.array(x), reached, error, guesses, batch.types)
+    change = Change(Action.ADD, batch.ids, nodes, numbers, edges, batch.texts, batch.relation_names)
+    return change, Answer(x, reached, lambda: spread)
 
 
-def refreshing(state: State, chosen: ndarray) -> tuple[Change, Answer]:
-    """For sorted, distinct ids."""
-    if len(chosen) == state.num_nodes - state.num_removed > 0:
-        raise InputError("This would refresh every node, which leaves none to infer them from. Name fewer.")
-    answer = answers.infer(state, Arrivals.none(state.num_nodes), state.no_guesses, False, chosen).settled()
-    nodes, numbers = state.refreshed(chosen, state.array(answer.x), answer.reached, answer.spread()[1])
-    nodes["version"] = state.version + 1
-    return Change(Action.REFRESH, chosen, nodes, numbers), answer
+@torch.no_grad()
+@torch.autocast("cpu", enabled=False)
+def refreshing(state: State, ids: ndarray) -> tuple[Change, Answer]:
+    """Infer these sorted, distinct nodes again. Return the change that stores their rows, and the rows."""
+    nothing = Arrivals.none(state.num_nodes)
+    x, reached, compute_spread, _ = answers.infer(state, nothing, state.no_guesses, False, ids)
+    spread = compute_spread()
+    nodes, numbers = records.of_refreshed(state, ids, state.array(x), reached, spread[RELATIVE_VARIANCE])
+    return Change(Action.REFRESH, ids, nodes, numbers), Answer(x, reached, lambda: spread)
 
 
 def catching_up(state: State) -> tuple[Change, Answer, ndarray]:
-    """Refresh every inferred node. The answer is for those whose rows change, whose ids come last."""
+    """Infer every inferred node again. Return the change, and the rows that move with their nodes' ids.
+
+    The change also holds the stale nodes whose rows do not move, since those are stale no longer.
+    """
     ids = state.having("inferred")
     change, answer = refreshing(state, ids)
-    old, old_rows, rows = state.nodes(ids), state.array(state.rows(ids)), state.array(answer.x)
-    noise = _ROUNDING * np.finfo(state.number).eps * np.abs(rows).max(1)
-    moved = (np.abs(rows - old_rows).max(1) > noise) | (change.nodes["known"] != old["known"])
-    change.numbers[~moved] = state.numbers(ids[~moved], state.layout.own_start)
-    for field in ("version", "side"):
-        change.nodes[field][~moved] = old[field][~moved]
-    kept = moved | (old["stale"] > 0)
-    change = Change(Action.REFRESH, ids[kept], change.nodes[kept], change.numbers[kept])
-    return change, answer.take(np.flatnonzero(moved)), ids[moved]
+    old = state.nodes(ids)
+    rows = state.array(answer.x)
+    rounding = _ROUNDING * np.finfo(state.number).eps * np.abs(rows).max(1)
+    moves = np.abs(rows - state.row_array(ids)).max(1) > rounding
+    moves |= change.nodes["known"] != old["known"]
+
+    stays = ~moves
+    change.numbers[stays] = state.numbers(ids[stays], state.layout.own_start)
+    change.nodes["version"][stays] = old["version"][stays]
+    change.nodes["side"][stays] = old["side"][stays]
+    return restricted(change, moves | (old["stale"] > 0)), answer.take(np.flatnonzero(moves)), ids[moves]
 
 
-def cutting(state: State, pairs: ndarray, relations: ndarray, missing_ok: bool) -> Change:
-    """Without relations, a pair stands for every fact from its first node to its second."""
-    if state.typed and not len(relations):
-        stored, _, relations = state.edges_once(np.unique(pairs[:, 0]))
-        keys, wanted = stored[:, 0] << 32 | stored[:, 1], pairs[:, 0] << 32 | pairs[:, 1]
-        lacking, chosen = pairs[~np.isin(wanted, keys)], np.isin(keys, wanted)
-        pairs, relations = stored[chosen], relations[chosen]
+def restricted(refresh: Change, kept: ndarray) -> Change:
+    """Return the part of a refresh that concerns those of its nodes which the mask `kept` marks."""
+    return Change(Action.REFRESH, refresh.ids[kept], refresh.nodes[kept], refresh.numbers[kept])
+
+
+def check_some_are_left(state: State, num_refreshed: int) -> None:
+    """Refuse to refresh this many distinct nodes if they are all that the stream has."""
+    if 0 < num_refreshed == state.num_present:
+        raise InputError("This would refresh every node, which leaves none to infer them from. Name fewer.")
+
+
+def cutting(state: State, edges: EdgeList, missing_ok: bool) -> Change:
+    """Return the change that removes these edges. If one is not there, raise unless that is `missing_ok`.
+
+    In a stream of facts, a pair without a relation stands for every fact from its first node to its second.
+    """
+    if state.typed and not len(edges.relations):
+        present, lacking = _facts_between(state, edges.pairs)
     else:
-        ids, edges = Adjacency.of(pairs, relations)
-        listed = np.column_stack([ids[edges.rows], edges.others])
-        once = edges.relations % 2 == 0 if state.typed else listed[:, 0] < listed[:, 1]
-        exists = updates.cut(state.store, ids, edges.rowptr, edges.keys, False)
-        lacking, pairs = listed[once & ~exists], listed[once & exists]
-        relations = edges.relations[once & exists].astype(np.int64) // 2 if state.typed else relations
+        present, lacking = _looked_up(state, edges)
     if len(lacking) and not missing_ok:
-        ends = lacking[0].tolist()
-        first, second = map(shown, ends if state.names is None else state.names.of(ends))
+        first, second = map(state.shown, lacking[0])
         example = f"from {first} to {second}" if state.typed else f"between {first} and {second}"
         raise InputError(
             f"edge_index has {counted(len(lacking), 'edge')} that the stream lacks, such as one {example}. "
-            "Leave those out, or pass missing_ok; nothing was removed."
+            "Leave those out, or pass missing_ok=True; nothing was removed."
         )
-    return Change(Action.REMOVE_EDGES, pairs=pairs, relations=relations)
+    return Change(Action.REMOVE_EDGES, edges=present)
 
 
-def to_bytes(answer: Answer, number: np.dtype) -> ndarray:
-    """What a receipt keeps of an answer."""
-    rows = answer.x.double().numpy()
-    return np.column_stack([rows, answer.spread()[0], answer.reached]).astype(number).view(np.uint8)
+def _facts_between(state: State, pairs: ndarray) -> tuple[EdgeList, ndarray]:
+    """Return the stored facts from the first to the second node of [E, 2] `pairs`, and the pairs without."""
+    stored = state.edges_once(np.unique(pairs[:, 0]))
+    stored_keys = stored.pairs[:, 0] << 32 | stored.pairs[:, 1]
+    wanted_keys = pairs[:, 0] << 32 | pairs[:, 1]
+    is_wanted = np.isin(stored_keys, wanted_keys)
+    present = EdgeList(stored.pairs[is_wanted], NO_WEIGHTS, stored.relations[is_wanted])
+    return present, pairs[~np.isin(wanted_keys, stored_keys)]
 
 
-def from_bytes(state: State, data: ndarray) -> Answer:
-    values = data.view(state.number).reshape(-1, state.layout.width + 2)
-    x = torch.from_numpy(values[:, :-2].copy()).to(state.table_dtype)
-    return Answer(x, values[:, -1] > 0, lambda: values[None, :, -2].copy())
-
-
-def revising(state: State, is_retrained: bool = False) -> Revise:
-    """What becomes of a receipt beside the next table. An answer from another table would mean nothing."""
-    rows = to_bytes(answers.stored(state, np.arange(state.num_nodes)), state.number) if is_retrained else None
-    return partial(Receipt.revised, removed=state.column("removed") > 0, answers=rows)
+def _looked_up(state: State, edges: EdgeList) -> tuple[EdgeList, ndarray]:
+    """Return those of the edges that the stream has, each once, and the pairs of those that it lacks."""
+    ids, wanted = Adjacency.of(edges.pairs, edges.relations)
+    commits = False
+    exists = updates.cut(state.store, ids, wanted.rowptr, wanted.keys, commits)
+    pairs = np.column_stack([ids[wanted.rows], wanted.others])
+    once = wanted.at_head if state.typed else pairs[:, 0] < pairs[:, 1]
+    relations = wanted.undirected_relations[once & exists] if state.typed else edges.relations
+    return EdgeList(pairs[once & exists], NO_WEIGHTS, relations), pairs[once & ~exists]

@@ -1,278 +1,81 @@
 """A stream's folder: a description, and the table that it names. Each appears whole or not at all."""
 
-import hashlib
-import json
 import os
 import re
 import secrets
 import shutil
-import sqlite3
-import zlib
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import torch
-from numpy import ndarray
 
 from ..errors import StorageError, warn
-from ..kernels.compiler import kernel
-from ..models.depthlap import DepthLap
-from ..utils.atomic import atomic_path, scratch_beside, sync
-from . import snapshot
-from .log import LOG, Log, Revise, damaged, replaced
-from .names import Names
-from .snapshot import Arrays
+from ..utils.atomic import make_private_folder, scratch_beside, sync
+from ..utils.permissions import Permissions
+from . import format_1, modes
+from .description import DESCRIPTION, Description, read_description, write_description
+from .log import Log
+from .receipts import Revise
 from .state import State
-from .store import NODE, seal
-from .updates import Action, Change
+from .storage_errors import damaged, explaining_writes, replaced, unreadable
+from .table_files import read_table, write_table
 
-FORMAT = "depthlap_pyg.stream"
-FORMAT_VERSION = 2
-DESCRIPTION = "stream.json"
+Check = Callable[[], None]  # Raises `StorageError` if the folder is no longer the one that was opened.
 
-About = dict[str, Any]
-Check = Callable[[], None]  # Raises if the folder is another by now.
-
-
-def sealed(about: About) -> About:
-    """With the format, and with the checksum from which the log continues."""
-    about = {"format": FORMAT, "format_version": FORMAT_VERSION} | about
-    return about | {"checksum": _checksum(about)}
-
-
-def write_description(folder: Path, about: About) -> None:
-    with atomic_path(folder / DESCRIPTION) as scratch:
-        scratch.write_text(json.dumps(about, indent=1) + "\n")
-
-
-def read_description(folder: Path) -> About:
-    path = folder / DESCRIPTION
-    try:
-        about = json.loads(path.read_bytes())
-    except (FileNotFoundError, NotADirectoryError) as error:
-        raise StorageError(
-            f"{folder} has no {DESCRIPTION}. Pass a folder that NodeStream.save or `depthlap stream create` "
-            "wrote."
-        ) from error
-    except OSError as error:
-        raise unreadable(folder, error) from error
-    except ValueError as error:
-        raise damaged(path, "it is not JSON") from error
-    if (
-        not isinstance(about, dict)
-        or about.get("format") != FORMAT
-        or type(about.get("format_version")) is not int
-    ):
-        raise damaged(path, "it does not describe a stream")
-    if about["format_version"] > FORMAT_VERSION:
-        raise StorageError(
-            f"{folder} has format version {about['format_version']}, newer than the {FORMAT_VERSION} that "
-            "this release reads. Upgrade depthlap_pyg."
-        )
-    if about.get("checksum") != _checksum(about):
-        raise damaged(path, "it does not match its checksum")
-    return about
-
-
-def unreadable(folder: Path, error: OSError) -> StorageError:
-    return StorageError(f"Could not read the stream {folder}: {error}. Check its permissions.")
-
-
-def _checksum(about: About) -> int:
-    rest = {key: value for key, value in about.items() if key != "checksum"}
-    return zlib.crc32(json.dumps(rest, sort_keys=True).encode())
-
-
-MODEL, NAMES = "model.safetensors", "names.json"
-ARRAYS = ["nodes.bin", "numbers.bin", "neighbours.bin", "weights.bin", "relations.bin", "seals.bin"]
-
-
-def name_of(number: int | str) -> str:
-    return f"table-{number}"
-
-
-def _write_table(path: Path, state: State, log: Log, revise: Revise, lineage: About) -> About:
-    """Put a table on the disk, in a new folder. Returns the description that would commit it."""
-    path.mkdir(parents=True)
-    weighted, digest, entries = snapshot.is_weighted(state), hashlib.sha256(), 0
-    with ExitStack() as stack:
-        files = [stack.enter_context((path / name).open("wb")) for name in ARRAYS]
-        for piece in snapshot.pieces(state, weighted):
-            for file, array in zip(files, piece, strict=True):
-                file.write(array.data)
-            entries += len(piece.neighbours)
-            digest.update(piece.seals.data)
-    snapshot.erased_model(state).save(path / MODEL)
-    if (names := state.names) is not None:
-        (path / NAMES).write_text(json.dumps(names.stored(state.num_nodes)))
-    about = sealed(
-        {
-            **lineage,
-            "dtype": str(state.table_dtype).removeprefix("torch."),
-            "complex": state.is_complex,
-            "nodes": state.num_nodes,
-            "first_nodes": state.first_nodes,
-            "forms": state.forms,
-            "entries": entries,
-            "weighted": weighted,
-            "totals": state.lasting_totals(),
-            "sha256": {name: _sha256(path / name) for name in ([MODEL] if names is None else [MODEL, NAMES])},
-            "contents": digest.hexdigest(),  # Ties the log to this table.
-        }
-    )
-    log.pass_on(path / LOG, about["checksum"], state.version, revise)
-    for written in (*path.iterdir(), path):
-        sync(written)
-    return about
-
-
-def _read_table(folder: Path, about: About, writes: bool) -> tuple[State, Log]:
-    """The stream with its log applied."""
-    path = folder / name_of(about["table"])
-    state = _without_arrays(path, about)
-    state.adopt(*_map_arrays(path, about, state, NODE), **about["totals"])
-    state.follow(log := Log(path / LOG, about["checksum"], writes))
-    return state, log
-
-
-def _without_arrays(path: Path, about: About) -> State:
-    for name, digest in about["sha256"].items():
-        if _sha256(path / name) != digest:
-            raise damaged(path / name, "it does not match its checksum")
-    model, names = DepthLap.load(path / MODEL).requires_grad_(False), None
-    if NAMES in about["sha256"]:
-        stored = json.loads((path / NAMES).read_bytes())
-        names = Names(stored) if about["format_version"] == 1 else Names(**stored)
-    state = State(model, getattr(torch, about["dtype"]), about.get("complex", False), names)
-    state.first_nodes, state.forms = about["first_nodes"], about.get("forms", {})
-    return state
-
-
-def _map_arrays(path: Path, about: About, state: State, node: np.dtype) -> Arrays:
-    nodes, entries = about["nodes"], about["entries"]
-    forms: Any = [
-        (node, (nodes,)),
-        (state.number, (nodes, state.layout.total)),
-        ("<i4", (entries,)),
-        (state.number, (entries if about["weighted"] else 0,)),
-        ("<i4", (entries,) if state.typed else None),
-        ("<u8", (nodes,)),
-    ]
-    return Arrays(*(_mapped(path / name, *form) for name, form in zip(ARRAYS, forms, strict=True)))
-
-
-def _mapped(path: Path, dtype: Any, shape: tuple[int, ...] | None) -> ndarray:
-    """The file as an array. Changes to it stay in this process. Without a shape, the file is not needed."""
-    if shape is None:
-        return np.empty(0, dtype)
-    size, expected = path.stat().st_size, np.dtype(dtype).itemsize * int(np.prod(shape))
-    if size != expected:
-        raise damaged(path, f"it has {size:,} bytes, not {expected:,}")
-    return np.asarray(np.memmap(path, dtype, "c", shape=shape)) if size else np.empty(shape, dtype)
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-_FORMAT_1_FILES = [MODEL, NAMES, f"{LOG}-journal", LOG, *ARRAYS]
-
-# fmt: off
-_NODE = np.dtype([
-    ("start", "<i8"), ("links", "<i8"), ("untrusted_links", "<i8"), ("degree", "<i4"), ("untrusted", "<i4"),
-    ("exact", "<i4"), ("fit_row", "<i4"), ("error", "<f4"),
-    ("known", "u1"), ("side", "i1"), ("has_guess", "u1"), ("updates", "u1"),
-])
-# fmt: on
-
-
-def _read_format_1(folder: Path, about: About) -> tuple[State, Log]:
-    """The stream with its log applied."""
-    state = _without_arrays(folder, about)
-    arrays = _map_arrays(folder, about, state, _NODE)
-    nodes = _widened(arrays.nodes)
-    if not _is_sound(arrays):
-        raise damaged(folder, "a node does not match its checksum")
-    # Nothing says whether a saved row is older than its edges, so each inferred one may be.
-    nodes["stale"] = nodes["inferred"] = (nodes["error"] > 0) | (np.arange(len(nodes)) >= state.first_nodes)
-    arrays = arrays._replace(nodes=nodes, seals=np.empty(0, np.uint64))
-    state.adopt(*arrays, drift=about["error"], with_features=about["with_features"])
-    log = Log(folder / LOG, about["checksum"], has_receipts=False)
-    for *parts, texts in log.rows():
-        dtypes: Any = (np.int64, _NODE, (state.number, (state.layout.own,)), (np.int64, (2,)), np.float64)
-        ids, nodes, numbers, pairs, weights = map(np.frombuffer, map(bytearray, parts), dtypes)
-        nodes, action = _widened(nodes), Action.ADD
-        nodes["version"] = state.version + 1
-        if len(ids) and ids[0] < state.num_nodes:
-            nodes["basis"], action = state.edges(ids).degrees, Action.REFRESH
-        state.apply(
-            Change(action, ids, nodes, numbers, pairs, weights, node_names=json.loads(texts or b"[]"))
-        )
-    return state, log
-
-
-def _widened(old: ndarray) -> ndarray:
-    nodes = np.zeros(len(old), NODE)
-    for name in _NODE.names or ():
-        nodes[name] = old[name]
-    nodes["basis"] = old["degree"]
-    return nodes
-
-
-@kernel
-def _is_sound(old: Arrays) -> bool:
-    """Whether all seals hold; they would not on the wider records."""
-    for v in range(len(old.nodes)):
-        if seal(v, old.nodes[v : v + 1], old.numbers[v], old, np.int64(0)) != old.seals[v]:
-            return False
-    return True
-
-
-_LEFT_OVER = re.compile(rf"{name_of('[0-9]+')}|\.[0-9a-f]+\.{re.escape(DESCRIPTION)}")
+_LEFT_OVER = re.compile(rf"table-[0-9]+|\.[0-9a-f]+\.{re.escape(DESCRIPTION)}")
 _EARLIER_LOGS = 256  # A reader that has missed more compactions must open the folder again.
 
 
-def create(folder: Path, state: State, log: Log, revise: Revise) -> None:
-    scratch = scratch_beside(folder)
-    try:
-        with _explaining(f"save the stream to {folder}"):
-            check_unused(folder)
-            write_description(scratch, _write_table(scratch / name_of(1), state, log, revise, {"table": 1}))
-            if os.name == "nt" and folder.exists():
-                folder.rmdir()
-            scratch.rename(folder)
-            sync(folder.parent)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-
-
 def check_unused(folder: Path) -> None:
+    """Raise `StorageError` unless there is nothing at this path, or an empty folder."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise StorageError(
             f"{folder} exists already, and a stream never replaces anything. Name a new folder."
         )
 
 
-def read(folder: Path, writes: bool) -> tuple[About, State, Log]:
+def create(folder: Path, state: State, log: Log, revise: Revise) -> None:
+    """Write a stream to a new or empty folder, with the receipts of `log` as `revise` makes them."""
+    private = scratch_beside(folder)
+    scratch = private / "stream"
+    try:
+        with explaining_writes(f"save the stream to {folder}"):
+            check_unused(folder)
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            make_private_folder(private)
+            scratch.mkdir()
+            if folder.exists():
+                Permissions.of(folder).give_to(scratch)
+            table = _table_path(scratch, 1)
+            make_private_folder(table)
+            description = write_table(table, state, log, revise, {"table": 1})
+            _finish_table(scratch, table, predecessor=None)
+            write_description(scratch, description)
+            if os.name == "nt" and folder.exists():  # Windows renames onto no folder, even an empty one.
+                folder.rmdir()
+            scratch.rename(folder)
+            sync(folder.parent)
+    finally:
+        shutil.rmtree(private, ignore_errors=True)
+
+
+def read(folder: Path, writes: bool) -> tuple[Description, State, Log]:
+    """Return a folder's description, its stream with all changes applied, and its log."""
     while True:
-        about = read_description(folder)
+        description = read_description(folder)
         try:
-            return about, *_read(folder, about, writes)
+            return description, *_read_described(folder, description, writes)
         except StorageError:
-            if read_description(folder) == about:  # If not, the writer has just compacted it.
+            if read_description(folder) == description:  # If not, the writer has just compacted it.
                 raise
 
 
-def _read(folder: Path, about: About, writes: bool) -> tuple[State, Log]:
+def _read_described(folder: Path, description: Description, writes: bool) -> tuple[State, Log]:
     try:
         with torch.inference_mode(False), torch.autocast("cpu", enabled=False):
-            if about["format_version"] == 1:
-                return _read_format_1(folder, about)
-            return _read_table(folder, about, writes)
+            if description["format_version"] == 1:
+                return format_1.read(folder, description)
+            return read_table(_table_in_use(folder, description), description, writes)
     except StorageError:
         raise
     except FileNotFoundError as error:
@@ -281,67 +84,84 @@ def _read(folder: Path, about: About, writes: bool) -> tuple[State, Log]:
         raise unreadable(folder, error) from error
 
 
-def next_table(folder: Path, about: About, state: State, log: Log, revise: Revise, check: Check) -> None:
-    """Write the next table beside the one in use, and switch to it. `sweep` must follow, even on an error.
+def next_table(
+    folder: Path, description: Description, state: State, log: Log, revise: Revise, check: Check
+) -> None:
+    """Write `state` as the next table beside the one that `description` names, and switch the folder to it.
 
-    Until `check` has passed, the table has a name of its own.
+    `log` is the present table's, whose receipts go on as `revise` makes them. Someone may swap the folder
+    meanwhile, so the table has a random name until `check` has passed. `sweep` must follow, even on an error.
     """
-    if (end := log.last_checksum()) != log.position.checksum:
+    last_checksum = log.last_checksum()
+    if last_checksum != log.position.checksum:
         raise replaced(folder)
-    number, earlier = about.get("table", 0) + 1, [*about.get("earlier_logs", ()), end]
-    scratch, table = (folder / name_of(n) for n in (secrets.randbits(64), number))
+    number = description.get("table", 0) + 1
+    # By these a reader tells that the new table continues the one that it has.
+    earlier_logs = [*description.get("earlier_logs", ()), last_checksum]
+    lineage = {"table": number, "earlier_logs": earlier_logs[-_EARLIER_LOGS:]}
+    scratch = _table_path(folder, secrets.randbits(64))
+    table = _table_path(folder, number)
     try:
-        with _explaining(f"write a new table in {folder}"):
-            lineage = {"table": number, "earlier_logs": earlier[-_EARLIER_LOGS:]}
-            about = _write_table(scratch, state, log, revise, lineage)
+        with explaining_writes(f"write a new table in {folder}"):
+            make_private_folder(scratch)
+            next_description = write_table(scratch, state, log, revise, lineage)
+            _finish_table(folder, scratch, predecessor=_table_in_use(folder, description))
             check()
-            shutil.rmtree(table, ignore_errors=True)  # Left by a call that was interrupted.
+            shutil.rmtree(table, ignore_errors=True)  # A call that was interrupted may have left it.
             scratch.rename(table)
             sync(folder)
             check()
-            write_description(folder, about)
+            write_description(folder, next_description)
     except StorageError:
-        check()  # If it fails, that is the cause.
+        check()  # If that fails, it is the cause.
         raise
 
 
-def sweep(folder: Path, about: About, check: Check) -> None:
-    """Delete every table but the one in use, and whatever a killed writer left."""
+def _finish_table(folder: Path, table: Path, predecessor: Path | None) -> None:
+    """Sync a new table's subfolder and files, and give them the permissions of the table before."""
+    for file in table.iterdir():
+        sync(file)
+        modes.inherit(folder, file, None if predecessor is None else predecessor / file.name)
+    modes.inherit(folder, table, predecessor)
+    sync(table)
+
+
+def sweep(folder: Path, description: Description, check: Check) -> None:
+    """Delete every table but the one that `description` names, and whatever a killed writer has left."""
     check()
-    in_use, mapped = name_of(about.get("table", "")), list[Path]()
-    old = [path for path in folder.iterdir() if _LEFT_OVER.fullmatch(path.name) and path.name != in_use]
-    # Without the last of these, a file with such a name is the user's.
-    if about["format_version"] > 1 and (folder / _FORMAT_1_FILES[-1]).exists():
-        old += filter(Path.exists, (folder / name for name in _FORMAT_1_FILES))
+    in_use = _table_in_use(folder, description)
+    old = [path for path in folder.iterdir() if _LEFT_OVER.fullmatch(path.name) and path != in_use]
+    marker = folder / format_1.MARKER
+    if description["format_version"] > 1 and marker.exists():
+        old += [folder / name for name in format_1.FILES if (folder / name).exists()]
     if not old:
         return
-    with _explaining(f"delete the earlier files of {folder}, which may still hold removed nodes"):
+    undeleted: list[Path] = []
+    with explaining_writes(f"delete the earlier files of {folder}, which may still hold removed nodes"):
         sync(folder)  # The description that no longer needs them must last.
         for path in old:
             check()
+            if path == marker and undeleted:  # It tells the next sweep that the others are ours.
+                continue
             try:
                 if path.is_dir():
                     shutil.rmtree(path)
-                elif not mapped or path.name != _FORMAT_1_FILES[-1]:
+                else:
                     path.unlink()
             except PermissionError:  # Windows deletes no file that a reader has mapped.
-                mapped.append(path)
+                undeleted.append(path)
         sync(folder)
-    if mapped:
+    if undeleted:
         warn(
-            f"Could not delete {mapped[0]}, which may still hold removed nodes: a reader has it open, or it "
-            "is protected. Let the readers catch up or end; the next compact or writer deletes it."
+            f"Could not delete {undeleted[0]}, which may still hold removed nodes: a reader has it open, or "
+            "it is protected. Let the readers catch up or end; the next compact or writer deletes it."
         )
 
 
-@contextmanager
-def _explaining(task: str) -> Iterator[None]:
-    try:
-        yield
-    except StorageError:
-        raise
-    except (OSError, sqlite3.Error) as error:
-        raise StorageError(
-            f"Could not {task}: {getattr(error, 'strerror', None) or error}. Check that the place is "
-            "writable and that the disk is not full."
-        ) from error
+def _table_path(folder: Path, number: int) -> Path:
+    return folder / f"table-{number}"
+
+
+def _table_in_use(folder: Path, description: Description) -> Path:
+    """Return the folder that holds the files of the table that `description` names."""
+    return folder if description["format_version"] == 1 else _table_path(folder, description["table"])

@@ -4,9 +4,9 @@ import functools
 import math
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from pathlib import Path
-from typing import Any, NamedTuple, Self, TypeVar, cast
+from typing import Any, Never, Self, TypeVar, cast
 
 import numpy as np
 import torch
@@ -14,98 +14,37 @@ from numpy import ndarray
 from torch import Tensor
 
 from ..errors import InputError
-from ..inference.result import Prediction, with_error_column
+from ..inference.result import Prediction
 from ..models.depthlap import DepthLap
 from ..utils import checks
 from ..utils.sampling import FEWEST
-from . import answers, calls, edits, local, log, tables
-from . import folder as files
+from . import answers, calls, edits, receipts, views
+from .adjacency import NO_IDS
 from .answers import Answer
-from .arrivals import NO_IDS, Arrivals
+from .arrivals import Arrivals
+from .building import build
+from .changes import Action, Change
+from .drift import disagreement, drift
+from .first_graph import Given, read_first_graph
+from .formulas import VARIANCE
 from .home import Folder, Memory
 from .lock import holding
-from .log import Receipt, damaged
-from .names import NamedPrediction
+from .names import ABSENT, NamedPrediction
+from .receipts import BatchId, Receipt
+from .retraining import retrained
 from .state import State
-from .store import Adjacency, DamageError
-from .updates import Action, Change
-
-
-class Export(NamedTuple):
-    """Rows of a stream, all as of one version.
-
-    Attributes:
-        x: The rows.
-        n_id: Their nodes' ids.
-        names: Their names as text, or None if nodes go by id.
-        removed: The ids of the nodes that were removed in the time asked for.
-        removed_names: Their names, or None if nodes go by id. One that `compact` has erased is None.
-        version: What to pass as `since` the next time.
-    """
-
-    x: Tensor
-    n_id: Tensor
-    names: list[str] | None
-    removed: Tensor
-    removed_names: list[str | None] | None
-    version: int
-
-
-def _table(state: State, ids: ndarray, error_column: bool) -> Tensor:
-    if not error_column:
-        return state.shown(state.rows(ids))
-    answer = answers.stored(state, ids)
-    return with_error_column(state.shown(answer.x), torch.from_numpy(answer.spread()[0]))
-
-
-def _names(state: State, ids: ndarray) -> Any:
-    return None if state.names is None else state.names.of(ids.tolist())
-
-
-def _export(state: State, since: int | None, error_column: bool) -> Export:
-    since = None if since is None else checks.count("since", since, 0, state.version)
-    ids = np.arange(state.num_nodes) if since is None else np.flatnonzero(state.column("version") > since)
-    gone = state.nodes(ids)["removed"] > 0
-    kept, removed = ids[~gone], ids[:0] if since is None else ids[gone]
-    x, n_id, removed_id = _table(state, kept, error_column), torch.from_numpy(kept), torch.from_numpy(removed)
-    return Export(x, n_id, _names(state, kept), removed_id, _names(state, removed), state.version)
-
-
-def _drift(state: State) -> float:
-    present = state.num_nodes - state.num_removed
-    return max(float(state.totals["drift"]), 0.0) / present + local.discord(state) if present else 0.0
-
-
-def _graph(state: State) -> tuple[Adjacency, dict[str, Any]]:
-    """Every node's edges as they lie, and the other counts of `info`. A change waits only for a copy."""
-    for ids in np.array_split(np.arange(state.num_nodes), state.num_nodes // 4096 + 1):
-        state.long_lock.shared(state.nodes, ids)  # A mapped node's first reading compares its checksum.
-
-    def copy() -> tuple[Adjacency, dict[str, Any]]:
-        present, inferred = state.num_nodes - state.num_removed, len(state.having("inferred"))
-        return state.edges(np.arange(state.num_nodes)), {
-            "nodes": present,
-            "trained": present - inferred,
-            "inferred": inferred,
-            "stale": len(state.having("stale")),
-            "removed": state.num_removed,
-            "edges": 0,
-            "columns": state.layout.width // (2 if state.is_complex else 1),
-            "version": state.version,
-            "drift": _drift(state),
-        }
-
-    return state.long_lock.shared(copy)
-
+from .storage_errors import damaged
+from .store import DamageError
+from .views import Export
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
 def _explaining_damage(method: _Method) -> _Method:
-    """A kernel can raise only a bare `DamageError`; this says where it is and what to do."""
+    """Wrap a method so that a kernel's bare `DamageError` becomes one that names the folder and a remedy."""
 
     @functools.wraps(method)
-    def explained(self: Any, *arguments: Any, **keywords: Any) -> Any:
+    def explained(self: "NodeStream", *arguments: object, **keywords: object) -> object:
         try:
             return method(self, *arguments, **keywords)
         except DamageError as error:
@@ -115,10 +54,10 @@ def _explaining_damage(method: _Method) -> _Method:
 
 
 def _in_turn(method: _Method) -> _Method:
-    """While no other thread changes the stream."""
+    """Wrap a method so that it runs while no other thread changes the stream, and explains damage."""
 
     @functools.wraps(method)
-    def waiting(self: Any, *arguments: Any, **keywords: Any) -> Any:
+    def waiting(self: "NodeStream", *arguments: object, **keywords: object) -> object:
         return holding(self._writer, functools.partial(method, self, *arguments, **keywords))
 
     return cast(_Method, _explaining_damage(waiting))
@@ -170,13 +109,16 @@ class NodeStream:
                 f"model must be a DepthLap, but is {checks.describe(model)}. Open a file with DepthLap.load."
             )
         with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
-            first = tables.FirstNodes(
-                model, x, edge_index, edge_weight, features, trusted, new_mask, node_type, edge_type
-            )
-            self._home, self._writer = Memory(first.state()), threading.Lock()
+            given = Given(x, edge_index, edge_weight, features, trusted, new_mask, node_type, edge_type)
+            first = read_first_graph(model, given)
+            state = build(model, first.inputs, first.names)
+        state.forms = first.forms
+        self._home = Memory(state)
+        self._writer = threading.Lock()
 
     @property
     def _state(self) -> State:
+        """The present state. `compact` and `replace_table` swap it, so a call reads this only once."""
         return self._home.state
 
     @property
@@ -188,8 +130,11 @@ class NodeStream:
     @_explaining_damage
     def names(self) -> list[str | None] | None:
         """Each id's name as text, or None for a removed node. None if nodes go by id."""
-        names = (state := self._state).names
-        return None if names is None else state.long_lock.shared(lambda: names.present(state.num_nodes))
+        state = self._state
+        if state.names is None:
+            return None
+        names = state.names
+        return state.long_lock.shared(lambda: names.present(state.num_nodes))
 
     @property
     def two_sided(self) -> bool:
@@ -209,11 +154,12 @@ class NodeStream:
 
     @property
     @_explaining_damage
-    def stale(self) -> Any:
+    def stale(self) -> Tensor | list[str]:
         """The inferred nodes whose edges have changed since their rows were made: ids, or a list of names."""
         state = self._state
         ids = state.long_lock.shared(state.having, "stale")
-        return torch.from_numpy(ids) if state.names is None else _names(state, ids)
+        names = state.names_of(ids)
+        return torch.from_numpy(ids) if names is None else names
 
     @property
     @_explaining_damage
@@ -224,7 +170,8 @@ class NodeStream:
         the part of a node's edges that has changed since its row was made. A trained row counts lost edges.
         It rises further if the latest arrivals' neighbours disagree, as those of a broken feed do.
         """
-        return (state := self._state).long_lock.shared(_drift, state)
+        state = self._state
+        return state.long_lock.shared(drift, state)
 
     @_explaining_damage
     def query(
@@ -239,11 +186,11 @@ class NodeStream:
         edge_type: Any = None,
         refresh: Any = None,
     ) -> Prediction:
-        """The rows that `predict` would give the new nodes on the grown graph. Nothing changes.
+        """Return the rows that `predict` would give the new nodes on the grown graph. Nothing changes.
 
         Args:
-            edge_index: The arriving edges, which may also join two new or two old nodes. With names, pairs
-                or triples, in which a name without a vector is new; the result then has `names`.
+            edge_index: The arriving edges, [2, E], which may also join two new or two old nodes. With names,
+                pairs or triples, in which a name without a vector is new; the result then has `names`.
             edge_weight: One weight >= 0 per edge. It adds to that of an edge that exists.
             features: A row per new node.
             num_new: The number of new nodes, where the last ones have no edges.
@@ -255,16 +202,20 @@ class NodeStream:
                 in the order of their ids.
         """
         state = self._home.state
-        call = calls.ById(edge_index, edge_weight, features, num_new, first_id, node_type, edge_type)
-        batch = (call if state.names is None else calls.by_name(state, call)).batch(state)
-        chosen, ids, names = NO_IDS, batch.ids, batch.names
+        given = calls.ById(edge_index, edge_weight, features, num_new, first_id, node_type, edge_type)
+        call = given if state.names is None else calls.ByName.read(state, given)
+        batch = call.batch(state)
+        chosen = NO_IDS
+        ids = batch.ids
+        names = batch.names
         if refresh is not None:
-            chosen = np.unique(state.lock.shared(calls.Nodes.read(state, refresh).ids, state))
-            ids, names = (
-                np.concatenate([chosen, ids]),
-                None if names is None else _names(state, chosen) + names,
-            )
-        answer = answers.infer(state, batch, answers.guessed(state, batch), False, chosen)
+            nodes = calls.Nodes.read(state, refresh)
+            chosen = np.unique(state.lock.shared(nodes.ids, state))
+            ids = np.concatenate([chosen, ids])
+            if state.names is not None:
+                names = [*state.names.of(chosen.tolist()), *(batch.names or ())]
+        guesses = answers.guessed(state, batch)
+        answer = answers.infer(state, batch, guesses, commits=False, chosen=chosen)
         return _prediction(state, answer, ids, names, self._disagreement(batch))
 
     @_in_turn
@@ -278,31 +229,34 @@ class NodeStream:
         first_id: int | None = None,
         node_type: Any = None,
         edge_type: Any = None,
-        batch_id: Any = None,
+        batch_id: BatchId | None = None,
     ) -> Prediction:
-        """`query`, and the nodes and edges join the graph: all of them, or on an error none.
+        """Return what `query` does, and let the nodes and edges join the graph: all, or on an error none.
 
         In a folder they are on the disk when this returns. A `first_id` other than `num_nodes` is refused.
 
         A repeat of a `batch_id` changes nothing and returns the first answer, without the nodes that were
-        removed since. The same id with other content is refused. The latest million ids are remembered.
+        removed since. A row that an erasure or `replace_table` has outdated is given as that call left it.
+        The same id with other content is refused. The latest million ids are remembered.
         """
         state, earlier = self._to_change(batch_id)
         given = calls.ById(edge_index, edge_weight, features, num_new, first_id, node_type, edge_type)
-        call = given if state.names is None else calls.by_name(state, given)
+        call = given if state.names is None else calls.ByName.read(state, given)
         if earlier is not None:
-            log.check_repeat(
-                batch_id, earlier, lambda: call.fingerprint(state, earlier.first_id, earlier.places)
-            )
-            kept = np.flatnonzero(state.nodes(earlier.ids)["removed"] == 0)
-            answer = edits.from_bytes(state, earlier.answer).take(kept)
-            return _prediction(state, answer, earlier.ids[kept], call.names(state, earlier.places, kept))
-        batch, receipt = call.batch(state), None
+            return _repeated(state, call, batch_id, earlier)
+        batch = call.batch(state)
         change, answer = edits.adding(state, batch)
+        receipt = None
         if batch_id is not None:
-            places, kept = call.places(batch.texts), edits.to_bytes(answer, state.number)
-            content = call.fingerprint(state, batch.first_id, places)
-            receipt = Receipt(log.key_of(batch_id), content, change.ids, batch.first_id, places, kept)
+            places = call.places(batch.texts)
+            receipt = Receipt(
+                key=receipts.key_of(batch_id),
+                content=call.fingerprint(state, batch.first_id, places),
+                ids=change.ids,
+                first_id=batch.first_id,
+                places=places,
+                answer=answer.to_bytes(state.number),
+            )
         self._commit(change, receipt)
         return _prediction(state, answer, change.ids, batch.names, self._disagreement(batch))
 
@@ -315,22 +269,22 @@ class NodeStream:
         `new_mask`; a trained row among them is replaced too, and counts as inferred from then on.
         """
         state, _ = self._to_change()
-        with torch.no_grad(), torch.autocast("cpu", enabled=False):
-            if ids is None:
-                change, answer, ids = edits.catching_up(state)
-                names = _names(state, ids)
-            else:
-                nodes = calls.Nodes.read(state, ids)
-                ids = nodes.ids(state)
-                names = _names(state, ids) if state.two_sided else nodes.names
-                chosen, places = np.unique(ids, return_inverse=True)
-                change, answer = edits.refreshing(state, chosen)
-                answer = answer.take(places)
+        if ids is None:
+            edits.check_some_are_left(state, len(state.having("inferred")))
+            change, answer, moved = edits.catching_up(state)
             self._commit(change)
-        return _prediction(state, answer, ids, names)
+            return _prediction(state, answer, moved, state.names_of(moved))
+        nodes = calls.Nodes.read(state, ids)
+        ids = nodes.ids(state)
+        distinct, places = np.unique(ids, return_inverse=True)
+        edits.check_some_are_left(state, len(distinct))
+        change, answer = edits.refreshing(state, distinct)
+        self._commit(change)
+        names = state.names_of(ids) if state.two_sided else nodes.names
+        return _prediction(state, answer.take(places), ids, names)
 
     @_in_turn
-    def remove(self, ids: Any, *, missing_ok: bool = False, batch_id: Any = None) -> Tensor:
+    def remove(self, ids: Any, *, missing_ok: bool = False, batch_id: BatchId | None = None) -> Tensor:
         """Remove these nodes and their edges, and return their ids. Other nodes keep their ids and rows.
 
         It is as durable as `add`, and `batch_id` works as it does there. `compact` erases them from the disk.
@@ -339,70 +293,94 @@ class NodeStream:
         state, earlier = self._to_change(batch_id)
         nodes = calls.Nodes.read(state, ids, missing_ok)
         if earlier is not None:
-            log.check_repeat(batch_id, earlier, lambda: nodes.fingerprint(state))
+            receipts.check_repeat(batch_id, earlier, lambda: nodes.fingerprint(state))
             return torch.from_numpy(earlier.ids)
-        ids = np.setdiff1d(nodes.ids(state, missing_ok=missing_ok), -1)
-        receipt = None if batch_id is None else Receipt(log.key_of(batch_id), nodes.fingerprint(state), ids)
+        ids = np.setdiff1d(nodes.ids(state, missing_ok=missing_ok), ABSENT)
+        receipt = None
+        if batch_id is not None:
+            receipt = Receipt(receipts.key_of(batch_id), nodes.fingerprint(state), ids)
         self._commit(Change(Action.REMOVE, ids), receipt)
         return torch.from_numpy(ids)
 
     @_in_turn
     def remove_edges(
-        self, edge_index: Any, *, edge_type: Any = None, missing_ok: bool = False, batch_id: Any = None
+        self,
+        edge_index: Any,
+        *,
+        edge_type: Any = None,
+        missing_ok: bool = False,
+        batch_id: BatchId | None = None,
     ) -> None:
         """Remove these edges, whatever their weights, as `remove` does nodes.
 
         Where edges have relations and none is given, every fact from the first node to the second goes.
         """
         state, earlier = self._to_change(batch_id)
-        edges = calls.Pairs.read(state, edge_index, edge_type, missing_ok)
+        pairs = calls.Pairs.read(state, edge_index, edge_type, missing_ok)
         if earlier is not None:
-            return log.check_repeat(batch_id, earlier, lambda: edges.fingerprint(state))
-        receipt = None if batch_id is None else Receipt(log.key_of(batch_id), edges.fingerprint(state))
-        self._commit(edits.cutting(state, *edges.pairs(state, missing_ok), missing_ok), receipt)
+            receipts.check_repeat(batch_id, earlier, lambda: pairs.fingerprint(state))
+            return
+        receipt = None
+        if batch_id is not None:
+            receipt = Receipt(receipts.key_of(batch_id), pairs.fingerprint(state))
+        self._commit(edits.cutting(state, pairs.edges(state, missing_ok), missing_ok), receipt)
 
     @_explaining_damage
     def vectors(self, ids: Any, *, error_column: bool = False) -> Tensor:
-        """A copy of these nodes' rows, on request as in `Prediction.with_error_column`."""
+        """Return a copy of these nodes' rows, [n, d]. `error_column` appends each one's expected error."""
         state = self._state
         nodes = calls.Nodes.read(state, ids)
-        return state.lock.shared(lambda: _table(state, nodes.ids(state), error_column))
+        return state.lock.shared(lambda: views.table(state, nodes.ids(state), error_column))
 
     @_explaining_damage
     def edges(self, *, return_type: bool = False) -> tuple[Any, ...]:
-        """Today's graph in ids, and its weights or None if all are 1.
+        """Return today's graph as [2, E] ids, and its [E] weights or None if all are 1.
 
         A fact is listed once, and any other edge in both directions. `return_type` adds `edge_type`, or None.
         """
-        parts = (state := self._state).edge_list(_graph(state)[0])
-        return tuple(None if part is None else torch.from_numpy(part) for part in parts[: 2 + return_type])
+        state = self._state
+        graph = state.whole_graph(views.all_edges(state))
+        parts = graph if return_type else (graph.edge_index, graph.weight)
+        return tuple(None if part is None else torch.from_numpy(part) for part in parts)
 
     @_explaining_damage
-    def export(self, since: int | None = None, *, error_column: bool = False) -> Export:
-        """Every row, or those that are new or changed since a `version`, and the nodes removed since."""
-        return (state := self._state).long_lock.shared(_export, state, since, error_column)
+    def export(self, since: int | None = None, *, error_column: bool = False, by_id: bool = False) -> Export:
+        """Return every row, or those that are new or changed since a `version` and the nodes removed since.
+
+        It raises `InputError` if the name of such a node has been erased, since an index by name would keep
+        that node for good. With `by_id`, the result has no names, and this cannot happen.
+        """
+        state = self._state
+        return state.long_lock.shared(views.export, state, since, error_column, by_id)
 
     @_explaining_damage
     def info(self) -> dict[str, Any]:
-        """Counts of nodes and edges, `drift`, and the bytes in a folder's log. It reads the whole graph."""
-        edges, counts = _graph(self._state)
-        return counts | {"edges": len(edges.merged().others) // 2, "log_bytes": self._home.log.position.size}
+        """Return figures by name. It reads the whole graph.
+
+        They are the counts of `nodes` that are present, of `trained`, `inferred`, `stale` and `removed` ones,
+        of `edges` and of `columns`, and `version`, `drift`, and the size of a folder's log as `log_bytes`.
+        """
+        return views.counts(self._state) | {"log_bytes": self._home.log.position.size}
 
     @_in_turn
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write the stream as it is now to a new folder, for `open`. Later changes here do not go there."""
-        state, path = self._state, Path(os.path.realpath(folder))
-        state.lock.shared(files.create, path, state, self._home.log, edits.revising(state))
+        """Write the stream to a new folder, for `open`. Later changes here do not go there.
+
+        The copy is as `compact` would leave it, so it holds nothing of the nodes that were removed.
+        """
+        self._home.save_copy(Path(os.path.realpath(folder)))
 
     @classmethod
     def open(cls, folder: str | os.PathLike[str], *, read_only: bool = False) -> Self:
-        """The stream that lives in a folder. Its table is mapped, not read.
+        """Return the stream that lives in a folder. Its table is mapped, not read.
 
         A folder has one writer at a time, until `close`. Any number may open it `read_only`, and see it as
         it was then, or at their last `catch_up`. A writer brings a folder of an older format up to date.
         """
-        stream, home = cls.__new__(cls), Folder(Path(folder).absolute())
-        stream._home, stream._writer = home, threading.Lock()
+        home = Folder(Path(folder).absolute())
+        stream = cls.__new__(cls)
+        stream._home = home
+        stream._writer = threading.Lock()
         try:
             _explaining_damage(lambda _: home.open(read_only))(stream)
             return stream
@@ -422,27 +400,34 @@ class NodeStream:
     def compact(self) -> None:
         """Fold the log into the table, in place, and erase what was removed. Queries go on meanwhile.
 
-        It needs room for a second table until it returns, and happens whole or not at all.
+        Inferred rows that may have been made from a removed node are first refreshed, which is a change that
+        `export(since=...)` lists. After a `refresh()` there are none. The table is then swapped whole or not
+        at all, and until that the disk needs room for a second one.
         """
         self._home.check_writable()
         self._home.compact()
 
     @_in_turn
-    def replace_table(self, vectors: Any, *, features: Any = None) -> None:
+    def replace_table(
+        self, vectors: Any, *, features: Any = None, missing_ok: bool = False, force: bool = False
+    ) -> None:
         """Let a retrained table, of any width, take over: fit on it, and infer the nodes that it lacks.
 
         Ids, names, edges, removals and batch ids stay; a repeated batch gets the rows that this call gave its
         nodes. It is one change to every row, and otherwise acts as `compact` does.
 
         Args:
-            vectors: A table with names, or a pair for two sides. By id, row i is node i. Rows of removed
-                nodes are left out.
+            vectors: A table with names, or a pair for two sides. By id, a dict from id to row, or a table
+                whose row i is node i. Any rows of removed nodes are ignored.
             features: Those of all nodes, if the stream is to use any.
+            missing_ok: Accept a table that lacks the last trained nodes or more than a twentieth of them,
+                and go on without `features` although the stream used some.
+            force: Accept a table whose rows seem shifted or shuffled, or of which the graph says nothing.
         """
         state, _ = self._to_change()
         with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
-            retrained = state.lock.shared(tables.retrained, state, vectors, features)
-        self._home.compact(retrained)
+            successor = state.lock.shared(retrained, state, vectors, features, missing_ok, force)
+        self._home.replace(successor)
 
     @_in_turn
     def close(self) -> None:
@@ -457,13 +442,13 @@ class NodeStream:
 
     @_explaining_damage
     def __contains__(self, node: Any) -> bool:
-        state, names = self._state, self._state.names
-        if names is not None:
-            return names.find(names.text(node), state.num_nodes) is not None
+        state = self._state
+        if state.names is not None:
+            return state.names.find(state.names.text(node), state.num_nodes) is not None
         node = checks.count("A node's id", node, 0)
         return node < state.num_nodes and not state.nodes(np.array([node]))["removed"][0]
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> Never:
         raise TypeError(
             "A NodeStream cannot be pickled or copied. Call save(folder), and NodeStream.open there."
         )
@@ -472,34 +457,68 @@ class NodeStream:
         folder = "" if self._home.path is None else f", folder={str(self._home.path)!r}"
         return f"{type(self).__name__}(num_nodes={self.num_nodes}, drift={self.drift:.3g}{folder})"
 
-    def _disagreement(self, batch: Arrivals) -> Any:
-        """Later it reads the table of that time, so that a result keeps no earlier one alive."""
+    def _disagreement(self, batch: Arrivals) -> float | Callable[[], float]:
+        """Return NaN for a small batch, or else the function that computes its `Prediction.disagreement`.
+
+        That reads the table of the time when it is called, so that a result keeps no earlier table alive.
+        """
         if batch.num_new < FEWEST:
             return math.nan
-        return lambda: (state := self._state).long_lock.shared(local.disagreement, state, batch)
 
-    def _to_change(self, batch_id: Any = None) -> tuple[State, Receipt | None]:
-        """The state if it may change, and the receipt of an earlier call with this id."""
+        def compute() -> float:
+            state = self._state
+            return state.long_lock.shared(disagreement, state, batch)
+
+        return compute
+
+    def _to_change(self, batch_id: BatchId | None = None) -> tuple[State, Receipt | None]:
+        """Check that the stream may change. Return its state, and any receipt of a call with this id."""
         home = self._home
         home.check_writable()
-        return home.state, None if batch_id is None else home.log.receipt(log.key_of(batch_id))
+        earlier = None if batch_id is None else home.log.receipt(receipts.key_of(batch_id))
+        return home.state, earlier
 
     def _commit(self, change: Change, receipt: Receipt | None = None) -> None:
-        if len(change.ids) or len(change.pairs) or receipt is not None:
+        """Make a change. An empty one is skipped, and takes no version, unless its call has a receipt."""
+        if len(change.ids) or len(change.edges.pairs) or receipt is not None:
             self._home.commit(change, receipt)
 
 
 def state_of(stream: NodeStream) -> State:
+    """Return a stream's present state, for the commands, which read more of it than users do."""
     return stream._state
 
 
-def _prediction(
-    state: State, answer: Answer, ids: ndarray, names: Any, disagreement: Any = math.nan
+def _repeated(
+    state: State, call: calls.ById | calls.ByName, batch_id: BatchId | None, earlier: Receipt
 ) -> Prediction:
-    spread, reached, n_id = answer.spread, torch.from_numpy(answer.reached), torch.from_numpy(ids)
-    parts = state.shown(answer.x), lambda: torch.from_numpy(spread()[0]), reached, n_id, disagreement
-    if names is None:
-        return Prediction(*parts)
-    named = NamedPrediction(*parts)
-    named.names = names
-    return named
+    """Check that an `add` repeats the earlier one, and return that one's answer for the nodes still there."""
+    receipts.check_repeat(
+        batch_id, earlier, lambda: call.fingerprint(state, earlier.first_id, earlier.places)
+    )
+    kept = np.flatnonzero(state.nodes(earlier.ids)["removed"] == 0)
+    answer = Answer.from_bytes(state, earlier.answer).take(kept)
+    names = call.names_at(state, earlier.places[kept]) if isinstance(call, calls.ByName) else None
+    return _prediction(state, answer, earlier.ids[kept], names)
+
+
+def _prediction(
+    state: State,
+    answer: Answer,
+    ids: ndarray,
+    names: list[Hashable] | None,
+    disagreement: float | Callable[[], float] = math.nan,
+) -> Prediction:
+    """Return an answer for the nodes with these ids as users get it, with their `names` if they have any."""
+    spread = answer.spread  # The result's lazy variance must not keep the rest of the answer alive.
+    kind = Prediction if names is None else NamedPrediction
+    prediction = kind(
+        state.as_given(answer.x),
+        lambda: torch.from_numpy(spread()[VARIANCE]),
+        torch.from_numpy(answer.reached),
+        torch.from_numpy(ids),
+        disagreement,
+    )
+    if names is not None:
+        cast(NamedPrediction, prediction).names = names
+    return prediction

@@ -1,350 +1,326 @@
-"""What a batch touches, found without a pass over the graph's ids or a hub's edges."""
+"""Find what a batch touches, without a pass over the graph's ids or over a hub's edges.
 
-from typing import Any, NamedTuple
+The *unknowns* of a solve are the nodes to infer, and every untrusted node within two steps of an unknown.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
 
 from ..kernels.canonical import bucket
 from ..kernels.compiler import helper, inlined, leaf
-from ..kernels.prefetch import ahead, prefetch
-from .store import (
-    ALL,
-    Store,
-    add_message,
-    add_scaled,
-    add_weighted,
-    copy,
-    count_edges,
-    fill,
-    is_present,
-    list_edges,
-    locate,
-    node_of,
-)
+from .store import ALL, GOLDEN_RATIO, Store, copy, count_edges, is_present, list_edges, locate, node_of
 
-SETTLED, BESIDE_UNTRUSTED, UNKNOWN = range(3)
-NAMES_REMOVED = -1
+NAMES_REMOVED = -1  # What `explore` reports for a batch with an edge to a removed node.
 SAMPLED = 128  # Edges to trusted nodes that stand for all of an untrusted hub's, until it is refreshed.
+
+# A node's role in the search.
+_SETTLED = 0  # It is trusted, and so are all of its stored neighbours.
+_BESIDE_UNTRUSTED = 1  # It is trusted, but the search must go on to its untrusted neighbours.
+_UNKNOWN = 2
+
+# The columns of the hash table that numbers the nodes met so far.
+_KEY = 0  # A node's id plus 1, so that 0 marks a free slot.
+_NUMBER = 1
+
+_NO_ROOM = -1
 
 
 class Task(NamedTuple):
-    """What to infer: the `chosen` old nodes, whose sums are then not used, and after them the new ones."""
+    """What to infer: the `chosen` old nodes, and after them the new nodes of a batch."""
 
-    chosen: ndarray
+    chosen: ndarray  # Sorted ids. If there are any, stored sums are not used, since they hold those rows.
     num_new: int
-    edges: ndarray  # The batch's. Ids from `first_id` up stand for the nodes after the store's last.
-    weight: ndarray
-    first_id: int
-    types: ndarray  # Of the new nodes,
-    guesses: ndarray  # what their features suggest,
-    has_guess: ndarray  # and which have any. Each may be empty.
-    pairs: ndarray  # If these two have a row per edge, the batch's canonical edges go there.
-    pair_weights: ndarray
+    edges: ndarray  # [2, E] The batch's.
+    weight: ndarray  # [E], or empty if all are 1.
+    first_id: int  # In `edges`, ids from this one up stand for the nodes after the store's last.
+    types: ndarray  # [num_new], or empty without node types.
+    guesses: ndarray  # [num_new, d] The rows that the new nodes' features suggest, or empty without features.
+    has_guess: ndarray  # [num_new] Which new nodes have features, or empty likewise.
+    pairs: ndarray  # [E, 2] Receives the batch's edges, each pair once. Empty if they are not wanted.
+    pair_weights: ndarray  # [E] Receives their weights.
 
 
 class Surroundings(NamedTuple):
-    """The nodes to infer, the untrusted nodes that the solve couples to them, and all of their neighbours.
+    """The unknowns of a task, and all of their neighbours.
 
-    Nodes are numbered by their place in `ids`, and those to infer come first.
+    A node's *place* is its position in `ids`. The nodes to infer come first.
     """
 
-    ids: ndarray
-    hidden: ndarray  # Which of them are unknowns.
-    rowptr: ndarray  # The unknowns' edges, as CSR. Other nodes' rows are empty.
-    col: ndarray
+    ids: ndarray  # [nodes] The store's ids.
+    hidden: ndarray  # [nodes] Which are unknowns.
+    rowptr: ndarray  # [nodes + 1] The unknowns' edges as CSR. The rows of other nodes are empty.
+    col: ndarray  # The places of their other ends.
     weight: ndarray
-    unsummed_ptr: ndarray  # Edges between trusted nodes that the stored sums do not cover, as CSR,
-    unsummed: ndarray  # with the store's ids.
+    unsummed_ptr: ndarray  # [nodes + 1] As CSR, edges between trusted nodes that the stored sums lack.
+    unsummed: ndarray  # The store's ids of their other ends.
     unsummed_weight: ndarray
 
 
+class _BatchEdges(NamedTuple):
+    """A batch's edges as CSR, between the numbers that the search has given to its nodes."""
+
+    rowptr: ndarray
+    col: ndarray
+    weight: ndarray
+
+
+class _Search(NamedTuple):
+    """The working arrays of `_walk`. It numbers nodes as it meets them, beginning with the batch's."""
+
+    slots: ndarray  # The hash table from an id to its number.
+    ids: ndarray  # By number, the store's id.
+    roles: ndarray  # By number, the role.
+    place: ndarray  # By number, the place in the `Surroundings`, or -1.
+    latest_entry: ndarray  # By number, the last entry of `Surroundings.col` that names the node, or -1.
+    queue: ndarray  # By place, the number.
+    stored: ndarray  # The stored neighbours of the node at hand.
+    stored_weight: ndarray
+
+
 @helper
-def _table(ids: ndarray, room: int, num_nodes: int) -> ndarray:
-    """A hash table of (id + 1, number) that numbers `ids`, and has room for that many in all."""
+def _hash_table(ids: ndarray, room: int, num_nodes: int) -> ndarray:
+    """Return a table that numbers `ids` by position, with room for `room` of a store's `num_nodes` nodes."""
     size = 16
     while size < min(2 * room, num_nodes):
         size *= 2
     slots = np.zeros((size, 2), np.int32)
-    for count, v in enumerate(ids):
+    for number, v in enumerate(ids):
         if v < num_nodes:
-            _number(slots, num_nodes, v, count)
+            _number_of(slots, num_nodes, v, number)
     return slots
 
 
 @inlined
-def _number(slots: ndarray, num_nodes: int, v: Any, count: int) -> np.int64:
-    """The number of node v, which is `count` if it had none. A table with a slot per node needs no hash."""
-    slot, mask = v, len(slots) - 1
+def _number_of(slots: ndarray, num_nodes: int, v: int, next_number: int) -> np.int64:
+    """Return node v's number in the hash table `slots`. A node that has none gets `next_number`."""
+    slot = np.int64(v)  # A table with a slot for each node needs no hash.
     if len(slots) < num_nodes:
-        slot = np.int64((np.uint64(v) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(32)) & mask
-        while slots[slot, 0] and slots[slot, 0] != v + 1:
+        mask = len(slots) - 1
+        slot = np.int64((np.uint64(v) * np.uint64(GOLDEN_RATIO)) >> np.uint64(32)) & mask
+        while slots[slot, _KEY] and slots[slot, _KEY] != v + 1:
             slot = (slot + 1) & mask
-    if not slots[slot, 0]:
-        slots[slot, 0], slots[slot, 1] = v + 1, count
-    return np.int64(slots[slot, 1])
+    if not slots[slot, _KEY]:
+        slots[slot, _KEY] = v + 1
+        slots[slot, _NUMBER] = next_number
+    return np.int64(slots[slot, _NUMBER])
 
 
 @leaf
 def _role(store: Store, v: int) -> int:
     node = node_of(store, v)
-    return (
-        UNKNOWN if not node.known else BESIDE_UNTRUSTED if node.untrusted or node.untrusted_links else SETTLED
-    )
+    if not node.known:
+        return _UNKNOWN
+    if node.untrusted or node.untrusted_links:
+        return _BESIDE_UNTRUSTED
+    return _SETTLED
 
 
 @leaf
 def _stand_for_all(store: Store, v: int, others: ndarray, weights: ndarray) -> None:
-    """Scale the weights of some of v's edges to trusted nodes, so that they have the mass of all."""
-    listed = 0.0
+    """Scale the `weights` of a sample of node v's edges, so that those to trusted nodes have all its mass."""
+    mass_column = store.channels
+    a_column = store.channels + store.scales
+    sampled_mass = 0.0
     for i, other in enumerate(others):
         part, row = locate(store, other)
-        a = store.numbers[part][row, store.channels + store.scales]
-        listed += weights[i] * a * store.nodes[part][row].known
+        sampled_mass += weights[i] * store.numbers[part][row, a_column] * store.nodes[part][row].known
     part, row = locate(store, v)
     for i, other in enumerate(others):
-        if listed > 0 and node_of(store, other).known:
-            weights[i] *= store.numbers[part][row, store.channels] / listed
+        if sampled_mass > 0 and node_of(store, other).known:
+            weights[i] *= store.numbers[part][row, mass_column] / sampled_mass
 
 
 @leaf
 def _walk(
-    store: Store, batch: tuple[ndarray, ...], seeds: int, afresh: bool, work: tuple[ndarray, ...],
-    found: Surroundings,
-) -> int:  # fmt: skip
-    """Search outwards from the seeds. Returns the number of nodes found, or -1 if there was too little room.
+    store: Store, batch: _BatchEdges, num_seeds: int, afresh: bool, search: _Search, found: Surroundings
+) -> int:
+    """Fill `found` by a breadth-first search from the nodes to infer, which have the first numbers.
 
-    `work` goes by the order in which nodes were numbered, and starts with the batch's.
+    Return how many nodes it found, or `_NO_ROOM` if it has to read more stored edges than `search` has room
+    for. If the sums are to be made `afresh`, it reads every edge of the trusted nodes that it finds too.
     """
-    batch_ptr, batch_col, batch_weight = batch
-    ids, roles, slots, place, latest, queue, stored, stored_weight = work
-    num_nodes, in_batch, room = store.totals[0].nodes, len(batch_ptr) - 1, len(stored)
-    numbered, size, at, entries, unsummed = in_batch, seeds, 0, 0, 0
-    for i in range(in_batch):
-        place[i], latest[i], queue[i] = i if i < seeds else -1, -1, i
-    found.rowptr[0] = found.unsummed_ptr[0] = 0
-    while at < size:
-        i = queue[at]
-        hidden, kept = roles[i] == UNKNOWN, 0
-        start, arrived = (batch_ptr[i], batch_ptr[i + 1] - batch_ptr[i]) if i < in_batch else (0, 0)
-        if ids[i] < num_nodes and (afresh or roles[i] != SETTLED):
-            most = np.int64(ALL if afresh else SAMPLED * hidden)
-            needed = count_edges(store, ids[i], most)
-            if (room := room - needed) < 0:
-                return -1
-            kept = list_edges(store, ids[i], most, stored, stored_weight, store.relations[:0])
-            if hidden and needed >= most:
-                _stand_for_all(store, ids[i], stored[:kept], stored_weight)
-        for entry in range(arrived + kept):
-            if entry < arrived:
-                j, w = np.int64(batch_col[start + entry]), batch_weight[start + entry]
+    num_nodes = store.totals[0].nodes
+    in_batch = len(batch.rowptr) - 1
+    room = len(search.stored)
+    num_numbered = in_batch
+    num_found = num_seeds
+    num_entries = 0
+    num_unsummed = 0
+    for number in range(in_batch):
+        search.place[number] = number if number < num_seeds else -1
+        search.latest_entry[number] = -1
+        search.queue[number] = number
+    found.rowptr[0] = 0
+    found.unsummed_ptr[0] = 0
+
+    place = 0
+    while place < num_found:
+        number = search.queue[place]
+        v = search.ids[number]
+        is_unknown = search.roles[number] == _UNKNOWN
+
+        # Gather the node's edges: those that arrive, and the stored ones that its sums do not stand for.
+        batch_start = 0
+        num_arriving = 0
+        if number < in_batch:
+            batch_start = batch.rowptr[number]
+            num_arriving = batch.rowptr[number + 1] - batch_start
+        num_stored = 0
+        if v < num_nodes and (afresh or search.roles[number] != _SETTLED):
+            most_trusted = np.int64(0)
+            if afresh:
+                most_trusted = np.int64(ALL)
+            elif is_unknown:
+                most_trusted = np.int64(SAMPLED)
+            needed = count_edges(store, v, most_trusted)
+            room -= needed
+            if room < 0:
+                return _NO_ROOM
+            no_relations = store.relations[:0]
+            num_stored = list_edges(store, v, most_trusted, search.stored, search.stored_weight, no_relations)
+            if is_unknown and needed >= most_trusted:
+                _stand_for_all(store, v, search.stored[:num_stored], search.stored_weight)
+
+        for edge in range(num_arriving + num_stored):
+            if edge < num_arriving:
+                other = np.int64(batch.col[batch_start + edge])
+                weight = batch.weight[batch_start + edge]
             else:
-                v, w = stored[entry - arrived], stored_weight[entry - arrived]
-                j = _number(slots, num_nodes, v, numbered)
-                if j == numbered:
-                    ids[j], roles[j], place[j], latest[j] = v, _role(store, v), -1, -1
-                    numbered += 1
-            if not hidden and roles[j] != UNKNOWN:
-                found.unsummed[unsummed], found.unsummed_weight[unsummed] = ids[j], w
-                unsummed += 1
+                other_id = search.stored[edge - num_arriving]
+                weight = search.stored_weight[edge - num_arriving]
+                other = _number_of(search.slots, num_nodes, other_id, num_numbered)
+                if other == num_numbered:
+                    search.ids[other] = other_id
+                    search.roles[other] = _role(store, other_id)
+                    search.place[other] = -1
+                    search.latest_entry[other] = -1
+                    num_numbered += 1
+            if not is_unknown and search.roles[other] != _UNKNOWN:
+                found.unsummed[num_unsummed] = search.ids[other]
+                found.unsummed_weight[num_unsummed] = weight
+                num_unsummed += 1
                 continue
-            if place[j] < 0:
-                place[j], queue[size] = size, j
-                size += 1
-            if hidden and latest[j] >= found.rowptr[at]:
-                found.weight[latest[j]] += w
-            elif hidden:
-                latest[j], found.col[entries], found.weight[entries] = entries, place[j], w
-                entries += 1
-        found.ids[at], found.hidden[at] = ids[i], hidden
-        at += 1
-        found.rowptr[at], found.unsummed_ptr[at] = entries, unsummed
-    return size
+            if search.place[other] < 0:
+                search.place[other] = num_found
+                search.queue[num_found] = other
+                num_found += 1
+            if not is_unknown:
+                continue
+            is_repeat = search.latest_entry[other] >= found.rowptr[place]
+            if is_repeat:
+                found.weight[search.latest_entry[other]] += weight
+            else:
+                search.latest_entry[other] = num_entries
+                found.col[num_entries] = search.place[other]
+                found.weight[num_entries] = weight
+                num_entries += 1
+
+        found.ids[place] = v
+        found.hidden[place] = is_unknown
+        place += 1
+        found.rowptr[place] = num_entries
+        found.unsummed_ptr[place] = num_unsummed
+    return num_found
+
+
+@leaf
+def _list_pairs(batch: _BatchEdges, ids: ndarray, pairs: ndarray, weights: ndarray) -> int:
+    """Write each of the batch's edges once, between the `ids` of its ends, and return how many there are."""
+    num_pairs = 0
+    for number in range(len(batch.rowptr) - 1):
+        for entry in range(batch.rowptr[number], batch.rowptr[number + 1]):
+            if number < batch.col[entry]:
+                pairs[num_pairs, 0] = ids[number]
+                pairs[num_pairs, 1] = ids[batch.col[entry]]
+                weights[num_pairs] = batch.weight[entry]
+                num_pairs += 1
+    return num_pairs
 
 
 @helper
 def explore(store: Store, task: Task) -> tuple[Surroundings, int]:
-    """Also returns the number of the batch's canonical edges, or else `NAMES_REMOVED`."""
-    chosen, index, first_id, pairs = task.chosen, task.edges, task.first_id, task.pairs
-    num_nodes, seeds = store.totals[0].nodes, len(chosen) + task.num_new
-    most = seeds + min(index.size, num_nodes)
-    ids, roles, ends = np.empty(most, np.int64), np.empty(most, np.uint8), np.empty(index.shape, np.int32)
-    for i in range(seeds):
-        ids[i], roles[i] = chosen[i] if i < len(chosen) else num_nodes + i - len(chosen), UNKNOWN
-    slots, numbered, all_present = _table(ids[:seeds], most, num_nodes), seeds, True
+    """Return the task's surroundings, and how many edges went to `task.pairs`, or else `NAMES_REMOVED`."""
+    num_nodes = store.totals[0].nodes
+    num_chosen = len(task.chosen)
+    num_seeds = num_chosen + task.num_new
+
+    # Number the nodes to infer, and then the other ends of the batch's edges.
+    most_in_batch = num_seeds + min(task.edges.size, num_nodes)
+    ids = np.empty(most_in_batch, np.int64)
+    roles = np.empty(most_in_batch, np.uint8)
+    for seed in range(num_seeds):
+        ids[seed] = task.chosen[seed] if seed < num_chosen else num_nodes + seed - num_chosen
+        roles[seed] = _UNKNOWN
+    slots = _hash_table(ids[:num_seeds], most_in_batch, num_nodes)
+    ends = np.empty(task.edges.shape, np.int32)
+    in_batch = num_seeds
+    all_present = True
     for end in range(2):
-        for edge in range(index.shape[1]):
-            v = index[end, edge]
-            i = _number(slots, num_nodes, v, numbered) if v < first_id else v - first_id + len(chosen)
-            ends[end, edge] = i
-            if v < first_id and i == numbered:
-                ids[i], roles[i] = v, _role(store, v)
+        for edge in range(task.edges.shape[1]):
+            v = task.edges[end, edge]
+            if v >= task.first_id:
+                ends[end, edge] = num_chosen + v - task.first_id
+                continue
+            number = _number_of(slots, num_nodes, v, in_batch)
+            ends[end, edge] = number
+            if number == in_batch:
+                ids[number] = v
+                roles[number] = _role(store, v)
                 all_present &= is_present(store, v)
-                numbered += 1
-    is_unknown = roles[:numbered] == UNKNOWN
-    batch = batch_ptr, batch_col, batch_weight = bucket(ends[0], ends[1], task.weight, is_unknown, seeds)
+                in_batch += 1
+    is_unknown = roles[:in_batch] == _UNKNOWN
+    rowptr, col, weight = bucket(ends[0], ends[1], task.weight, is_unknown, num_seeds)
+    batch = _BatchEdges(rowptr, col, weight)
+    num_pairs = _list_pairs(batch, ids, task.pairs, task.pair_weights) if len(task.pairs) else 0
 
-    num_pairs = 0
-    for i in range(numbered if len(pairs) else 0):
-        for entry in range(batch_ptr[i], batch_ptr[i + 1]):
-            if i < batch_col[entry]:
-                pairs[num_pairs, 0], pairs[num_pairs, 1] = ids[i], ids[batch_col[entry]]
-                task.pair_weights[num_pairs] = batch_weight[entry]
-                num_pairs += 1
-
-    room, size = 32 + 2 * numbered, 0  # The room is for stored edges.
+    # How many stored edges the search will read is not known, so it starts again with more room if need be.
+    room = 32 + 2 * in_batch
+    num_found = 0
     while True:
-        nodes, entries = numbered + min(room, num_nodes), batch_ptr[numbered] + room
-        if size < 0 or len(slots) < num_nodes:  # A slot per node is room enough, until a walk has used it.
-            slots = _table(ids[:numbered], nodes, num_nodes)
-        work = (
-            np.empty(nodes, np.int64), np.empty(nodes, np.uint8), slots,
-            np.empty(nodes, np.int64), np.empty(nodes, np.int64), np.empty(nodes, np.int64),
-            np.empty(room, np.int64), np.empty(room, np.float64),
-        )  # fmt: skip
-        copy(work[0][:numbered], ids)
-        copy(work[1][:numbered], roles)
+        most_nodes = in_batch + min(room, num_nodes)
+        most_entries = rowptr[in_batch] + room
+        # A slot for each node is room enough, until a walk has used the table.
+        if num_found == _NO_ROOM or len(slots) < num_nodes:
+            slots = _hash_table(ids[:in_batch], most_nodes, num_nodes)
+        search = _Search(
+            slots=slots,
+            ids=np.empty(most_nodes, np.int64),
+            roles=np.empty(most_nodes, np.uint8),
+            place=np.empty(most_nodes, np.int64),
+            latest_entry=np.empty(most_nodes, np.int64),
+            queue=np.empty(most_nodes, np.int64),
+            stored=np.empty(room, np.int64),
+            stored_weight=np.empty(room, np.float64),
+        )
+        copy(search.ids[:in_batch], ids)
+        copy(search.roles[:in_batch], roles)
         found = Surroundings(
-            np.empty(nodes, np.int64), np.empty(nodes, np.bool_),
-            np.empty(nodes + 1, np.int64), np.empty(entries, np.int64), np.empty(entries, np.float64),
-            np.empty(nodes + 1, np.int64), np.empty(entries, np.int64), np.empty(entries, np.float64),
-        )  # fmt: skip
-        size = _walk(store, batch, seeds, len(chosen) > 0, work, found)
-        if size >= 0:
+            ids=np.empty(most_nodes, np.int64),
+            hidden=np.empty(most_nodes, np.bool_),
+            rowptr=np.empty(most_nodes + 1, np.int64),
+            col=np.empty(most_entries, np.int64),
+            weight=np.empty(most_entries, np.float64),
+            unsummed_ptr=np.empty(most_nodes + 1, np.int64),
+            unsummed=np.empty(most_entries, np.int64),
+            unsummed_weight=np.empty(most_entries, np.float64),
+        )
+        num_found = _walk(store, batch, num_seeds, num_chosen > 0, search, found)
+        if num_found != _NO_ROOM:
             break
         room *= 8
-    entries, unsummed = found.rowptr[size], found.unsummed_ptr[size]
-    return Surroundings(
-        found.ids[:size], found.hidden[:size],
-        found.rowptr[: size + 1], found.col[:entries], found.weight[:entries],
-        found.unsummed_ptr[: size + 1], found.unsummed[:unsummed], found.unsummed_weight[:unsummed],
-    ), num_pairs if all_present else NAMES_REMOVED  # fmt: skip
 
-
-_LONGEST_SUM = 128  # Terms that are added in the table's precision, before their total goes to float64.
-_LOOK_AHEAD = 4  # Neighbours between asking for one's numbers and needing them.
-
-
-class Orders(NamedTuple):
-    """Each has a row per unknown node."""
-
-    first: ndarray
-    first_mass: ndarray
-    second: ndarray
-    second_mass: ndarray
-
-
-@helper
-def corrections(store: Store, found: Surroundings) -> tuple[ndarray, ndarray]:
-    """What `unsummed` adds to known nodes' sums and mass: each one's row in a table or -1, and the table."""
-    rows, size = np.empty(len(found.ids), np.int64), 0
-    for place in range(len(rows)):
-        rows[place] = size if found.unsummed_ptr[place + 1] > found.unsummed_ptr[place] else -1
-        size += rows[place] >= 0
-    table = np.zeros((size, store.channels + store.scales), np.float64)
-    for place in range(len(rows)):
-        for entry in range(found.unsummed_ptr[place], found.unsummed_ptr[place + 1]):
-            add_message(table[rows[place]], store, found.unsummed[entry], found.unsummed_weight[entry])
-    return rows, table
-
-
-@inlined
-def _add_relayed(total: ndarray, weight: float, a: ndarray, sums: ndarray) -> None:
-    if len(a) == 1:
-        add_scaled(total, weight * a[0] * a[0], sums)
-        return
-    for start in (0, len(a)):
-        target, source = total[start:], sums[start:]
-        for k in range(len(a)):
-            target[k] += weight * a[k] * a[k] * source[k]
-
-
-@leaf
-def add_known(
-    store: Store, found: Surroundings, afresh: bool, unsummed: tuple[ndarray, ndarray], unknown: ndarray,
-    out: Orders, partial: ndarray, total: ndarray, first: int, last: int,
-) -> None:  # fmt: skip
-    """Set both orders to what comes through known neighbours. `partial` and `total` are [2, s + c]."""
-    s, c, number = store.channels, store.scales, partial.dtype.type
-    for i in range(first, last):
-        start, end = found.rowptr[unknown[i]], found.rowptr[unknown[i] + 1]
-        for order in range(2):
-            fill(total[order], 0.0)
-        for piece in range(start, end, _LONGEST_SUM):
-            for order in range(2):
-                fill(partial[order], 0.0)
-            for entry in range(piece, min(piece + _LONGEST_SUM, end)):
-                v = found.ids[ahead(found.col, entry + _LOOK_AHEAD)]
-                for k in range(0, 2 * (s + c) if v < len(store.nodes[0]) else 0, 16):
-                    prefetch(store.numbers[0], v * store.numbers[0].shape[1] + k)
-                j, weight = found.col[entry], number(found.weight[entry])
-                if found.hidden[j]:
-                    continue
-                part, row = locate(store, found.ids[j])
-                numbers = store.numbers[part][row]
-                a = numbers[s + c : s + 2 * c]
-                add_weighted(partial[0], weight, a, numbers[s + 2 * c : 2 * (s + c)])
-                if not afresh:
-                    _add_relayed(partial[1], weight, a, numbers[: s + c])
-                if unsummed[0][j] >= 0:
-                    _add_relayed(total[1], found.weight[entry], a, unsummed[1][unsummed[0][j]])
-            for order in range(2):
-                add_scaled(total[order], 1.0, partial[order])
-        copy(out.first[i], total[0])
-        copy(out.first_mass[i], total[0, s:])
-        copy(out.second[i], total[1])
-        copy(out.second_mass[i], total[1, s:])
-
-
-@leaf
-def add_unknown(
-    found: Surroundings, unknown: ndarray, rank: ndarray, out: Orders, total: ndarray, first: int, last: int
-) -> None:
-    """Add to the second order what comes through unknown neighbours. `rank` is scratch, one per node."""
-    sums, mass = total[: out.first.shape[1]], total[out.first.shape[1] :]
-    for i, place in enumerate(unknown):
-        rank[place] = i
-    for i in range(first, last):
-        place, started = unknown[i], False
-        for entry in range(found.rowptr[place], found.rowptr[place + 1]):
-            if found.hidden[found.col[entry]]:
-                if not started:
-                    copy(sums, out.second[i])
-                    copy(mass, out.second_mass[i])
-                    started = True
-                add_scaled(sums, found.weight[entry], out.first[rank[found.col[entry]]])
-                add_scaled(mass, found.weight[entry], out.first_mass[rank[found.col[entry]]])
-        if started:
-            copy(out.second[i], sums)
-            copy(out.second_mass[i], mass)
-
-
-@leaf
-def read_traits(store: Store, found: Surroundings, a: ndarray, side: ndarray, first: int, last: int) -> None:
-    """Each node's a and, unless `side` is empty, its side. They are 1 and 0 for an unknown node."""
-    numbers, start = store.numbers[0], store.channels + store.scales
-    for place in range(first, last):
-        v = found.ids[place]
-        prefetch(numbers, ahead(found.ids, place + 4 * _LOOK_AHEAD) * numbers.shape[1] + start)
-        if found.hidden[place]:
-            fill(a[place], 1.0)
-        else:
-            part, row = locate(store, v)
-            copy(a[place], store.numbers[part][row][start:])
-        if len(side):
-            side[place] = 0 if found.hidden[place] else node_of(store, v).side
-
-
-@leaf
-def read_guess(store: Store, v: int, task: Task, out: ndarray) -> bool:
-    """Copy node v's guess, if it has one, from the store or from those of the batch."""
-    new = v - store.totals[0].nodes
-    if new >= 0:
-        if len(task.guesses) and task.has_guess[new]:
-            copy(out, task.guesses[new])
-            return True
-    elif node_of(store, v).has_guess:
-        part, row = locate(store, v)
-        copy(out, store.numbers[part][row][-len(out) :])
-        return True
-    return False
+    num_entries = found.rowptr[num_found]
+    num_unsummed = found.unsummed_ptr[num_found]
+    trimmed = Surroundings(
+        ids=found.ids[:num_found],
+        hidden=found.hidden[:num_found],
+        rowptr=found.rowptr[: num_found + 1],
+        col=found.col[:num_entries],
+        weight=found.weight[:num_entries],
+        unsummed_ptr=found.unsummed_ptr[: num_found + 1],
+        unsummed=found.unsummed[:num_unsummed],
+        unsummed_weight=found.unsummed_weight[:num_unsummed],
+    )
+    return trimmed, num_pairs if all_present else NAMES_REMOVED

@@ -1,3 +1,4 @@
+import csv
 import json
 import shlex
 from pathlib import Path
@@ -104,7 +105,8 @@ def test_removing_refreshing_and_exporting_what_changed():
     run("stream compact live")
     assert (info()["stale"], info()["log_bytes"]) == (0, 0)
     assert NAMES[1].encode() not in stored_bytes(Path("live"))
-    assert "erased the names of 3 nodes" in run(changes, 2).stderr
+    refusal = run(changes, 2).stderr
+    assert "erased the names of 3 nodes" in refusal and "by_id" not in refusal
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".tsv.gz", ".edgelist", ".parquet"])
@@ -262,6 +264,38 @@ def test_a_retrained_table_takes_over():
     assert np.array_equal(rows[OLD - 1 :, :4], read_vectors("again.csv").x) and rows[OLD - 1 :, 4].all()
 
 
+@pytest.mark.parametrize(
+    ("ids", "rows", "flag"),
+    [(NAMES[:50], X[:50], "--missing-ok"), (NAMES[:OLD], np.random.default_rng(0).permutation(X), "--force")],
+)
+def test_a_table_that_is_cut_short_or_shuffled_needs_a_flag(ids, rows, flag):
+    run(CREATE)
+    write_vectors(Path("retrained.emb"), ids, rows)
+    assert f"pass {flag}" in run("stream replace live --vectors retrained.emb", 2).stderr
+    assert info()["version"] == 0
+    run(f"stream replace live --vectors retrained.emb {flag}")
+    assert np.array_equal(NodeStream.open("live", read_only=True).vectors(ids), rows)
+
+
+def test_outputs_keep_every_digit_and_hold_no_formula():
+    x = X.astype("f8") / 3
+    write_vectors(Path("old.npz"), NAMES[:OLD], x)
+    run("stream create live --vectors old.npz --edges old.edgelist")
+    Path("batch.csv").write_text(f"source,target\n=1+1,{NAMES[0]}\n@gone,{NAMES[1]}\n")
+    run("stream add live --edges batch.csv --out new.csv")
+    run("stream remove live @gone")
+    run("stream export live --out all.csv --edges-out graph.csv")
+    run("stream export live --since 0 --removed-out removed.csv")
+    for name in ("new.csv", "all.csv", "graph.csv", "removed.csv"):
+        cells = [cell for row in csv.reader(Path(name).read_text().splitlines()) for cell in row]
+        assert any("=1+1" in cell or "@gone" in cell for cell in cells)
+        assert not any(cell.startswith(("=", "@")) for cell in cells)
+    table = by_id("all.csv")
+    assert np.array_equal([table[name] for name in NAMES[:OLD]], x) and "=1+1" in table
+    run("stream remove live --edges graph.csv")
+    assert info()["edges"] == 0
+
+
 def test_export_hands_the_table_back_in_its_own_schema():
     pq.write_table(pa.table({"embedding": X.astype(float).tolist(), "member": NAMES[:OLD]}), "old.parquet")
     run("stream create live --vectors old.parquet --edges grown.edgelist")
@@ -304,12 +338,15 @@ def test_a_batch_is_read_by_the_streams_own_shape(batch, expected, by_command):
     assert gained == {(f"source:{u}", f"target:{i}"): weight for (u, i), weight in expected.items()}
 
 
-def test_the_flags_of_create_last_and_a_respelled_name_is_told():
+def test_the_flags_of_create_last_and_a_respelled_name_is_refused():
     write_lines("odd.txt", [(2, 7, *pair) for pair in PAIRS])
     run(f"{CREATE} --edges odd.txt --endpoints 3,4 --weights 2 --negative-weights abs")
     write_lines("batch.txt", [(5, -3, "NODE-001", NAMES[0])])
-    assert "only by letter case" in run("stream add live --edges batch.txt").stderr
+    assert "only by letter case" in run("stream add live --edges batch.txt", 2).stderr
+    run("stream add live --edges batch.txt --force")
     assert graph_of_live()["NODE-001", NAMES[0]] == 3
+    write_lines("batch.txt", [(5, 1, "NODE-002", NAMES[0])])  # The stream now tells such names apart.
+    assert "only by letter case" in run("stream add live --edges batch.txt").stderr
 
 
 def test_a_stream_of_facts_expects_facts():
@@ -319,6 +356,8 @@ def test_a_stream_of_facts_expects_facts():
     for batch in ("7,likes,900\n", ""):
         Path("batch.csv").write_text(batch)
         run("stream add live --edges batch.csv")
+    Path("batch.csv").write_text("7,901\n")
+    assert "--relations" in run("stream add live --edges batch.csv", 2).stderr
     assert ("7", "900") in graph_of_live() and info()["edges"] == OLD + 1
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from depthlap_pyg import DepthLap, DepthLapWarning, InputError, NodeStream
-from depthlap_pyg.stream.store import Adjacency
+from depthlap_pyg.stream.adjacency import Adjacency
 from tests.support.lives import assert_same_stream, draw_present, grow
 from tests.support.worlds import OLD, Reference, assert_same, canonical, stream_of, world
 
@@ -43,7 +43,9 @@ def test_a_long_random_life_equals_predict_on_what_is_left(variant, steps):
             torch.testing.assert_close(stream.vectors(expected.n_id), expected.x, atol=2e-4, rtol=2e-4)
             reference.refresh(changed)
         else:
+            version = stream.version
             stream.compact()
+            reference.refresh_as(stream, stream.export(since=version).n_id)
         if step % 20 == 19:
             batch = draw_present(stream, step, variant, 12, edges_per_node=20)
             assert_same(stream.query(**batch), reference.query(**batch))
@@ -190,8 +192,8 @@ def test_absent_nodes_and_edges_may_be_declared_fine():
 @pytest.mark.parametrize("variant", ["plain", "sides", "types"])
 def test_a_preview_of_old_nodes_with_new_edges_equals_predict(variant, solver):
     stream, reference = stream_of(variant), Reference.of(variant)
-    stream._state.kernels.limit *= solver == "direct"
-    stream._state.kernels.apply = solver != "local"
+    stream._state.kernels.most_unknowns *= solver == "direct"
+    stream._state.kernels.know_the_model = solver != "local"
     batch = draw_present(stream, 2, variant, 2)
     batch["edge_index"][0, 1:3] = 8
     found = stream.query(**batch, refresh=[8, 3])

@@ -30,7 +30,9 @@ def listing(folder):
     return sorted(path.name for path in folder.iterdir() if not path.name.startswith("writer."))
 
 
-def test_it_empties_the_log_and_changes_nothing_else(folder):
+def test_after_a_refresh_it_empties_the_log_and_changes_nothing_else(folder):
+    with NodeStream.open(folder) as stream:
+        stream.refresh()
     before = NodeStream.open(folder, read_only=True)
     kept = ["model.safetensors", "table-2024.csv"]
     for name in kept:
@@ -75,6 +77,7 @@ def test_a_reader_that_races_the_writer_sees_only_whole_versions(folder):
                 change(writer)
                 tables[writer.version] = writer.export().x
                 writer.compact()
+                tables[writer.version] = writer.export().x
         finally:
             done.set()
             thread.join()
@@ -166,7 +169,8 @@ def test_a_kill_at_any_step_loses_nothing(folder, rewrite):
         assert len(listing(copy)) == 2
         if finished:
             break
-    assert finished is True and step > 20 and versions == tables.keys()
+    assert finished is True and step > 20 and max(tables) in versions
+    assert rewrite is NodeStream.compact or versions == tables.keys()  # Its refresh precedes all these steps.
 
 
 @forks
@@ -177,7 +181,10 @@ def test_a_full_disk_leaves_the_stream_as_it_was_and_able_to_go_on(folder, rewri
     expected = stream_of()
     for _ in range(6):
         change(expected)
+    expected.refresh()
     grow(expected, 0)
+    with NodeStream.open(folder) as stream:
+        stream.refresh()
 
     def compact():
         stream, limits = NodeStream.open(folder), resource.getrlimit(resource.RLIMIT_FSIZE)

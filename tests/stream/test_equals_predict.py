@@ -6,7 +6,7 @@ import torch
 
 from depthlap_pyg import DepthLap, NodeStream
 from depthlap_pyg.inference.encoder import Recipe
-from depthlap_pyg.stream import direct
+from depthlap_pyg.stream.constants import kernels_know
 from tests.support.worlds import OLD, VARIANTS, Reference, assert_same, draw_batch, stream_of, types_of, world
 
 pytestmark = pytest.mark.filterwarnings("ignore::depthlap_pyg.errors.UnreachedWarning")
@@ -16,8 +16,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::depthlap_pyg.errors.UnreachedWa
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_queries_adds_and_refreshes_equal_predict(variant, solver):
     stream, reference = stream_of(variant), Reference.of(variant)
-    stream._state.kernels.limit = 128 if solver == "direct" else 0
-    stream._state.kernels.apply &= solver != "local"
+    stream._state.kernels.most_unknowns = 128 if solver == "direct" else 0
+    stream._state.kernels.know_the_model &= solver != "local"
     for seed, (num_new, edges_per_node) in enumerate(
         [(1, 3), (8, 1), (0, 0), (1, 0), (30, 2), (1, 8), (3, 3)]
     ):
@@ -51,7 +51,7 @@ def test_a_group_too_large_for_exact_variance(variant):
 @pytest.mark.parametrize("weight", [torch.ones(6), torch.tensor([1.0, 2.0, 1.0, 2.0, 2.0, 1.0])])
 def test_old_nodes_with_the_same_new_neighbours(weight):
     stream = stream_of()
-    stream._state.kernels.limit = 0
+    stream._state.kernels.most_unknowns = 0
     index = torch.tensor([[OLD, OLD + 1] * 3, [0, 0, 1, 1, 2, 2]])
     batch = {"edge_index": index, "edge_weight": weight, "num_new": 2}
     assert_same(stream.query(**batch), Reference.of().query(**batch))
@@ -133,7 +133,7 @@ def test_nodes_may_start_as_inferred_ones(variant):
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_the_kernel_knows_every_variant(variant):
-    assert direct.applies(world(variant)[0].predictor)
+    assert kernels_know(world(variant)[0].predictor)
 
 
 @pytest.mark.parametrize("unknown", ["part", "tensor", "field"])
@@ -141,11 +141,11 @@ def test_the_kernel_declines_a_model_with_something_that_it_does_not_know(unknow
     predictor = copy.deepcopy(world()[0].predictor)
     later = dataclasses.make_dataclass("Later", [("tilt", float, 0.0)], bases=(Recipe,), frozen=True)
     predictor.recipe = later(**dataclasses.asdict(predictor.recipe))
-    assert direct.applies(predictor)
+    assert kernels_know(predictor)
     if unknown == "part":
         predictor.add_module("tilt", torch.nn.Identity())
     elif unknown == "tensor":
         predictor.space.register_buffer("tilt", torch.ones(1))
     else:
         predictor.recipe = dataclasses.replace(predictor.recipe, tilt=1.0)
-    assert not direct.applies(predictor)
+    assert not kernels_know(predictor)

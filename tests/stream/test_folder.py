@@ -1,5 +1,6 @@
 import contextlib
 import multiprocessing
+import os
 import random
 import re
 import shutil
@@ -11,7 +12,7 @@ import pytest
 import torch
 
 from depthlap_pyg import NodeStream, StorageError
-from depthlap_pyg.stream import log
+from depthlap_pyg.stream import receipts
 from tests.support.lives import assert_same_stream, change, forks, grow, in_child
 from tests.support.worlds import OLD, assert_same, draw_batch, stream_of, world
 
@@ -52,6 +53,7 @@ def test_saving_and_reopening_lose_nothing(tmp_path, variant):
     with NodeStream.open(tmp_path / "first") as reopened:
         assert_same_stream(reopened, durable, variant)
         reopened.save(tmp_path / "second")
+    memory.compact()
     assert_same_stream(NodeStream.open(tmp_path / "second", read_only=True), memory, variant, 1e-4)
 
 
@@ -78,13 +80,15 @@ def test_a_writer_that_is_killed_loses_no_acknowledged_change(folder):
         for _ in range(7):
             change(stream)
         stream.compact()
+    # An erasure is a change of its own, so the children compact only where nothing is left to erase.
+    nothing_to_erase = (0, 1)
 
     def write(pipe):
         torch.set_num_threads(1)
         stream = NodeStream.open(folder)
         while True:
             pipe.send(stream.version)
-            if stream.version % 5 == 0 and stream.info()["log_bytes"]:
+            if stream.version % 7 in nothing_to_erase and stream.info()["log_bytes"]:
                 stream.compact()
             change(stream)
 
@@ -209,7 +213,7 @@ def test_no_wrong_bit_in_the_index_of_batch_ids_lets_a_retry_count_twice(folder)
     with NodeStream.open(folder) as stream:
         stream.add(edge, batch_id="a")
     data = (path := file_of(folder, "log.sqlite")).read_bytes()
-    key = log.key_of("a")
+    key = receipts.key_of("a")
     places = [found.start() + rng.randrange(16) for found in re.finditer(re.escape(key), data)]
     assert len(places) == 2  # In its record, and in the index.
     for place in [*places, *(place // 4096 * 4096 + 4 for place in places)]:  # And each page's count.
@@ -276,3 +280,43 @@ def test_a_writer_keeps_its_lock_when_it_copies_its_folder_or_forks(folder):
         shutil.copytree(folder, folder.parent / "copy")
         in_child(stream.close)
         assert "already has a writer" in str(in_child(lambda: NodeStream.open(folder).close()))
+
+
+@forks
+def test_a_child_that_outlives_its_writer_does_not_keep_the_lock(folder):
+    ended, end = os.pipe()
+    started, start = os.pipe()
+
+    def fork_and_die():
+        stream = NodeStream.open(folder)
+        if not os.fork():
+            os.write(start, b".")
+            os.read(ended, 1)
+            os._exit(0)
+        os.read(started, 1)
+        os._exit(stream.version)
+
+    writer = os.fork()
+    if not writer:
+        try:
+            fork_and_die()
+        finally:
+            os._exit(1)
+    try:
+        assert os.waitpid(writer, 0)[1] == 0
+        with NodeStream.open(folder) as stream:
+            assert len(grow(stream, 0).x) == 4
+    finally:
+        os.write(end, b".")
+        for descriptor in (ended, end, started, start):
+            os.close(descriptor)
+
+
+def test_sqlite_gets_all_but_the_path_by_keyword(folder, monkeypatch):
+    """Python 3.15 takes nothing else."""
+    connect = sqlite3.connect
+    monkeypatch.setattr(sqlite3, "connect", lambda database, **keywords: connect(database, **keywords))
+    with NodeStream.open(folder) as stream:
+        grow(stream, 0)
+        stream.compact()
+    assert NodeStream.open(folder, read_only=True).num_nodes == OLD + 4

@@ -1,9 +1,5 @@
-import contextlib
 import json
 import shutil
-import sqlite3
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,14 +8,6 @@ import torch
 
 from depthlap_pyg import NodeStream, StorageError
 from tests.support.worlds import stream_of
-
-HOLD_OLD_LOCK = """
-import sqlite3, sys
-lock = sqlite3.connect(sys.argv[1], timeout=0)
-lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE;")
-print(flush=True)
-sys.stdin.read()
-"""
 
 
 def sample(version, tmp_path):
@@ -80,20 +68,6 @@ def test_only_a_writer_brings_format_1_up_to_date(tmp_path):
         writer.remove(expected["names"][:1])
     reader.catch_up()
     assert reader.names == [None, *expected["names"][1:]]
-
-
-def test_a_writer_of_format_1_is_left_alone(tmp_path):
-    folder, _ = sample(1, tmp_path)
-    command = [sys.executable, "-c", HOLD_OLD_LOCK, folder / "writer.lock"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as old_writer:
-        old_writer.stdout.readline()
-        with pytest.raises(StorageError, match="already has a writer"):
-            NodeStream.open(folder)
-    assert version_of(folder) == 1
-    with NodeStream.open(folder), contextlib.closing(sqlite3.connect(folder / "writer.lock", 0)) as lock:
-        with pytest.raises(sqlite3.OperationalError, match="locked"):
-            lock.execute("BEGIN EXCLUSIVE")
-        assert version_of(folder) == 2  # Which such a writer refuses.
 
 
 def test_a_newer_format_is_refused(tmp_path):

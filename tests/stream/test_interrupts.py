@@ -11,14 +11,16 @@ import torch
 
 from depthlap_pyg import DepthLap, NodeStream, StorageError, embed
 from depthlap_pyg import stream as package
+from depthlap_pyg.stream import description, home, log, storage_errors, table_files, updates
 from depthlap_pyg.stream import folder as files
-from depthlap_pyg.stream import home, log, updates
 from depthlap_pyg.stream.store import DamageError
 from depthlap_pyg.utils import atomic
 
 pytestmark = pytest.mark.filterwarnings("ignore::depthlap_pyg.errors.UnseenRelationWarning")
 ALL = str(Path(package.__file__).parent), atomic.__file__
-ON_DISK = tuple(module.__file__ for module in (atomic, files, home, log))
+ON_DISK = tuple(
+    module.__file__ for module in (atomic, description, files, home, log, storage_errors, table_files)
+)
 CALLS = {
     "add": lambda stream: stream.add([("oak", 1), (2, 9)], batch_id="a"),
     "add a relation": lambda stream: stream.add([("oak", "near", 1)], batch_id="a"),
@@ -26,7 +28,7 @@ CALLS = {
     "remove_edges": lambda stream: stream.remove_edges([(4, 5)], batch_id="a"),
     "refresh": NodeStream.refresh,
     "compact": NodeStream.compact,
-    "replace_table": lambda stream: stream.replace_table({i: [i % 3, 1.0] for i in range(12)}),
+    "replace_table": lambda stream: stream.replace_table({i: [i % 3, 1.0] for i in range(12)}, force=True),
     "query": lambda stream: stream.query([("oak", 1)]),
 }
 
@@ -167,7 +169,7 @@ def test_a_table_is_replaced_whole_or_not_at_all(tmp_path, stored):
         )
 
     stream, outcomes = fresh(), set()
-    interrupts = Interrupts("Folder.compact", ON_DISK) if stored else Interrupts("Memory.compact")
+    interrupts = Interrupts("Memory.replace", ON_DISK if stored else ALL)
     while interrupts.hit(call, stream):
         assert_at_rest(stream)
         outcomes.add(outcome := seen(stream))

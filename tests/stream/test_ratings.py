@@ -67,13 +67,14 @@ def test_a_random_life_in_a_folder_equals_predict(tmp_path, with_types):
             )
             del record[cut := rng.choice([*record][-10:])]
             stream.remove_edges(torch.tensor(cut)[:, None])
-        elif step % 5 == 2:
+        elif step % 5 == 2 or step % 10 == 3:
             expected = predict(new_mask=(ids := torch.arange(len(x))) >= OLD)
             changed = stream.refresh()
             torch.testing.assert_close(changed.x, expected.x[changed.n_id - OLD], atol=1e-3, rtol=1e-3)
             x, trusted[ids[OLD:]] = x.index_copy(0, changed.n_id, changed.x), expected.reached
-        elif step % 10 in (3, 4):
-            stream.compact() if step % 10 == 3 else stream.close()
+        if step % 10 in (3, 4):
+            if step % 10 == 3:
+                stream.compact()
             stream.close()
             stream = NodeStream.open(tmp_path)
         assert ratings_of(stream) == record

@@ -41,7 +41,7 @@ def test_it_equals_a_fit_and_a_prediction_on_todays_graph(tmp_path, variant, sto
     x = torch.randn(OLD + 4, 9, dtype=torch.float64).index_fill(0, torch.tensor(gone[:2]), torch.nan)
     features = draw_features(variant, size, torch.Generator().manual_seed(1))
     with stream:
-        stream.replace_table(x, features=features)
+        stream.replace_table(x, features=features, force=True)
     stream = NodeStream.open(tmp_path, read_only=True) if stored else stream
 
     new = (torch.arange(size) >= len(x)).index_fill(0, torch.tensor(gone), True)
@@ -90,7 +90,7 @@ def test_queries_go_on_during_the_fit(monkeypatch):
         return fit(*arguments, **keywords)
 
     monkeypatch.setattr(DepthLap, "fit", slow)
-    stream.replace_table(torch.randn(OLD, 3))
+    stream.replace_table(torch.randn(OLD, 3), force=True)
     assert stream.query(torch.tensor([[OLD], [0]])).x.shape == (1, 3) and len(seen) == 1
 
 
@@ -148,10 +148,11 @@ def test_what_a_table_lacks_or_has_to_spare_is_told():
     assert stream.vectors(NAMES[5:7]).all() and stream.info()["inferred"] == 2 and "stranger" not in stream
 
 
-def test_without_features_it_says_so_and_still_takes_batches_that_bring_them():
+def test_without_features_it_must_be_told_to_go_on_and_still_takes_batches_that_bring_them():
     stream, batch = stream_of("words"), draw_batch("words", OLD, 3, 1)
-    with pytest.warns(DepthLapWarning, match="graph alone"):
-        stream.replace_table(torch.randn(OLD, 3))
+    with pytest.raises(InputError, match=r"uses features.*missing_ok=True"):
+        stream.replace_table(torch.randn(OLD, 3), force=True)
+    stream.replace_table(torch.randn(OLD, 3), missing_ok=True, force=True)
     assert_same(stream.query(**batch), stream.query(**batch | {"features": None}), tolerance=0)
 
 

@@ -45,9 +45,10 @@ def test_equal_ids_are_different_nodes_in_every_call(tmp_path):
         assert stream.two_sided and first.names == ["source:twin", "target:twin"]
         stream.remove_edges([("twin", "twin")])
         stream.remove(["source:7", ("source", "twin")])
+        assert stream.stale == ["target:twin"]
         stream.compact()
     with NodeStream.open(tmp_path) as stream:
-        assert "target:7" in stream and "source:7" not in stream and stream.stale == ["target:twin"]
+        assert "target:7" in stream and "source:7" not in stream
         assert stream.add([("twin", 7), (7, "twin"), ("twin", "twin")], batch_id="a").names == ["target:twin"]
         with pytest.raises(InputError, match="does not say which"):
             stream.vectors([7])

@@ -29,7 +29,8 @@ def retrain(stream, seed):
     """With a table of another width, which lacks the latest nodes."""
     size = stream.num_nodes - 2
     with silenced(DepthLapWarning):
-        stream.replace_table(torch.randn(size, 4 + seed % 2, generator=torch.Generator().manual_seed(seed)))
+        x = torch.randn(size, 4 + seed % 2, generator=torch.Generator().manual_seed(seed))
+        stream.replace_table(x, missing_ok=True, force=True)
 
 
 def change(stream):

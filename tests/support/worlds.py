@@ -150,6 +150,15 @@ class Reference:
             only_new=True, node_type=types_of(self.variant, 0, len(self.x)),
         )  # fmt: skip
 
+    def refresh_as(self, stream, ids):
+        """Take on the rows that an erasure has changed, which must be those of a whole refresh."""
+        if len(ids):
+            expected = self.predict(torch.tensor(sorted(self.inferred)))
+            changed = torch.isin(expected.n_id, ids)
+            torch.testing.assert_close(stream.vectors(ids), expected.x[changed], atol=2e-4, rtol=2e-4)
+            self.x = self.x.index_copy(0, ids, stream.vectors(ids))
+            self.trusted = self.trusted.index_copy(0, ids, expected.reached[changed])
+
     def refresh(self, result):
         ids = result.n_id
         expected = self.predict(ids)
