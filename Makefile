@@ -64,5 +64,5 @@ test-oldest: $(OLDEST)/.ready
 test-gpu:
 	$(PYTHON) -c "import sys, torch; sys.exit(None if torch.cuda.is_available() else 'torch finds no GPU.')"
 	$(PYTHON) -m pytest --no-skips -m cuda $(CUDA_TESTS); tests=$$?; \
-	$(PYTHON) -m benchmarks.devices --device cuda --nodes 20000 1000000 --out benchmarks/results/cuda.json \
+	$(PYTHON) -m benchmarks.devices --device cuda --out build/cuda.json \
 		&& exit $$tests

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from torch_geometric.data import Batch
 
 from benchmarks import devices
-from benchmarks.common import output
+from benchmarks.common import hardware, output
 from depthlap_pyg import (
     DepthLap,
     DepthLapConv,
@@ -170,14 +170,14 @@ def test_model_and_transform_on_a_simulated_device(make):
 @pytest.mark.parametrize("device", DEVICES)
 def test_the_benchmark_runs(device, tmp_path, monkeypatch):
     if not torch.cuda.is_available():
-        monkeypatch.setattr(devices, "device_name", str)
+        monkeypatch.setattr(hardware, "device_name", str)
         monkeypatch.setattr(torch.cuda, "synchronize", str)
+        monkeypatch.setattr(devices, "to_torch_csr_tensor", lambda edges, size: edges)  # It is not simulated.
+    monkeypatch.setattr(devices, "SIZES", [devices.Size(400, 4, 3)])
     out = tmp_path / "figures.json"
-    devices.main(
-        ["--device", device, "--nodes", "200", "300", "--columns", "4", "--repeats", "1", f"--out={out}"]
-    )
-    for results in (output.load(out)["nodes"][size] for size in ("200", "300")):
-        assert all(results[backend]["largest_error"] < 1e-2 for backend in ("scatter", "csr"))
+    devices.main(["--device", device, "--repeats", "1", f"--out={out}"])
+    [[header, *rows]] = output.load(out)
+    assert [row[header.index("Rival")] for row in rows] == ["APPNP", "LightGCN", *["FeaturePropagation"] * 2]
 
 
 def without_users():

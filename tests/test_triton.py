@@ -183,6 +183,7 @@ def test_a_prediction_on_cora_takes_few_launches_and_sorts_only_the_new_nodes_ed
 @pytest.mark.usefixtures("simulated")
 def test_only_the_solvers_steps_add_launches_on_a_larger_graph(monkeypatch):
     monkeypatch.setattr("depthlap_pyg.kernels.gpu.one_launch.suits", lambda *_: False)
+    monkeypatch.setattr("depthlap_pyg.kernels.gpu.products._MOST_UNCUT", 0)
     counts = []
     for nodes in (400, 4000):
         x, edges = communities(nodes, 14)

@@ -1,6 +1,7 @@
 """Accuracy and time on Cora and CiteSeer, beside averaging, iN2V, GraphSAGE and retraining.
 
 Results are cached, so only the first run takes long. A change to the package recomputes DepthLap's alone.
+With --training it trains the smoother beside APPNP instead, which needs no gensim.
 """
 
 import sys
@@ -15,11 +16,11 @@ from joblib import Parallel, delayed
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
-from benchmarks.accuracy import scores
+from benchmarks.accuracy import scores, training
 from benchmarks.accuracy.cases import GRAPHS, PERCENTS, SEEDS, draw_case
-from benchmarks.accuracy.methods import METHODS
+from benchmarks.accuracy.methods import METHODS, run_ours_on
 from benchmarks.accuracy.tables import Results, tables
-from benchmarks.common import output
+from benchmarks.common import hardware, output
 from depthlap_pyg import InputError
 
 RESULTS, PAGE = output.RESULTS / "citation.json", "accuracy.md"
@@ -34,21 +35,22 @@ HEADINGS = {
 }
 
 
-def measure_case(graph: str, percent: int, seed: int, data_dir: str | None) -> None:
+def measure_case(graph: str, percent: int, seed: int, data_dir: str | None, device: torch.device) -> None:
     """Fill the cache. One thread a process keeps results, and retraining's CPU seconds, repeatable."""
     torch.set_num_threads(1)
+    run_ours_on(device)
     with threadpool_limits(1):
         case = draw_case(graph, percent, seed, data_dir)
         for name in METHODS:
             scores.outcomes(name, case)
 
 
-def add_accuracy(results: Results, data_dir: str | None, seeds: int, jobs: int) -> None:
+def add_accuracy(results: Results, data_dir: str | None, seeds: int, jobs: int, device: torch.device) -> None:
     cases = {
         title: [draw_case(*split, seed, data_dir) for seed in range(seeds)] for title, split in SPLITS.items()
     }
     tasks = [
-        delayed(measure_case)(graph, percent, seed, data_dir)
+        delayed(measure_case)(graph, percent, seed, data_dir, device)
         for seed in range(seeds)
         for percent in PERCENTS
         for graph in GRAPHS
@@ -74,12 +76,26 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=-1, help="processes (default: one for each core)")
     parser.add_argument("--only", choices=["accuracy", "times"], help="take the rest from benchmarks/results")
     parser.add_argument("--write", action="store_true", help="update benchmarks/results and docs/accuracy.md")
+    parser.add_argument("--training", action="store_true", help="only train the smoother beside APPNP")
+    hardware.add_device_flag(parser)
     arguments = parser.parse_args()
+    seeds = 1 if arguments.quick else arguments.seeds
+    device = arguments.device
     if arguments.quick and (arguments.write or arguments.only):
         parser.error("--quick keeps nothing, so drop --write and --only.")
+    if arguments.training:
+        with output.published(
+            "speed", f"training_{device.type}", arguments.write, ("torch", "torch_geometric")
+        ):
+            training.print_table(arguments.data_dir, device, seeds)
+        return
+    if arguments.write and device.type != "cpu":
+        parser.error("The page compares all methods on a CPU, so drop --write or --device.")
+    print(f"DepthLap runs on the {hardware.device_name(device)}, and the other methods on the CPU.")
+    run_ours_on(device)
     results = output.load(RESULTS) if arguments.only else {}
     if arguments.only != "times":
-        add_accuracy(results, arguments.data_dir, 1 if arguments.quick else arguments.seeds, arguments.jobs)
+        add_accuracy(results, arguments.data_dir, seeds, arguments.jobs, device)
     if arguments.only != "accuracy" and not arguments.quick:
         torch.set_num_threads(1)
         with threadpool_limits(1):

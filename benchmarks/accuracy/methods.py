@@ -24,6 +24,7 @@ from ..common.contest import Predict
 from . import deepwalk, sage
 
 PROTOCOLS = ("frozen", "refitted", "links", "cosine")
+our_device = torch.device("cpu")
 
 
 @dataclass(frozen=True)
@@ -102,28 +103,35 @@ def _filled(case: Case, x: Tensor) -> Tensor:
     return x.where(x.any(1, keepdim=True), case.x[case.known].mean(0))
 
 
+def run_ours_on(device: torch.device) -> None:
+    """Choose the device for DepthLap in this process. Its times then include the copies there and back."""
+    global our_device
+    our_device = device
+
+
+def _features(case: Case, wanted: bool) -> Tensor | None:
+    return case.split.features.to(our_device) if wanted else None
+
+
 @lru_cache(maxsize=2)
 def fitted_model(case: Case, features: bool) -> "depthlap_pyg.DepthLap":
+    x, edges, new = (part.to(our_device) for part in (case.x, case.split.old_edges, case.split.new_mask))
     model = depthlap_pyg.DepthLap(seed=0, progress=False)
-    return model.fit(
-        case.x,
-        case.split.old_edges,
-        new_mask=case.split.new_mask,
-        features=case.split.features if features else None,
-    )
+    return model.fit(x, edges, new_mask=new, features=_features(case, features))
 
 
 def prediction(case: Case, edges: Tensor, features: bool, **options: Any) -> "depthlap_pyg.Prediction":
     """The default model's result. Like every other method, it fills the old rows that were never trained."""
-    model, given = fitted_model(case, features), case.split.features if features else None
+    model = fitted_model(case, features)
+    x, edges, new = (part.to(our_device) for part in (case.x, edges, ~case.known))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", depthlap_pyg.UnreachedWarning)
-        return model.predict(case.x, edges, new_mask=~case.known, features=given, **options)
+        return model.predict(x, edges, new_mask=new, features=_features(case, features), **options)
 
 
 def depthlap(case: Case, features: bool, **options: Any) -> Predict:
     fitted_model(case, features)
-    return lambda edges: prediction(case, edges, features, **options).x
+    return lambda edges: prediction(case, edges, features, **options).x.cpu()
 
 
 _IN2V_GRID = [{"keep": 1.0, "delay": 0}] + [

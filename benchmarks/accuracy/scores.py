@@ -8,7 +8,7 @@ import numpy as np
 from ..common.cache import source_digest
 from ..common.cases import Case
 from ..common.measure import timed
-from . import sage
+from . import methods, sage
 from .measures import OF_CLASSES, OF_LINKS
 from .methods import METHODS, RETRAINED, fitted_model
 
@@ -30,7 +30,8 @@ def outcomes(name: str, case: Case) -> dict[str, np.ndarray]:
                         found[protocol].append(measures[protocol](case, x))
         return {protocol: np.stack(scores) for protocol, scores in found.items()}
 
-    inputs = [case.x, method.settings, method.protocols, source_digest() if method.ours else None]
+    version = (source_digest(), methods.our_device.type) if method.ours else None
+    inputs = [case.x, method.settings, method.protocols, version]
     return case.cache.get(name, inputs, compute)
 
 

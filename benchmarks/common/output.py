@@ -60,12 +60,12 @@ def add_write_flag(parser: argparse.ArgumentParser) -> None:
 
 
 @contextmanager
-def published(page: str, name: str, write: bool) -> Iterator[None]:
+def published(page: str, name: str, write: bool, packages: tuple[str, ...] = _PACKAGES) -> Iterator[None]:
     """With `write`, store the tables that the block prints, and put them at their place in a page."""
     before = len(PRINTED)
     yield
     if write:
-        save(PRINTED[before:], RESULTS / page / f"{name}.json")
+        save(PRINTED[before:], RESULTS / page / f"{name}.json", packages)
         update_page(f"{page}.md", {name: as_printed(PRINTED[before:])})
 
 

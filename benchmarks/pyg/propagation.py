@@ -55,7 +55,8 @@ class _SparseProduct(torch.autograd.Function):
 
 
 def _with_values(x: Tensor, values: Tensor) -> Tensor:
-    return torch.sparse_csr_tensor(x.crow_indices(), x.col_indices(), values, x.shape, check_invariants=False)
+    pattern = x.crow_indices(), x.col_indices()
+    return torch.sparse_csr_tensor(*pattern, values, x.shape, device=x.device, check_invariants=False)
 
 
 def _dropout(x: Tensor, p: float) -> Tensor:
@@ -87,7 +88,7 @@ class Classifier(torch.nn.Module):
 def _start(
     data: Data, method: str, weight_decay: float, **settings: float
 ) -> tuple[Classifier, Callable[[], None]]:
-    model = Classifier(data, method, **settings)
+    model = Classifier(data, method, **settings).to(data.x.device)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01, weight_decay=weight_decay, fused=True)
 
     def step() -> None:
@@ -98,14 +99,16 @@ def _start(
     return model, step
 
 
-def run(data: Data, method: str, seed: int, epochs: int = EPOCHS, **settings: float) -> tuning.Scores:
+def run(
+    data: Data, method: str, seed: int, epochs: int = EPOCHS, patience: int = PATIENCE, **settings: float
+) -> tuning.Scores:
     torch.manual_seed(seed)
     model, step = _start(data, method, **settings)
 
     def score(part: str) -> float:
         return tuning.accuracy(model()[data[f"{part}_mask"]], data.y[data[f"{part}_mask"]])
 
-    return tuning.train(model, step, score, epochs, PATIENCE)
+    return tuning.train(model, step, score, epochs, patience)
 
 
 def milliseconds_per_epoch(data: Data, settings: dict[str, dict[str, float]]) -> dict[str, float]:

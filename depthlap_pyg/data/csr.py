@@ -22,9 +22,7 @@ class _Rearranged(NamedTuple):
 
     rowptr: Tensor
     col: Tensor
-    source: (
-        Tensor  # Each entry's place in the other matrix. A kernel leaves it empty if there are no weights.
-    )
+    source: Tensor  # Each entry's place in the other matrix. It may be empty if there are no weights.
 
 
 class CsrMatrix:
@@ -85,7 +83,8 @@ class CsrMatrix:
     def _transposed_pattern(self) -> _Rearranged:
         if not uses_kernels(self.device.type):
             sorted_col, order = self.col.sort(stable=True)
-            return _Rearranged(pointers(sorted_col, self.num_cols), self.row[order], order)
+            rowptr = pointers(sorted_col, self.num_cols)
+            return _Rearranged(rowptr, self.row[order], order.new_empty(0) if self.weight is None else order)
         cursor = np.zeros(self.num_cols + 2, np.int64)
         col = np.empty(len(self.col), np.int64)
         source = np.empty(0 if self.weight is None else len(col), np.int64)

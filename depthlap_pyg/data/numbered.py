@@ -42,7 +42,8 @@ class Numbered:
             ends = edges if sides == 1 else Edges.read(edges.index[side].expand(2, -1))
             if own is None:
                 own = torch.arange(ends.count_nodes(least[side], count), device=device)
-            own = checks.ids("n_id", own, device)
+            else:
+                own = checks.ids("n_id", own, device)
             checks.one_per_node("n_id", len(own), [len(own) if count is None else count])
             ends.check_fit(len(own))
             ids.append(own * sides + side)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ..kernels import searches
 from ..kernels.choice import uses_kernels
@@ -12,6 +13,7 @@ from ..utils.waits import marked
 from .csr import CsrMatrix
 from .graph import Graph, components
 
+_FEWEST_SPREADING_STEPS = 3
 _SPREADING_STEPS = 6
 
 
@@ -83,32 +85,25 @@ class Region:
         if rows.weight is not None and rows.weight.requires_grad:  # Such a graph keeps its zeros.
             positive = rows.with_entries(marked(rows.weight > 0)).with_weight(None)
             return Region.around(torch.arange(self.size, device=rows.device), positive).unreached(asked)
+        if not uses_kernels(rows.device.type):
+            return marked(asked & ~self._spread())
         among_unknown = self.from_unknown.rowptr[: self.size + 1]
         touches_known = rows.rowptr.diff() > among_unknown.diff()
-        if uses_kernels(rows.device.type):
-            arrays = (
-                part.numpy() for part in (self.from_unknown.rowptr, self.from_unknown.col, touches_known)
-            )
-            return marked(asked & torch.from_numpy(searches.unreached(*arrays)))
-        return marked(asked & ~self._spread(touches_known))
+        arrays = (part.numpy() for part in (self.from_unknown.rowptr, self.from_unknown.col, touches_known))
+        return marked(asked & torch.from_numpy(searches.unreached(*arrays)))
 
-    def _spread(self, touches_known: Tensor) -> Tensor:
-        """The mask of the unknown nodes with a path to one that the mask `touches_known` marks."""
-        doubtful_entries = marked(~touches_known[self.rows.row])
-        if len(doubtful_entries) == 0:
-            return touches_known
-        row = self.rows.row[doubtful_entries]
-        col = self.rows.col[
-            doubtful_entries
-        ]  # A node that touches no known one has unknown neighbours alone.
-        reached = touches_known.int()
-        for _ in range(_SPREADING_STEPS):  # These nearly always settle it, in fewer operations than the rest.
+    def _spread(self) -> Tensor:
+        """The mask of the unknown nodes that have a path to a known one."""
+        rows = self.rows
+        reached = pad(rows.col.new_zeros(self.size), (0, rows.num_cols - self.size), value=1)
+        for step in range(1, _SPREADING_STEPS + 1):  # These nearly always settle it, in few operations.
             before = reached
-            reached = before.scatter_reduce(0, row, before[col], "amax")
-            if torch.equal(reached, before):
-                return reached.bool()
-        component = components(row, col, self.size)
-        return torch.zeros_like(reached).scatter_reduce_(0, component, reached, "amax").bool()[component]
+            reached = before.scatter_reduce(0, rows.row, before[rows.col], "amax")
+            if step >= _FEWEST_SPREADING_STEPS and torch.equal(reached, before):
+                return reached[: self.size].bool()
+        component = components(rows.row, rows.col, rows.num_cols)
+        has_known = torch.zeros_like(reached).scatter_reduce_(0, component, reached, "amax")
+        return has_known[component[: self.size]].bool()
 
     def among_unknown(self) -> CsrMatrix:
         """The edges between two unknown nodes, [unknown, unknown]."""

@@ -106,8 +106,11 @@ def extend(
         if nearby is None and not smoothing:
             edges = near(edges, lacks_row)
         graph = Graph.of(edges, len(new), sort=False)
-    # An untrusted old node is solved for like a new one, since it passes evidence on; its row stays as given.
-    unknown = marked(new | (lacks_row & (graph.rowptr.diff() > 0)))
+    unknown = marked(lacks_row)
+    are_all_new = len(unknown) == len(new_ids)
+    if not are_all_new:
+        # An untrusted old node with edges is solved for too, since it passes evidence on. Its row stays.
+        unknown = unknown[new[unknown] | (graph.rowptr[unknown + 1] > graph.rowptr[unknown])]
     reached = torch.ones(len(out), dtype=torch.bool, device=x.device)
     solved: list[_Solved] = []
 
@@ -126,7 +129,6 @@ def extend(
                 rows, uncertainty = predictor.infer(predictor.evidence(reader, region))
             else:
                 rows, uncertainty = budget.infer(predictor, reader, region)
-            are_all_new = len(unknown) == len(new_ids)
             wanted = slice(None) if are_all_new else marked(new[region.unknown])
             places = places_of(region.unknown[wanted])
             solved.append(_Solved(uncertainty, wanted, places))

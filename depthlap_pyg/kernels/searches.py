@@ -32,7 +32,7 @@ def number(
 
 @kernel
 def unreached(rowptr: ndarray, col: ndarray, touches: ndarray) -> ndarray:
-    """For the end of `Region.unreached`, its twin. It spreads from the nodes that `touches` marks."""
+    """The mask of nodes with no path to one that `touches` marks. Its twin is `Region._spread`."""
     left, stack, size = np.empty(len(touches), np.bool_), np.empty(len(touches), np.int64), 0
     for i in range(len(touches)):
         left[i], stack[size] = not touches[i], i

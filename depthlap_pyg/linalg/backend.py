@@ -97,10 +97,10 @@ class Backend(ABC):
         region: Region,
         keep: Tensor,
         factor: Tensor | None,
-        relay: Tensor | None,
+        a: Tensor | None,
         v: Tensor,
     ) -> TwoSteps | None:
-        """`sums_over` a region, passed on with the factor `relay`, if the backend has one kernel for both."""
+        """`sums_over` a region, passed on with the region nodes' a^2, if one kernel does both."""
         return None
 
     def entry_chunks(self, matrix: CsrMatrix, v: Tensor) -> list[slice]:

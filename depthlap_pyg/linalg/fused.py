@@ -44,11 +44,11 @@ class FusedBackend(Backend):
         region: Region,
         keep: Tensor,
         factor: Tensor | None,
-        relay: Tensor | None,
+        a: Tensor | None,
         v: Tensor,
     ) -> TwoSteps | None:
         suits = v.size(1) >= LANES and len(region.nodes) >= _FEWEST_FOR_TWO_STEPS
-        if self.observed or not suits or needs_gradient(graph.weight, factor, relay, v):
+        if self.observed or not suits or needs_gradient(graph.weight, factor, a, v):
             return None
         sums = two_steps.two_steps(
             _arrays(graph, v.dtype),
@@ -57,7 +57,7 @@ class FusedBackend(Backend):
             _column(factor, v.dtype),
             _array(v),
             _arrays(region.rows.transposed(), v.dtype),
-            _column(relay, v.dtype),
+            _column(None if a is None else a.square(), v.dtype),
             region.size,
         )
         return TwoSteps(*map(torch.from_numpy, sums))

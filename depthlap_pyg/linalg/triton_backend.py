@@ -66,7 +66,7 @@ class TritonBackend(CsrBackend):
 
         def iterate(rhs: Tensor, tol: float, max_iter: int) -> Attempt:
             # Kernels compare in float32, and must not stop at a residual that the host finds too large.
-            rounded_down = float(np.nextafter(np.float32(tol), np.float32(0)))
+            rounded_down = float(np.float32(tol * (1 - 1e-6)))
             if one_launch.suits(arrays, rhs.size(1)):
                 return Attempt(*one_launch.iterate(arrays, rhs.contiguous(), rounded_down, max_iter))
             return at_size_one(

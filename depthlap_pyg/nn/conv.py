@@ -21,7 +21,7 @@ from ..utils.modules import eager, tied
 from . import arguments, covariance
 from .covariance import PosteriorVariance
 from .operator import Operator, needs_kernels
-from .precision import Proximity
+from .precision import Proximity, orders
 from .propagation import SparseProducts
 
 _PREDICTIONS_PER_PASS = 2  # The work that a call stands for.
@@ -250,7 +250,8 @@ class DepthLapConv(SparseProducts):
         def pull(h: Tensor) -> Tensor:
             if a is not None and a.size(1) > 1:
                 h = h.masked_fill(new[:, None], 0)  # Or a NaN there would reach the gradient of a.
-            return proximity.pull(*proximity.orders(proximity.backend.weighted_product(to_known, a, h)))
+            sums = proximity.backend.weighted_product(to_known, a, h)
+            return proximity.pull(*orders(proximity.backend, region, proximity.a, sums))
 
         return self.precision(proximity, pull(proximity.eta.new_ones(graph.num_nodes, 1))), pull
 

@@ -87,11 +87,14 @@ class Operator(Precision):
         degree = self.degree  # Taken here so that it keeps its gradients.
         own = self.proximity.own
         edges = self.proximity.region.to_relays
-        relay = self.proximity.relay.expand(edges.num_cols, -1)
+        relay = self.proximity.relay
         with torch.no_grad():
             # A walk of two steps back to its start is in both the degree and W, and cancels.
             squares = edges if edges.weight is None else edges.with_weight(edges.weight.to(degree).square())
-            returning = times(own, times(own, self.backend.product(squares, relay)))
+            if self.proximity.a is None:
+                returning = relay * squares.row_sums(degree.dtype)[:, None]
+            else:
+                returning = times(own, times(own, self.backend.product(squares, relay)))
             return torch.maximum(degree - returning, self.anchor)
 
     @cached_property

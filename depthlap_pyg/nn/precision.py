@@ -23,6 +23,13 @@ from ..linalg.tables import room_for
 _MOST_HELD = 2**26  # The bytes of a table that a view of its first rows may keep alive.
 
 
+def orders(backend: Backend, region: Region, a: Tensor | None, sums: Tensor) -> tuple[Tensor, Tensor]:
+    """B_UO h and (B B)_UO h, from each region node's sum of a h over its known neighbours."""
+    second = backend.weighted_product(region.rows, None if a is None else a.square(), sums)
+    first = sums[: region.size]
+    return first.clone() if sums.nbytes > _MOST_HELD else first, second
+
+
 @dataclass(frozen=True)
 class Precision:
     """M_UU. Calling it multiplies a table of the unknown nodes' rows by it."""
@@ -79,16 +86,6 @@ class Proximity:
     def relay(self) -> Tensor:
         """zeta a^2 for each relay, or zeta alone where a is 1 everywhere."""
         return self.zeta if self.a is None else self.zeta * self.a[: self.region.to_relays.num_cols].square()
-
-    @property
-    def a_squared(self) -> Tensor | None:
-        return None if self.a is None else self.a.square()
-
-    def orders(self, sums: Tensor) -> tuple[Tensor, Tensor]:
-        """B_UO h and (B B)_UO h, from each region node's sum of a h over its known neighbours."""
-        second = self.backend.weighted_product(self.region.rows, self.a_squared, sums)
-        first = sums[: self.region.size]
-        return first.clone() if sums.nbytes > _MOST_HELD else first, second
 
     def pull(self, first: Tensor, second: Tensor) -> Tensor:
         """W_UO h, from its two `orders`."""

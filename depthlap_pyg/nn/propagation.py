@@ -1,5 +1,7 @@
 """The layer's sparse products, which go through PyG's `propagate` whenever anything can tell."""
 
+from functools import cache
+
 import torch
 import torch_geometric.typing
 from torch import Tensor
@@ -16,6 +18,12 @@ _HOOKS = {
 }
 
 
+@cache
+def _generated_modules(classes: tuple[type, ...]) -> set[str]:
+    """PyG generates a `propagate` for each class of layer, in a module with one of these names."""
+    return {f"{kind.__module__}_{kind.__name__}_propagate" for kind in classes}
+
+
 class SparseProducts(MessagePassing):
     """Hooks and subclasses see each product as `adj_t @ x`, whatever the backend."""
 
@@ -30,19 +38,27 @@ class SparseProducts(MessagePassing):
     def backend_on(self, device: torch.device) -> linalg.Backend:
         """The backend for inputs on this device, given the hooks and overrides that the layer has now."""
         kind = linalg.backend_class(self.backend, device)
-        watched = [step for step in _HOOKS if self._is_watched(step)]
+        watched = self._watched_steps()
         if self.explain or "message" in watched or "aggregate" in watched:
             kind = linalg.ScatterBackend  # The others form no messages, so the change would be ignored.
         return kind(self._send, self.message_budget, bool(watched))
 
-    def _is_watched(self, step: str) -> bool:
-        """Whether a step of `propagate` has a hook, or a subclass or an instance has its own."""
+    def _watched_steps(self) -> list[str]:
+        """The steps of `propagate` that have a hook, or for which a subclass or the instance has its own."""
+        attributes = vars(self)
+        return [
+            step
+            for step, (after, before) in _HOOKS.items()
+            if attributes.get(after) or attributes.get(before) or not self._is_ours(step)
+        ]
+
+    def _is_ours(self, step: str) -> bool:
         method = getattr(self, step)
-        is_ours = getattr(method, "__func__", None) is getattr(SparseProducts, step)
-        if step == "propagate" and not is_ours:  # PyG generates one for each class, in a module named so.
-            generated = {f"{kind.__module__}_{kind.__name__}_propagate" for kind in type(self).__mro__}
-            is_ours = getattr(method, "__module__", None) in generated
-        return not is_ours or any(vars(self).get(hooks) for hooks in _HOOKS[step])
+        if getattr(method, "__func__", None) is getattr(SparseProducts, step):
+            return True
+        return step == "propagate" and getattr(method, "__module__", None) in _generated_modules(
+            type(self).__mro__
+        )
 
     def _send(self, edges: Tensor, x: Tensor, weight: OptTensor = None, rows: int | None = None) -> Tensor:
         """Sum `x` along a sparse CSR matrix, or along [2, E] edges with their weights into so many rows."""

@@ -73,3 +73,13 @@ def test_the_page_shows_the_stored_results():
 def test_it_runs_as_a_file_from_another_folder(tmp_path):
     command = [sys.executable, output.CHECKOUT / "benchmarks" / "accuracy" / "citation.py", "--help"]
     assert "--data-dir" in subprocess.check_output(command, cwd=tmp_path, text=True)
+
+
+def test_the_training_run_needs_no_gensim(data_dir):
+    program = (
+        "import sys, torch; sys.modules['gensim'] = None; from benchmarks.accuracy import citation; "
+        f"citation.training.print_table({str(data_dir)!r}, torch.device('cpu'), seeds=1, epochs=40)"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", program], cwd=output.CHECKOUT, text=True)
+    accuracies = [float(line.split("|")[3]) for line in printed.splitlines()[3:]]
+    assert len(accuracies) == 4 and min(accuracies) > 55

@@ -42,6 +42,11 @@ def test_auto_takes_triton_on_cuda():
     assert type(backend("auto")).__name__ == "TritonBackend"
 
 
+@pytest.fixture(autouse=True)
+def cut_into_pieces(monkeypatch):
+    monkeypatch.setattr("depthlap_pyg.kernels.gpu.products._MOST_UNCUT", 0)
+
+
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("width", [1, 7, 47, 131])
 def test_products(width, weighted):
@@ -57,8 +62,9 @@ def test_products(width, weighted):
         assert_near(call(backend("triton")), call(backend("scatter")), 1e-4)
 
 
-def test_the_longer_pieces_of_a_large_matrix(monkeypatch):
-    monkeypatch.setattr("depthlap_pyg.kernels.gpu.products._MOST_FOR_SHORT_PIECES", 0)
+@pytest.mark.parametrize(("limit", "entries"), [("_MOST_FOR_SHORT_PIECES", 0), ("_MOST_UNCUT", 2000)])
+def test_a_matrix_with_long_pieces_or_with_none(limit, entries, monkeypatch):
+    monkeypatch.setattr(f"depthlap_pyg.kernels.gpu.products.{limit}", entries)
     matrix = uneven_matrix(weighted=True)
     v = strided(COLUMNS, 5)
     assert_near(backend("triton").multiply(matrix, v), backend("scatter").multiply(matrix, v), 1e-4)

@@ -37,7 +37,7 @@ def compile_in_place_of_launching(launch, device, stream):
 
 
 def call_every_kernel(width, weighted):
-    ids = torch.zeros(64, dtype=torch.long)
+    ids = torch.zeros(2**15 if weighted else 64, dtype=torch.long)  # With pieces, or without.
     vector = torch.ones(64)
     table = torch.ones(64, width)
     matrix = products.Csr(ids, ids, vector if weighted else None)

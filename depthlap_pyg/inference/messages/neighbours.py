@@ -1,5 +1,7 @@
 """The paper's messages: a known node sends a h to its neighbours, and through them to theirs."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -7,15 +9,26 @@ from ...data.arcs import Arcs
 from ...data.edges import Edges
 from ...data.graph import Graph
 from ...data.region import Region
+from ...linalg import Backend
 from ...linalg.backend import times
-from ...nn.precision import Proximity
+from ...nn.precision import orders
 from ...utils.pieces import run_lengths
 from ..evidence import Evidence, alone
 from .base import ROW_COPIES, Messages, Reader, Shown
 
 
+class _Sums(NamedTuple):
+    """What known nodes send to the unknown ones, with a row for each of those."""
+
+    first: Tensor  # B_UO h
+    second: Tensor  # (B B)_UO h
+    first_mass: Tensor  # B_UO 1
+    second_mass: Tensor  # (B B)_UO 1
+
+
 class Neighbours(Messages):
-    name, averages = "neighbours", True
+    name = "neighbours"
+    averages = True
 
     @classmethod
     def suits(cls, edges: Edges) -> bool:
@@ -29,72 +42,81 @@ class Neighbours(Messages):
         return reader.summed(arcs, len(ids), kind, lambda some: (some, reader.table.rows(some.sender)))
 
     def evidence(self, reader: Reader, region: Region) -> Evidence:
-        model, table = reader.model, reader.table
-        a = model.node_weights(table.fit_id[region.nodes], table.dtype)
-        orders = _orders(reader, model.conv.proximity(region, a, table.dtype))
-        return Evidence(region, a, *orders, reader.kinds(region))
+        table = reader.table
+        a = reader.model.node_weights(table.fit_id[region.nodes], table.dtype)
+        return Evidence(region, a, *_both_orders(reader, region, a), reader.kinds(region))
 
     def examples(self, reader: Reader, ids: Tensor, shown: Shown | None) -> Evidence:
-        model, table, backend = reader.model, reader.table, reader.model.backend
+        model = reader.model
+        table = reader.table
+        backend = model.backend
         edges, neighbours = reader.graph.take(ids).compacted()
-        whole, both = edges.weights(table.dtype), torch.cat([ids, neighbours])
-        edges = edges if shown is None else edges.with_weight(whole * shown(edges.row))
-        weights = model.node_weights(table.fit_id[both], table.dtype)
-        own_a, a = (whole.new_ones(len(both), 1) if weights is None else weights).tensor_split([len(ids)])
+        all_weights = edges.weights(table.dtype)
+        if shown is not None:
+            edges = edges.with_weight(all_weights * shown(edges.row))
+        both = torch.cat([ids, neighbours])
+        node_weights = model.node_weights(table.fit_id[both], table.dtype)
+        if node_weights is None:
+            node_weights = all_weights.new_ones(len(both), 1)
+        own_a, a = node_weights.tensor_split([len(ids)])
+
         first = backend.weighted_product(edges, a, model.states(table, neighbours))
-        second, second_mass = (
-            backend.weighted_product(edges, a.square(), s) for s in _sums(reader, neighbours)
-        )
+        sums, mass = _sums(reader, backend, neighbours)
+        second = backend.weighted_product(edges, a.square(), sums)
+        second_mass = backend.weighted_product(edges, a.square(), mass)
         # What comes back to a node over two steps, out to a neighbour and home again, is no evidence.
-        own = backend.product(edges.with_weight(edges.weights(table.dtype) * whole), a.square()) * own_a
-        has_second = second_mass > own * 1.001
+        there_and_back = edges.with_weight(edges.weights(table.dtype) * all_weights)
+        returning = backend.product(there_and_back, a.square()) * own_a
+        has_second = second_mass > returning * 1.001
         return Evidence(
-            Region.apart(len(ids), ids.device),
-            None,
-            first,
-            (second - own * model.states(table, ids)) * has_second,
-            backend.product(edges, a),
-            (second_mass - own) * has_second,
-            table.kind(ids),
+            region=Region.apart(len(ids), ids.device),
+            a=None,
+            first=first,
+            second=(second - returning * model.states(table, ids)) * has_second,
+            first_mass=backend.product(edges, a),
+            second_mass=(second_mass - returning) * has_second,
+            kind=table.kind(ids),
             solve=alone,
         )
 
 
-def _orders(reader: Reader, proximity: Proximity) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Both orders of h, and of 1."""
-    table, region = reader.table, proximity.region
+def _both_orders(reader: Reader, region: Region, a: Tensor | None) -> _Sums:
+    """The sums for a region, whose nodes have the weights `a`."""
+    table = reader.table
+    backend = reader.model.backend
     if _reads_in_place(reader):
-        fused = proximity.backend.two_steps(
-            reader.graph, region, table.known, reader.row_weights, proximity.a_squared, table.x
-        )
+        fused = backend.two_steps(reader.graph, region, table.known, reader.row_weights, a, table.x)
         if fused is not None:
-            return fused.first, fused.second, *proximity.orders(fused.mass)
+            return _Sums(fused.first, fused.second, *orders(backend, region, a, fused.mass))
     if reader.budget is not None:
-        return _orders_in_pieces(reader, proximity)
-    sums, mass = _sums(reader, region.nodes)
-    return *proximity.orders(sums), *proximity.orders(mass)
+        return _both_orders_in_pieces(reader, backend, region, a)
+    sums, mass = _sums(reader, backend, region.nodes)
+    return _Sums(*orders(backend, region, a, sums), *orders(backend, region, a, mass))
 
 
-def _orders_in_pieces(reader: Reader, proximity: Proximity) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """`Proximity.orders` is linear in the sums, so it can take them a few nodes at a time."""
-    region, a, graph = proximity.region, proximity.a, reader.graph
-    back, widths = region.rows.transposed(), (reader.model.conv.channels, 1 if a is None else a.size(1))
-    totals = [proximity.eta.new_zeros(2, region.size, width) for width in widths]
-    entries = max(reader.rows_in_budget(ROW_COPIES // 2), len(graph.col) // 256, 256)
-    piece = (1 + graph.rowptr.diff()[region.nodes]).cumsum(0) // entries
+def _both_orders_in_pieces(reader: Reader, backend: Backend, region: Region, a: Tensor | None) -> _Sums:
+    """The two orders are linear in the region nodes' sums, so those can be taken a few nodes at a time."""
+    graph = reader.graph
+    to_unknown = region.rows.transposed()
+    of_states = reader.table.x.new_zeros(2, region.size, reader.model.conv.channels, dtype=reader.table.dtype)
+    of_ones = of_states.new_zeros(2, region.size, 1 if a is None else a.size(1))
+    entries_per_piece = max(reader.rows_in_budget(ROW_COPIES // 2), len(graph.col) // 256, 256)
+    piece = (1 + graph.rowptr.diff()[region.nodes]).cumsum(0) // entries_per_piece
     for places in torch.arange(len(piece), device=piece.device).split(run_lengths(piece)):
-        to_unknown, touched = back.take(places).compacted()
-        own = places[places < region.size]
-        for (first, second), sums in zip(totals, _sums(reader, region.nodes[places]), strict=True):
-            first[own] = sums[: len(own)]
+        edges, touched = to_unknown.take(places).compacted()
+        unknown = places[places < region.size]
+        piece_sums = _sums(reader, backend, region.nodes[places])
+        for (first, second), sums in zip((of_states, of_ones), piece_sums, strict=True):
+            first[unknown] = sums[: len(unknown)]
             relayed = times(None if a is None else a[places].square(), sums)
-            second.index_add_(0, touched, proximity.backend.product(to_unknown.transposed(), relayed))
-    return totals[0][0], totals[0][1], totals[1][0], totals[1][1]
+            second.index_add_(0, touched, backend.product(edges.transposed(), relayed))
+    return _Sums(*of_states, *of_ones)
 
 
-def _sums(reader: Reader, nodes: Tensor) -> tuple[Tensor, Tensor]:
+def _sums(reader: Reader, backend: Backend, nodes: Tensor) -> tuple[Tensor, Tensor]:
     """These nodes' sums over their known neighbours, of a h and of a."""
-    model, table, backend = reader.model, reader.table, reader.model.backend
+    model = reader.model
+    table = reader.table
     if _reads_in_place(reader):
         return backend.sums_over(reader.graph, nodes, table.known, reader.row_weights, table.x)
     to_known, ids = reader.graph.take(nodes, keep=table.known).compacted()

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 import triton
-from torch import Tensor
 
 _ALIGNMENT = 16  # In bytes. Triton compiles other code for a pointer that is a multiple of it.
+_NO_TENSORS = {int, float, type(None)}
 _compiled: dict[tuple[object, ...], Any] = {}
 
 
@@ -15,7 +15,7 @@ class Launch:
     """A kernel with its grid and all of its arguments in order, of which the first is a tensor.
 
     The kernel must list its integers in `do_not_specialize`, unless they are constants. Its machine code can
-    then be looked up here, and called with bare pointers, in a third of the time that Triton takes.
+    then be looked up here, and called with bare pointers, which is quicker than Triton's own call.
     """
 
     def __init__(self, kernel: Any, grid: tuple[int, int], *arguments: Any, warps: int = 4) -> None:
@@ -24,34 +24,32 @@ class Launch:
         self.arguments = arguments
         self.warps = warps
         self._ready: Callable[..., None] | None = None
-        self._bare: list[object] = []
+        self._bare = [value if type(value) in _NO_TENSORS else value.data_ptr() for value in arguments]
 
     def on(self, device: int, stream: int | None) -> None:
         """Launch the kernel on a stream of the current device."""
-        if self._ready is not None:
-            self._ready(*self._bare, stream=stream)
-            return
-        key = self._key(device)
-        if key in _compiled:
+        if self._ready is None:
+            key = self._key(device)
+            if key not in _compiled:
+                compiled = self.kernel[self.grid](*self.arguments, num_warps=self.warps)
+                if compiled is not None:  # The interpreter gives none.
+                    _compiled[key] = compiled
+                return
             self._ready = _compiled[key][self.grid]
-            self.on(device, stream)
-        elif compiled := self.kernel[self.grid](*self.arguments, num_warps=self.warps):
-            _compiled[key] = compiled  # The interpreter gives none.
+        self._ready(*self._bare, stream=stream)
 
     def _key(self, device: int) -> tuple[object, ...]:
-        """All that the machine code depends on. It also collects the bare arguments."""
+        """All that the machine code depends on."""
         key: list[object] = [self.kernel.fn, device, self.warps]
-        self._bare = []
-        for argument in self.arguments:
-            if isinstance(argument, Tensor):
-                pointer = argument.data_ptr()
-                key += (argument.dtype, pointer % _ALIGNMENT == 0)
-                self._bare.append(pointer)
+        for value, bare in zip(self.arguments, self._bare, strict=True):
+            if value is bare:
+                key.append(value >= 2**31 if type(value) is int else type(value))
             else:
-                key.append(argument >= 2**31 if isinstance(argument, int) else type(argument))
-                self._bare.append(argument)
-        key += [self.arguments[place] for place in _constants(self.kernel)]
-        return tuple(key)
+                key += (value.dtype, bare % _ALIGNMENT == 0)
+        constants = getattr(
+            self.kernel, "constexprs", []
+        )  # Their places, which the interpreter does not list.
+        return (*key, *[self.arguments[place] for place in constants])
 
 
 def run(launches: Sequence[Launch]) -> None:
@@ -63,11 +61,6 @@ def run(launches: Sequence[Launch]) -> None:
         stream = None if device < 0 else triton.runtime.driver.active.get_current_stream(device)
         for launch in launches:
             launch.on(device, stream)
-
-
-def _constants(kernel: Any) -> list[int]:
-    """The places of a kernel's constant arguments. The interpreter compiles nothing, and lists none."""
-    return getattr(kernel, "constexprs", [])
 
 
 def blocks_for(count: int, size: int) -> int:

@@ -15,7 +15,7 @@ from .system import System
 
 MOST_NODES = 4096  # The length of a program's vectors.
 CHUNK = 4096  # The entries that it takes at a time.
-WARPS = 32
+WARPS = 16
 _MOST_ENTRIES = 60_000  # That one processor goes through in a product.
 _PROCESSORS = 128  # About as many columns run side by side.
 

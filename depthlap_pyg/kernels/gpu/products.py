@@ -19,9 +19,14 @@ TILE_NUMBERS = 128  # A program's rows times its columns,
 MOST_TILE_ROWS = 16  # but no more rows than this, since all wait for the longest.
 _WARPS = 1  # More would have to wait for each other.
 _AT_ONCE = 4  # Entries of each row that are loaded together.
-# A small matrix takes as long as its longest sum. For a large one, room for the pieces' sums counts more.
-SHORT_PIECE, LONG_PIECE = 32, 128
-_MOST_FOR_SHORT_PIECES = 2**22  # In entries.
+_PROBES = 16  # Rows that a search for a piece's row looks at together.
+
+# The entries in a piece. A small matrix takes as long as its longest sum, so its pieces are short. For a
+# large one, room for their sums counts more. A tiny one is not cut, which saves a launch.
+_MOST_UNCUT = 2**14
+_MOST_FOR_SHORT_PIECES = 2**22
+_SHORT_PIECE = 32
+_LONG_PIECE = 128
 
 
 class Csr(NamedTuple):
@@ -49,9 +54,10 @@ def product(
     others are contiguous vectors. A row of `x` whose factor is 0 is not read, and need not exist.
     """
     height, width = out.shape
-    piece = SHORT_PIECE if len(matrix.col) <= _MOST_FOR_SHORT_PIECES else LONG_PIECE
-    num_pieces = len(matrix.col) // piece
-    piece_sums = out.new_empty(num_pieces + 1, width)
+    num_entries = matrix.col.numel()
+    piece = _piece_for(num_entries)
+    num_pieces = num_entries // piece
+    piece_sums = out.new_empty(num_pieces, width) if num_pieces else None
     tile_rows, tile_columns = _tile(width)
     across = blocks_for(width, tile_columns)
     shared = (*matrix, factor, x, piece_sums, width, piece, tile_rows, tile_columns, _AT_ONCE)
@@ -59,7 +65,9 @@ def product(
     launches = []
     if num_pieces:
         grid = blocks_for(num_pieces, tile_rows), across
-        launches.append(Launch(_sum_pieces, grid, *shared, len(matrix.rowptr) - 1, num_pieces, warps=_WARPS))
+        launches.append(
+            Launch(_sum_pieces, grid, *shared, matrix.rowptr.numel() - 1, num_pieces, _PROBES, warps=_WARPS)
+        )
     if height:
         grid = blocks_for(height, tile_rows), across
         base_height = 0 if base is None else len(base)
@@ -75,6 +83,12 @@ def entry_dots(row: Tensor, col: Tensor, left: Tensor, right: Tensor, out: Tenso
     tile_entries = 16 * TILE_NUMBERS // tile_columns
     grid = blocks_for(len(col), tile_entries), 1
     run([Launch(_entry_dots, grid, row, col, left, right, out, len(col), width, tile_entries, tile_columns)])
+
+
+def _piece_for(num_entries: int) -> int:
+    if num_entries <= _MOST_UNCUT:
+        return 2 * _MOST_UNCUT
+    return _SHORT_PIECE if num_entries <= _MOST_FOR_SHORT_PIECES else _LONG_PIECE
 
 
 def _tile(width: int) -> tuple[int, int]:
@@ -103,20 +117,21 @@ def _entry_rows(col, weight, factor, x, entry, is_real, column, WIDTH: tl.conste
 def _sum_pieces(
     rowptr, col, weight, factor, x, piece_sums,
     WIDTH: tl.constexpr, PIECE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
-    AT_ONCE: tl.constexpr, num_rows, num_pieces,
+    AT_ONCE: tl.constexpr, num_rows, num_pieces, PROBES: tl.constexpr,
 ):  # fmt: skip
     """Sum each piece that lies inside one row. The others' sums are not written."""
     piece = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
     start = piece * PIECE
 
-    # Bisect for the row that holds the piece's first entry.
-    row = tl.zeros([ROWS], tl.int32)
+    # Search for the row that holds the piece's first entry. It is one of `span` rows from `row` on.
+    row = tl.zeros([ROWS], tl.int64)
     span = num_rows
     while span > 1:
-        half = span // 2
-        row = tl.where(tl.load(rowptr + row + half) <= start, row + half, row)
-        span -= half
+        span = tl.cdiv(span, PROBES)
+        probe = row[:, None] + span * tl.arange(0, PROBES)
+        is_passed = (probe < num_rows) & (tl.load(rowptr + probe, probe < num_rows, 0) <= start[:, None])
+        row = tl.max(tl.where(is_passed, probe, 0), 1)
     is_inside = (piece < num_pieces) & (tl.load(rowptr + row + 1) >= start + PIECE)
 
     total = tl.zeros([ROWS, AT_ONCE, COLUMNS], tl.float32)
@@ -126,6 +141,21 @@ def _sum_pieces(
         total += _entry_rows(col, weight, factor, x, entry, is_real, column, WIDTH)
     is_written = is_inside[:, None] & (column < WIDTH)
     tl.store(piece_sums + piece[:, None] * WIDTH + column, tl.sum(total, 1), is_written)
+
+
+@triton.jit
+def _sums_of_pieces(
+    piece_sums, first_piece, num_pieces, column,
+    WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, AT_ONCE: tl.constexpr,
+):  # fmt: skip
+    """For each of some rows, the sum of so many pieces from its first on, as [rows, columns]."""
+    total = tl.zeros([ROWS, COLUMNS], tl.float64)  # A hub may have so many that float32 would lose the last.
+    for done in range(0, tl.max(num_pieces).to(tl.int32), AT_ONCE):
+        nth = done + tl.arange(0, AT_ONCE)[None, :]
+        is_read = (nth < num_pieces[:, None])[:, :, None] & (column < WIDTH)
+        piece = (first_piece[:, None] + nth)[:, :, None]
+        total += tl.sum(tl.load(piece_sums + piece * WIDTH + column, is_read, 0), 1)
+    return total.to(tl.float32)
 
 
 @triton.jit(do_not_specialize=["height", "base_height"])
@@ -146,23 +176,16 @@ def _sum_rows(
     num_loose = (end - start - num_pieces * PIECE).to(tl.int32)
     num_before = (first_piece * PIECE - start).to(tl.int32)
 
-    total = tl.zeros([ROWS, AT_ONCE, COLUMNS], tl.float32)
+    # Without pieces a row may be of any length, and too long for float32.
+    total = tl.zeros([ROWS, AT_ONCE, COLUMNS], tl.float64 if piece_sums is None else tl.float32)
     for done in range(0, tl.max(num_loose), AT_ONCE):
         loose = done + tl.arange(0, AT_ONCE)[None, :]
         skipped = tl.where(loose < num_before[:, None], 0, num_pieces[:, None] * PIECE)
         entry = start[:, None] + loose + skipped
         total += _entry_rows(col, weight, factor, x, entry, loose < num_loose[:, None], column, WIDTH)
-    sums = tl.sum(total, 1)
-
-    most_pieces = tl.max(num_pieces).to(tl.int32)
-    if most_pieces > 0:
-        exact = sums.to(tl.float64)  # A hub may have so many pieces that float32 would lose the last.
-        for done in range(0, most_pieces, AT_ONCE):
-            nth = done + tl.arange(0, AT_ONCE)[None, :]
-            is_read = (nth < num_pieces[:, None])[:, :, None] & (column < WIDTH)
-            piece = (first_piece[:, None] + nth)[:, :, None]
-            exact += tl.sum(tl.load(piece_sums + piece * WIDTH + column, is_read, 0), 1).to(tl.float64)
-        sums = exact.to(tl.float32)
+    sums = tl.sum(total, 1).to(tl.float32)
+    if piece_sums is not None:
+        sums += _sums_of_pieces(piece_sums, first_piece, num_pieces, column, WIDTH, ROWS, COLUMNS, AT_ONCE)
 
     cell = place[:, None] * WIDTH + column
     if scale is not None:

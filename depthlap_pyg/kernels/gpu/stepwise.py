@@ -8,6 +8,7 @@ bit for bit.
 import triton
 import triton.language as tl
 from torch import Tensor
+from torch.nn.functional import pad
 
 from .launch import Launch, blocks_for, power_of_two, run
 from .products import WIDEST_TILE, product
@@ -19,15 +20,15 @@ _ALIGNED = 4  # Rows of a multiple of so many numbers are read 16 bytes at a tim
 
 
 def iterate(system: System, rhs: Tensor, tol: float, max_iter: int) -> tuple[Tensor, float, int]:
-    """Solve for `rhs`, [unknown, columns], whose columns have the size 1.
+    """Solve for `rhs`, [unknown, columns], which is contiguous, has columns of size 1, and may be used up.
 
     Returns the solution, its largest residual and the steps.
     """
     height, columns = rhs.shape
     width = blocks_for(columns, _ALIGNED) * _ALIGNED
     z = rhs.new_zeros(height, width)
-    r, direction, direction_image = rhs.new_zeros(3, height, width)
-    r[:, :columns] = rhs
+    r = rhs if width == columns else pad(rhs, (0, width - columns))
+    direction, direction_image = rhs.new_zeros(2, height, width)
     image = rhs.new_empty(height, width)
     relayed = rhs.new_empty(len(system.relay), width)
     scales = system.scales
