@@ -8,9 +8,10 @@ from .errors import StorageError as StorageError
 from .errors import UnreachedWarning as UnreachedWarning
 from .evaluation import Report as Report
 from .evaluation import evaluate as evaluate
-from .growth.call import Growth as Growth
 from .growth.call import grow as grow
-from .growth.classes import Tables as Tables
+from .growth.checkpoints import resize_to as resize_to
+from .growth.description import Tables as Tables
+from .growth.result import Growth as Growth
 from .inference.result import Prediction as Prediction
 from .models.depthlap import DepthLap as DepthLap
 from .models.node2vec import node2vec as node2vec

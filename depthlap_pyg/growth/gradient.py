@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,42 +13,62 @@ from .layout import Share
 
 
 class Gradient:
-    """Look-ups take their new rows from one small tensor, which so collects the gradient.
+    """Collects a loss's gradient in one small tensor, from which look-ups take their new rows.
 
     The tables' own sparse gradients would do, but adding them up takes longer than the loss does.
     """
 
     def __init__(self, shares: list[Share]) -> None:
         self._shares = shares
-        self._places: dict[nn.Embedding, list[tuple[Share, Tensor]]] = {}
+        # For each share of an embedding, every row's place among the new rows, or -1.
+        self._places: dict[nn.Module, list[tuple[Share, Tensor]]] = {}
         for share in shares:
-            if type(share.table).forward is nn.Embedding.forward:  # Another may return more than the rows.
-                place = share.ids.new_full((len(share.table.weight),), -1)
+            module = share.table.module
+            # Another `forward` may return more than the rows.
+            is_plain = module is not None and type(module).forward is nn.Embedding.forward
+            if module is not None and is_plain and not share.table.tensor.is_complex():
+                place = share.ids.new_full((len(share.table),), -1)
                 place[share.ids] = torch.arange(share.nodes.start, share.nodes.stop, device=place.device)
-                self._places.setdefault(share.table, []).append((share, place))
+                self._places.setdefault(module, []).append((share, place))
 
     @torch.enable_grad()
     def __call__(self, loss: Callable[[], Tensor], rows: Tensor) -> Tensor:
-        """At the new `rows`, which the tables must hold too: a loss may also read their weights directly."""
+        """The gradient of `loss()` to the new `rows`, both of shape [new nodes, columns].
+
+        The tables must hold those rows too, since a loss may also read their tensors directly.
+        """
         rows = rows.detach().requires_grad_()
+        sources = [rows, *(share.table.tensor for share in self._shares)]
         with ExitStack() as hooks:
-            for table in self._places:
-                hook = partial(self._looked_up, rows)
-                hooks.enter_context(table.register_forward_hook(hook, prepend=True, with_kwargs=True))
-            total, sources = loss(), [rows, *(share.table.weight for share in self._shares)]
-            parts = torch.autograd.grad(total, sources, allow_unused=True) if total.requires_grad else ()
-        if all(part is None for part in parts):
+            for module in self._places:
+                hook = partial(self._with_new_rows, rows)
+                hooks.enter_context(module.register_forward_hook(hook, prepend=True, with_kwargs=True))
+            total = loss()
+            gradients = torch.autograd.grad(total, sources, allow_unused=True) if total.requires_grad else ()
+        if all(gradient is None for gradient in gradients):
             raise InputError("loss has no gradient to the tables. Compute it from them, without detach.")
-        out = torch.zeros_like(rows) if parts[0] is None else parts[0]
-        for share, part in zip(self._shares, parts[1:], strict=True):
-            if part is not None:
-                out[share.nodes, share.columns] += part.index_select(0, share.ids).to_dense()
+
+        of_look_ups, *of_tables = gradients
+        out = torch.zeros_like(rows) if of_look_ups is None else of_look_ups
+        for share, gradient in zip(self._shares, of_tables, strict=True):
+            if gradient is not None:
+                of_new_rows = gradient.index_select(0, share.ids.to(gradient.device)).to_dense()
+                out[share.nodes, share.columns] += share.table.as_columns(of_new_rows).to(out)
         return out
 
-    def _looked_up(self, rows: Tensor, table: nn.Embedding, args: Any, kwargs: Any, found: Tensor) -> Tensor:
-        ids, flat = [*args, *kwargs.values()][0].flatten(), found.detach().view(-1, found.size(-1))
-        for share, place in self._places[table]:
-            wanted = place[ids]
+    def _with_new_rows(
+        self,
+        rows: Tensor,
+        module: nn.Module,
+        args: tuple[Tensor, ...],
+        kwargs: dict[str, Tensor],
+        found: Tensor,
+    ) -> Tensor:
+        """The rows that an embedding has `found`, in which the new ones are taken from `rows`."""
+        (ids,) = (*args, *kwargs.values())
+        flat = found.detach().view(-1, found.size(-1))
+        for share, place in self._places[module]:
+            wanted = place[ids.flatten()]
             (new,) = ids_of(wanted >= 0)
             flat.index_copy_(0, new, rows[:, share.columns].index_select(0, wanted[new]).to(flat))
         return flat.view_as(found)

@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,98 +11,174 @@ from torch_geometric.data import Data, HeteroData
 from ..errors import InputError
 from ..transforms import pyg_data
 from ..transforms.flat_graph import Block, FlatGraph
-from ..utils import checks
-from .classes import Tables
+from .description import Tables, as_list
+from .resizing import RowMap
+from .table import Table
+
+Key = str | None  # A node type, or None in a graph without types.
 
 
 @dataclass(frozen=True)
 class Share:
     """The part of the new rows, `rows[nodes, columns]`, that one table holds at its `ids`."""
 
-    table: nn.Embedding
+    table: Table
     ids: Tensor
     nodes: slice
     columns: slice
 
 
 class Layout:
-    def __init__(self, tables: Tables) -> None:
-        given: Any = (
-            tables.embeddings if isinstance(tables.embeddings, Mapping) else {None: tables.embeddings}
-        )
-        self.of_type = {key: _checked(key, value) for key, value in given.items()}
-        self.tables = [*dict.fromkeys(table for own in self.of_type.values() for table in own)]
-        self.sizes = tables.sizes or {key: len(own[0].weight) for key, own in self.of_type.items()}
-        self._norm, self._end_to_end = tables.norm, tables.sizes is not None
-        distinct = {id(table.weight) for table in self.tables}
-        if not distinct or (not self._end_to_end and len(distinct) < sum(map(len, self.of_type.values()))):
+    """The checked tables of a model, by node type.
+
+    Attributes:
+        description: What the model's class says of itself.
+        in_row: For each type, the trained tables, whose columns make a node's row side by side.
+        beside_row: For each type, the other tensors with an entry for each node, such as buffers.
+        relations: The tables with a row for each relation.
+        sizes: How many rows each type has before it grows.
+        device: Where the first table lies.
+    """
+
+    def __init__(self, description: Tables) -> None:
+        self.description = description
+        self.in_row: dict[Key, list[Table]] = {}
+        self.beside_row: dict[Key, list[Table]] = {}
+        self.sizes: dict[Key, int] = {}
+        given = description.embeddings
+        for key, own in given.items() if isinstance(given, Mapping) else [(None, given)]:
+            with pyg_data.blaming(key):
+                tables = [self._checked(one) for one in as_list(own)]
+                self.in_row[key] = _making_the_row(tables)
+            self.beside_row[key] = [table for table in tables if table not in self.in_row[key]]
+            self.sizes[key] = len(tables[0])
+        if description.sizes is not None:
+            self.sizes = dict(description.sizes.items())
+        self.relations = [self._checked(one) for one in description.relations]
+
+        if not self.tensors or (description.sizes is None and len(set(self.tensors)) < len(self.tensors)):
             raise InputError(
                 "Each node type needs a table of its own. Pass a shared one alone, with one graph."
             )
-        if tables.score and None not in given:
+        if description.score and None not in self.sizes:
             raise InputError("A score cannot go with node types. Leave it out, and the loss will judge.")
-        self.device = self.tables[0].weight.device
+        self.device = self.tensors[0].device
 
-    def masks(self, data: Data | HeteroData) -> dict[nn.Embedding, Tensor]:
-        """Which rows of each grown table are new."""
-        of_type = {key: pyg_data.node_store(data, key).new_mask for key in self.sizes}
-        if not self._end_to_end:
-            return {table: of_type[key] for key, own in self.of_type.items() for table in own}
-        joined, nodes = torch.cat([*of_type.values()]), sum(self.sizes.values())
-        return {table: nn.functional.pad(joined, (0, len(table.weight) - nodes)) for table in self.tables}
+    @property
+    def tensors(self) -> list[Tensor]:
+        """All tensors that have an entry for each node of some type."""
+        return [table.tensor for key in self.in_row for table in self._tables_of(key)]
+
+    def biases(self, key: Key) -> list[Table]:
+        """Those tables in a type's row that have one column, if there is a wider one too."""
+        narrow = [table for table in self.in_row[key] if table.width == 1]
+        return narrow if len(narrow) < len(self.in_row[key]) else []
+
+    def row_map(self, data: Data | HeteroData, key: Key) -> RowMap:
+        """Where the rows of one type go in the grown graph `data`."""
+        return RowMap.of_mask(pyg_data.node_store(data, key).new_mask, self.sizes[key])
+
+    def row_maps(self, data: Data | HeteroData) -> dict[Tensor, RowMap]:
+        """Where the rows of each tensor go in the grown graph `data`."""
+        of_type = {key: self.row_map(data, key) for key in self.sizes}
+        if self.description.sizes is None:
+            return {table.tensor: of_type[key] for key in of_type for table in self._tables_of(key)}
+        maps = {}
+        for tensor in self.tensors:
+            num_further = len(tensor) - sum(self.sizes.values())
+            further = RowMap.appending(num_further, num_further, self.device)
+            maps[tensor] = RowMap.end_to_end([*of_type.values(), further])
+        return maps
 
     def flattened(self, data: Data | HeteroData) -> tuple[FlatGraph, list[Block]]:
-        """The graph with the grown tables' rows. All nodes of a type without a table are unknown in it."""
+        """The grown graph with the old rows at their new ids, and each type's block in it.
+
+        Call it before the tables are resized. All nodes of a type without a table are unknown in it.
+        """
         data = copy.copy(data)
         for key in self.sizes:
-            pyg_data.node_store(data, key).x = self._rows(data, key)
-        features = "features" if any("features" in store for store in data.node_stores) else None
-        return pyg_data.read(data, pyg_data.Attributes("x", "new_mask", features))
+            rows = self._old_rows(key)
+            row_map = self.row_map(data, key)
+            moves_rows = row_map.lengthens and not row_map.only_appends
+            pyg_data.node_store(data, key).x = row_map.spread(rows) if moves_rows else rows
+        has_features = any("features" in store for store in data.node_stores)
+        return pyg_data.read(data, pyg_data.Attributes("x", "new_mask", "features" if has_features else None))
 
-    def _rows(self, data: Data | HeteroData, key: str | None) -> Tensor:
-        """A type's rows in the grown tables, as the model uses them. A padding row is no evidence."""
-        start, count, parts = self._start(data, key), pyg_data.node_store(data, key).num_nodes, []
-        for table in self.of_type[key]:
-            x = table.weight.detach()
-            if table.padding_idx is not None:
-                x = x.index_fill(0, torch.tensor(table.padding_idx, device=x.device), 0)
-            parts.append(x[start : start + count])
-        x = parts[0] if len(parts) == 1 else torch.cat(parts, 1)
-        if self._norm is None:
-            return x
-        length = x.norm(self._norm, dim=1, keepdim=True)
-        return x * (length[length > 0].median() / length).nan_to_num(posinf=0)
-
-    def shares(self, data: Data | HeteroData, blocks: list[Block], new: Tensor) -> list[Share]:
+    def shares(self, data: Data | HeteroData, blocks: list[Block], new_mask: Tensor) -> list[Share]:
+        """Which table holds which part of the new rows. `new_mask` covers the nodes of all blocks."""
         found = []
-        for block in (block for block in blocks if block.key in self.of_type):
-            ids = self._start(data, block.key) + new[block.rows].nonzero().view(-1)
-            first, column = int(new[: block.rows.start].sum()), block.columns.start
-            for table in self.of_type[block.key]:
-                columns = slice(column, column := column + table.weight.size(1))
-                found.append(Share(table, ids, slice(first, first + len(ids)), columns))
-        return [share for share in found if len(share.ids)]
+        for block in blocks:
+            if block.key not in self.in_row or not bool(new_mask[block.rows].any()):
+                continue
+            ids = self.first_row(data, block.key) + new_mask[block.rows].nonzero().view(-1)
+            first_node = int(new_mask[: block.rows.start].sum())
+            nodes = slice(first_node, first_node + len(ids))
+            column = block.columns.start
+            for table in self.in_row[block.key]:
+                found.append(Share(table, ids, nodes, slice(column, column + table.width)))
+                column += table.width
+        return found
 
-    def _start(self, data: Data | HeteroData, key: str | None) -> int:
-        keys = list[Any](self.sizes)
-        return sum(data[earlier].num_nodes for earlier in keys[: keys.index(key)]) if self._end_to_end else 0
+    def first_row(self, data: Data | HeteroData, key: Key) -> int:
+        """Where a type's rows begin in its grown tables."""
+        return sum(data[earlier].num_nodes for earlier in self._types_ahead_of(key))
+
+    def _types_ahead_of(self, key: Key) -> list[Key]:
+        """The types whose rows come first in a table that this type shares."""
+        keys = list(self.sizes)
+        return [] if self.description.sizes is None else keys[: keys.index(key)]
+
+    def _tables_of(self, key: Key) -> list[Table]:
+        return self.in_row[key] + self.beside_row[key]
+
+    def _checked(self, given: object) -> Table:
+        constraints = self.description.constraints or {}
+        return Table.of(given, next((rule for table, rule in constraints.items() if table is given), None))
+
+    def _old_rows(self, key: Key) -> Tensor:
+        """A type's rows as the model uses them, as [rows, columns]. A padding row is zero, so no evidence."""
+        start = sum(self.sizes[earlier] for earlier in self._types_ahead_of(key))
+        biases = self.biases(key)
+        pieces = [
+            table.as_looked_up()[start : start + self.sizes[key]].to(self.device)
+            for table in self.in_row[key]
+        ]
+        if self.description.norm is not None:
+            is_bias = [table in biases for table in self.in_row[key]]
+            pieces = _at_one_length(pieces, is_bias, self.description.norm)
+        return pieces[0] if len(pieces) == 1 else torch.cat(pieces, 1)
+
+
+def constrained(shares: list[Share], rows: Tensor) -> Tensor:
+    """The nearest rows to the new `rows`, of shape [new nodes, columns], that the model allows."""
+    allowed = rows.clone()
+    for share in shares:
+        allowed[share.nodes, share.columns] = share.table.constrained(rows[share.nodes, share.columns])
+    return allowed
 
 
 def write(shares: list[Share], rows: Tensor) -> None:
+    """Store the new `rows`, of shape [new nodes, columns], in the tables."""
     for share in shares:
-        share.table.weight.data[share.ids] = rows[share.nodes, share.columns].to(share.table.weight)
+        share.table.write(share.ids, rows[share.nodes, share.columns])
 
 
-def _checked(key: str | None, given: Any) -> list[nn.Embedding]:
-    tables = [*given] if isinstance(given, list | tuple) else [given]
-    with pyg_data.blaming(key):
-        for table in tables:
-            if not isinstance(table, nn.Embedding) or not isinstance(table.weight, nn.Parameter):
-                raise InputError(
-                    f"A table must be an nn.Embedding whose weight is a parameter, but is "
-                    f"{checks.describe(table)}. Wrap a tensor with nn.Embedding.from_pretrained."
-                )
-            checks.table("The table", table.weight)
-        if len({len(table.weight) for table in tables}) != 1:
-            raise InputError("Tables that make one row side by side must have the same number of rows.")
-    return tables
+def _making_the_row(tables: list[Table]) -> list[Table]:
+    """The trained ones among a type's tables. Buffers count only if no parameter is wider than a bias."""
+    if len({len(table) for table in tables}) != 1:
+        raise InputError("Tables that make one row side by side must have the same number of rows.")
+    numeric = [table for table in tables if table.holds_numbers]
+    if not numeric:
+        raise InputError("A table must hold floating-point numbers. Convert integers with .float().")
+    parameters = [table for table in numeric if isinstance(table.tensor, nn.Parameter)]
+    if any(table.width > 1 for table in parameters):
+        return parameters
+    return [table for table in numeric if table in parameters or table.width > 1] or numeric
+
+
+def _at_one_length(pieces: list[Tensor], is_bias: list[bool], norm: float) -> list[Tensor]:
+    """Scale each row, given as `pieces` of [rows, columns], to the median length. Biases stay out of it."""
+    vectors = torch.cat([piece for piece, bias in zip(pieces, is_bias, strict=True) if not bias], 1)
+    length = vectors.norm(norm, dim=1, keepdim=True, dtype=torch.promote_types(vectors.dtype, torch.float32))
+    factor = (length[length > 0].median() / length).nan_to_num(posinf=0)
+    return [piece if bias else piece * factor for piece, bias in zip(pieces, is_bias, strict=True)]

@@ -9,24 +9,19 @@ natural scale, so no c suits all. It falls as one over the step, and the choice 
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count, islice
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..data.edges import Edges
-from ..errors import InputError
 from ..inference.result import Prediction
-from ..utils import checks
 from ..utils.modules import seeded
 from ..utils.sampling import FEWEST
 from ..utils.waits import ids_of
-from .gradient import Gradient
-from .layout import Share, write
-from .resizing import assign
+from .objective import Batch, Objective
 
 _PRIOR, _RATE = 0.2, 0.1  # c at the first step, and Adam's rate in standard deviations.
 _BATCH, _BATCHES_PER_PASS = 2048, 8  # A step takes the larger: so many edges, or this part of the new ones.
@@ -39,11 +34,9 @@ Done = Callable[[], object]
 
 @dataclass(frozen=True)
 class Refinement:
-    """Edges go by their place in the graph. `score` is as in `Tables`, if the model has one."""
+    """Descent on the new rows. Edges go by their place in the graph."""
 
-    loss: Callable[[Tensor], Tensor]
-    score: Callable[[Tensor, Tensor, Tensor], Tensor] | None
-    shares: list[Share]
+    objective: Objective
     edges: Edges
     new_mask: Tensor  # The nodes that get a row.
     seed: int
@@ -52,17 +45,6 @@ class Refinement:
     def _new_and_old(self) -> list[Tensor]:
         touches = self.new_mask[self.edges.index].any(0)
         return ids_of(touches, ~touches)
-
-    @contextmanager
-    def prepared(self, model: object) -> Iterator[None]:
-        """Meanwhile a look-up changes nothing, and its gradient costs its own rows and not the table's."""
-        with ExitStack() as undo:
-            for share in self.shares:
-                assign(undo, share.table, sparse=True, max_norm=None, scale_grad_by_freq=False)
-                assign(undo, share.table.weight, requires_grad=True)
-            for module in model.modules() if isinstance(model, nn.Module) else ():
-                assign(undo, module, training=False)
-            yield
 
     def merits(self, infer: Callable[[Tensor], Prediction], step_done: Done) -> dict[int, float]:
         """Try it without some new edges, and let those judge. `infer` takes a mask of the edges to use."""
@@ -77,31 +59,26 @@ class Refinement:
         descent = islice(self._descent(start, new[~is_held], step_done), STEPS[-1] + 1)
         return {step: self._merit(held) for step, _ in enumerate(descent) if step in STEPS}
 
-    def run(self, start: Prediction, steps: int, step_done: Done) -> None:
-        for _ in islice(self._descent(start, self._new_and_old[0], step_done), steps + 1):
-            pass
+    def run(self, start: Prediction, steps: int, step_done: Done) -> Tensor:
+        """The new rows after so many steps, as [new nodes, columns]."""
+        descent = self._descent(start, self._new_and_old[0], step_done)
+        return next(islice(descent, steps, None), start.x)
 
-    def _descent(self, start: Prediction, new: Tensor, step_done: Done) -> Iterator[None]:
-        """Puts the start in the tables, and then each step's rows. They move in units of their doubt."""
+    def _descent(self, start: Prediction, new: Tensor, step_done: Done) -> Iterator[Tensor]:
+        """Put the start in the tables, and then each step's rows. They move in units of their doubt."""
         doubt = start.variance.sqrt()[:, None]
         shift = doubt.new_zeros(start.x.shape)
-        adam, batch = torch.optim.Adam([shift], _RATE), max(_BATCH, len(new) // _BATCHES_PER_PASS)
+        adam = torch.optim.Adam([shift], _RATE)
+        batch = max(_BATCH, len(new) // _BATCHES_PER_PASS)
         groups = [ids for ids in (new, self._new_and_old[1]) if len(ids)]
         if not groups:
             return
-        gradient = Gradient(self.shares)
-
-        def total() -> Tensor:
-            return torch.stack([len(ids) * self._loss(_drawn(ids, batch)) for ids in groups]).sum()
-
         for step in count(1):
-            write(self.shares, rows := start.x + doubt * shift)
-            yield
-            shift.grad = doubt * gradient(total, rows) + _PRIOR / step * shift
-            if not bool(shift.grad.isfinite().all()):
-                raise InputError(
-                    "The loss has a gradient that is not finite. Mend it, or pass refine_steps=0."
-                )
+            rows = start.x + doubt * shift
+            self.objective.write(rows)
+            yield rows
+            batches = [Batch(_drawn(ids, batch), weight=len(ids)) for ids in groups]
+            shift.grad = doubt * self.objective.gradient(rows, batches) + _PRIOR / step * shift
             with torch.device("cpu"):  # Adam counts its steps in a tensor on the default device.
                 adam.step()
             step_done()
@@ -115,8 +92,8 @@ class Refinement:
 
     def _measure(self, ids: Tensor) -> float:
         """The mean reciprocal rank from both ends, or else minus the loss, which says less of the ranks."""
-        if self.score is None:
-            return -float(self._loss(_drawn(ids, _BATCHES_PER_PASS * _BATCH)))
+        if not self.objective.has_score:
+            return -self.objective.mean_loss(_drawn(ids, _BATCHES_PER_PASS * _BATCH))
         ranks = [
             self._ranks(some, end) for end in (0, 1) for some in _drawn(ids, _RANKED).split(_RANKED // 16)
         ]
@@ -124,15 +101,12 @@ class Refinement:
 
     def _ranks(self, ids: Tensor, end: int) -> Tensor:
         """Of these edges, among copies that have a random node at one end and are no true edge."""
-        assert self.score is not None
         ends = self.edges.index[:, ids, None].repeat(1, 1, 1 + _RIVALS)
         ends[end, :, 1:].random_(len(self.new_mask))
         ids, ends = ids.repeat_interleave(1 + _RIVALS), ends.flatten(1)
-        scores, keys, true = (
-            self.score(ids, *ends).view(-1, 1 + _RIVALS),
-            self._keys(ids, ends),
-            self._true_keys,
-        )
+        scores = self.objective.scores(ids, *ends).view(-1, 1 + _RIVALS)
+        keys = self._keys(ids, ends)
+        true = self._true_keys
         is_false = true[torch.searchsorted(true, keys).clamp_max(len(true) - 1)] != keys
         return 1 + ((scores >= scores[:, :1]) & is_false.view_as(scores)).sum(1)
 
@@ -143,12 +117,6 @@ class Refinement:
     @cached_property
     def _true_keys(self) -> Tensor:
         return self._keys(slice(None), self.edges.index).sort().values
-
-    def _loss(self, ids: Tensor) -> Tensor:
-        loss = self.loss(ids)
-        if not isinstance(loss, Tensor) or loss.numel() != 1:
-            raise InputError(f"loss must return the mean loss as a tensor, but gave {checks.describe(loss)}.")
-        return loss.reshape(())
 
 
 def fewest_good(merits: dict[int, float]) -> int:

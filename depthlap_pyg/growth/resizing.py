@@ -1,69 +1,127 @@
-"""Giving a parameter more rows in place, along with what its optimiser remembers, and undoing that."""
+"""Giving a model's tensors more rows in place, in a way that can be undone."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
 
 import torch
-from torch import Tensor, nn
-from torch.optim import Optimizer
+from torch import Tensor
 
-from ..errors import InputError
-from ..utils import checks
 from ..utils.modules import set_data
-
-# A new row has no momentum yet. Any other state is a size of gradients, and gets the old rows' mean: with 0
-# there, the first steps would be large.
-_MOMENTA = {"exp_avg", "momentum_buffer", "grad_avg", "prev"}
-_AVERAGE = "ax"  # ASGD's, of the rows themselves.
+from .counters import changed_counters
+from .parts import EMBEDDINGS, Parts
 
 
-def checked_optimizers(given: Any, tables: Sequence[nn.Embedding]) -> list[Optimizer]:
-    optimizers = [*given] if isinstance(given, list | tuple) else [] if given is None else [given]
-    for one in optimizers:
-        if not isinstance(one, Optimizer) or isinstance(one, torch.optim.LBFGS):
-            raise InputError(
-                f"optimizer must be a torch optimiser that keeps its state by row, or a list of them, but is "
-                f"{checks.describe(one)}. A scheduler needs no change, so pass its optimiser."
-            )
-    held = {id(weight) for one in optimizers for group in one.param_groups for weight in group["params"]}
-    trained = {id(table.weight) for table in tables if table.weight.requires_grad}
-    if optimizers and trained and not trained & held:
-        raise InputError("optimizer does not hold the model's tables. Pass the one that trains them.")
-    return optimizers
+@dataclass(frozen=True)
+class RowMap:
+    """Where a tensor's rows go, and which rows are then new.
+
+    Attributes:
+        places: For each present row, its id afterwards, in ascending order.
+        new_mask: For each row afterwards, whether it is new. A present row that is marked is a spare one.
+    """
+
+    places: Tensor
+    new_mask: Tensor
+
+    @classmethod
+    def of_mask(cls, new_mask: Tensor, num_rows: int) -> "RowMap":
+        """The map of a tensor with `num_rows` rows. They stay where they are if the mask is no longer."""
+        if len(new_mask) == num_rows:
+            return cls(torch.arange(num_rows, device=new_mask.device), new_mask)
+        return cls((~new_mask).nonzero().view(-1), new_mask)
+
+    @classmethod
+    def appending(cls, num_rows: int, new_length: int, device: torch.device) -> "RowMap":
+        ids = torch.arange(new_length, device=device)
+        return cls(ids[:num_rows], ids >= num_rows)
+
+    @classmethod
+    def end_to_end(cls, maps: Sequence["RowMap"]) -> "RowMap":
+        """The map of a tensor that holds the rows of several maps, one after the other."""
+        places = []
+        start = 0
+        for one in maps:
+            places.append(start + one.places)
+            start += len(one.new_mask)
+        return cls(torch.cat(places), torch.cat([one.new_mask for one in maps]))
+
+    @cached_property
+    def new_ids(self) -> Tensor:
+        return self.new_mask.nonzero().view(-1)
+
+    @property
+    def lengthens(self) -> bool:
+        return len(self.new_mask) > len(self.places)
+
+    @property
+    def only_appends(self) -> bool:
+        """Whether every present row keeps its id and its contents."""
+        return not bool(self.new_mask[: len(self.places)].any())
+
+    def spread(self, rows: Tensor) -> Tensor:
+        """A copy of `rows`, dense or sparse, with each row at its place and zeros in the added ones."""
+        places = self.places.to(rows.device)
+        shape = (len(self.new_mask), *rows.shape[1:])
+        if not rows.is_sparse:
+            return rows.new_zeros(shape).index_copy_(0, places, rows)
+        rows = rows.coalesce()
+        indices = rows.indices().clone()
+        indices[0] = places[indices[0]]
+        return torch.sparse_coo_tensor(indices, rows.values(), shape, check_invariants=False)
 
 
-def assign(undo: ExitStack, owner: Any, **attributes: Any) -> None:
+def assign(undo: ExitStack, owner: object, **attributes: object) -> None:
+    """Set attributes, and have `undo` set them back."""
     for name, value in attributes.items():
         undo.callback(setattr, owner, name, getattr(owner, name))
         setattr(owner, name, value)
 
 
-def insert_rows(undo: ExitStack, table: nn.Embedding, new: Tensor) -> None:
-    """Rows of zeros where the mask says. The `Parameter` stays the same object, for all that hold it."""
-    weight, places = table.weight, (~new).nonzero().view(-1)
-    padding = None if table.padding_idx is None else int(places[table.padding_idx])
-    assign(undo, table, num_embeddings=len(new), padding_idx=padding)
-    assign(undo, weight, grad=None)
-    undo.callback(set_data, weight, weight.data)
-    set_data(weight, _spread(weight.data, new, 0))
+def resize(
+    undo: ExitStack, parts: Parts, row_maps: Mapping[Tensor, RowMap], left_alone: object = None
+) -> list[str]:
+    """Resize some of a model's tensors, with the attributes that count their rows, and name all that changed.
+
+    Each tensor stays the same object, for all that hold it. The module `left_alone` keeps its counters.
+    """
+    new_lengths = {tensor: len(row_map.new_mask) for tensor, row_map in row_maps.items() if row_map.lengthens}
+    counters = list(changed_counters(parts, new_lengths, left_alone))
+    for counter, value in counters:
+        assign(undo, counter.module.value, **{counter.attribute: value})
+
+    for module in (part.value for part in parts.modules):
+        if isinstance(module, EMBEDDINGS) and module.padding_idx is not None and module.weight in row_maps:
+            assign(undo, module, padding_idx=int(row_maps[module.weight].places[module.padding_idx]))
+
+    for tensor, row_map in row_maps.items():
+        if row_map.lengthens:
+            _lengthen(undo, tensor, row_map)
+        else:
+            spare_ids = row_map.new_ids.to(tensor.device)
+            undo.callback(tensor.data.index_copy_, 0, spare_ids, tensor.data[spare_ids])
+
+    tensor_names = [part.name for part in parts.tensors if part.value in row_maps]
+    return tensor_names + [counter.name for counter, _ in counters]
 
 
-def insert_state(undo: ExitStack, optimizer: Optimizer, weight: Tensor, new: Tensor) -> None:
-    state, old_rows = optimizer.state.get(weight, {}), len(new) - int(new.sum())
-    undo.callback(state.update, dict(state))
-    for name, value in state.items():
-        if isinstance(value, Tensor) and value.dim() == 2 and len(value) == old_rows:
-            fill = 0 if name in _MOMENTA else weight.data[new] if name == _AVERAGE else value.mean(0)
-            state[name] = _spread(value, new, fill)
+def lists_ids(tensor: Tensor) -> bool:
+    """Whether the tensor is 0, 1, 2 and so on, which a model keeps to look up all its nodes."""
+    if tensor.dim() != 1 or tensor.dtype not in (torch.int32, torch.int64) or tensor.is_meta:
+        return False
+    return len(tensor) > 1 and torch.equal(tensor.long(), torch.arange(len(tensor), device=tensor.device))
 
 
-def _spread(old: Tensor, new: Tensor, fill: Tensor | float) -> Tensor:
-    """The old rows at the unmarked places."""
-    places, shape = (~new).nonzero().view(-1), (len(new), old.size(1))
-    if old.is_sparse:  # SGD's momentum, where gradients are sparse.
-        old = old.coalesce()
-        return torch.sparse_coo_tensor(places[old.indices()], old.values(), shape, check_invariants=False)
-    grown = old.new_empty(shape).index_copy_(0, places, old)
-    grown[new] = fill
-    return grown
+def _lengthen(undo: ExitStack, tensor: Tensor, row_map: RowMap) -> None:
+    if lists_ids(tensor):
+        longer = torch.arange(len(row_map.new_mask), dtype=tensor.dtype, device=tensor.device)
+    else:
+        longer = row_map.spread(tensor.data)
+
+    gradient = tensor.grad
+    assign(undo, tensor, grad=None)
+    undo.callback(set_data, tensor, tensor.data)
+    set_data(tensor, longer)
+    if gradient is not None:  # A step may be waiting for it.
+        assign(undo, tensor, grad=row_map.spread(gradient))

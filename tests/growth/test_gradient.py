@@ -6,6 +6,7 @@ from torch.utils.checkpoint import checkpoint
 
 from depthlap_pyg.growth.gradient import Gradient
 from depthlap_pyg.growth.layout import Share, write
+from depthlap_pyg.growth.table import Table
 
 IDS = torch.tensor([[0, 2, 2, 7], [5, 8, 1, 2]])
 
@@ -38,8 +39,8 @@ READINGS = {
 def test_it_is_that_of_the_whole_table_at_the_new_rows(make, reading):
     table = make(9, 4)
     shares = [
-        Share(table, torch.tensor([2, 5]), slice(1, 3), slice(1, 5)),
-        Share(table, torch.tensor([8]), slice(0, 1), slice(1, 5)),
+        Share(Table.of(table), torch.tensor([2, 5]), slice(1, 3), slice(1, 5)),
+        Share(Table.of(table), torch.tensor([8]), slice(0, 1), slice(1, 5)),
     ]
     gradient, hooks = Gradient(shares), len(table._forward_hooks)
 

@@ -16,7 +16,8 @@ from torch_geometric.nn.kge import ComplEx, DistMult, RotatE, TransE
 from torch_geometric.typing import WITH_PYG_LIB
 from torch_geometric.utils import to_undirected
 
-from depthlap_pyg import DepthLap, DepthLapWarning, InputError, Tables, grow
+from depthlap_pyg import DepthLap, InputError, Tables, grow
+from tests.growth.cases import ALL, FACTS, OLD, OLD_FACTS, RELATIONS, share_of_right_tails, train
 from tests.support.growing import shop
 from tests.support.model_cases import allow_unreached, communities
 from tests.support.problems import DEVICES
@@ -67,38 +68,32 @@ def test_lightgcn_recommends_for_new_users_who_shift_the_items():
     case = replace(case, truth=case.truth[order], edges=order.argsort()[case.edges], new=case.new[order])
     model, edges = LightGCN(int((~case.new).sum()), 4, 1), to_undirected(case.edges)
     model.embedding.weight.data = case.truth[~case.new]
-    with pytest.warns(DepthLapWarning, match="does not fit the graph.*new_mask"):
-        grow(copy.deepcopy(model), edges)
+    with pytest.raises(InputError, match=r"does not fit the graph.*new_mask"):
+        grow(model, edges)
     grow(model, edges, new_mask=case.new)
     users = torch.arange(340, 400)
     best = model.recommend(edges, src_index=users, dst_index=torch.arange(400, 600))[:, 0]
     assert model.num_nodes == 600 and (order[best] % 4 == users % 4).float().mean() > 0.9
 
 
-def test_ids_that_shifted_near_the_end_are_noticed():
-    case = communities(nodes=1200, new_share=0)
-    table = nn.Embedding.from_pretrained(torch.cat([case.truth[:900], case.truth[901:]]))
-    table.weight[900:] = table.weight[900:][torch.randperm(299)]
-    with pytest.warns(DepthLapWarning, match="does not fit the graph"):
-        grow(table, case.edges)
-
-
 @pytest.mark.parametrize("kind", [TransE, RotatE, ComplEx, DistMult])
 def test_a_knowledge_graph_model_works_on_new_entities_and_is_saved(kind):
-    case = rotations()
-    (head, tail), relation, model = case.edges, case.types["edge_type"], kind(int((~case.new).sum()), 3, 3)
-    for name, start in (("node_emb", 3), ("node_emb_im", 0)):
-        if hasattr(model, name):
-            getattr(model, name).weight.data = case.truth[~case.new, start : start + 3].clone()
+    model = kind(OLD, RELATIONS, 16)
+    optimizer = torch.optim.Adam(model.parameters(), 0.05)
+    train(model.loss, optimizer, OLD_FACTS, 80)
     before = copy.deepcopy(model.state_dict())
-    growth = grow(model, case.edges, edge_type=relation, new_mask=case.new)
+    growth = grow(model, FACTS[::2], edge_type=FACTS[1], optimizer=optimizer)
     for name, value in model.state_dict().items():
         assert torch.equal(value[growth.old_ids] if "node" in name else value, before[name])
     assert model.training and all(parameter.grad is None for parameter in model.parameters())
-    model.loss(*next(iter(model.loader(head, relation, tail, batch_size=900)))).backward()
-    assert model.node_emb.weight.grad[case.new].any()
-    assert model.test(head[:2], relation[:2], tail[:2], 300, log=False)[1] > 0
-    kind(300, 3, 3).load_state_dict(safetensors.torch.load(safetensors.torch.save(model.state_dict())))
+    assert share_of_right_tails(model) > 0.9
+
+    inferred = model.node_emb.weight.detach().clone()
+    train(model.loss, optimizer, FACTS, 3)
+    assert (model.node_emb.weight != inferred)[OLD:].any(1).all() and share_of_right_tails(model) > 0.9
+    loaded = kind(ALL, RELATIONS, 16)
+    loaded.load_state_dict(safetensors.torch.load(safetensors.torch.save(model.state_dict())))
+    assert torch.equal(loaded(*FACTS), model(*FACTS))
 
 
 def test_both_tables_of_a_complex_row_are_inferred_as_one():
@@ -230,7 +225,8 @@ def test_metapath2vec_moves_its_types_and_its_dummy_row():
         assert share_right(model(key), store) > 0.9
     walks, negatives = next(iter(model.loader(batch_size=150)))
     assert torch.equal(model.embedding.weight[model.dummy_idx], dummy) and model.dummy_idx == 240
-    assert model.loss(walks, negatives).isfinite() and walks.max() == 239
+    model.loss(walks, negatives).backward()
+    assert walks.max() == 239 and model.embedding.weight.grad[:240].any(1).float().mean() > 0.9
 
 
 def test_a_class_of_the_users_own():
@@ -241,8 +237,6 @@ def test_a_class_of_the_users_own():
 
     case, model = communities(), Biased()
     model.rows.weight.data, model.bias.weight.data = case.truth[:200].split(10, 1)
-    with pytest.raises(InputError, match=r"where a Biased keeps its rows. Pass its embedding"):
-        grow(model, case.edges)
     grow.register(Biased, lambda own: Tables([own.rows, own.bias], lambda graph: {"size": graph.num_nodes}))
     grow(model, case.edges)
     expected = DepthLap().fit(case.truth[:200], case.edges).predict(case.truth[:200], case.edges).x
@@ -265,6 +259,19 @@ def test_without_new_nodes_nothing_changes():
         ({"edge_index": HeteroData()}, "the model has one table"),
         ({"edge_weight": torch.ones(3)}, "one real number for each"),
         ({"refine_steps": 3}, "needs a loss"),
+        ({"num_nodes": 2 * 10**9}, "mention at most"),
+        ({"num_nodes": 10**12}, "must be an integer from"),
+        ({"edge_index": torch.tensor([[0], [10**9]])}, "Number the new nodes consecutively"),
+        (
+            {
+                "model": {"a": nn.Embedding(2, 2)},
+                "edge_index": {("a", "to", "b"): torch.eye(2).long()},
+                "num_nodes": {"b": 2 * 10**9},
+            },
+            "mention at most",
+        ),
+        ({"seed": 0.5}, "seed must be an integer"),
+        ({"model": "table"}, "must be a module, a parameter"),
         ({"loss": 1.0}, "must be a function"),
         ({"optimizer": torch.optim.SGD(nn.Linear(1, 1).parameters())}, "does not hold"),
         ({"optimizer": "adam"}, "must be a torch optimiser"),

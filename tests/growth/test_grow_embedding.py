@@ -90,7 +90,7 @@ def test_a_failure_leaves_it_as_it_was(given, message):
     embedding = DepthLapEmbedding(path(40), 4)
     before, optimizer = copy.deepcopy(embedding.state_dict()), torch.optim.Adam(embedding.parameters())
     with (
-        mock.patch("depthlap_pyg.growth.resizing.insert_state", side_effect=InputError("interrupted")),
+        mock.patch("depthlap_pyg.growth.optimizers.resize_states", side_effect=InputError("interrupted")),
         pytest.raises(InputError, match=message),
     ):
         grow(embedding, **given, optimizer=optimizer)
