@@ -1,4 +1,5 @@
 from .errors import BlindFitWarning as BlindFitWarning
+from .errors import ConvergenceError as ConvergenceError
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import DepthLapError as DepthLapError
 from .errors import DepthLapWarning as DepthLapWarning
@@ -21,6 +22,7 @@ from .nn.conv import DepthLapConv as DepthLapConv
 from .nn.embedding import DepthLapEmbedding as DepthLapEmbedding
 from .stream import NodeStream as NodeStream
 from .transforms.embed_new_nodes import EmbedNewNodes as EmbedNewNodes
+from .transforms.fill_missing_features import FillMissingFeatures as FillMissingFeatures
 from .transforms.subgraph import exact_subgraph as exact_subgraph
 
 __version__: str

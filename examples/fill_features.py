@@ -7,20 +7,15 @@ import torch.nn.functional as F
 from torch_geometric.datasets import Planetoid
 from torch_geometric.nn import GCN
 
-from depthlap_pyg import DepthLapConv
+from depthlap_pyg.transforms import FillMissingFeatures
 
 
 def main(root: str, epochs: int) -> float:
     torch.manual_seed(0)
     data = Planetoid(root, "Cora")[0]
     missing = torch.rand(data.num_nodes) < 0.9
-    x = data.x.masked_fill(missing[:, None], torch.nan)
-
-    with torch.no_grad():
-        x = DepthLapConv(data.num_features, eta=10.0, tol=1e-3)(x, data.edge_index, new_mask=missing)
-    # A posterior mean is shorter than a real row, so stretch it, within a limit.
-    length = x.norm(dim=1, keepdim=True)
-    x[missing] *= (length[~missing].mean() / length[missing]).clamp(1, 100)
+    data.x[missing] = torch.nan
+    x = FillMissingFeatures()(data).x
 
     gcn = GCN(data.num_features, 64, num_layers=2, out_channels=7, dropout=0.5)
     optimizer = torch.optim.Adam(gcn.parameters(), lr=0.01, weight_decay=5e-4)

@@ -1,71 +1,66 @@
-"""A GCN on Cora and CiteSeer when most nodes lack features, filled by DepthLapConv, by PyG, or by zeros."""
+"""Missing features on Cora and CiteSeer: the error of each fill, and a GCN's accuracy after it."""
 
-from functools import lru_cache, partial
+from functools import partial
+from itertools import product
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
-from torch_geometric.utils import to_torch_coo_tensor, to_torch_csr_tensor
+from torch_geometric.transforms import FeaturePropagation
+from torch_geometric.utils import to_torch_csr_tensor
 
+from benchmarks.common.cache import source_digest
 from benchmarks.common.datasets import planetoid
 from benchmarks.common.tables import markdown, mean_and_spread
 from benchmarks.pyg import tuning
-from depthlap_pyg import DepthLapConv
+from depthlap_pyg.kernels.choice import change_over
+from depthlap_pyg.transforms import FillMissingFeatures
 
-HIDDEN, EPOCHS, PATIENCE = 64, 500, 40
-PER_CENT_MISSING = (50, 90, 99)
-_SHARED = {"weight_decay": [5e-4, 5e-5, 5e-3]}
+HIDDEN = 64
+EPOCHS = 500
+PATIENCE = 40
+CASES = [*product(["rows"], (50, 90, 99, 99.5)), *product(["cells"], (50, 99.5))]
+_SHARED = {"weight_decay": [5e-4, 5e-5]}
+OURS = {"FillMissingFeatures": _SHARED, "With the random field": _SHARED}
 GRIDS: dict[str, dict[str, list[Any]]] = {
-    "zeros": _SHARED,
+    "Zeros": _SHARED,
+    "Neighbours' mean": _SHARED,
     "FeaturePropagation": {"num_iterations": [40, 10, 100]} | _SHARED,
-    "DepthLapConv": {
-        "stretch": [1.0, 100.0],
-        "eta": [10.0, 100.0, 1.0],
-        "zeta": [0.1, 3.0, 30.0],
-        **_SHARED,
-    },
+    **OURS,
 }
 
 
-def missing_nodes(num_nodes: int, per_cent: int, seed: int) -> Tensor:
-    order = torch.randperm(num_nodes, generator=torch.Generator().manual_seed(seed))
-    return order < num_nodes * per_cent // 100
+def missing_cells(x: Tensor, kind: str, per_cent: float, seed: int) -> Tensor:
+    """A mask in the shape of `x` that marks this share of its "rows" or of its "cells"."""
+    shape = (len(x), 1) if kind == "rows" else x.shape
+    chance = torch.rand(shape, generator=torch.Generator().manual_seed(seed))
+    return (chance < per_cent / 100).expand_as(x).contiguous()
 
 
-def fill(data: Data, missing: Tensor, method: str, stretch: float = 1.0, **settings: Any) -> Tensor:
-    """Features for every node. Filled rows grow, by at most `stretch` times, to the known rows' length."""
-    known = data.x[~missing]
-    if method == "zeros":
-        return data.x.masked_fill(missing[:, None], 0)
-    shares = _shares(data.edge_index, tuple(missing.tolist()), method, **settings)
-    rows = (known.t().to_sparse_csr() @ shares.t().contiguous()).t()
-    rows *= (known.norm(dim=1).mean() / rows.norm(dim=1, keepdim=True)).clamp(1, stretch)
-    return data.x.index_put((missing,), rows)
-
-
-@lru_cache(maxsize=4 * tuning.TUNING_SEEDS)
-def _shares(edge_index: Tensor, is_missing: tuple[bool, ...], method: str, **settings: Any) -> Tensor:
-    """What each missing row takes of each known one. Both fills are linear, and known rows are few."""
-    missing, count = torch.tensor(is_missing), is_missing.count(False)
+def fill(data: Data, missing: Tensor, method: str, seed: int = 0, **settings: Any) -> Tensor:
+    """The features after a method has filled the missing cells, which it does not get to see."""
+    given = Data(data.x.masked_fill(missing, 0), data.edge_index)
+    if method == "Zeros":
+        return given.x
+    if method == "Neighbours' mean":
+        adjacency = to_torch_csr_tensor(given.edge_index, size=len(missing))
+        mean = (adjacency @ given.x) / (adjacency @ (~missing).float()).clamp_min(1)
+        return torch.where(missing, mean, given.x)
     if method == "FeaturePropagation":
-        return _propagated(edge_index, missing, **settings)
-    basis = torch.zeros(len(missing), count).index_put((~missing,), torch.eye(count))
-    with torch.no_grad():
-        return DepthLapConv(count, tol=1e-3, **settings)(basis, edge_index, new_mask=missing)[missing]
+        return FeaturePropagation(missing, **settings)(given).x
+    random_field = method == "With the random field"
+    return FillMissingFeatures(missing, random_field=random_field, seed=seed, **settings)(given).x
 
 
-def _propagated(edge_index: Tensor, missing: Tensor, num_iterations: int) -> Tensor:
-    """PyG's FeaturePropagation, which a test holds it to, without the cost of resetting known rows."""
-    edges = gcn_norm(edge_index, num_nodes=len(missing), add_self_loops=False)
-    rows = to_torch_coo_tensor(*edges, len(missing)).index_select(0, missing.nonzero()[:, 0])
-    among = rows.index_select(1, missing.nonzero()[:, 0]).to_sparse_csr()
-    shares = direct = rows.index_select(1, (~missing).nonzero()[:, 0]).to_dense()
-    for _ in range(num_iterations - 1):
-        shares = torch.addmm(direct, among, shares)
-    return shares
+def error(data: Data, kind: str, per_cent: float, method: str, seed: int, **settings: Any) -> float:
+    """The root mean square error of the filled cells, over that of zeros."""
+    missing = missing_cells(data.x, kind, per_cent, seed)
+    filled = fill(data, missing, method, seed, **settings)
+    return round(float((filled - data.x).norm() / (data.x * missing).norm()), 4)
 
 
 class GCN(torch.nn.Module):
@@ -94,9 +89,9 @@ class GCN(torch.nn.Module):
 
 
 def run(
-    data: Data, method: str, per_cent: int, seed: int, weight_decay: float, **settings: Any
+    data: Data, kind: str, per_cent: float, method: str, seed: int, weight_decay: float, **settings: Any
 ) -> tuning.Scores:
-    x = fill(data, missing_nodes(data.num_nodes, per_cent, seed), method, **settings)
+    x = fill(data, missing_cells(data.x, kind, per_cent, seed), method, seed, **settings)
     torch.manual_seed(seed)
     model = GCN(data, x)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01, weight_decay=weight_decay, fused=True)
@@ -113,26 +108,32 @@ def run(
 
 
 def table(results: dict[str, Any]) -> str:
-    rows = (
-        [*f"{case} %".split("-"), *(mean_and_spread(one["test"]) for one in found.values())]
-        for case, found in results.items()
-    )
-    return markdown(["Graph", "Nodes without features", *GRIDS], rows)
+    def cell(result: dict[str, Any]) -> str:
+        return f"{mean_and_spread(result['test'])} ({np.mean(result['error']):.2f})"
+
+    rows = ([case, *map(cell, by_method.values())] for case, by_method in results.items())
+    return markdown(["Missing", *GRIDS], rows)
+
+
+def measured(data: Data, case: str, kind: str, per_cent: float, method: str, seeds: int) -> dict[str, Any]:
+    given = data, kind, per_cent, method
+    name = f"missing-{case}-{method}" + (source_digest() if method in OURS else "")
+    result = tuning.tuned(name, partial(run, *given), GRIDS[method], seeds)
+    of_fill = {name: value for name, value in result["settings"].items() if name not in _SHARED}
+    return result | {"error": [error(*given, seed, **of_fill) for seed in range(seeds)]}
 
 
 def main() -> None:
     args = tuning.parser(__doc__).parse_args()
+    change_over()
     torch.set_flush_denormal(True)  # Far from known nodes, filled values are tiny, and would be slow.
     results = {}
     for name in args.datasets:
         data = planetoid(name, args.data_dir)
-        for per_cent in PER_CENT_MISSING:
-            case = f"{name}-{per_cent}"
+        for kind, per_cent in CASES:
+            case = f"{name}, {per_cent:g} % of {kind}"
             results[case] = {
-                method: tuning.tuned(
-                    f"missing-{case}-{method}", partial(run, data, method, per_cent), grid, args.seeds
-                )
-                for method, grid in GRIDS.items()
+                method: measured(data, case, kind, per_cent, method, args.seeds) for method in GRIDS
             }
     tuning.report("missing_features", results, table(results), args)
 

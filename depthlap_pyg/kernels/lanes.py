@@ -91,7 +91,18 @@ def _peak(builder: Any, so_far: Any, values: Any) -> Any:
     return so_far
 
 
+def unless_zero(switches: Any, values: Any) -> Any:
+    """In a kernel, the values, with 0 in each lane where `switches` has 0."""
+    raise NotImplementedError
+
+
+def _unless_zero(builder: Any, switches: Any, values: Any) -> Any:
+    zeros = values.type(None)
+    return builder.select(builder.fcmp_ordered("==", switches, zeros), zeros, values)
+
+
 _define(peak, _peak)
+_define(unless_zero, _unless_zero)
 _define(operator.add, lambda builder, *pair: builder.fadd(*pair, flags=["contract"]))
 _define(operator.sub, lambda builder, *pair: builder.fsub(*pair, flags=["contract"]))
 _define(operator.mul, lambda builder, *pair: builder.fmul(*pair, flags=["contract"]))

@@ -1,7 +1,5 @@
 """The product and the solve as threaded Numba kernels, on a CPU."""
 
-from collections.abc import Callable
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -9,6 +7,7 @@ from torch import Tensor
 from ..data.csr import CsrMatrix
 from ..data.region import Region
 from ..kernels import block_solver, cholesky, products, two_steps
+from ..kernels.block_matrix import Laplacian
 from ..kernels.lanes import LANES
 from ..kernels.threads import over_rows
 from .backend import Backend, SharedSystem, TwoSteps, needs_gradient
@@ -16,9 +15,19 @@ from .backend import Backend, SharedSystem, TwoSteps, needs_gradient
 _FEWEST_FOR_TWO_STEPS = 500  # Fewer nodes would not repay compiling the kernel.
 _NUMPY = {torch.float32: np.float32, torch.float64: np.float64}
 
-# From a right side, a tolerance, the most steps, and a mask of the rows whose residual must be taken again
-# in float64, to the solution and its largest relative residual.
-BlockSolve = Callable[[Tensor, float, int, Tensor | None], tuple[Tensor, float]]
+
+class BlockSolve:
+    """A `BlockSolver` that takes and gives tensors."""
+
+    def __init__(self, solver: block_solver.BlockSolver) -> None:
+        self._solver = solver
+
+    def __call__(
+        self, rhs: Tensor, tol: float, max_iter: int, doubtful: Tensor | None, unknown: Tensor | None
+    ) -> tuple[Tensor, float]:
+        masks = [None if mask is None else _array(mask) for mask in (doubtful, unknown)]
+        z, residual = self._solver(_array(rhs), tol, max_iter, *masks)
+        return torch.from_numpy(z), residual
 
 
 class FusedBackend(Backend):
@@ -76,7 +85,7 @@ class FusedBackend(Backend):
     def block_solver(self, system: SharedSystem, diagonal: Tensor, coupling: CsrMatrix | None) -> BlockSolve:
         """A solver for the system, preconditioned by a matrix near it: diag(`diagonal`) - `coupling`."""
         dtype = system.anchor.dtype
-        matrix = block_solver.Laplacian(
+        matrix = Laplacian(
             forth=_arrays(system.forth, dtype),
             back=_arrays(system.back, dtype),
             anchor=_column(system.anchor, dtype),
@@ -92,14 +101,7 @@ class FusedBackend(Backend):
                 _array(coupling.weights(torch.float64)),
                 _column(diagonal, dtype),
             )
-        solver = block_solver.BlockSolver(matrix, _column(system.own, dtype), factor)
-
-        def solve(rhs: Tensor, tol: float, max_iter: int, doubtful: Tensor | None) -> tuple[Tensor, float]:
-            marked = np.zeros(len(rhs), bool) if doubtful is None else _array(doubtful)
-            z, residual = solver(_array(rhs), tol, max_iter, marked)
-            return torch.from_numpy(z), residual
-
-        return solve
+        return BlockSolve(block_solver.BlockSolver(matrix, _column(system.own, dtype), factor))
 
 
 def _arrays(matrix: CsrMatrix, dtype: torch.dtype) -> tuple[np.ndarray, ...]:

@@ -21,11 +21,11 @@ class System(Protocol):
 
     @property
     def diagonal(self) -> Tensor:
-        """[rows, columns], or [rows, 1] if all columns share the matrix."""
+        """[rows, 1 or columns]. If the anchor too has one column, all columns share the matrix."""
 
     @property
     def anchor(self) -> Tensor:
-        """Positive sizes, shaped like the diagonal, against which each row's residual is measured."""
+        """Positive sizes, [rows, 1 or columns], against which each row's residual is measured."""
 
     @property
     def rounding(self) -> float:
@@ -140,10 +140,11 @@ def _steps(system: System, r: Tensor, tol: float, max_iter: int, roughly: Roughl
     unfinished = int(active.sum())
     direction = r  # The first step reads neither this nor the energy.
     energy = residual
+    is_shared = system.diagonal.size(1) == system.anchor.size(1) == 1
     narrowed_to = None
     steps = 0
     while unfinished and steps < max_iter:
-        if narrowed_to is None and system.diagonal.size(1) == 1 and 2 * unfinished <= len(active):
+        if narrowed_to is None and is_shared and 2 * unfinished <= len(active):
             # The last steps are often for a few columns. The others need not be read again.
             narrowed_to = active.argsort(descending=True, stable=True)[:unfinished]
             state = (z, direction, r, energy, active)

@@ -67,8 +67,8 @@ def start(name: str, value: float | Tensor, channels: int) -> Tensor:
 
 class Rows(NamedTuple):
     x: Tensor  # [nodes, columns]
-    new: OptTensor  # [nodes]
-    prior: OptTensor  # [new nodes, columns]
+    new: OptTensor  # [nodes], or [nodes, columns] if some rows are unknown only in part.
+    prior: OptTensor  # [nodes, columns], and 0 in the known cells.
 
 
 def rows(x: Tensor, new_mask: OptTensor, prior: OptTensor, channels: int, parameter: Tensor) -> Rows:
@@ -80,25 +80,48 @@ def rows(x: Tensor, new_mask: OptTensor, prior: OptTensor, channels: int, parame
         )
     x = checks.table("x", x, None if channels == LAZY else channels)
     checks.tensor("The layer", parameter, x.device)
-    new = None if new_mask is None else checks.mask("new_mask", new_mask, x.device, [len(x)])
+    new = None if new_mask is None else mask(new_mask, len(x), x.size(1), x.device)
     if prior is not None:
         if new is None:
             raise InputError("prior needs new_mask: it is the prior of the marked rows. Or add it to x.")
         prior = checks.table("prior", prior, x.size(1), x.device)
         checks.one_per_node("prior", len(prior), [len(x)])
-        checks.finite_rows("prior", prior.detach().isfinite().all(1) | ~new, "Use 0 for no prior.")
-        prior = prior[new]
-    elif new is not None and len(new):
+        prior = prior.masked_fill(~as_cells(new), 0)
+        checks.finite_rows("prior", _finite_rows(prior), "Use 0 for no prior.")
+    elif new_mask is not None and new_mask.ndim == 1 and new is not None and len(new):
         checks.some_old_nodes(int((~new).sum()))
     # One sum is quickest, and nearly always shows that all is finite.
     if not math.isfinite(x.detach().sum()):
-        finite = (x.detach() * 0).sum(1) == 0
-        checks.finite_old_rows(finite if new is None else finite | new)
+        checks.finite_old_rows(_finite_rows(x if new is None else x.detach().masked_fill(as_cells(new), 0)))
     return Rows(x, new, prior)
 
 
+def mask(new_mask: Tensor, num_nodes: int | None, channels: int, device: torch.device) -> Tensor:
+    """The checked mask: [nodes] if it marks whole rows alone, and else [nodes, channels]."""
+    new = checks.tensor("new_mask", new_mask, device)
+    lengths = [] if num_nodes is None else [num_nodes]
+    if new.dim() != 2:
+        return checks.mask("new_mask", new, device, lengths)
+    if new.dtype != torch.bool or new.size(1) not in (1, channels):
+        raise InputError(
+            f"new_mask must be a bool tensor with one entry per node, or per node and each of the {channels} "
+            f"columns, but is {checks.describe(new)}."
+        )
+    first_column = checks.mask("new_mask", new[:, 0].contiguous(), device, lengths)
+    return first_column if torch.equal(new, first_column[:, None].expand_as(new)) else new
+
+
+def as_cells(new: Tensor) -> Tensor:
+    """A mask of rows or of cells, as one that broadcasts against a table."""
+    return new[:, None] if new.dim() == 1 else new
+
+
+def _finite_rows(table: Tensor) -> Tensor:
+    return (table.detach() * 0).sum(1) == 0  # Several times faster than isfinite and all.
+
+
 def node_weight(a: Tensor, new: OptTensor, num_nodes: int, channels: int, device: torch.device) -> Tensor:
-    """The checked node weights, as [nodes, 1 or channels], with 1 for each new node."""
+    """The checked node weights, as [nodes, 1 or channels], with 1 for each unknown row or cell."""
     a = checks.tensor("node_weight", a, device)
     if a.shape not in ((num_nodes,), (num_nodes, 1), (num_nodes, channels)) or a.is_complex():
         raise InputError(
@@ -109,7 +132,7 @@ def node_weight(a: Tensor, new: OptTensor, num_nodes: int, channels: int, device
         a = a[:, None]
     a = a.to(torch.promote_types(a.dtype, torch.float32))
     if new is not None:
-        a = a.masked_fill(new[:, None], 1)
+        a = torch.where(as_cells(new), 1, a)
     good = (a > -_SLACK) & (a < 1 + _SLACK)
     checks.entries("node_weight", a, good, "from 0 to 1", "Pass it through torch.sigmoid or clamp it.")
     return a

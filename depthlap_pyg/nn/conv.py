@@ -1,6 +1,6 @@
 """The Gaussian-process layer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -18,13 +18,14 @@ from ..linalg.backend import needs_gradient, times
 from ..linalg.solver import Solver
 from ..utils import checks
 from ..utils.modules import eager, tied
-from . import arguments, covariance
+from . import arguments, cells, covariance
 from .covariance import PosteriorVariance
 from .operator import Operator, needs_kernels
 from .precision import Proximity, orders
 from .propagation import SparseProducts
 
 _PREDICTIONS_PER_PASS = 2  # The work that a call stands for.
+_COLUMNS_PER_PASS = 128  # A wider table stands for more.
 _EPOCHS = 200  # The calls that training does.
 
 
@@ -52,8 +53,8 @@ class DepthLapConv(SparseProducts):
         M = I + \eta L(B) + \zeta L(BB), \quad B = \mathrm{diag}(a) \, A \, \mathrm{diag}(a),
 
     where :math:`L` is the graph Laplacian. With `new_mask`, the marked rows :math:`U` become their posterior
-    mean :math:`M_{UU}^{-1} (\mathrm{prior}_U - M_{UO} x_O)` and the others are returned as they are. Without
-    it, the layer is the smoother :math:`M^{-1} x`.
+    mean :math:`M_{UU}^{-1} (\mathrm{prior}_U - M_{UO} x_O)` and the others are returned as they are. A mask
+    of cells gives each column its own :math:`U`. Without a mask, the layer is the smoother :math:`M^{-1} x`.
 
     Args:
         channels: The number of columns, or -1 to take it from the first input.
@@ -70,8 +71,8 @@ class DepthLapConv(SparseProducts):
             that is 64 MiB, or on CUDA up to a quarter of the free memory.
 
     Shapes:
-        - input: `x` [N, channels], `edge_index` [2, E] or a sparse matrix, `edge_weight` [E], `new_mask` [N],
-          `node_weight` [N] or [N, channels] from 0 to 1, `prior` [N, channels]
+        - input: `x` [N, channels], `edge_index` [2, E] or a sparse matrix, `edge_weight` [E], `new_mask` [N]
+          or [N, channels], `node_weight` [N] or [N, channels] from 0 to 1, `prior` [N, channels]
         - output: [N, channels]
 
     Example:
@@ -171,10 +172,14 @@ class DepthLapConv(SparseProducts):
         with torch.autocast(x.device.type, enabled=False):
             if new is None:
                 return self._smoothing_precision(graph, a, h.dtype).solve(h).to(x.dtype)
-            precision, pull = self.conditioned(graph, new, self._normalised(a, graph, new, h.dtype), h.dtype)
-            rhs = pull(h) if prior is None else pull(h) + prior.to(h.dtype)  # prior_U - M_UO h_O
-            z = precision.solve(rhs).to(x.dtype)
-        return x.index_put((precision.proximity.region.unknown,), z)
+            a = self._normalised(a, graph, new, h.dtype)
+            if new.dim() == 2:
+                whole, _ = self.conditioned(graph, None, a, h.dtype)
+                return torch.where(new, cells.posterior_mean(whole, h, new, prior).to(x.dtype), x)
+            precision, pull = self.conditioned(graph, new, a, h.dtype)
+            unknown = precision.proximity.region.unknown
+            rhs = pull(h) if prior is None else pull(h) + prior[unknown].to(h.dtype)  # prior_U - M_UO h_O
+            return x.index_put((unknown,), precision.solve(rhs).to(x.dtype))
 
     @torch.no_grad()
     def variance(
@@ -191,7 +196,8 @@ class DepthLapConv(SparseProducts):
 
         Rows that `new_mask` does not mark get 0; without a mask it is the diagonal of inverse(M). Values are
         exact in groups of up to `probes` coupled nodes, and unbiased estimates, cut to bounds that always
-        hold, in larger ones. Per-column parameters cost a solve of `probes` columns for every channel.
+        hold, in larger ones. Per-column parameters, or a mask of cells, cost a solve of `probes` columns
+        for every channel.
         """
         device = self.eta_start.device
         dtype = torch.promote_types(self.eta_start.dtype, torch.float32)
@@ -200,26 +206,38 @@ class DepthLapConv(SparseProducts):
         if self.channels == arguments.LAZY:
             raise InputError("The layer has no width yet. Call it on a table first, or give it channels.")
         if new_mask is not None:
-            new_mask = checks.mask("new_mask", new_mask, device, [] if num_nodes is None else [num_nodes])
+            new_mask = arguments.mask(new_mask, num_nodes, self.channels, device)
         graph = self.graph(edges, edges.count_nodes(0, num_nodes) if new_mask is None else len(new_mask))
         a = self._checked_node_weight(node_weight, graph, new_mask, dtype)
+        a = self._normalised(a, graph, new_mask, dtype)
         out = torch.zeros(2, graph.num_nodes, self.channels, dtype=dtype, device=device)
-        if graph.num_nodes and (new_mask is None or new_mask.any()):
-            precision, _ = self.conditioned(
-                graph, new_mask, self._normalised(a, graph, new_mask, dtype), dtype
-            )
-            unknown = precision.proximity.region.unknown
-            each_column = [slice(column, column + 1) for column in range(self.channels)]
-            for block in [slice(None)] if precision.is_shared else each_column:
-                parts = covariance.diagonal(precision.columns(block), probes)
-                out[:, unknown, block] = torch.stack(parts).to(dtype)[:, :, None]
+        for block, precision in self._each_precision(graph, new_mask, a, dtype):
+            parts = covariance.diagonal(precision, probes)
+            out[:, precision.proximity.region.unknown, block] = torch.stack(parts).to(dtype)[:, :, None]
         return PosteriorVariance(*out)
+
+    def _each_precision(
+        self, graph: Graph, new: OptTensor, a: OptTensor, dtype: torch.dtype
+    ) -> Iterator[tuple[slice, Operator]]:
+        """The columns that have unknown nodes, in blocks that share one M_UU, each with that matrix."""
+        each_column = [slice(column, column + 1) for column in range(self.channels)]
+        if new is not None and new.dim() == 2:
+            for block in each_column:
+                if new[:, block].any():
+                    own_a = None if a is None else a[:, block]
+                    precision, _ = self.conditioned(graph, new[:, block.start], own_a, dtype)
+                    yield block, precision.columns(block)
+        elif graph.num_nodes and (new is None or new.any()):
+            precision, _ = self.conditioned(graph, new, a, dtype)
+            for block in [slice(None)] if precision.is_shared else each_column:
+                yield block, precision.columns(block)
 
     def count_pass(self, num_edges: int, x: Tensor) -> None:
         """Count a pass towards the work that repays compiling the CPU's kernels."""
         # A pass with gradients has many to follow.
         epochs = _EPOCHS if needs_gradient(x, self.eta_log_gain, self.zeta_log_gain) else 1
-        count_work(x.device.type, num_edges, _PREDICTIONS_PER_PASS, epochs)
+        passes = _PREDICTIONS_PER_PASS * max(1, x.size(1) // _COLUMNS_PER_PASS)
+        count_work(x.device.type, num_edges, passes, epochs)
         # The two paths put a row's entries in different orders, which the smoother's preconditioner follows.
         if x.is_cpu and needs_kernels(self.solver, entries=2 * num_edges):
             change_over()
@@ -330,7 +348,7 @@ class DepthLapConv(SparseProducts):
             return a
         damping = (1 + graph.row_sums(dtype)).rsqrt()[:, None]
         if new is not None:
-            damping = damping.masked_fill(new[:, None], 1)
+            damping = torch.where(arguments.as_cells(new), 1, damping)
         return times(a, damping)
 
     def _remember_starts(self) -> None:

@@ -49,7 +49,7 @@ class Operator(Precision):
         """The operator with `change` made to eta, zeta, a and the anchor, each of 1 or of all columns."""
         return Operator(self.proximity.map(change), change(self.anchor), self.solver)
 
-    def columns(self, block: slice) -> "Operator":
+    def columns(self, block: slice | Tensor) -> "Operator":
         """The operator for some of the table's columns."""
         if self.is_shared:
             return self  # So the blocks share the work of preparing a solve.
@@ -129,17 +129,27 @@ class Operator(Precision):
         solver = self.solver
         refine = self.rounding > solver.tol and rhs.dtype != torch.float64
         exact = self._doubled if refine else None
-        may_compile = solver.in_blocks and self.is_shared
-        if may_compile and self.backend.fuses_steps(rhs.dtype):
+        if solver.in_blocks and self.is_shared and self.backend.fuses_steps(rhs.dtype):
             return solver.solve(self, rhs, name, exact, self._fused_iteration)
         if not uses_kernels(rhs.device.type) and self._is_small:
             return solve_densely(self, rhs)
-        if may_compile and self.backend.solves_in_blocks(rhs):
-            doubtful = self._errors[:, 0] > solver.tol if refine else None
-            z, residual = self._block_solver(rhs, solver.tol, solver.max_iter, doubtful)
-            solver.check_finished(name, residual, 0 if refine else self.rounding)
-            return z
+        if self.solves_in_blocks(rhs):
+            return self.solution_in_blocks(rhs, name, refine)
         return solver.solve(self, rhs, name, exact)
+
+    def solves_in_blocks(self, rhs: Tensor) -> bool:
+        """Whether the CPU's compiled solver suits this operator and this right side."""
+        return self.solver.in_blocks and self.is_shared and self.backend.solves_in_blocks(rhs)
+
+    def solution_in_blocks(
+        self, rhs: Tensor, name: str, refine: bool, unknown: Tensor | None = None
+    ) -> Tensor:
+        """The `solution` by that solver. A table `unknown` of 1 and 0 keeps each column to its ones."""
+        solver = self.solver
+        doubtful = self._errors[:, 0] > solver.tol if refine else None
+        z, residual = self._block_solver(rhs, solver.tol, solver.max_iter, doubtful, unknown)
+        solver.check_finished(name, residual, 0 if refine else self.rounding)
+        return z
 
     @property
     def _is_small(self) -> bool:

@@ -6,10 +6,8 @@ import pytest
 import torch
 from torch_geometric.data import Data
 from torch_geometric.nn import APPNP, GCNConv
-from torch_geometric.transforms import FeaturePropagation
 
 from benchmarks.pyg import embedding, link_models, missing_features, propagation, subgraph_error, tuning
-from depthlap_pyg import DepthLapConv
 from tests.support.growing import grown_graph
 from tests.support.problems import assert_near
 
@@ -21,15 +19,12 @@ def data():
     return Data(x, edge_index, y=y, train_mask=part == 0, val_mask=part == 1, test_mask=part > 1)
 
 
-def test_fills(data):
-    missing = missing_features.missing_nodes(60, 90, seed=0)
-    assert missing.sum() == 54
-    expected = FeaturePropagation(missing[:, None].expand_as(data.x), num_iterations=7)(data).x
-    assert_near(missing_features.fill(data, missing, "FeaturePropagation", num_iterations=7), expected, 1e-6)
-    expected = DepthLapConv(30, eta=10.0)(data.x, data.edge_index, new_mask=missing)
-    assert_near(missing_features.fill(data, missing, "DepthLapConv", eta=10.0), expected, 2e-3)
-    stretched = missing_features.fill(data, missing, "DepthLapConv", stretch=1e9, eta=10.0)
-    assert_near(stretched[missing].norm(dim=1), data.x[~missing].norm(dim=1).mean().expand(54), 1e-5)
+@pytest.mark.parametrize("kind", ["rows", "cells"])
+@pytest.mark.parametrize("method", missing_features.GRIDS)
+def test_no_fill_sees_a_missing_cell(data, method, kind):
+    missing = missing_features.missing_cells(data.x, kind, 50, seed=0)
+    other = Data(data.x + missing, data.edge_index)
+    assert torch.equal(*(missing_features.fill(one, missing, method) for one in (data, other)))
 
 
 def test_the_pruned_gcn_is_a_gcn(data):
@@ -59,7 +54,7 @@ def test_each_classifier_learns(data, method):
 @pytest.mark.parametrize("method", missing_features.GRIDS)
 def test_each_fill_takes_the_settings_of_its_grid(data, method):
     settings = {name: values[0] for name, values in missing_features.GRIDS[method].items()}
-    assert missing_features.run(data, method, per_cent=50, seed=0, **settings)["test"] > 80
+    assert missing_features.run(data, "rows", 50, method, seed=0, **settings)["test"] > 80
 
 
 def test_tuning_follows_validation_and_resumes(tmp_path, monkeypatch):

@@ -5,7 +5,7 @@ import torch
 
 from depthlap_pyg import DepthLapConv
 from depthlap_pyg.errors import ConvergenceError
-from depthlap_pyg.kernels import block_solver, threads
+from depthlap_pyg.kernels import block_matrix, block_solver, threads
 from tests.support.problems import assert_near, expected_of, in_both_modes, in_mode, random_problem, without
 
 WIDTH = 37  # A whole block, and a padded one.
@@ -17,7 +17,7 @@ def steps(monkeypatch):
     runs, iterate = [], block_solver.BlockSolver._iterate
 
     def counted(*arguments):
-        runs.append((arguments[2].dtype.name, iterate(*arguments)))
+        runs.append((arguments[1].left.dtype.name, iterate(*arguments)))
         return runs[-1][1]
 
     monkeypatch.setattr(block_solver.BlockSolver, "_iterate", counted)
@@ -67,9 +67,9 @@ def on_threads(monkeypatch):
 def test_neither_threads_nor_a_blocks_width_change_a_bit(mode, on_threads, monkeypatch):
     problem = in_mode(random_problem(0, 2000, 6000, 20, torch.float32), mode)
     conv = DepthLapConv(20, cached=True)  # Threads may list a row's edges in another order.
-    shares, image, results = set(), block_solver._image, []
+    shares, image, results = set(), block_matrix.second_step, []
     monkeypatch.setattr(
-        block_solver, "_image", lambda *a: shares.add((a[2].itemsize // 4, a[-2])) or image(*a)
+        block_matrix, "second_step", lambda *a: shares.add((a[2].itemsize // 4, a[-2])) or image(*a)
     )
     for count in (1, 2, 3):  # A wide block, the same shared by rows, and three narrow ones.
         on_threads(count)
@@ -132,8 +132,8 @@ def test_known_nodes_relay_as_one_only_if_their_edges_are_equal(weighted, relays
     problem["node_weight"] = torch.rand(8)
     if weighted:
         problem["edge_weight"] = torch.tensor([2.0, 3, 2, 3, 2, 4, 2, 3])
-    found, merge = [], block_solver._merged_twins
-    monkeypatch.setattr(block_solver, "_merged_twins", lambda *given: found.append(merge(*given)) or found[0])
+    found, merge = [], block_matrix._merged_twins
+    monkeypatch.setattr(block_matrix, "_merged_twins", lambda *given: found.append(merge(*given)) or found[0])
     conv = DepthLapConv(WIDTH, 2.0, 3.0, tol=1e-5)
     assert_near(conv(**problem), expected_of(conv, **problem), 1e-4)
     assert (found[0][4:] > 0).sum() == relays

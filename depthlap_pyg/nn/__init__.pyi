@@ -1,0 +1,2 @@
+from .conv import DepthLapConv as DepthLapConv
+from .embedding import DepthLapEmbedding as DepthLapEmbedding
