@@ -111,10 +111,11 @@ def infer(state: State, batch: Arrivals, guesses: Guesses, commits: bool, chosen
     else:
         rows, num_unreached, edges = state.lock.shared(_read, state, batch, task, commits)
 
+    spread: Callable[[], ndarray]
     if isinstance(rows, Rows):
         x = torch.from_numpy(rows.x)
         reached = rows.reached
-        spread: Callable[[], ndarray] = lambda: rows.spread  # noqa: E731
+        spread = rows.spread.view  # It is known already.
     else:
         x, reached, spread = rows()  # The slow part, which holds no change back.
         num_unreached = int((~reached).sum()) if _is_finite(x) else NOT_FINITE
@@ -144,7 +145,7 @@ def _read(state: State, batch: Arrivals, task: Task, commits: bool) -> _Reading:
                 state.store, kernels.constants, kernels.most_unknowns, task, rows
             )
             if outcome != DECLINED:
-                return rows, outcome, _edges_listed(state, batch, task, num_pairs)
+                return rows, outcome, _edges_listed(state, batch, task, num_pairs) if num_pairs else NO_EDGES
         else:
             outcome = local.infer_apart(state, batch, task, rows)
             if outcome != DECLINED:
@@ -168,8 +169,6 @@ def _edges_listed(state: State, batch: Arrivals, task: Task, num_pairs: int) -> 
     """Return the edges that a kernel wrote to the task. If it met a removed node, raise `InputError`."""
     if num_pairs == NAMES_REMOVED:
         state.check_present(np.unique(batch.edges[batch.edges < batch.first_id]), "edge_index")
-    if not num_pairs:
-        return NO_EDGES
     return EdgeList(task.pairs[:num_pairs], task.pair_weights[:num_pairs])
 
 

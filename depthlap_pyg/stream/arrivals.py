@@ -17,6 +17,7 @@ from .adjacency import NO_IDS, NO_WEIGHTS, EdgeList
 CPU = torch.device("cpu")
 _HEAVIEST = 1e18  # Its square fits float32. One overflow would spoil a node's sums for good.
 _UNSOUND = -1
+_NOT_PLAIN = NO_IDS, NO_WEIGHTS, _UNSOUND
 _QUICKER_AS_A_LIST = 64  # Up to this many types or relations are checked without torch.
 _ID_DTYPES = (torch.int64, torch.int32)
 _WEIGHT_DTYPES = (torch.float32, torch.float64)
@@ -166,16 +167,15 @@ def _plain_edges(edge_index: Any, edge_weight: Any, rated: bool) -> tuple[ndarra
     For any other input the last is `_UNSOUND`. `Edges.signed` takes every form and explains every fault, but
     it takes longer than embedding one node does.
     """
-    unsound = NO_IDS, NO_WEIGHTS, _UNSOUND
     if not _is_plain(edge_index, _ID_DTYPES):
-        return unsound
+        return _NOT_PLAIN
     index = np.ascontiguousarray(edge_index.numpy(), np.int64)
     if index.ndim != 2 or len(index) != 2:
-        return unsound
+        return _NOT_PLAIN
     if edge_weight is None and not rated:
         return index, NO_WEIGHTS, _end_if_sound(index, NO_WEIGHTS)
     if not _is_plain(edge_weight, _WEIGHT_DTYPES) or edge_weight.shape != index.shape[1:]:
-        return unsound
+        return _NOT_PLAIN
     weight = np.ascontiguousarray(edge_weight.numpy(force=True), np.float64)
     return index, weight, _end_if_sound(index, abs(weight) if rated else weight)
 

@@ -107,20 +107,29 @@ def _type_of(store: Store, task: Task, v: int) -> int:
 
 @helper
 def _solve_states(
-    model: Constants, found: Surroundings, unknown: ndarray, a: ndarray, anchor: ndarray, solved: ndarray
+    found: Surroundings,
+    unknown: ndarray,
+    a: ndarray,
+    eta: ndarray,
+    zeta: ndarray,
+    neighbours_alike: bool,
+    per_column: bool,
+    anchor: ndarray,
+    solved: ndarray,
 ) -> None:
     """Overwrite right-hand sides with centred states, and an identity matrix with the posterior covariance.
 
     `solved` is [unknowns, s + unknowns], and holds the two side by side. `anchor` is [unknowns, s], and `a`
-    has the weights of all nodes found. Where the columns have systems of their own, the covariance is that of
-    their mean.
+    has the weights of all nodes found. `eta` and `zeta`, each [s], weigh an edge and a shared neighbour, and
+    an edge between two unknowns counts only if `neighbours_alike`. With a system `per_column`, the covariance
+    is that of their mean.
     """
     size, channels = anchor.shape
-    edge_share = 1.0 if model.neighbours_alike else 0.0
+    edge_share = 1.0 if neighbours_alike else 0.0
     column_a = np.empty(len(a))
     column_anchor = np.empty(size)
 
-    columns = np.empty((channels if model.per_column else 0, size, 1))
+    columns = np.empty((channels if per_column else 0, size, 1))
     for k in range(len(columns)):
         for i in range(size):
             column_anchor[i] = anchor[i, k]
@@ -130,14 +139,13 @@ def _solve_states(
             continue
         for place in range(len(a)):
             column_a[place] = a[place, min(k, a.shape[1] - 1)]
-        eta = edge_share * model.eta[k]
-        solve(found, unknown, column_a, eta, np.float64(model.zeta[k]), column_anchor, columns[k])
+        solve(found, unknown, column_a, edge_share * eta[k], np.float64(zeta[k]), column_anchor, columns[k])
 
     for place in range(len(a)):
         column_a[place] = mean(a[place])
     for i in range(size):
         column_anchor[i] = mean(anchor[i])
-    solve(found, unknown, column_a, edge_share * mean(model.eta), mean(model.zeta), column_anchor, solved)
+    solve(found, unknown, column_a, edge_share * mean(eta), mean(zeta), column_anchor, solved)
     for k in range(len(columns)):
         for i in range(size):
             solved[i, k] = columns[k, i, 0]
@@ -203,7 +211,10 @@ def infer(store: Store, model: Constants, most_unknowns: int, task: Task, out: R
             add_guess(model, kinds[i], row, rhs, anchor[i])
             feature_pull[i] = model.feature_pull
 
-    _solve_states(model, found, unknown, a, anchor, solved)
+    # Handing over all of `model` would count a reference to each of its arrays, which takes time.
+    _solve_states(
+        found, unknown, a, model.eta, model.zeta, model.neighbours_alike, model.per_column, anchor, solved
+    )
 
     # The task's own nodes are the first unknowns.
     hidden = np.empty(model.inner.shape[1])

@@ -464,12 +464,11 @@ class NodeStream:
         """
         if batch.num_new < FEWEST:
             return math.nan
+        return functools.partial(self._compute_disagreement, batch)
 
-        def compute() -> float:
-            state = self._state
-            return state.long_lock.shared(disagreement, state, batch)
-
-        return compute
+    def _compute_disagreement(self, batch: Arrivals) -> float:
+        state = self._state
+        return state.long_lock.shared(disagreement, state, batch)
 
     def _to_change(self, batch_id: BatchId | None = None) -> tuple[State, Receipt | None]:
         """Check that the stream may change. Return its state, and any receipt of a call with this id."""
@@ -510,15 +509,16 @@ def _prediction(
     disagreement: float | Callable[[], float] = math.nan,
 ) -> Prediction:
     """Return an answer for the nodes with these ids as users get it, with their `names` if they have any."""
-    spread = answer.spread  # The result's lazy variance must not keep the rest of the answer alive.
-    kind = Prediction if names is None else NamedPrediction
-    prediction = kind(
-        state.as_given(answer.x),
-        lambda: torch.from_numpy(spread()[VARIANCE]),
-        torch.from_numpy(answer.reached),
-        torch.from_numpy(ids),
-        disagreement,
-    )
-    if names is not None:
-        cast(NamedPrediction, prediction).names = names
+    x = state.as_given(answer.x)
+    reached = torch.from_numpy(answer.reached)
+    n_id = torch.from_numpy(ids)
+    variance = functools.partial(_variance, answer.spread)
+    if names is None:
+        return Prediction(x, variance, reached, n_id, disagreement)
+    prediction = NamedPrediction(x, variance, reached, n_id, disagreement)
+    prediction.names = names
     return prediction
+
+
+def _variance(spread: Callable[[], ndarray]) -> Tensor:
+    return torch.from_numpy(spread()[VARIANCE])

@@ -29,7 +29,14 @@ from .names import Names
 from .receipts import Receipt
 from .store import ADDED, ALL, FIRST, LINK, NODE, TOTALS, Store, read_edges, read_nodes, read_numbers
 
-_TOTAL = {name: place for place, name in enumerate(TOTALS.names or ())}
+# The places of some totals among all.
+_place_of = (TOTALS.names or ()).index
+_NODES = _place_of("nodes")
+_REMOVED = _place_of("removed")
+_LINKS = _place_of("links")
+_UPDATES = _place_of("updates")
+_VERSION = _place_of("version")
+_WITH_FEATURES = _place_of("with_features")
 
 
 class Arrays(NamedTuple):
@@ -136,11 +143,11 @@ class State:
     @property
     def num_nodes(self) -> int:
         """The number of ids that have been given out, those of removed nodes included."""
-        return self._counts[_TOTAL["nodes"]]
+        return self._counts[_NODES]
 
     @property
     def num_removed(self) -> int:
-        return self._counts[_TOTAL["removed"]]
+        return self._counts[_REMOVED]
 
     @property
     def num_present(self) -> int:
@@ -148,7 +155,7 @@ class State:
 
     @property
     def version(self) -> int:
-        return self._counts[_TOTAL["version"]]
+        return self._counts[_VERSION]
 
     @property
     def has_unerased(self) -> bool:
@@ -157,7 +164,7 @@ class State:
 
     def uses_features(self, arriving: Sized = ()) -> bool:
         """Return whether any stored node came with features, or there are any `arriving` guesses."""
-        return len(arriving) > 0 or self._counts[_TOTAL["with_features"]] > 0
+        return len(arriving) > 0 or self._counts[_WITH_FEATURES] > 0
 
     @cached_property
     def lenient_rows(self) -> FittedRows:
@@ -324,11 +331,11 @@ class State:
                 nodes=(store.nodes[FIRST], _grown(store.nodes[ADDED], num_added)),
                 numbers=(store.numbers[FIRST], _grown(store.numbers[ADDED], num_added)),
             )
-        num_links = self._counts[_TOTAL["links"]] + links + 1
+        num_links = self._counts[_LINKS] + links + 1
         if num_links > len(store.links):
             store = store._replace(links=_grown(store.links, num_links))
         # A node takes a row of exact sums only after its rounded ones have been changed that often.
-        num_exact = (self._counts[_TOTAL["updates"]] + sum_updates) // updates.ROUNDED_UPDATES + 1
+        num_exact = (self._counts[_UPDATES] + sum_updates) // updates.ROUNDED_UPDATES + 1
         if num_exact > len(store.exact):
             store = store._replace(exact=_grown(store.exact, num_exact))
         self.store = store
