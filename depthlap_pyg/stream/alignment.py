@@ -13,13 +13,14 @@ import numpy as np
 from numpy import ndarray
 
 from ..named.records import SIDES, counted
+from ..utils.sampling import FEWEST
 from .state import State
 
 _SAMPLE = 500  # Nodes that are compared, and as many that they are compared with.
 _SURE = 4  # Standard errors.
-_LEAST_GAIN = 0.02  # In mean likeness, which is 1 for the same table and 0 for a shuffled one.
-_ALIKE = 0.3
-_UNALIKE = 0.05
+_LEAST_GAIN = 0.01  # In mean likeness, which is 1 for the same table and 0 for a shuffled one.
+_ALIKE = 0.3  # A mean likeness that shows two tables to be related.
+_UNALIKE = 0.05  # One that chance may give.
 _FEWEST_OF_A_TYPE = 30
 _MOST_EARLIER_EXPORTS = 8
 
@@ -73,7 +74,7 @@ def _key(row: ndarray) -> int:
 def _shift(state: State, tables: Tables) -> str | None:
     """Look for another numbering of the rows in which they agree better with the stream's."""
     in_place = np.arange(state.num_nodes)
-    for row_of, is_likely, cause in _other_numberings(tables):
+    for row_of, length_fits, cause in _other_numberings(tables):
         has_both = tables.is_placed & tables.is_given & (row_of >= 0) & tables.is_given[row_of]
         for node_type in range(max(state.num_types, 1)):
             comparable = np.flatnonzero(has_both & (tables.nodes["type"] == node_type))
@@ -82,11 +83,12 @@ def _shift(state: State, tables: Tables) -> str | None:
                 continue
             others = _sample(comparable)
             gain = _likeness(tables, row_of, moved, others) - _likeness(tables, in_place, moved, others)
-            margin = _SURE * gain.std() / np.sqrt(len(gain)) + _LEAST_GAIN
-            if is_likely:  # Then it is for the table to show that it is in line.
-                if gain.mean() > -margin:
-                    return cause
-            elif len(gain) > _SURE and gain.mean() > margin:
+            margin = _SURE * gain.std() / np.sqrt(len(gain))
+            if length_fits:  # Then it is for the table to show that it is in line.
+                is_shifted = gain.mean() >= -margin
+            else:
+                is_shifted = len(gain) >= FEWEST and gain.mean() > margin + _LEAST_GAIN
+            if is_shifted:
                 return cause
     return None
 
@@ -95,14 +97,14 @@ def _other_numberings(tables: Tables) -> Iterator[tuple[ndarray, bool, str]]:
     """Yield the usual mistakes: the row of each node or -1, whether the table's length fits, and a cause."""
     size = len(tables.nodes)
     is_removed = tables.nodes["removed"] > 0
+    num_rows = np.flatnonzero(tables.is_given).max(initial=-1) + 1
     versions = np.unique(tables.nodes["version"][is_removed])
     step = len(versions) // _MOST_EARLIER_EXPORTS + 1
     for version in versions[::-step]:  # The table may be from an export before the latest removals.
         had_left = is_removed & (tables.nodes["version"] <= version)
         row_of = np.where(had_left, -1, np.cumsum(~had_left) - 1)
-        num_rows = np.flatnonzero(tables.is_given).max(initial=-1) + 1
-        fits_today = version == versions[-1] and num_rows == size - is_removed.sum()
-        yield row_of, fits_today, "it seems to skip the removed nodes, as the rows of export do"
+        length_fits = version == versions[-1] and num_rows == size - is_removed.sum()
+        yield row_of, length_fits, "it seems to skip the removed nodes, as the rows of export do"
     ids = np.arange(size)
     yield ids - 1, False, "it seems to lack its first row"
     yield np.where(ids + 1 < size, ids + 1, -1), False, "it seems to have one row too many at its start"
