@@ -29,19 +29,22 @@ def befriend(v: int, present: set[int], rng: random.Random) -> list[tuple[int, i
 def start(folder: Path, members: int, rng: random.Random) -> None:
     pairs = [pair for v in range(members) for pair in befriend(v, set(range(v)), rng)]
     x = node2vec(torch.tensor(pairs).T, dim=16, walk_length=20, window=5)
-    model, table = DepthLap(seed=0), dict(enumerate(x.numpy()))
+    table = dict(enumerate(x.numpy()))
+    model = DepthLap(seed=0)
     embed(table, pairs, model=model)  # Fits the model by name.
     NodeStream(model, table, pairs).save(folder)
 
 
 def produce(path: Path, members: int, rng: random.Random) -> None:
     """Play the queue, which delivers one event in five a second time, a little later."""
-    present, events = set(range(members)), []
+    present = set(range(members))
+    events = []
     for v in range(members, 2 * members):
         events.append({"id": f"join {v}", "edges": befriend(v, present, rng)})
         present.add(v)
         if rng.random() < 0.2:
-            present.remove(gone := rng.choice(sorted(present)))
+            gone = rng.choice(sorted(present))
+            present.remove(gone)
             events.append({"id": f"leave {v}", "leave": [gone]})
     with path.open("a", buffering=1) as file:
         for i, event in enumerate(events):
@@ -52,17 +55,19 @@ def produce(path: Path, members: int, rng: random.Random) -> None:
 
 
 def follow(path: Path) -> Iterator[dict]:
+    """Yield the events of a file that is still being written, until one says that it has ended."""
     with path.open() as file:
         line = ""
         while True:
             line += file.readline()
             if not line.endswith("\n"):
                 time.sleep(0.05)
-            elif "end" in (event := json.loads(line)):
+                continue
+            event = json.loads(line)
+            if "end" in event:
                 return
-            else:
-                line = ""
-                yield event
+            line = ""
+            yield event
 
 
 class Index:
@@ -88,30 +93,33 @@ def consume(stream: NodeStream, path: Path) -> Index:
             index.drop(stream.remove(event["leave"], batch_id=event["id"]))
         else:
             # A repeat returns the first answer, which a refresh may have outdated since.
-            version, added = stream.version, stream.add(event["edges"], batch_id=event["id"])
+            version = stream.version
+            added = stream.add(event["edges"], batch_id=event["id"])
             if stream.version > version:
                 index.put(added.x, added.n_id)
         if count % 100 == 0:
             changed = stream.refresh()
             index.put(changed.x, changed.n_id)
-            stream.compact()  # Those who left are now gone from the disk too.
+            stream.compact()  # It erases those who left. Right after a refresh, it changes no row.
     return index
 
 
 def main(members: int, root: Path) -> None:
-    rng, events = random.Random(0), root / "events.jsonl"
+    rng = random.Random(0)
+    events = root / "events.jsonl"
     start(root / "stream", members, rng)
     events.touch()
     threading.Thread(target=produce, args=(events, members, rng)).start()
     with NodeStream.open(root / "stream") as stream:
-        index, rows = consume(stream, events), stream.export()
+        index = consume(stream, events)
+        rows = stream.export()
         print(stream.info())
-    in_step = index.faiss.ntotal == len(rows.x) and np.array_equal(
-        index.faiss.reconstruct_batch(rows.n_id.numpy()), rows.x
-    )
+    indexed = index.faiss.reconstruct_batch(rows.n_id.numpy())
+    in_step = index.faiss.ntotal == len(rows.x) and np.array_equal(indexed, rows.x)
     print(f"The index holds exactly the stream's rows: {in_step}")
     club = {node: int(name) % CLUBS for node, name in zip(rows.n_id.tolist(), rows.names, strict=True)}
-    nearest = index.faiss.search(rows.x.numpy(), 2)[1][:, 1]
+    _, found = index.faiss.search(rows.x.numpy(), 2)
+    _itself, nearest = found.T
     score = np.mean([club[node] == club[other] for node, other in zip(club, nearest, strict=True)])
     print(f"Members whose nearest neighbour is in their club (0.25 by chance): {score:.3f}")
 

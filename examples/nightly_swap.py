@@ -14,13 +14,14 @@ def train(edge_index: torch.Tensor, num_nodes: int, dim: int) -> torch.Tensor:
 
 
 def arrival(node: int) -> torch.Tensor:
-    """Node v belongs to community v % 4, and comes with edges to five earlier members."""
+    """Return a node's edges, to five earlier members of its community, which is its id modulo 4."""
     return torch.stack([torch.full((5,), node), node - 4 * torch.randint(1, node // 4 + 1, (5,))])
 
 
 def main(nodes: int, folder: Path) -> float:
     torch.manual_seed(0)
-    morning, evening = nodes // 2, nodes * 4 // 5
+    morning = nodes // 2  # The number of nodes by then.
+    evening = nodes * 4 // 5
     edge_index = torch.cat([arrival(node) for node in range(4, morning)], dim=1)
     x = train(edge_index, morning, dim=16)
     NodeStream(DepthLap(seed=0).fit(x, edge_index), x, edge_index).save(folder)
@@ -47,9 +48,11 @@ def main(nodes: int, folder: Path) -> float:
     version = reader.version
     reader.catch_up()
     rows = reader.export(since=version)
-    community, trained = rows.n_id % 4, rows.n_id < evening
+    community = rows.n_id % 4
+    trained = rows.n_id < evening
     centers = torch.stack([rows.x[trained & (community == c)].mean(0) for c in range(4)])
-    return (torch.cdist(rows.x[~trained], centers).argmin(1) == community[~trained]).float().mean().item()
+    nearest = torch.cdist(rows.x[~trained], centers).argmin(1)
+    return (nearest == community[~trained]).float().mean().item()
 
 
 if __name__ == "__main__":

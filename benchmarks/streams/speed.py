@@ -23,9 +23,9 @@ EDGES = 8  # Of an arriving node.
 
 
 def world(num_nodes: int, columns: int) -> tuple[Tensor, Tensor]:
-    """Random rows: the time does not depend on what they hold."""
-    rng = np.random.default_rng(0)
-    return torch.from_numpy(rng.random((num_nodes, columns), np.float32)), power_law_graph(num_nodes)
+    """Return a table and its graph. The rows are random, since the time does not depend on what they hold."""
+    x = np.random.default_rng(0).random((num_nodes, columns), np.float32)
+    return torch.from_numpy(x), power_law_graph(num_nodes)
 
 
 def stream_on(x: Tensor, edges: Tensor, **options: Any) -> NodeStream:
@@ -33,11 +33,12 @@ def stream_on(x: Tensor, edges: Tensor, **options: Any) -> NodeStream:
 
 
 def draw_neighbours(edges: Tensor, count: int) -> Tensor:
-    """Other neighbours for each node, drawn by degree, so that most calls touch a hub and miss the cache."""
+    """Return [count, EDGES] neighbours, drawn by degree, so that most calls touch a hub and miss caches."""
     return edges[0, torch.randint(edges.size(1), (count, EDGES), generator=torch.Generator().manual_seed(0))]
 
 
 def arriving(neighbours: Tensor, first_id: int) -> Tensor:
+    """Return the [2, E] edges of new nodes from `first_id` up, each with one row of `neighbours`."""
     new = torch.arange(first_id, first_id + len(neighbours)).repeat_interleave(EDGES)
     return torch.stack([new, neighbours.flatten()])
 
@@ -47,16 +48,18 @@ def microseconds(call: Callable[[Any], object], arguments: Iterable[Any]) -> np.
 
 
 def summary(times: np.ndarray) -> list[str]:
+    """Return the median and the 99th percentile, as the cells of a table."""
     return [f"{value:,.0f}" for value in np.percentile(times, [50, 99])]
 
 
 def query_times(stream: NodeStream, neighbours: Tensor, size: int = 1, **options: Any) -> np.ndarray:
+    """Time queries of `size` nodes, each with a row of `neighbours`. The first tenth only warms up."""
     batches = [arriving(part, stream.num_nodes) for part in neighbours.split(size)]
     return microseconds(lambda edges: stream.query(edges, **options).x, batches)[len(batches) // 10 :]
 
 
 def sizes(largest: int) -> None:
-    """The sizes take turns, so that a change in the machine's speed favours none."""
+    """Print one node's times on graphs of up to 10**largest nodes. They take turns, to share the noise."""
     cases = []
     for num_nodes in (10**power for power in range(4, largest + 1)):
         x, edges = world(num_nodes, 64)
@@ -78,7 +81,9 @@ def sizes(largest: int) -> None:
 
 def calls() -> None:
     x, edges = world(20_000, 128)
-    neighbours, table, stream = draw_neighbours(edges, 2000), x.numpy(), stream_on(x, edges)
+    neighbours = draw_neighbours(edges, 2000)
+    table = x.numpy()
+    stream = stream_on(x, edges)
     header("Call", "Median (us)", "99th percentile (us)")
     row("NumPy's mean of 8 rows", *summary(microseconds(lambda ids: table[ids].mean(0), neighbours.numpy())))
     row("`query`, 1 node", *summary(query_times(stream, neighbours)))
@@ -94,7 +99,8 @@ def calls() -> None:
     model = DepthLap(variant="plain", feature_weight=1.0, feature_ridge=3.0).fit(x, edges, features=words)
     times = query_times(NodeStream(model, x, edges, features=words), neighbours, features=words[:1])
     row("`query`, 1 node, 500 features", *summary(times))
-    types, arriving_types = torch.randint(20, edges.shape[1:]), torch.arange(EDGES)
+    types = torch.randint(20, edges.shape[1:])
+    arriving_types = torch.arange(EDGES)
     model = DepthLap(variant="linear", length_law=False).fit(x, edges, edge_type=types)
     times = query_times(
         NodeStream(model, x, edges, edge_type=types), neighbours[:500], edge_type=arriving_types
@@ -115,7 +121,10 @@ def calls() -> None:
 
 
 def in_folders(stream: NodeStream, singles: list[Tensor], root: Path) -> None:
-    new, grown, compacted = root / "new", root / "grown", root / "compacted"
+    """Print the times of adding the `singles` in memory and in a folder, and of `compact` and `open`."""
+    new = root / "new"
+    grown = root / "grown"
+    compacted = root / "compacted"
     stream.save(new)
     stream.save(grown)
     row("`add`, 1 node", *summary(microseconds(stream.add, singles)[200:]))
@@ -127,15 +136,20 @@ def in_folders(stream: NodeStream, singles: list[Tensor], root: Path) -> None:
     with NodeStream.open(shutil.copytree(grown, compacted)) as durable:
         row("`compact`", *summary(1e6 * seconds(durable.compact, 6)[1:]))
     # The quick ones take turns, and the slow one would empty the processor's caches between them.
-    times = microseconds(lambda folder: NodeStream.open(folder).close(), [new, compacted] * 50 + [grown] * 10)
-    row("`open`, a new folder", *summary(times[2:100:2]))
-    row(f"`open`, after {len(singles):,} adds", *summary(times[100:]))
-    row("`open`, after those and `compact`", *summary(times[3:100:2]))
+    new_times, compacted_times = microseconds(open_and_close, [new, compacted] * 50).reshape(-1, 2)[1:].T
+    row("`open`, a new folder", *summary(new_times))
+    row(f"`open`, after {len(singles):,} adds", *summary(microseconds(open_and_close, [grown] * 10)))
+    row("`open`, after those and `compact`", *summary(compacted_times))
+
+
+def open_and_close(folder: Path) -> None:
+    NodeStream.open(folder).close()
 
 
 def adds(count: int = 100_000, parts: int = 5) -> None:
     x, edges = world(100_000, 64)
-    stream, neighbours = stream_on(x, edges), draw_neighbours(edges, count + 1)
+    stream = stream_on(x, edges)
+    neighbours = draw_neighbours(edges, count + 1)
     stream.add(arriving(neighbours[-1:], len(x)))
     header("Adds", "Median (us)", "99th percentile (us)", "Slowest (us)", "Memory gained per add (bytes)")
     for done, part in enumerate(neighbours[:-1].chunk(parts), 1):

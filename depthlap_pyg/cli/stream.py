@@ -71,7 +71,11 @@ def create(**arguments: Any) -> None:
 def add(**arguments: Any) -> None:
     """Add edges, and embed the nodes that are new.
 
-    An edge that the stream has already gains the weight that arrives.
+    An edge that the stream has already gains the weight that arrives. A file without edges is an empty batch.
+
+    The file is read by the columns that `create` settled on: by their names under a header, and otherwise by
+    their places. A stream that was made in Python expects two ends and any weight, or head, relation and
+    tail. A flag overrules either.
     """
     _run("add", arguments)
 

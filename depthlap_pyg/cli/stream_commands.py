@@ -47,9 +47,11 @@ def _opened(folder: Path, read_only: bool = False) -> Iterator[NodeStream]:
 
 
 def create(say: Say, *, folder: Path, model: Path | None, **flags: Any) -> None:
+    """Write a new stream to `folder` from the files in `flags`, with the saved `model` or one fitted here."""
     check_unused(folder)
     check_settings(model, flags["settings"])
     matched = InputFiles(say, **flags).matched()
+    # The stream stores how its edges were read, and these flags with that.
     matched.edges.reading["flags"] = lasting_flags(flags, matched)
     with fitted(say, matched, model, flags) as ready:
         stream = NodeStream(ready, matched, None)
@@ -58,6 +60,7 @@ def create(say: Say, *, folder: Path, model: Path | None, **flags: Any) -> None:
 
 
 def replace(say: Say, *, folder: Path, missing_ok: bool, force: bool, **inputs: Any) -> None:
+    """Let the table in the files of `inputs` take over the stream in `folder`."""
     if not (inputs["vectors"] or inputs["target_vectors"]):
         raise InputError("Pass the retrained table as --vectors, or a second side's as --target-vectors.")
     with _opened(folder) as stream:
@@ -82,6 +85,7 @@ def add(
     target_out: Path | None,
     **inputs: Any,
 ) -> None:
+    """Add the batch in the files of `inputs` to the stream in `folder`, and write the new nodes' rows."""
     outputs = StreamOutputs(folder, [out, target_out], inputs=[node_types, *inputs.values()])
     with _opened(folder) as stream:
         version = stream.version
@@ -110,6 +114,7 @@ def remove(
     batch_id: str | None,
     **inputs: Any,
 ) -> None:
+    """Remove from the stream in `folder` the `names` and those in the file `nodes`, or a file's edges."""
     if bool(names or nodes) == bool(inputs["edges"]):
         raise InputError("Give either nodes, by name or with --nodes, or --edges.")
     with _opened(folder) as stream:
@@ -140,6 +145,7 @@ def refresh(
     target_out: Path | None,
     **inputs: Any,
 ) -> None:
+    """Infer again the `names` and those in the file `nodes`, or all inferred nodes, and write the rows."""
     outputs = StreamOutputs(folder, [out, target_out], inputs=[nodes])
     with _opened(folder) as stream:
         chosen = StreamFiles(say, stream, inputs).nodes(names, nodes, side) if names or nodes else None

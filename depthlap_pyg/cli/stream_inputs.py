@@ -97,6 +97,7 @@ class StreamFiles:
         if twins is None:
             return
         # A stream that has such twins already, as one with ids in base 62 does, tells them apart on purpose.
+        # Sorting puts twins next to each other, and so one at an even place and one at an odd.
         ordered = sorted(self._texts, key=lambda text: (text.casefold(), text))
         if respelled(ordered[::2], ordered[1::2], "", "") is None:
             raise InputError(f"{twins} Spell them as the stream does, or pass --force if they are new nodes.")

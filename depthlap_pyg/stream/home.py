@@ -159,12 +159,16 @@ class Folder(Memory):
             raise
 
     def _follow(self, writes: bool) -> None:
-        """Bring the state up to what the folder holds, or raise `StorageError` if that is another stream."""
+        """Bring the state up to what the folder holds, or raise `StorageError` if that is another stream.
+
+        If a new table has to be read, its log is opened for a stream that `writes`, or else for a reader.
+        """
         self._check_place()
         description = read_description(self.path)
         if description == self._description and description["format_version"] > 1:
-            self.state.follow(self.log)
+            self.state.follow(self.log)  # The table is the same, so only the log can have grown.
             return
+        # A later table of the same stream lists the checksum with which our log ends.
         last_checksum = self.log.last_checksum()
         description, state, log = files.read(self.path, writes)
         if description != self._description and last_checksum not in description.get("earlier_logs", ()):

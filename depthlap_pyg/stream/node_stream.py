@@ -66,8 +66,12 @@ def _in_turn(method: _Method) -> _Method:
 class NodeStream:
     """A table that gains and loses nodes, each at the cost of its own edges. It runs on the CPU.
 
-    Any number of threads may call it. It works on copies of the model, the table and the graph, and lives in
-    memory; for one that outlasts the process, `save` it and `open` the folder.
+    It works on copies of the model, the table and the graph, and lives in memory; for one that outlasts the
+    process, `save` it and `open` the folder. It holds twice the table in at least float32, once more with
+    features, and up to three times more for the full model.
+
+    Any number of threads may call it. Changes take turns. `export`, `edges` and `info` hold no query back,
+    and a change only while they copy.
 
     Args:
         model: A fitted `DepthLap`.
@@ -168,7 +172,8 @@ class NodeStream:
 
         It is a mean over the nodes of two shares: an inferred row's variance relative to a typical row's, and
         the part of a node's edges that has changed since its row was made. A trained row counts lost edges.
-        It rises further if the latest arrivals' neighbours disagree, as those of a broken feed do.
+        It rises further if the latest arrivals' neighbours disagree, as those of a broken feed do. The first
+        reading after a change goes over the edges of up to 2,000 nodes, so do not ask after each arrival.
         """
         state = self._state
         return state.long_lock.shared(drift, state)
@@ -191,8 +196,10 @@ class NodeStream:
         Args:
             edge_index: The arriving edges, [2, E], which may also join two new or two old nodes. With names,
                 pairs or triples, in which a name without a vector is new; the result then has `names`.
-            edge_weight: One weight >= 0 per edge. It adds to that of an edge that exists.
-            features: A row per new node.
+            edge_weight: One weight from 0 to 1e18 per edge, or one rating. Within the batch, repeats count
+                as they do in `predict`. The result then adds to the weight of an edge that is stored.
+            features: A row per new node. For two sides a pair of tables, of which one may be None; an edge of
+                weight 0 then adds a node that has only features.
             num_new: The number of new nodes, where the last ones have no edges.
             first_id: The id of the first new node; by default `num_nodes`. Pass the value that you read if
                 another thread may have added nodes since.
@@ -237,7 +244,9 @@ class NodeStream:
 
         A repeat of a `batch_id` changes nothing and returns the first answer, without the nodes that were
         removed since. A row that an erasure or `replace_table` has outdated is given as that call left it.
-        The same id with other content is refused. The latest million ids are remembered.
+        The same id with other content is refused, though the edges may come in another order, and a call that
+        was refused does not use up its id. The latest million ids are remembered, each in about 130 bytes and
+        a copy of its answer. In a folder, the first id after `open` or `compact` reads them all once.
         """
         state, earlier = self._to_change(batch_id)
         given = calls.ById(edge_index, edge_weight, features, num_new, first_id, node_type, edge_type)
@@ -266,7 +275,10 @@ class NodeStream:
 
         Without `ids`, every inferred row becomes what `predict` gives from the trained rows, and the result
         holds the rows that changed. With `ids`, it holds the rows of `predict` with those nodes marked in
-        `new_mask`; a trained row among them is replaced too, and counts as inferred from then on.
+        `new_mask`; a trained row among them is replaced too, and counts as inferred from then on. That sums
+        over the edges of their neighbours, so it costs more beside a hub.
+
+        A trained row of zeros is no vector. Once its node gains an edge, it counts as inferred and stale.
         """
         state, _ = self._to_change()
         if ids is None:
@@ -313,7 +325,8 @@ class NodeStream:
     ) -> None:
         """Remove these edges, whatever their weights, as `remove` does nodes.
 
-        Where edges have relations and none is given, every fact from the first node to the second goes.
+        It searches all edges of their ends, once for each call. Where edges have relations and none is given,
+        every fact from the first node to the second goes.
         """
         state, earlier = self._to_change(batch_id)
         pairs = calls.Pairs.read(state, edge_index, edge_type, missing_ok)
@@ -414,7 +427,11 @@ class NodeStream:
         """Let a retrained table, of any width, take over: fit on it, and infer the nodes that it lacks.
 
         Ids, names, edges, removals and batch ids stay; a repeated batch gets the rows that this call gave its
-        nodes. It is one change to every row, and otherwise acts as `compact` does.
+        nodes. It is one change to every row, and otherwise acts as `compact` does. The model keeps its
+        keywords, and ratings stay ratings. The next version is built in memory, beside the one that serves.
+
+        A row of zeros counts as lacking if its node has edges. A name that was removed and has come back
+        takes the table's row, so leave it out if that row is older.
 
         Args:
             vectors: A table with names, or a pair for two sides. By id, a dict from id to row, or a table

@@ -80,7 +80,10 @@ def of_refreshed(
 
 
 def _are_evidence(state: State, rows: ndarray, reached: ndarray) -> ndarray:
-    """Return which inferred rows later nodes may be inferred from: the reached ones, unless all zeros."""
+    """Return which inferred rows later nodes may be inferred from: the reached ones, unless all zeros.
+
+    They count as much as trained rows. Counting them for less lost on two of the three replayed graphs.
+    """
     if state.predictor.recipe.trust_zero_rows:
         return reached
     return reached & rows.any(1)

@@ -1,6 +1,7 @@
 """Kernels that change a store. Each change is one call, so that no interrupt can split it.
 
-A node's *sums* and *mass* add up what its trusted neighbours give it, so they change with its edges.
+A node's *sums* and *mass* add up what its trusted neighbours give it, so they change with its edges. Its
+*own numbers* are the rest of what is stored for it: its weight, its state and its row.
 """
 
 import numpy as np
@@ -146,9 +147,9 @@ def add(
             if is_trusted:
                 _update_sums(store, v, other, weights[edge])
             node = node_of(store, v)
-            if v >= totals.nodes:
+            if v >= totals.nodes:  # A new node's row was made from this edge.
                 node.basis += 1
-            elif node.inferred or _has_no_row(store, v):
+            elif node.inferred or _has_no_row(store, v):  # A trained row is left as it is.
                 node.inferred = 1
                 _outdate(store, v)
     totals.nodes += len(ids)

@@ -95,7 +95,8 @@ def test_removing_refreshing_and_exporting_what_changed():
     run("stream remove live --edges cut.edgelist")
     facts = info()
     assert (facts["nodes"], facts["removed"], facts["inferred"]) == (ALL - 3, 3, 19)
-    assert facts["stale"] > 0 and facts["log_bytes"] > 0
+    beside_removed = {name for pair in PAIRS if {*pair} & {*NAMES[:2], NAMES[119]} for name in pair}
+    assert facts["stale"] == len(beside_removed & {*NAMES[OLD:119]}) and facts["log_bytes"] > 0
     assert f"stale      {facts['stale']}" in run("stream info live").stdout
     run("stream refresh live --out changed.emb")
     changes = f"stream export live --since {version} --out since.emb --removed-out removed.txt"
@@ -170,7 +171,7 @@ def test_an_empty_list_of_nodes_refreshes_none_and_readers_run_beside_a_writer()
     Path("none.txt").write_text("id\n")
     assert "0 vectors changed" in run("stream refresh live --nodes none.txt --out none.csv").stderr
     with NodeStream.open("live"):
-        assert info()["stale"] > 0
+        assert info()["stale"] == 2
         assert "already has a writer" in run("stream compact live", 2).stderr
 
 

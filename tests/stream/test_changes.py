@@ -105,7 +105,10 @@ def test_losing_a_trained_node_adds_to_drift_and_losing_a_guest_undoes_it():
     stream.remove(stream.add(links((OLD, 0), (OLD, 3))).n_id)
     assert stream.drift == pytest.approx(0, abs=1e-12)
     stream.remove([0])
-    assert stream.drift > 0 and len(stream.stale) == 0
+    edges = canonical(*world()[2:4], OLD)[0]
+    neighbours = edges[1, edges[0] == 0]
+    shares = 1 / (edges[0].bincount()[neighbours] + 1)
+    assert stream.drift == pytest.approx(float(shares.sum()) / (OLD - 1)) and len(stream.stale) == 0
 
 
 def test_asking_for_a_removed_node_is_an_error():
@@ -174,7 +177,11 @@ def test_a_row_of_zeros_that_gains_an_edge_is_stale_and_gets_a_row():
     stream = stream_of(trusted=distrusted)
     stream.add(links((5, 0), (6, 0)))
     assert stream.stale.tolist() == [5] and not stream.vectors([5]).any()
-    assert stream.refresh().n_id.tolist() == [5] and stream.vectors([5]).all()
+    model, x = world()[:2]
+    new = torch.arange(OLD) == 5
+    expected = model.predict(x, *stream.edges(), new, trusted=distrusted).x[5:6]
+    assert stream.refresh().n_id.tolist() == [5]
+    torch.testing.assert_close(stream.vectors([5]), expected, atol=2e-4, rtol=2e-4)
 
 
 def test_absent_nodes_and_edges_may_be_declared_fine():
@@ -275,7 +282,7 @@ def test_a_broken_feed_shows_in_drift_and_in_a_batchs_disagreement(is_broken):
     from_variance = (
         sum(float(one.variance) for one in added) / float(stream._state.typical_variance(None)) / 500
     )
-    assert figure > 0.8 if is_broken else figure < 0.3
+    assert figure == pytest.approx(1.0 if is_broken else 0.1, abs=0.2)
     assert stream.drift - from_variance == pytest.approx(0.17 * is_broken, abs=0.05 if is_broken else 1e-6)
 
 

@@ -8,7 +8,7 @@ def test_nightly_swap(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["nightly_swap", "--nodes", "300"])
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / "nightly_swap.py"), run_name="__main__")
     before, after, score = (float(line.split()[-1]) for line in capsys.readouterr().out.splitlines())
-    assert before > after > 0
+    assert 0 < after < before / 1.5  # Three eighths of the rows were inferred, and then a fifth.
     assert score > 0.9
 
 

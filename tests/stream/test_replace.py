@@ -145,7 +145,9 @@ def test_what_a_table_lacks_or_has_to_spare_is_told():
     with pytest.warns(DepthLapWarning) as caught:
         stream.replace_table(retrained)
     assert "'stranger'" in str(caught[0].message) and "lacks 2 trained nodes" in str(caught[1].message)
-    assert stream.vectors(NAMES[5:7]).all() and stream.info()["inferred"] == 2 and "stranger" not in stream
+    same_group = stream.vectors(NAMES[9:11])
+    assert torch.cosine_similarity(stream.vectors(NAMES[5:7]), same_group).min() > 0.9
+    assert stream.info()["inferred"] == 2 and "stranger" not in stream
 
 
 def test_without_features_it_must_be_told_to_go_on_and_still_takes_batches_that_bring_them():
