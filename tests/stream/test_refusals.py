@@ -5,7 +5,7 @@ import functools
 import pytest
 import torch
 
-from depthlap_pyg import DepthLap, InputError, NodeStream
+from depthlap_pyg import DepthLap, NodeStream
 from depthlap_pyg.errors import ConvergenceError
 
 OLD = 200
@@ -17,9 +17,9 @@ X = torch.stack([ANGLE.cos(), ANGLE.sin()], 1)
 
 @functools.cache
 def model():
-    """Its solver stops after three steps, which are enough for nodes that are not tied to each other."""
+    """Its solver stops after one step, which is enough for nodes that are not tied to each other."""
     fitted = DepthLap(variant="plain", zeta=0.0).fit(X, EDGES)
-    fitted.predictor.conv.max_iter = 3
+    fitted.predictor.conv.max_iter = 1
     return fitted
 
 
@@ -31,6 +31,12 @@ def chain(length, weight=1.0):
     weights = torch.ones(edges.size(1))
     weights[-(length - 1) :] = weight
     return edges, weights
+
+
+def tangle():
+    """Edges that hang 2,000 new nodes on old ones, and edges among the new ones."""
+    new = torch.arange(OLD, OLD + 2000)
+    return torch.stack([new, new % OLD]), OLD + torch.randint(2000, (2, 10_000))
 
 
 def seen(stream):
@@ -50,15 +56,15 @@ def test_an_unfinished_solve_gives_and_stores_no_rows(tmp_path, path):
     before = seen(stream)
     for call in (stream.query, functools.partial(stream.add, batch_id="a")):
         with pytest.raises(ConvergenceError):
-            call(*chain(300))
+            call(torch.cat(tangle(), 1))
     assert seen(stream) == before
     assert len(stream.add(torch.tensor([[OLD], [3]]), batch_id="a").x) == 1
 
 
 def test_nor_does_one_in_a_refresh():
     stream = NodeStream(model(), X, EDGES)
-    for node in range(OLD, OLD + 200):
-        stream.add(torch.tensor([[node], [node - 1]]))
+    for edges in tangle():
+        stream.add(edges)
     before = seen(stream)
     with pytest.raises(ConvergenceError):
         stream.refresh()

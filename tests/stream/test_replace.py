@@ -145,8 +145,8 @@ def test_what_a_table_lacks_or_has_to_spare_is_told():
     with pytest.warns(DepthLapWarning) as caught:
         stream.replace_table(retrained)
     assert "'stranger'" in str(caught[0].message) and "lacks 2 trained nodes" in str(caught[1].message)
-    same_group = stream.vectors(NAMES[9:11])
-    assert torch.cosine_similarity(stream.vectors(NAMES[5:7]), same_group).min() > 0.9
+    group_means = torch.stack([stream.vectors(NAMES[first::4]).mean(0) for first in (9, 10)])
+    assert (stream.vectors(NAMES[5:7]) - group_means).norm(dim=1).max() < 0.4  # As far as a row's noise.
     assert stream.info()["inferred"] == 2 and "stranger" not in stream
 
 
