@@ -192,7 +192,8 @@ def test_only_the_solvers_steps_add_launches_on_a_larger_graph(monkeypatch):
             prediction_work(x, edges, torch.rand(nodes) < 0.1),
         ):
             steps = operations.count("_update")
-            counts.append((len(operations) - 6 * steps, len(waits) - steps))
+            assert len(waits) <= 15 + steps
+            counts.append(len(operations) - 6 * steps)
     assert counts[:2] == counts[2:]
 
 

@@ -43,7 +43,7 @@ def updated(model: "Word2Vec", edges: Tensor, known: Tensor) -> Tensor:
     return _table(model, len(known))
 
 
-def _nodes(model: Word2Vec) -> list[int]:
+def _nodes(model: "Word2Vec") -> list[int]:
     return [int(word) for word in model.wv.index_to_key]
 
 

@@ -1,4 +1,4 @@
-"""Conjugate gradients in six launches and one wait a step. `solver.conjugate_gradients` is the plain twin.
+"""Conjugate gradients in six launches a step. `solver.conjugate_gradients` is the plain twin.
 
 It takes Chronopoulos and Gear's form, which needs both of a step's dot products at one time. So one kernel
 takes those, and a second does all the rest. Partial sums are added in a fixed order, and so a result repeats
@@ -58,8 +58,11 @@ def iterate(system: System, rhs: Tensor, tol: float, max_iter: int) -> tuple[Ten
     steps = 0
     while residual > tol and steps < max_iter:
         run(turns[steps % 2])
-        residual = max(residuals.tolist())  # Waiting costs less than a step too many.
         steps += 1
+        # A wait costs less than a step too many, but solves with one system take about as many steps.
+        if steps >= min(system.last_steps - 1, max_iter):
+            residual = max(residuals.tolist())
+    system.last_steps = steps
     return z[:, :columns], residual, steps
 
 

@@ -22,7 +22,7 @@ class Scales(NamedTuple):
     pulled: Tensor
 
 
-@dataclass(frozen=True)
+@dataclass
 class System:
     """M v = degree v - own (back @ (relay (forth @ (own v)) + eta own v)), the same for all columns.
 
@@ -38,6 +38,7 @@ class System:
     degree: Tensor  # [unknown]
     diagonal: Tensor  # [unknown]: that of M, which preconditions it.
     anchor: Tensor  # [unknown]: the size against which each row's residual is measured.
+    last_steps: int = 0  # Of the last stepwise solve. It decides when the next one waits, and no result.
 
     @cached_property
     def scales(self) -> Scales:
