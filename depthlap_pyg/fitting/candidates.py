@@ -1,4 +1,4 @@
-"""The short list of models that `fit` chooses from, simplest first."""
+"""The short list of models that `fit` chooses from, simplest first, and how each is fitted."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,121 +10,159 @@ from ..data.graph import Graph
 from ..inference.fitted_rows import OldRows
 from ..inference.predictor import Predictor
 from ..inference.space import Space, is_constant
+from ..nn.conv import DepthLapConv
 from ..utils.sampling import FEWEST, sample
 from . import maps, start
 from .examples import Examples
 from .holdout import cosine
+from .lengths import with_length_law
 from .settings import Settings
 
 
 class Candidate(NamedTuple):
+    """A way to get a row from a node's neighbours. The fields are the keywords of `DepthLap` that name it."""
+
     linear_map: str | None = None
     linear_share: float = 0.0
     length_law: bool = False
 
 
+PLAIN = Candidate()
+
+# Those that are judged by how near they come to the true rows.
 BY_ROWS = {
-    "plain": Candidate(),
+    "plain": PLAIN,
     "plain with length law": Candidate(length_law=True),
     "half linear": Candidate("mean", 0.5),
     "linear": Candidate("mean", 1.0),
-    "linear with length law": Candidate("mean", 1.0, True),
-    "sum": Candidate("sum", 1.0, True),
+    "linear with length law": Candidate("mean", 1.0, length_law=True),
+    "sum": Candidate("sum", 1.0, length_law=True),
 }
-BY_EDGES = {"fold_in": Candidate("fold_in", 1.0, True)} | BY_ROWS
+# Those for two sides, which are judged by how they rank the other side.
+BY_EDGES = {"fold_in": Candidate("fold_in", 1.0, length_law=True)} | BY_ROWS
+# Those for learned messages, as of relations, where a map only corrects the mean message.
 CORRECTIONS = {name: one for name, one in BY_ROWS.items() if one.linear_map != "sum"}
 
 
 def allowed(candidates: dict[str, Candidate], settings: Settings, whole_map: bool) -> dict[str, Candidate]:
-    """The candidates that the keywords leave. With `whole_map`, averaging has no share by default."""
-    law = settings.length_law
-    if law is None and (settings.stretch is not None or settings.variant == "full"):
-        law = False
+    """Return the named candidates that the keywords in `settings` allow, with the values that those set.
+
+    With `whole_map`, plain averaging is ruled out, and so is its share in a map unless a keyword sets one.
+    """
+    length_law = settings.length_law
+    if length_law is None and (settings.stretch is not None or settings.variant == "full"):
+        length_law = False
+
     kept: dict[str, Candidate] = {}
-    for name, one in candidates.items():
-        if one.linear_map is None:
-            fits = not (whole_map or settings.must_map)
-        else:
-            fits = settings.may_map and settings.linear_map in (None, one.linear_map)
-            only_whole = whole_map or settings.linear_share or settings.variant == "linear"
-            fits = fits and not (only_whole and one.linear_share < 1)
-            one = one._replace(linear_share=settings.linear_share or one.linear_share)
-        if one.linear_map in (None, "mean"):
-            one = one._replace(length_law=one.length_law if law is None else law)
-        else:
-            fits = fits and settings.may_fold_in
-        if fits and one not in kept.values():
-            kept[name] = one
+    for name, candidate in candidates.items():
+        if not _is_allowed(candidate, settings, whole_map):
+            continue
+        if candidate.linear_map is not None and settings.linear_share:
+            candidate = candidate._replace(linear_share=settings.linear_share)
+        if length_law is not None and not _needs_length_law(candidate):
+            candidate = candidate._replace(length_law=length_law)
+        if candidate not in kept.values():
+            kept[name] = candidate
     return kept
 
 
-@dataclass
-class Workshop:
-    """Fits candidates on some examples. Those with a map know the nodes' kinds."""
+def _is_allowed(candidate: Candidate, settings: Settings, whole_map: bool) -> bool:
+    """Whether the keywords in `settings`, and `whole_map`, leave room for the candidate's linear map."""
+    if candidate.linear_map is None:
+        return not (whole_map or settings.must_map)
+    if not settings.may_map or settings.linear_map not in (None, candidate.linear_map):
+        return False
+    share_is_settled = whole_map or settings.linear_share or settings.variant == "linear"
+    if share_is_settled and candidate.linear_share < 1:
+        return False
+    return settings.may_fold_in or not _needs_length_law(candidate)
 
-    plain: Predictor
+
+def _needs_length_law(candidate: Candidate) -> bool:
+    return candidate.linear_map in ("sum", "fold_in")
+
+
+@dataclass
+class CandidateFitter:
+    """Fits candidates on one set of examples. Candidates with the same kind of map share its fit."""
+
+    plain: Predictor  # The plain posterior, which every candidate starts from.
     table: OldRows
     graph: Graph
     settings: Settings
     examples: Examples
 
     def __post_init__(self) -> None:
-        self._mapped: dict[str, Predictor] = {}
+        self._with_maps: dict[str, Predictor] = {}
 
     def fitted(self, candidate: Candidate) -> Predictor:
-        predictor, examples, name = self.plain, self.examples, candidate.linear_map
-        if name is not None:
-            if name not in self._mapped:
-                self._mapped[name] = self._with_map(name)
-            predictor = self._mapped[name]
-            recipe = replace(predictor.recipe, linear_share=candidate.linear_share)
-            predictor = predictor.changed(recipe)
+        """Return the predictor that `candidate` names, fitted on the examples."""
+        predictor = self.plain
+        linear_map = candidate.linear_map
+        if linear_map is not None:
+            if linear_map not in self._with_maps:
+                self._with_maps[linear_map] = self._fit_map(linear_map)
+            predictor = self._with_maps[linear_map]
+            predictor = predictor.changed(replace(predictor.recipe, linear_share=candidate.linear_share))
         elif candidate.length_law and self.settings.eta is None:
             predictor = start.with_weaker_prior(predictor, self.settings)
         if candidate.length_law:
-            predictor = maps.with_length_law(predictor, examples, self.settings.stretch)
+            predictor = with_length_law(predictor, self.examples, self.settings.stretch)
         return predictor
 
-    def _with_map(self, name: str) -> Predictor:
-        predictor, settings = self.plain.changed(space=self._space(name != "mean")), self.settings
+    def _fit_map(self, linear_map: str) -> Predictor:
+        """Return the plain predictor with a "mean", "sum" or "fold_in" map for each kind of node."""
+        predictor = self.plain.changed(space=self._space(from_origin=linear_map != "mean"))
         if not predictor.messages.averages:
             rng = np.random.default_rng(self.settings.seed)
-            few = Examples.with_few_edges(predictor, self.table, self.graph, self.examples.ids, rng)
-            return maps.corrected(predictor, few)
-        alike = settings.neighbours_alike
-        if alike is None:
-            alike = name == "mean" and self._neighbours_alike(predictor)
-        if not alike:
-            predictor = predictor.changed(
-                replace(predictor.recipe, neighbours_alike=False), self._unlike.conv
-            )
-        if name == "fold_in":
+            examples = Examples.with_few_edges(predictor, self.table, self.graph, self.examples.ids, rng)
+            return maps.corrected(predictor, examples)
+
+        neighbours_alike = self.settings.neighbours_alike
+        if neighbours_alike is None:
+            neighbours_alike = linear_map == "mean" and self._are_neighbours_alike(predictor)
+        if not neighbours_alike:
+            recipe = replace(predictor.recipe, neighbours_alike=False)
+            predictor = predictor.changed(recipe, self._layer_for_unlike_neighbours)
+        if linear_map == "fold_in":
             return maps.folded_in(predictor, self.examples)
-        return maps.regressed(predictor, self.examples, summed=name == "sum")
+        return maps.regressed(predictor, self.examples, summed=linear_map == "sum")
 
     @cached_property
-    def _unlike(self) -> Predictor:
-        """Only two-step neighbours can tie new nodes together then, so they count however dense the graph."""
-        return start.with_second_order(self.plain, self.graph, self.settings, start.SECOND_ORDER_SHARE)
+    def _layer_for_unlike_neighbours(self) -> DepthLapConv:
+        """A layer whose second order counts however dense the graph is, as nothing else ties new nodes."""
+        return start.with_second_order(self.plain, self.graph, self.settings, start.SECOND_ORDER_SHARE).conv
 
     def _space(self, from_origin: bool) -> Space:
-        table, num_types = self.table, self.plain.recipe.num_types
-        num_kinds = num_types or (0 if table.side is None else 2)
+        """Return each kind's centre and typical length, measured from its mean or else `from_origin`."""
+        table = self.table
         if table.side is None and not from_origin:
             return self.plain.space
+        num_kinds = start.count_kinds(table, self.plain.recipe)
         ids = sample(table.known, start.SAMPLE, np.random.default_rng(self.settings.seed))
         return Space.of(table.rows(ids), table.kind(ids), num_kinds, self.settings.center, from_origin)
 
-    def _neighbours_alike(self, predictor: Predictor) -> bool:
-        """Whether a node is at least half as like its neighbours as those two steps away."""
+    def _are_neighbours_alike(self, predictor: Predictor) -> bool:
+        """Whether a node is at least half as like its neighbours as it is like the nodes two steps away."""
+        if self.table.side is not None:
+            return False
         evidence = self.examples.evidence
+        has_second = evidence.second_mass[:, 0] > 0
+        if int(has_second.sum()) < FEWEST:
+            return True
         center = predictor.encoded(predictor.space.center(evidence.kind))
-        truth, both = predictor.encoded(self.examples.rows) - center, evidence.second_mass[:, 0] > 0
-        first, second = (cosine(half - center, truth)[both].mean() for half in evidence.means().chunk(2, 1))
-        return self.table.side is None and not (int(both.sum()) >= FEWEST and bool(first < second / 2))
+        truth = predictor.encoded(self.examples.rows) - center
+        first_mean, second_mean = evidence.means().chunk(2, 1)
+        like_first = cosine(first_mean - center, truth)[has_second].mean()
+        like_second = cosine(second_mean - center, truth)[has_second].mean()
+        return bool(like_first >= like_second / 2)
 
 
 def has_own_constants(examples: Examples) -> bool:
-    """Whether a column is constant on one side alone. Averaging over the other side would spoil it."""
-    sides = [rows for kind in (0, 1) if len(rows := examples.of_kind(kind).rows) >= FEWEST]
-    return any(bool((is_constant(rows) & ~is_constant(examples.rows)).any()) for rows in sides)
+    """Whether a column is constant on one of two sides alone. Averaging over the other would spoil it."""
+    varies_overall = ~is_constant(examples.rows)
+    for side in (0, 1):
+        rows = examples.of_kind(side).rows
+        if len(rows) >= FEWEST and bool((is_constant(rows) & varies_overall).any()):
+            return True
+    return False

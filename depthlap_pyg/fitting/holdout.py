@@ -1,4 +1,4 @@
-"""Hiding old nodes, and scoring how well a predictor brings them back."""
+"""Hiding old nodes, so that a predictor can be scored on how well it brings their rows back."""
 
 import numpy as np
 import torch
@@ -13,28 +13,44 @@ from ..inference.messages import Reader
 from ..inference.predictor import Predictor
 from ..utils.sampling import FEWEST, sample
 
-_MOST, _SHARE = 2000, 0.15
+_SHARE = 0.15  # Of the known nodes.
+_MOST = 2000
+_ENOUGH = 60  # A small table gives up to a quarter of its nodes to reach this many.
 
 
 class Holdout:
-    """Known nodes that nothing is fitted on. They are predicted together, as new nodes would be."""
+    """Known nodes that nothing is fitted on. They are predicted together, as new nodes would be.
+
+    Attributes:
+        graph: The edges among the known nodes.
+        ids: The nodes that are scored, [held-out nodes].
+        hidden: `ids`, and then any other nodes whose rows are hidden with them.
+        region: The hidden nodes with their neighbours.
+        reached: Which of `ids` have a path to a node that is still known, [held-out nodes].
+    """
 
     def __init__(self, graph: Graph, ids: Tensor, also_hidden: Tensor | None = None) -> None:
-        self.graph, self.ids = graph, ids
+        self.graph = graph
+        self.ids = ids
         self.hidden = ids if also_hidden is None else torch.cat([ids, also_hidden])
         self.region = Region.of(graph, self.hidden)
         self.reached = self.region.reached()[: len(ids)]
 
     @classmethod
     def draw(cls, graph: Graph, known: Tensor, rng: np.random.Generator) -> "Holdout":
-        count = int(known.sum())
-        size = min(_MOST, max(int(_SHARE * count), min(count // 4, 60)))
-        return cls(graph, sample(known, size if size >= FEWEST else 0, rng))
+        """Hold out a random part of the nodes that the mask `known` marks, or none if they are too few."""
+        num_known = int(known.sum())
+        least = min(num_known // 4, _ENOUGH)
+        size = min(_MOST, max(int(_SHARE * num_known), least))
+        if size < FEWEST:
+            size = 0
+        return cls(graph, sample(known, size, rng))
 
     def deepened(self, rng: np.random.Generator) -> "Holdout":
-        """The same nodes with some of their neighbours gone too, as when a graph has grown a lot."""
+        """Return the same nodes with half of their neighbours hidden too, as when a graph has grown a lot."""
         neighbours = self.region.nodes[len(self.hidden) :]
-        chosen = sample(neighbours >= 0, min(len(neighbours) // 2, 3 * _MOST), rng)
+        count = min(len(neighbours) // 2, 3 * _MOST)
+        chosen = sample(torch.ones_like(neighbours, dtype=torch.bool), count, rng)
         return Holdout(self.graph, self.ids, neighbours[chosen])
 
     @property
@@ -43,10 +59,11 @@ class Holdout:
         return int(self.reached.sum()) >= FEWEST
 
     def evidence(self, predictor: Predictor, table: OldRows, features: Features | None = None) -> Evidence:
-        return predictor.evidence(
-            Reader(predictor, self.graph, table.hiding(self.hidden), features), self.region
-        )
+        """Return what the other rows of `table`, and any features, tell `predictor` of the hidden nodes."""
+        reader = Reader(predictor, self.graph, table.hiding(self.hidden), features)
+        return predictor.evidence(reader, self.region)
 
 
 def cosine(left: Tensor, right: Tensor) -> Tensor:
+    """Return the cosine of each pair of rows of two [n, d] matrices, as [n] in float64. A zero row has 0."""
     return torch.cosine_similarity(left.double(), right.double(), eps=1e-100)

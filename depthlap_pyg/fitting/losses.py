@@ -28,46 +28,61 @@ Name = TypeVar("Name")
 
 
 def margin(loss: Tensor) -> float:
+    """Return how far another candidate must lower the mean of `loss`, [nodes], to count as better."""
     return min(MARGIN, float(loss.mean()) / 2)
 
 
 def beats(challenger: Tensor, holder: Tensor) -> bool:
-    """Whether one loss is lower than another by the margin, and by two standard errors more."""
+    """Whether one loss, [nodes], is lower than another by the margin and two standard errors more."""
     gain = holder - challenger
-    return float(gain.mean() - 2 * gain.std() / len(gain) ** 0.5) > margin(holder)
+    standard_error = gain.std() / len(gain) ** 0.5
+    return float(gain.mean() - 2 * standard_error) > margin(holder)
 
 
 def simplest(losses: Mapping[Name, Tensor]) -> Name:
-    """The first candidate that no other beats."""
-    return next(name for name, own in losses.items() if not any(beats(one, own) for one in losses.values()))
+    """Given each candidate's loss, simplest first, return the first candidate that no other beats."""
+
+    def is_unbeaten(name: Name) -> bool:
+        return not any(beats(other, losses[name]) for other in losses.values())
+
+    return next(filter(is_unbeaten, losses))
 
 
 class RowLoss:
-    """The distance to the true row, over that of a typical row of its kind to their mean."""
+    """The distance from an inferred row to the true one, over a typical row's distance to their mean.
+
+    Each held-out node that has an edge is inferred alone. Each kind of node has its own typical distance.
+    """
 
     def __init__(self, holdout: Holdout, table: OldRows, predictor: Predictor) -> None:
-        self.holdout, self.table = holdout, table
-        self._ids = holdout.ids[holdout.graph.rowptr.diff()[holdout.ids] > 0]
+        self.holdout = holdout
+        self.table = table
+        degree = holdout.graph.rowptr.diff()
+        self._ids = holdout.ids[degree[holdout.ids] > 0]
         self._examples = Examples.of(predictor, table, holdout.graph, self._ids)
-        truth, kind = table.rows(self._ids).double(), table.kind(self._ids)
-        self._unit = torch.empty_like(truth[:, 0])
-        for own in _each(torch.zeros_like(self._ids) if kind is None else kind):
-            self._unit[own] = (truth[own] - truth[own].mean(0)).norm(dim=1).mean().clamp_min(1e-100)
+
+        truth = table.rows(self._ids).double()
+        self._typical_distance = torch.empty_like(truth[:, 0])
+        for members in masks_by_kind(table.kind(self._ids), truth):
+            centered = truth[members] - truth[members].mean(0)
+            self._typical_distance[members] = centered.norm(dim=1).mean().clamp_min(1e-100)
 
     def __call__(self, predictor: Predictor, features: Features | None = None) -> Tensor:
-        examples, ids = self._examples, self._ids
+        """Return the loss of `predictor` on each of those nodes."""
+        graph = self.holdout.graph
+        examples = self._examples
         if predictor.latent is not None:  # It has states and node weights of its own.
-            examples = Examples.of(predictor, self.table, self.holdout.graph, ids)
-        evidence = Reader(predictor, self.holdout.graph, self.table, features).with_guesses(
-            examples.evidence, ids
-        )
-        return (predictor.infer(evidence)[0] - examples.rows).double().norm(dim=1) / self._unit
+            examples = Examples.of(predictor, self.table, graph, self._ids)
+        reader = Reader(predictor, graph, self.table, features)
+        rows, _ = predictor.infer(reader.with_guesses(examples.evidence, self._ids))
+        return (rows - examples.rows).double().norm(dim=1) / self._typical_distance
 
 
 class EdgeLoss:
-    """For two sides: a node arrives with some of its edges, and ranks the others by inner product.
+    """For two sides: a held-out node arrives with some of its edges, and must find one of the others.
 
-    The loss is the logarithm of the rank, over that of the last, since the top of a list matters most.
+    It ranks a sample of the other side by inner product. The loss is the logarithm of the wanted node's
+    rank, over that of the last rank, since the top of a list matters most.
     """
 
     def __init__(
@@ -76,49 +91,73 @@ class EdgeLoss:
         graph = holdout.graph
         ids = holdout.ids[graph.rowptr.diff()[holdout.ids] > 1]
         edges = graph.take(ids)
-        shown = thinned(edges.row, rng)
-        self.examples = Examples.of(predictor, table, graph, ids, lambda _: shown)
-        kind = table.kind(torch.arange(graph.num_nodes, device=graph.device))
-        assert kind is not None
-        rivals = torch.cat([sample(table.known & (kind == k), _RIVALS, rng) for k in (0, 1)])
-        place = places(rivals, graph.num_nodes)
-        self._rivals, self._counted = table.rows(rivals), kind[ids, None] != kind[rivals]
-        linked = place[edges.col] >= 0
-        self._counted[edges.row[linked], place[edges.col[linked]]] = False
-        # One of the hidden edges stands for all: a hub may have millions.
-        hidden = (~shown).nonzero().view(-1)
+        is_shown = thinned(edges.row, rng)
+        self.examples = Examples.of(predictor, table, graph, ids, lambda _: is_shown)
+
+        side = table.kind(torch.arange(graph.num_nodes, device=graph.device))
+        assert side is not None
+        self._side = side[ids]
+        rivals = torch.cat([sample(table.known & (side == one), _RIVALS, rng) for one in (0, 1)])
+        self._rival_rows = table.rows(rivals)
+
+        # [nodes, rivals]: a rival counts for a node if it is on the other side and is no neighbour.
+        self._counts_as_rival = side[ids, None] != side[rivals]
+        place_among_rivals = places(rivals, graph.num_nodes)[edges.col]
+        ends_in_rival = place_among_rivals >= 0
+        self._counts_as_rival[edges.row[ends_in_rival], place_among_rivals[ends_in_rival]] = False
+
+        # One random hidden edge of each node stands for all, since a hub may have millions.
+        hidden = (~is_shown).nonzero().view(-1)
         hidden = hidden[torch.from_numpy(rng.permutation(len(hidden))).to(hidden.device)]
-        order = torch.arange(len(hidden), device=ids.device)
-        first = torch.zeros_like(ids).scatter_reduce_(0, edges.row[hidden], order, "amax")
-        self._wanted, self._kind = table.rows(edges.col[hidden[first]]), kind[ids]
+        position = torch.arange(len(hidden), device=ids.device)
+        last_of_node = torch.zeros_like(ids).scatter_reduce_(0, edges.row[hidden], position, "amax")
+        self._wanted_rows = table.rows(edges.col[hidden[last_of_node]])
 
     def __call__(self, predictor: Predictor) -> Tensor:
-        return self.of_rows(predictor.infer(self.examples.evidence)[0])
+        """Return the loss of `predictor` on each held-out node that has two edges or more."""
+        rows, _ = predictor.infer(self.examples.evidence)
+        return self.of_rows(rows)
 
     def of_rows(self, rows: Tensor) -> Tensor:
-        ahead = (rows @ self._rivals.T >= (rows * self._wanted).sum(1, keepdim=True)) & self._counted
-        return ahead.sum(1).double().log1p() / math.log(1 + _RIVALS)
+        """Return each node's loss, [nodes], if it ranks with its row of `rows`, [nodes, d]."""
+        wanted_score = (rows * self._wanted_rows).sum(1, keepdim=True)
+        is_ahead = (rows @ self._rival_rows.T >= wanted_score) & self._counts_as_rival
+        return is_ahead.sum(1).double().log1p() / math.log(1 + _RIVALS)
 
     def applies(self) -> bool:
-        """Whether the table is one of inner products: a node's own row beats another node's."""
-        rows, others = self.examples.rows, self.examples.rows.clone()
-        for own in _each(self._kind):
-            others[own] = rows[own].roll(1, 0)
-        return len(rows) >= FEWEST and beats(self.of_rows(rows), self.of_rows(others))
+        """Whether the table ranks by inner product: a node's true row does better than another node's."""
+        true_rows = self.examples.rows
+        if len(true_rows) < FEWEST:
+            return False
+        others_rows = true_rows.clone()
+        for members in masks_by_kind(self._side, true_rows):
+            others_rows[members] = true_rows[members].roll(1, 0)
+        return beats(self.of_rows(true_rows), self.of_rows(others_rows))
 
 
-def _each(kind: Tensor) -> Tensor:
-    """A mask for each kind."""
+def masks_by_kind(kind: Tensor | None, rows: Tensor) -> Tensor:
+    """Return a mask of `rows` for each value of `kind`, [kinds, rows]. Without kinds, one marks all."""
+    if kind is None:
+        return torch.ones(1, len(rows), dtype=torch.bool, device=rows.device)
     return kind.unique()[:, None] == kind
 
 
 def tells_apart(rows: Tensor, truth: Tensor, kind: Tensor | None = None) -> bool:
-    """Whether, beyond chance, inferred rows are more like their true rows than like others of their kind."""
+    """Whether inferred `rows` are, beyond chance, more like their own rows of `truth` than like the others.
+
+    Both are [nodes, d]. With `kind`, [nodes], a row is compared with those of its own kind only.
+    """
     gains = []
-    for own in _each(torch.zeros(len(rows), device=rows.device) if kind is None else kind):
-        found, true = (
-            normalize((part[own] - part[own].mean(0)).double(), eps=1e-100) for part in (rows, truth)
-        )
-        gains.append((found * (true - true.mean(0))).sum(1))
+    for members in masks_by_kind(kind, rows):
+        inferred = _directions(rows[members])
+        true = _directions(truth[members])
+        # The cosine to a node's own true row, less the mean cosine to all true rows.
+        gains.append((inferred * (true - true.mean(0))).sum(1))
     gain = torch.cat(gains)
-    return float(gain.mean()) > _SURE * float(gain.std()) / len(gain) ** 0.5
+    standard_error = float(gain.std()) / len(gain) ** 0.5
+    return float(gain.mean()) > _SURE * standard_error
+
+
+def _directions(rows: Tensor) -> Tensor:
+    """Centre the rows of an [n, d] matrix, and scale each to length 1, in float64."""
+    return normalize((rows - rows.mean(0)).double(), eps=1e-100)

@@ -1,11 +1,15 @@
-"""Ways to a linear map from a node's neighbours to its row, and the law for that row's length."""
+"""Three ways to fit a linear map from a node's neighbours to its row.
+
+Each returns the predictor that it was given with `maps` added. A map reads a node's first-order mean (of its
+neighbours) and its second-order mean (of theirs) side by side.
+"""
 
 import torch
 from torch import Tensor
 
-from ..inference.maps import BOTH, FIRST_ONLY, SECOND_ONLY, LinearMaps, blended
+from ..inference.maps import BOTH, FIRST_ONLY, NUM_PATTERNS, SECOND_ONLY, LinearMaps, blended
 from ..inference.predictor import Predictor
-from ..inference.space import POOLED, Space, is_constant
+from ..inference.space import POOLED, is_constant
 from ..linalg.regression import ridge, ridge_from_averaging, spectrum
 from ..utils.sampling import FEWEST
 from .examples import Examples
@@ -16,97 +20,116 @@ _PRIOR_SHARE = 0.1  # Of a typical node's edges: what the nodes that share them 
 
 
 def regressed(predictor: Predictor, examples: Examples, summed: bool = False) -> Predictor:
-    """Ridge regression of rows on their means, or if `summed` on their sums, as in a factorised matrix."""
-    weight, bias = _blank(predictor)
-    s, inputs = bias.size(2), {BOTH: slice(0, 2), FIRST_ONLY: slice(0, 1), SECOND_ONLY: slice(1, 2)}
-    for kind in _kinds(predictor):
+    """Fit ridge regressions of the examples' rows on their two means, for each kind of node.
+
+    With `summed`, a row is taken to grow with its node's number of edges, as in a factorised matrix.
+    """
+    weight, bias = _zero_maps(predictor)
+    width = predictor.conv.channels
+    for kind in kinds_to_fit(predictor):
         own = examples.of_kind(kind)
-        evidence, center = own.evidence, predictor.encoded(predictor.space.centers[kind, None])
+        center = predictor.encoded(predictor.space.centers[kind, None])
         target = predictor.encoded(own.rows) - center
-        if summed:  # The length law multiplies by the edges again.
-            edges = predictor.typical_edges(evidence)
-            target = target * edges.median() / edges if len(edges) else target
-        centers = center.repeat(1, 2)
-        means = evidence.means() - centers
-        present = torch.stack([evidence.first_mass[:, 0] > 0, predictor.has_second(evidence)], 1)
-        for pattern, halves in inputs.items():
-            rows, columns = present[:, halves].all(1), slice(halves.start * s, halves.stop * s)
-            fitted = ridge_from_averaging(means[rows, columns], target[rows])
-            weight[kind, pattern, columns], bias[kind, pattern] = fitted.weight, fitted(-centers[0, columns])
+        if summed and len(target):  # The length law multiplies by the edges again.
+            num_edges = predictor.typical_edges(own.evidence)
+            target = target * num_edges.median() / num_edges
+
+        both_centers = center.repeat(1, 2)
+        means = own.evidence.means() - both_centers
+        has_first = own.evidence.first_mass[:, 0] > 0
+        has_second = predictor.has_second(own.evidence)
+        for pattern, rows, columns in (
+            (BOTH, has_first & has_second, slice(0, 2 * width)),
+            (FIRST_ONLY, has_first, slice(0, width)),
+            (SECOND_ONLY, has_second, slice(width, 2 * width)),
+        ):
+            regression = ridge_from_averaging(means[rows, columns], target[rows])
+            weight[kind, pattern, columns] = regression.weight
+            # The regression read centred means, and the map will read them as they are.
+            bias[kind, pattern] = regression(-both_centers[0, columns])
     return predictor.changed(maps=LinearMaps(weight=weight, bias=bias))
 
 
 def corrected(predictor: Predictor, examples: Examples) -> Predictor:
-    """For learned messages: what the mean message leaves, by one map for few edges and one for many."""
-    weight, bias = _blank(predictor)
-    halfway, same = bias.new_ones(len(bias)), torch.eye(bias.size(2), device=bias.device).repeat(2, 1)
-    weight, bias = weight + same, bias - predictor.space.centers[:, None]
-    for kind in _kinds(predictor):
+    """For learned messages, as of relations: regress what a node's mean message misses of its row.
+
+    There is no second order then. The map's two halves serve nodes with many edges and with few.
+    """
+    weight, bias = _zero_maps(predictor)
+    halfway = bias.new_ones(len(bias))
+    # Uncorrected, the map adds its two halves up, which gives the mean message, and centres that.
+    add_halves = torch.eye(predictor.conv.channels, device=bias.device).repeat(2, 1)
+    weight = weight + add_halves
+    bias = bias - predictor.space.centers[:, None]
+    for kind in kinds_to_fit(predictor):
         own = examples.of_kind(kind)
         own = own.where(own.evidence.first_mass[:, 0] > 0)
-        if (distinct := len(own.ids.unique())) >= FEWEST:
-            mass = own.evidence.first_mass[:, 0]
-            halfway[kind] = mass.median()
-            means = blended(own.evidence.means(), mass, predictor.has_second(own.evidence), halfway[kind])
-            fitted = ridge(means, own.rows - means @ same.to(means), copies=len(means) / distinct)
-            weight[kind, FIRST_ONLY] += fitted.weight
-            bias[kind, FIRST_ONLY] += fitted.bias
+        num_nodes = len(own.ids.unique())
+        if num_nodes < FEWEST:
+            continue
+        mass = own.evidence.first_mass[:, 0]
+        halfway[kind] = mass.median()
+        means = blended(own.evidence.means(), mass, predictor.has_second(own.evidence), halfway[kind])
+        missed = own.rows - means @ add_halves.to(means)
+        regression = ridge(means, missed, copies=len(means) / num_nodes)
+        weight[kind, FIRST_ONLY] += regression.weight
+        bias[kind, FIRST_ONLY] += regression.bias
     return predictor.changed(maps=LinearMaps(weight=weight, bias=bias, halfway=halfway))
 
 
 def folded_in(predictor: Predictor, examples: Examples) -> Predictor:
-    """For two sides: the row whose inner products single out the node's neighbours among the other side."""
-    (weight, bias), centers = _blank(predictor), predictor.space.centers
-    d, halfway = bias.size(2), centers.new_zeros(len(centers))
-    for kind in (0, 1):
-        own, other = examples.of_kind(kind), examples.of_kind(1 - kind)
-        varies = (~is_constant(own.rows)).to(centers)
-        whitening = inverse_power(other.rows, _WHITENING) * varies
+    """For two sides: map to the row whose inner products single out a node's neighbours on the other side.
+
+    That is the neighbours' mean, whitened by the other side's rows. The second mean, which is of nodes on
+    the node's own side, steadies it while the edges are few.
+    """
+    weight, bias = _zero_maps(predictor)
+    centers = predictor.space.centers
+    width = predictor.conv.channels
+    halfway = centers.new_zeros(len(centers))
+    for side in (0, 1):
+        own = examples.of_kind(side)
+        opposite = examples.of_kind(1 - side)
+        varies = (~is_constant(own.rows)).to(centers)  # A constant column comes from the centre alone.
+        whitening = inverse_power(opposite.rows, _WHITENING) * varies
         first, second = own.evidence.means().chunk(2, dim=1)
-        size = (second * varies).norm() if second.any() else (own.rows - centers[kind]).norm()
-        weight[kind, :, :d] = whitening * size / (first @ whitening).norm().clamp_min(1e-30)
-        weight[kind, :, d:] = varies.diag()
+
+        # The two halves are blended, so the first is scaled to the size of the second.
+        wanted_size = (second * varies).norm() if second.any() else (own.rows - centers[side]).norm()
+        whitened_size = (first @ whitening).norm().clamp_min(1e-30)
+        weight[side, :, :width] = whitening * wanted_size / whitened_size
+        weight[side, :, width:] = varies.diag()
         # Where no node of its own side has a row, a regression stands in for their mean.
-        weight[kind, FIRST_ONLY, d:] = inverse_power(first, 1) @ (first.T @ second) * varies
-        halfway[kind] = _PRIOR_SHARE * own.evidence.first_mass.median()
-    weight[POOLED, :, :d] = torch.eye(d, device=centers.device)  # A node on neither side gets the mean.
+        weight[side, FIRST_ONLY, width:] = inverse_power(first, 1) @ (first.T @ second) * varies
+        halfway[side] = _PRIOR_SHARE * own.evidence.first_mass.median()
+    # A node on neither side gets its neighbours' mean.
+    weight[POOLED, :, :width] = torch.eye(width, device=centers.device)
     return predictor.changed(maps=LinearMaps(weight=weight, bias=bias, halfway=halfway))
 
 
 def inverse_power(rows: Tensor, power: float) -> Tensor:
-    """`rows.T @ rows` to the power `-power`, with a floor, on the span of the rows."""
+    """For `rows` of [n, d], return `rows.T @ rows` to the power `-power`, as [d, d].
+
+    The eigenvalues are raised by a floor first, and directions that the rows do not span get 0.
+    """
     values, basis = spectrum(rows)
-    return basis * (values + (_FLOOR * values.mean()).clamp_min(1e-30)) ** -power @ basis.T
+    floor = (_FLOOR * values.mean()).clamp_min(1e-30)
+    return basis * (values + floor) ** -power @ basis.T
 
 
-def with_length_law(predictor: Predictor, examples: Examples, stretch: float | None) -> Predictor:
-    """Regress a true row's length on its node's edges and on the inferred row's length, in logarithms."""
-    space, law = predictor.space, predictor.length_law.clone()
-    for kind in _kinds(predictor):
-        own = examples.of_kind(kind)
-        true = (own.rows - space.centers[kind]).norm(dim=1, keepdim=True) / space.lengths[kind]
-        inferred = predictor.infer(own.evidence)[1].relative_length[:, None]
-        lengths = torch.cat([true, predictor.typical_edges(own.evidence), inferred], 1)
-        logs = lengths[(lengths > 0).all(1)].log()
-        if len(logs) >= FEWEST:
-            true, edges, inferred = logs.split(1, dim=1)
-            if stretch is None:
-                law[kind, 2] = (1 - ridge(logs[:, 1:], true).weight[1, 0]).clamp(0, 1)
-            rest = ridge(edges, true - (1 - law[kind, 2]) * inferred)
-            law[kind, 0], law[kind, 1] = rest.bias[0], rest.weight[0, 0]
-    if predictor.maps is not None and predictor.maps.halfway is not None and predictor.messages.averages:
-        # A row of doubtful direction must not outscore old ones. Beside a constant column, though, length
-        # sets the balance of a row's own scores.
-        law[:, 3] = predictor.maps.halfway / predictor.recipe.edge_weight * ~space.centers.any(1)
-    return predictor.changed(space=Space(**space.state_dict() | {"length_law": law}))
+def kinds_to_fit(predictor: Predictor) -> list[int]:
+    """Return the kinds of node that need a fit of their own: each type or side, and perhaps all together.
 
-
-def _kinds(predictor: Predictor) -> list[int]:
-    """A node's side may be undecided, but its type never is."""
+    A new node's side may be undecided, and it then gets the pooled fit. Its type never is.
+    """
     kinds = list(range(len(predictor.space.centers) - 1))
     return kinds if predictor.recipe.num_types else [*kinds, POOLED]
 
 
-def _blank(predictor: Predictor) -> tuple[Tensor, Tensor]:
-    centers, s = predictor.space.centers, predictor.conv.channels
-    return centers.new_zeros(len(centers), 3, 2 * s, s), centers.new_zeros(len(centers), 3, s)
+def _zero_maps(predictor: Predictor) -> tuple[Tensor, Tensor]:
+    """Return zeros for the weight, [kinds + 1, 3, 2 s, s], and the bias, [kinds + 1, 3, s], of the maps."""
+    centers = predictor.space.centers
+    width = predictor.conv.channels
+    weight = centers.new_zeros(len(centers), NUM_PATTERNS, 2 * width, width)
+    bias = centers.new_zeros(len(centers), NUM_PATTERNS, width)
+    return weight, bias

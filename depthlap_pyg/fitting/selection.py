@@ -11,7 +11,16 @@ from ..errors import InputError
 from ..inference.fitted_rows import OldRows
 from ..inference.predictor import Predictor
 from ..utils.sampling import REGRESSION_ROWS, sample
-from .candidates import BY_EDGES, BY_ROWS, CORRECTIONS, Candidate, Workshop, allowed, has_own_constants
+from .candidates import (
+    BY_EDGES,
+    BY_ROWS,
+    CORRECTIONS,
+    PLAIN,
+    Candidate,
+    CandidateFitter,
+    allowed,
+    has_own_constants,
+)
 from .examples import Examples
 from .holdout import Holdout
 from .losses import EdgeLoss, RowLoss, beats, margin, simplest
@@ -19,15 +28,20 @@ from .settings import Settings
 from .sides import are_two_sides
 from .training import train
 
-_EXPLAINED = 1 / 3  # Below this loss on rows, nothing of another kind is tried.
+_EXPLAINED = 1 / 3  # Below this loss on rows, neither another loss nor training is tried.
+# Training may gain nothing in its first steps, and must then gain the whole margin within so many more.
+_STEPS_OF_GRACE = 10
+_STEPS_TO_WIN = 100
 
 
 @dataclass(frozen=True)
 class Choice:
+    """The candidate that was chosen, and its predictors."""
+
     candidate: Candidate
     held_out: Predictor  # Fitted without the held-out nodes, so that they can still measure it.
-    refitted: Predictor | None = None
-    scores: dict[str, float] = field(default_factory=dict)
+    refitted: Predictor | None = None  # Fitted on them too, if that makes a difference.
+    scores: dict[str, float] = field(default_factory=dict)  # 1 less each candidate's mean loss.
 
 
 def choose(
@@ -37,54 +51,77 @@ def choose(
     settings: Settings,
     rng: dict[str, np.random.Generator],
 ) -> Choice:
-    graph, averages = holdout.graph, plain.messages.averages
+    """Fit the candidates that `settings` allows on top of `plain`, and choose one on the held-out nodes.
+
+    `rng` has a generator for each stage of the fit.
+    """
+    graph = holdout.graph
+    averages = plain.messages.averages
     kind = table.kind(torch.arange(graph.num_nodes, device=graph.device))
     two_sided = settings.may_map and averages and are_two_sides(graph, kind)
     if settings.linear_map == "fold_in" and not two_sided:
         raise InputError("linear_map='fold_in' needs two sides, with every edge across. Leave it out.")
-    whole_map = settings.may_map and (table.node_type is not None if averages else holdout.decides)
-    listed = CORRECTIONS if not averages else BY_EDGES if settings.linear_map == "fold_in" else BY_ROWS
-    if plain.messages.is_exact or list(allowed(listed, settings, whole_map).values()) == [Candidate()]:
-        return Choice(Candidate(), plain)
+
+    if averages:
+        candidates = BY_EDGES if settings.linear_map == "fold_in" else BY_ROWS
+        # Each type may lie in a basis of its own, so averaging across types is not safe.
+        whole_map = settings.may_map and table.node_type is not None
+    else:
+        candidates = CORRECTIONS
+        whole_map = settings.may_map and holdout.decides
+    if plain.messages.is_exact or list(allowed(candidates, settings, whole_map).values()) == [PLAIN]:
+        return Choice(PLAIN, plain)
 
     ids = sample(table.known & (graph.rowptr.diff() > 0), REGRESSION_ROWS, rng["linear"])
-    everyone = Workshop(plain, table, graph, settings, Examples.of(plain, table, graph, ids))
-    others = replace(everyone, examples=everyone.examples.where(~torch.isin(ids, holdout.ids)))
-    whole_map |= two_sided and has_own_constants(everyone.examples)
+    examples = Examples.of(plain, table, graph, ids)
+    on_all_nodes = CandidateFitter(plain, table, graph, settings, examples)
+    if two_sided and has_own_constants(examples):
+        whole_map = True
     if not holdout.decides:
-        candidate = next(iter(allowed(listed, settings, whole_map).values()))
-        return Choice(candidate, everyone.fitted(candidate))
+        first = next(iter(allowed(candidates, settings, whole_map).values()))
+        return Choice(first, on_all_nodes.fitted(first))
 
-    by_rows = RowLoss(holdout, table, plain)
-    loss: Callable[[Predictor], Tensor] = by_rows
-    if two_sided and float(by_rows(plain).mean()) > _EXPLAINED:
-        by_edges = EdgeLoss(holdout, table, plain, rng["edges"])
-        listed, loss = (BY_EDGES, by_edges) if by_edges.applies() else (listed, loss)
-    listed = allowed(listed, settings, whole_map)
-    tried = {candidate: others.fitted(candidate) for candidate in listed.values()}
-    losses = {name: loss(tried[candidate]) for name, candidate in listed.items()}
+    row_loss = RowLoss(holdout, table, plain)
+    loss: Callable[[Predictor], Tensor] = row_loss
+    if two_sided and float(row_loss(plain).mean()) > _EXPLAINED:
+        edge_loss = EdgeLoss(holdout, table, plain, rng["edges"])
+        if edge_loss.applies():
+            candidates = BY_EDGES
+            loss = edge_loss
+
+    candidates = allowed(candidates, settings, whole_map)
+    without_holdout = replace(on_all_nodes, examples=examples.where(~torch.isin(ids, holdout.ids)))
+    predictors = {name: without_holdout.fitted(candidate) for name, candidate in candidates.items()}
+    losses = {name: loss(predictor) for name, predictor in predictors.items()}
     scores = {name: 1 - float(values.mean()) for name, values in losses.items()}
 
-    rival = min(losses.values(), key=lambda values: float(values.mean()))
-    starts = {name: values for name, values in losses.items() if not listed[name].length_law}
-    may_train = settings.variant == "auto" and loss is by_rows and averages
-    if may_train and starts and float(rival.mean()) > _EXPLAINED:
-        start = listed[simplest(starts)]
-        hopeless = _pace(by_rows, rival)
-        full, steps = train(tried[start], table, holdout, settings, rng["full"], hopeless)
-        values = by_rows(full)
-        scores |= {"full": 1 - float(values.mean()), "steps": steps}
-        if beats(values, rival):
-            return Choice(start, full, None, scores)
-    candidate = listed[simplest(losses)]
-    return Choice(candidate, tried[candidate], everyone.fitted(candidate), scores)
+    least_loss = min(losses.values(), key=lambda values: float(values.mean()))
+    trainable = {name: values for name, values in losses.items() if not candidates[name].length_law}
+    may_train = settings.variant == "auto" and loss is row_loss and averages
+    if may_train and trainable and float(least_loss.mean()) > _EXPLAINED:
+        name = simplest(trainable)
+        is_hopeless = _is_behind_pace(row_loss, least_loss)
+        trained, steps = train(predictors[name], table, holdout, settings, rng["full"], is_hopeless)
+        trained_loss = row_loss(trained)
+        scores["full"] = 1 - float(trained_loss.mean())
+        scores["steps"] = steps
+        if beats(trained_loss, least_loss):
+            return Choice(candidates[name], trained, None, scores)
+
+    name = simplest(losses)
+    return Choice(candidates[name], predictors[name], on_all_nodes.fitted(candidates[name]), scores)
 
 
-def _pace(loss: RowLoss, rival: Tensor) -> Callable[[Predictor, int], bool]:
-    """Whether training has fallen behind the pace for a win. Against a blind guess it gets all its time."""
+def _is_behind_pace(loss: RowLoss, loss_to_beat: Tensor) -> Callable[[Predictor, int], bool]:
+    """Return a test of whether a predictor, after so many steps of training, is too far from a win.
 
-    def hopeless(predictor: Predictor, step: int) -> bool:
-        needed = margin(rival) * min(1, (step - 10) / 100)
-        return float(rival.mean()) < 1 and float((rival - loss(predictor)).mean()) < needed
+    Where the loss to beat is that of a blind guess, training gets all its time.
+    """
 
-    return hopeless
+    def is_behind(predictor: Predictor, step: int) -> bool:
+        if float(loss_to_beat.mean()) >= 1:
+            return False
+        needed = margin(loss_to_beat) * min(1, (step - _STEPS_OF_GRACE) / _STEPS_TO_WIN)
+        return float((loss_to_beat - loss(predictor)).mean()) < needed
+
+    return is_behind

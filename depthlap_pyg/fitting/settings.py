@@ -14,6 +14,8 @@ _SHARES = ("center_shift", "linear_share", "stretch")
 VARIANTS = ("auto", "plain", "linear", "full")
 LINEAR_MAPS = ("mean", "sum", "fold_in")
 
+Keyword = bool | int | float | str | None  # The value of one of them.
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:

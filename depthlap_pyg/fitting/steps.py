@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ..data.features import Features
 from ..data.graph import Graph
 from ..data.inputs import Inputs
 from ..errors import BlindFitWarning, InputError, warn
-from ..inference.fitted_rows import OldRows, with_default
+from ..inference.fitted_rows import FittedRows, OldRows, with_default
 from ..inference.messages import kind_for
 from ..inference.predictor import Predictor
 from ..kernels.choice import count_work
@@ -19,99 +19,140 @@ from ..utils.progress import progress_bar
 from . import start
 from .features import fit_features
 from .holdout import Holdout
-from .losses import MARGIN, RowLoss, tells_apart
+from .losses import RowLoss
 from .ratings import are_ratings
 from .selection import choose
-from .settings import Settings
+from .settings import Keyword, Settings
 from .sides import find_sides, loose_edges, with_stand_ins
 from .training import train
 from .trust import survey
+from .variance import calibrate
 
 # A generator for each, so that overriding one choice leaves the others' samples as they were.
 _STAGES = ("encoder", "linear", "full", "features", "variance", "sides", "edges")
-_PREDICTIONS_PER_FIT = 50
-_STEPS, _QUIET_SECONDS = 5, 2  # Of the progress bar, which a quick fit does not show.
+_PREDICTIONS_PER_FIT = 50  # About as much work as a fit is, which counts towards compiling the kernels.
+_STEPS = 5  # Of the progress bar.
+_QUIET_SECONDS = 2  # A quicker fit shows no bar.
 
 
 @dataclass(frozen=True)
 class Fitted:
+    """The outcome of `fit`."""
+
     predictor: Predictor
-    choices: dict[str, Any]
-    scores: dict[str, float]
+    choices: dict[str, Keyword]  # What was chosen, under the keywords of `DepthLap` that would set it.
+    scores: dict[str, float]  # How each candidate did on held-out nodes.
 
 
 def fit(inputs: Inputs, settings: Settings) -> Fitted:
+    """Learn a predictor from the old rows of `inputs` and the edges among them."""
     inputs = inputs.meaning(are_ratings(inputs, settings))
-    _check(inputs, settings)
+    _check_keywords(inputs, settings)
     count_work(inputs.x.device.type, inputs.edges.index.size(1), _PREDICTIONS_PER_FIT)
     with progress_bar("fit", _STEPS, settings.progress, _QUIET_SECONDS) as bar:
         return _fit(inputs, settings, bar.update)
 
 
+def _check_keywords(inputs: Inputs, settings: Settings) -> None:
+    """Refuse keywords that cannot go with the features, node types or relations of `inputs`."""
+    if settings.center_shift and inputs.features is not None and settings.feature_weight != 0:
+        raise InputError("center_shift cannot go with features, which set the prior themselves. Drop one.")
+    if inputs.node_type is not None and not (settings.may_map or inputs.edges.are_ratings):
+        raise InputError("node_type needs the linear map. Drop variant='plain' or linear_share=0.")
+    keyword = settings.against_relations
+    if inputs.edges.relation is not None and keyword is not None:
+        raise InputError(f"{keyword}={getattr(settings, keyword)!r} cannot go with edge_type. Drop one.")
+
+
 def _fit(inputs: Inputs, settings: Settings, step_done: Callable[[], object]) -> Fitted:
-    rng, graph = np.random.default_rng(settings.seed), Graph.of(inputs.edges.detached(), inputs.num_nodes)
+    """Find the rows that are evidence, build the plain posterior on them, and then improve on it."""
+    rng = np.random.default_rng(settings.seed)
+    graph = Graph.of(inputs.edges.detached(), inputs.num_nodes)
     inputs, stand_ins = with_stand_ins(inputs, graph, settings)
     if len(stand_ins) and settings.linear_map is None and settings.may_fold_in:
         settings = replace(settings, linear_map="fold_in")
-    x, old = inputs.x.detach(), ~inputs.new
-    graph, old = (graph if bool(old.all()) else graph.among(old)).first(len(x)), old[: len(x)]
+    x = inputs.x.detach()
+    is_old = ~inputs.new
+    if not bool(is_old.all()):
+        graph = graph.among(is_old)
+    graph = graph.first(len(x))
+    is_old = is_old[: len(x)]
     step_done()
-    nodes, table, trust_isolated = survey(x, graph, old, inputs.trusted, settings, rng)
-    nodes.signature[stand_ins] = torch.nan
-    graph = graph if torch.equal(table.known, old) else graph.among(table.known)
+
+    nodes, table, trust_isolated = survey(x, graph, is_old, inputs.trusted, settings, rng)
+    nodes.signature[stand_ins] = torch.nan  # They are no rows of the caller's table.
+    if not torch.equal(table.known, is_old):
+        graph = graph.among(table.known)
     table = replace(table, node_type=inputs.node_type)
-    if kind_for(inputs.edges).is_exact and (sides := find_sides(graph, table, settings, rng)):
-        table, nodes.side, nodes.side_rule = (
-            replace(table, side=sides[0]),
-            with_default(sides[0], 0),
-            sides[1],
-        )
+    if kind_for(inputs.edges).is_exact:  # Ratings need each side's own prior from the start.
+        sides = find_sides(graph, table, settings, rng)
+        if sides is not None:
+            table = _with_sides(table, nodes, *sides)
     plain = start.plain_predictor(nodes, table, graph, loose_edges(inputs), settings, rng)
     holdout = Holdout.draw(graph, table.known, rng)
     step_done()
+
     fitted = _improved(plain, table, holdout, inputs.features, settings, rng, step_done)
     step_done()
     return replace(fitted, choices=fitted.choices | {"trust_isolated": trust_isolated})
 
 
-def _check(inputs: Inputs, settings: Settings) -> None:
-    if settings.center_shift and inputs.features is not None and settings.feature_weight != 0:
-        raise InputError("center_shift cannot go with features, which set the prior themselves. Drop one.")
-    if inputs.node_type is not None and not (settings.may_map or inputs.edges.are_ratings):
-        raise InputError("node_type needs the linear map. Drop variant='plain' or linear_share=0.")
-    if inputs.edges.relation is not None and (name := settings.against_relations):
-        raise InputError(f"{name}={getattr(settings, name)!r} cannot go with edge_type. Drop one.")
+def _with_sides(table: OldRows, nodes: FittedRows, side: Tensor, side_rule: Tensor) -> OldRows:
+    """Store each node's `side`, and the rule that guesses one, in `nodes`. Return `table` with the sides."""
+    nodes.side = with_default(side, 0)
+    nodes.side_rule = side_rule
+    return replace(table, side=side)
 
 
 def _improved(
-    plain: Predictor, table: OldRows, holdout: Holdout, features: Features | None, settings: Settings,
-    seeded: np.random.Generator, step_done: Callable[[], object],
-) -> Fitted:  # fmt: skip
-    graph, rng = holdout.graph, dict(zip(_STAGES, seeded.spawn(len(_STAGES)), strict=True))
+    plain: Predictor,
+    table: OldRows,
+    holdout: Holdout,
+    features: Features | None,
+    settings: Settings,
+    parent_rng: np.random.Generator,
+    step_done: Callable[[], object],
+) -> Fitted:
+    """Choose a candidate on top of `plain`, train it if that is asked for, and add variance and features."""
+    graph = holdout.graph
+    rng = dict(zip(_STAGES, parent_rng.spawn(len(_STAGES)), strict=True))
     if settings.latent_dim not in (None, plain.space.width):
         plain = start.with_encoder(plain, table, settings, rng["encoder"])
+
     sides = find_sides(graph, table, settings, rng["sides"]) if plain.messages.averages else None
-    sided = table if sides is None else replace(table, side=sides[0])
-    choice = choose(plain, sided, holdout, settings, rng)
+    table_to_try = table
+    if sides is not None:
+        side, _ = sides
+        table_to_try = replace(table, side=side)
+    choice = choose(plain, table_to_try, holdout, settings, rng)
+    best = choice.held_out
+    scores = dict(choice.scores)
+    if sides is not None and best.maps is not None:  # Only a map tells the sides apart.
+        table = _with_sides(table, best.nodes, *sides)
     step_done()
-    best, scores, ridge = choice.held_out, choice.scores, None
-    if sides is not None and best.maps is not None:
-        table, best.nodes.side, best.nodes.side_rule = sided, with_default(sides[0], 0), sides[1]
-    # Reported before training moves them, so that the same keywords give the same fit.
-    eta, zeta = float(best.conv.eta_start[0]), float(best.conv.zeta_start[0])
+
+    # These are reported as they were before training, so that the same keywords give the same fit.
+    eta = float(best.conv.eta_start[0])
+    zeta = float(best.conv.zeta_start[0])
     if settings.variant == "full":
-        best, scores["steps"] = train(best, table, holdout, settings, rng["full"])
+        best, steps = train(best, table, holdout, settings, rng["full"])
+        scores["steps"] = steps
         if holdout.decides:
-            scores["full"] = 1 - float(RowLoss(holdout, table, best)(best).mean())
-    is_blind = not _calibrate(best, table, holdout, None, rng["variance"])
+            loss = RowLoss(holdout, table, best)
+            scores["full"] = 1 - float(loss(best).mean())
+    beats_guessing = calibrate(best, table, holdout, None, rng["variance"])
     step_done()
+
+    feature_ridge = None
     if features is not None:
         found = fit_features(best, features, RowLoss(holdout, table, best), settings, rng["features"])
-        best, ridge, scores = found.held_out, found.ridge, scores | found.scores
+        best = found.held_out
+        feature_ridge = found.ridge
+        scores |= found.scores
         if found.prior is not None:
-            is_blind &= not _calibrate(best, table, holdout, features, rng["variance"])
+            beats_guessing |= calibrate(best, table, holdout, features, rng["variance"])
             best.prior = found.prior
-    if is_blind:
+    if not beats_guessing:
         warn(
             "On held-out old nodes, no candidate beats a blind guess: the graph says nothing about the "
             "rows. Check that row i belongs to node i, and run evaluate before you use the new rows.",
@@ -119,8 +160,9 @@ def _improved(
         )
     if choice.refitted is not None and settings.variant != "full":
         best = best.changed(maps=choice.refitted.maps, space=choice.refitted.space)
-    choices = {
-        "variant": "full" if best.latent else "linear" if best.maps else "plain",
+
+    choices: dict[str, Keyword] = {
+        "variant": _variant_of(best),
         "ratings": best.ratings is not None,
         "eta": eta,
         "zeta": zeta,
@@ -131,29 +173,13 @@ def _improved(
         "bipartite": best.nodes.side is not None,
         "unit_length": best.recipe.unit_length,
         "feature_weight": best.recipe.feature_weight,
-        "feature_ridge": ridge,
+        "feature_ridge": feature_ridge,
     }
     return Fitted(best, choices, scores)
 
 
-def _calibrate(
-    predictor: Predictor,
-    table: OldRows,
-    holdout: Holdout,
-    features: Features | None,
-    rng: np.random.Generator,
-) -> bool:
-    """Fit the variance to the held-out errors. False if they show that the rows are no better than chance."""
-    if not holdout.decides:
-        return True
-    count, signals, errors, found = len(holdout.ids), [], [], []
-    for hidden in (holdout, holdout.deepened(rng)):
-        rows, uncertainty = predictor.infer(hidden.evidence(predictor, table, features))
-        error = (rows - table.rows(hidden.hidden)).double().square().mean(1) / uncertainty.scale
-        signals.append(uncertainty.signals()[:count])
-        errors.append(error[:count])
-        found.append(rows[:count][holdout.reached])
-    predictor.calibration.fit(features is not None, torch.cat(signals), torch.cat(errors))
-    ids = holdout.ids[holdout.reached]
-    is_close = float(errors[0][holdout.reached].mean()) < 1 - MARGIN
-    return is_close or tells_apart(found[0], table.rows(ids), table.kind(ids))
+def _variant_of(predictor: Predictor) -> str:
+    """Return the value of the keyword `variant` that names a predictor with these parts."""
+    if predictor.latent is not None:
+        return "full"
+    return "plain" if predictor.maps is None else "linear"

@@ -11,31 +11,50 @@ from .part import Part
 from .space import POOLED
 
 # A node may have known nodes at one distance only, and a map fitted on both would misread the gap.
-BOTH, FIRST_ONLY, SECOND_ONLY = range(3)
+NUM_PATTERNS = 3
+BOTH, FIRST_ONLY, SECOND_ONLY = range(NUM_PATTERNS)
 
 
 class LinearMaps(Part):
-    weight: Tensor  # [kinds + 1, 3, 2 s, s]
-    bias: Tensor  # [kinds + 1, 3, s]
+    """An affine map for each kind of node and each pattern of means that a node can have. s is h's width."""
+
+    weight: Tensor  # [kinds + 1, patterns, 2 s, s]
+    bias: Tensor  # [kinds + 1, patterns, s]
     halfway: Tensor | None  # [kinds + 1]: the weight of edges at which the two means count alike.
 
     def forward(self, means: Tensor, mass: Tensor, has_second: Tensor, kind: Tensor | None) -> Tensor:
-        """`means` is [n, 2 s], and `mass` [n] the weight of each node's edges to known ones."""
-        pattern = torch.where(mass > 0, torch.where(has_second, BOTH, FIRST_ONLY), SECOND_ONLY)
-        kind = torch.full_like(pattern, POOLED) if kind is None else kind
+        """Return the centred states, [n, s], of nodes whose two `means` lie side by side in [n, 2 s].
+
+        `mass` is the weight of each node's edges to known ones, `has_second` whether it has a second mean,
+        and `kind` its type or side. Each is [n].
+        """
+        pattern_with_edges = torch.where(has_second, BOTH, FIRST_ONLY)
+        pattern = torch.where(mass > 0, pattern_with_edges, SECOND_ONLY)
+        if kind is None:
+            kind = torch.full_like(pattern, POOLED)
         if self.halfway is not None:
             means = blended(means, mass, has_second, self.halfway[kind].to(mass))
-        which = 3 * (kind % len(self.weight)) + pattern
-        weight, bias = self.weight.flatten(0, 1), self.bias.flatten(0, 1)
-        out = means.new_empty(len(means), bias.size(1))
-        which, order = which.sort(stable=True)
-        for choice, rows in enumerate(order.split(pointers(which, len(bias)).diff().tolist())):
-            if len(rows):
-                out[rows] = torch.addmm(bias[choice].to(means), means[rows], weight[choice].to(means))
-        return out
+
+        # The nodes are grouped by their map, so that each map takes one product.
+        weights = self.weight.flatten(0, 1)
+        biases = self.bias.flatten(0, 1)
+        kind = kind % len(self.weight)  # POOLED counts from the end.
+        map_of_node, order = (NUM_PATTERNS * kind + pattern).sort(stable=True)
+        group_sizes = pointers(map_of_node, len(biases)).diff().tolist()
+        states = means.new_empty(len(means), biases.size(1))
+        for number, nodes in enumerate(order.split(group_sizes)):
+            if len(nodes):
+                states[nodes] = torch.addmm(biases[number].to(means), means[nodes], weights[number].to(means))
+        return states
 
 
 def blended(means: Tensor, mass: Tensor, has_second: Tensor, halfway: Tensor) -> Tensor:
-    """More edges favour the first mean. The second, or the first again if there is none, gets the rest."""
-    near, (first, second) = (mass / (mass + halfway).clamp_min(1e-30))[:, None], means.chunk(2, dim=1)
-    return torch.cat([near * first, (1 - near) * torch.where(has_second[:, None], second, first)], dim=1)
+    """Scale the two halves of `means`, [n, 2 s], by shares that add up to 1, and return them in that shape.
+
+    The first half's share grows with `mass`, [n], and is a half at `halfway`. Where the mask `has_second` is
+    False, the first mean fills the second half too.
+    """
+    first, second = means.chunk(2, dim=1)
+    second = torch.where(has_second[:, None], second, first)
+    first_share = (mass / (mass + halfway).clamp_min(1e-30))[:, None]
+    return torch.cat([first_share * first, (1 - first_share) * second], dim=1)

@@ -1,4 +1,4 @@
-"""The common form of the parts."""
+"""The base of a fitted model's parts. A part is a group of named tensors, of which some may be absent."""
 
 from typing import Any, Self
 
@@ -6,9 +6,9 @@ from torch import Tensor, nn
 
 
 class Part(nn.Module):
-    """A module made of the annotated tensors of its class. Those that it is not given are None."""
+    """A module whose tensors are the attributes that its class annotates. Those not given are None."""
 
-    learned: tuple[str, ...] = ()
+    learned: tuple[str, ...] = ()  # The tensors that are parameters. The others are buffers.
     by_column: tuple[str, ...] = ()  # Those whose last axis, unless it is 1, runs along the table's columns.
 
     def __init__(self, **tensors: Tensor | None) -> None:
@@ -29,7 +29,9 @@ class Part(nn.Module):
                 self.register_buffer(name, None)
 
     def columns(self, block: slice) -> Self:
-        """The part for a table that is cut to these columns."""
+        """Return the same part for a table that is cut to the columns `block`."""
         tensors = dict(self.state_dict())
-        cut = [name for name in self.by_column if name in tensors and tensors[name].size(-1) > 1]
-        return type(self)(**tensors | {name: tensors[name][..., block] for name in cut})
+        for name in self.by_column:
+            if name in tensors and tensors[name].size(-1) > 1:
+                tensors[name] = tensors[name][..., block]
+        return type(self)(**tensors)
