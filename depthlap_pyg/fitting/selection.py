@@ -23,6 +23,7 @@ from .candidates import (
 )
 from .examples import Examples
 from .holdout import Holdout
+from .links import LinkTest, share_that_keeps_links
 from .losses import EdgeLoss, RowLoss, beats, margin, simplest
 from .settings import Settings
 from .sides import are_two_sides
@@ -109,7 +110,31 @@ def choose(
             return Choice(candidates[name], trained, None, scores)
 
     name = simplest(losses)
-    return Choice(candidates[name], predictors[name], on_all_nodes.fitted(candidates[name]), scores)
+    candidate = candidates[name]
+    held_out = predictors[name]
+    share_is_open = settings.variant == "auto" and not settings.must_map
+    if candidate.linear_map == "mean" and share_is_open and averages and kind is None:
+        share = _share_for_links(candidate, without_holdout, holdout, rng["edges"])
+        if share != candidate.linear_share:
+            candidate = candidate._replace(linear_share=share)
+            held_out = without_holdout.fitted(candidate)
+            if settings.stretch is None and not candidate.length_law:
+                # A blend of two directions is shorter than either, and that is no sign of doubt.
+                held_out = held_out.changed(replace(held_out.recipe, stretch=1.0))
+    return Choice(candidate, held_out, on_all_nodes.fitted(candidate), scores)
+
+
+def _share_for_links(
+    candidate: Candidate, fitter: CandidateFitter, holdout: Holdout, rng: np.random.Generator
+) -> float:
+    """Return the share of the candidate's map, lowered if it would cost the held-out nodes their links."""
+
+    def with_share(share: float) -> Predictor:
+        # Lengths do not matter to a cosine, so no length law is fitted.
+        return fitter.fitted(Candidate(candidate.linear_map, share))
+
+    test = LinkTest(holdout, fitter.table, fitter.plain, rng)
+    return share_that_keeps_links(test, fitter.plain, with_share, candidate.linear_share)
 
 
 def _is_behind_pace(loss: RowLoss, loss_to_beat: Tensor) -> Callable[[Predictor, int], bool]:
