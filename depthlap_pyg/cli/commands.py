@@ -19,6 +19,12 @@ from .inputs import InputFiles, Say
 if TYPE_CHECKING:
     from ..models.depthlap import DepthLap
 
+_FLAG_OF_KEYWORD = {
+    "strict=False": "--set strict=false",
+    "ratings=False": "--no-ratings",
+    "ratings=True": "--ratings",
+}
+
 
 def embed(say: Say, *, report: Path | None, model: Path | None, only_new: bool, **flags: Any) -> None:
     outs, ids_outs = ([flags.pop(flag), flags.pop(f"target_{flag}")] for flag in ("out", "ids_out"))
@@ -83,25 +89,63 @@ def _new_rows(say: Say, matched: Matched, saved: Path | None, flags: dict[str, A
 
 
 @contextmanager
-def fitted(say: Say, matched: Matched, saved: Path | None, flags: dict[str, Any]) -> Iterator["DepthLap"]:
-    """The `saved` model, which is then blamed for errors, or one that is fitted as the flags say."""
-    from ..models.depthlap import DepthLap, predictor_of
-    from ..named.model_calls import checked_device, fit_by_name
+def fitted(
+    say: Say, matched: Matched, saved: Path | None, flags: dict[str, Any], gives_rows: bool = True
+) -> Iterator["DepthLap"]:
+    """Yield the `saved` model, which is then blamed for errors, or one that is fitted as the flags say.
 
-    model = DepthLap.load(saved) if saved else _unfitted(flags)
-    if not saved:
-        fit_by_name(model, matched, checked_device(flags["device"]))
-    if (ratings := predictor_of(model).ratings) is not None:
-        offset = f" plus {float(ratings.offset):.4g}" * bool(ratings.offset)
-        say(f"note: took the edges' numbers for ratings, each an inner product{offset} (see --no-ratings)")
+    A command that `gives_rows` stops here if the graph says nothing about the table.
+    """
+    from ..models.depthlap import DepthLap, is_strict
+    from ..named.model_calls import check_numbering, checked_device, fit_by_name
+
+    with _advice_as_flags():
+        model = DepthLap.load(saved) if saved else _unfitted(flags)
+        if not saved:
+            fit_by_name(model, matched, checked_device(flags["device"]))
+        if gives_rows and model.is_blind and is_strict(model):
+            graph = f"The graph that {saved} was fitted on" if saved else matched.old_edges.origin
+            raise InputError(
+                f"{graph} says nothing about the vectors, so every new node would get their mean. Check that "
+                "the edges number the nodes as the table does. If they do, fit with strict=False."
+            )
+        _say_what_the_numbers_are(say, model, matched)
+        try:
+            if saved:
+                check_numbering(model, matched)
+            yield model
+        except InputError as error:
+            if not saved:
+                raise
+            raise InputError(f"{saved}: does not go with these files. {error}") from error
+
+
+def _say_what_the_numbers_are(say: Say, model: "DepthLap", matched: Matched) -> None:
+    """Note whether `model` takes the edges' numbers for ratings or for weights, where either could be."""
+    from ..models.depthlap import predictor_of
+
+    ratings = predictor_of(model).ratings
+    if ratings is not None:
+        meaning = "an inner product"
+        if ratings.unit is not None:
+            meaning += f" times {float(ratings.unit):.4g}"
+        if ratings.offset:
+            meaning += f" plus {float(ratings.offset):.4g}"
+        say(f"note: took the edges' numbers for ratings, each {meaning} (see --no-ratings)")
     elif matched.edges.weight is not None and matched.node_type is not None:
         say("note: took the edges' numbers for weights, so a low one is mild liking (see --ratings)")
+
+
+@contextmanager
+def _advice_as_flags() -> Iterator[None]:
+    """Reword the keywords that the model's errors advise, as the flags that set them."""
     try:
-        yield model
+        yield
     except InputError as error:
-        if not saved:
-            raise
-        raise InputError(f"{saved}: does not go with these files. {error}") from error
+        message = str(error)
+        for keyword, flag in _FLAG_OF_KEYWORD.items():
+            message = message.replace(keyword, flag)
+        raise InputError(message) from error
 
 
 def check_handing_back(outs: list, ids_outs: list, keep_schema: bool, error_column: bool) -> None:
@@ -136,7 +180,7 @@ def fit(say: Say, *, out: Path, **flags: Any) -> None:
     files = InputFiles(say, **flags)
     check_outputs([out], files.paths)
     matched = files.matched()
-    with fitted(say, matched, None, flags) as model:
+    with fitted(say, matched, None, flags, gives_rows=False) as model:
         write_outputs({out: model.save})
     edges = counted(matched.old_edges.index.shape[1], "edge")
     say(f"wrote {out}: a model of {counted(matched.num_fitted, 'node')} and the {edges} among them")
@@ -161,8 +205,9 @@ def evaluate(
     from .. import evaluation
     from ..named.model_calls import checked_device, fit_arguments
 
-    arguments = fit_arguments(model := _unfitted(flags), matched, checked_device(device))
-    with rows_named_by(matched.row_name):
+    model = _unfitted(flags)
+    with _advice_as_flags(), rows_named_by(matched.row_name):
+        arguments = fit_arguments(model, matched, checked_device(device))
         report = evaluation.evaluate(**arguments, labels=classes, model=model, seed=flags["seed"])
     writers = Writers()
     if json_path:

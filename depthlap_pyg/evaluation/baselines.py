@@ -3,8 +3,7 @@
 import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
-
-from ..errors import ConvergenceWarning, warn
+from scipy.sparse.linalg import splu
 
 _RESIDUAL_TOL, _ERROR_TOL, _MAX_STEPS = 1e-4, 1e-3, 10_000
 _BLOCK_ENTRIES = 1 << 21
@@ -64,11 +63,8 @@ def _solve(inner: sp.csr_array, known_weight: np.ndarray, sums: np.ndarray) -> n
         direction *= squares / (previous + tiny)
         direction += residual
     else:
-        warn(
-            f"Harmonic propagation did not converge in {_MAX_STEPS:,} steps (relative error {error:.1e}). "
-            "Very long chains of unknown nodes and extreme edge weights cause this.",
-            ConvergenceWarning,
-        )
+        # A very long chain, or extreme weights. The rival must not be scored on unfinished rows.
+        return splu(matrix.tocsc()).solve(sums * scale[:, None]) * scale[:, None]
     return solution[:, :-1] * scale[:, None]
 
 

@@ -13,7 +13,7 @@ from ..data.edges import Edges
 from ..data.graph import Graph
 from ..data.inputs import Inputs
 from ..errors import InputError
-from ..fitting.trust import wild_rows
+from ..fitting.trust import without_wild_rows
 from ..models.depthlap import DepthLap
 from ..utils import checks
 from .labels import label_matrix
@@ -51,7 +51,10 @@ class Problem:
     model: DepthLap
 
     @classmethod
-    def of(cls, inputs: Inputs, features: Any, labels: Any, model: DepthLap) -> "Problem":
+    def of(
+        cls, inputs: Inputs, features: Any, labels: Any, model: DepthLap, drops_wild_rows: bool
+    ) -> "Problem":
+        """`model` has the settings to score. With `drops_wild_rows`, those are neither trusted nor hidden."""
         x, new = _table(inputs), inputs.new.cpu().numpy()
         graph = Graph.of(inputs.edges.detached(), inputs.num_nodes)
         adjacency = graph.to_scipy()
@@ -72,7 +75,9 @@ class Problem:
             trusted = judge.trusted_rows(x).cpu().numpy() & ~new
         else:
             trusted = has_row
-            trusted[wild_rows(x, x.any(1), graph).cpu().numpy()] = False
+        if drops_wild_rows and inputs.trusted is None:
+            mask = torch.from_numpy(trusted).to(x.device)
+            trusted = without_wild_rows(x, mask, graph, inputs.node_type).cpu().numpy()
         hideable = rowless[0] & (degrees(adjacency) > 0) if rowless else trusted
         if (count := min(trusted.sum(), hideable.sum())) < _FEWEST_NODES:
             raise InputError(

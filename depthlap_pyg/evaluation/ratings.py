@@ -15,7 +15,8 @@ def squared_errors(trial: Trial, task: LinkTask, ours: np.ndarray) -> Scored:
     """Each node's mean. Least squares gets the penalty that is best on the scored ratings themselves."""
     problem, table, learned = trial.problem, trial.table, predictor_of(trial.model).ratings
     assert learned is not None and problem.facts is not None and problem.facts.weight is not None
-    offset, (low, high) = float(learned.offset), learned.bounds.tolist()
+    offset = float(learned.offset)
+    unit = 1.0 if learned.unit is None else float(learned.unit)
     ends, values = np.sort(problem.facts.index.cpu().numpy(), axis=0), problem.facts.weight.cpu().numpy()
     pairs, last = np.unique((ends[0] * len(table) + ends[1])[::-1], return_index=True)
 
@@ -23,11 +24,12 @@ def squared_errors(trial: Trial, task: LinkTask, ours: np.ndarray) -> Scored:
         """The other ends' rows, and the latest rating of each."""
         node, others = task.nodes[at], edges.indices[edges.indptr[at] : edges.indptr[at + 1]].astype(np.int64)
         keys = np.minimum(node, others) * len(table) + np.maximum(node, others)
-        return table[others].astype(float), values[::-1][last[pairs.searchsorted(keys)]]
+        return unit * table[others].astype(float), values[::-1][last[pairs.searchsorted(keys)]]
 
     side = np.zeros(len(table), bool) if problem.side is None else problem.side
     means = {own: table[trial.visible & (side == own)].mean(0) for own in set(side[trial.visible])}
-    mean_rating = values[trial.visible[ends].all(0)].mean()
+    old_ratings = values[trial.visible[ends].all(0)]
+    mean_rating, low, high = old_ratings.mean(), old_ratings.min(), old_ratings.max()
     errors = np.full((len(task.nodes), 4 + len(_PENALTIES)), np.nan)
     for at in np.flatnonzero(np.diff(task.withheld.indptr)).tolist():
         node, (shown, given), (asked, truth) = task.nodes[at], rated(task.shown, at), rated(task.withheld, at)

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..errors import InputError, StorageError, require
 from ..utils.atomic import atomic_path
-from .terms import ALL, CHANCE, LEAD, MEASURES, METHODS, REFERENCES, TRUE_ROWS, Estimate, Row
+from .terms import ALL, CHANCE, LEAD, MEASURES, METHODS, OURS, REFERENCES, TRUE_ROWS, Estimate, Row
 
 FORMAT_VERSION = 1
 
@@ -27,8 +27,8 @@ _LOOKS = [
 _PANELS_IN_A_ROW = 4
 _LEAK = (
     "If the embedding was trained on this graph, the neighbours' rows have seen each hidden node.\n"
-    "That flatters every method, and the rivals most. A stand-in is a table made from\n"
-    "the graph without the hidden nodes, so its scores are largely free of that leak."
+    "That flatters every method, and the rivals most: really new nodes will score lower. A stand-in is\n"
+    "a table made from the graph without the hidden nodes, so its scores are largely free of that leak."
 )
 
 
@@ -60,7 +60,17 @@ class Report:
             head += (
                 "\nThe edges' numbers were taken for ratings. The RMSE is in their unit, and lower is better."
             )
-        return "\n\n".join([head, *map(self._block, self.scores), _LEAK, self.verdict])
+        return "\n\n".join([head, *map(self._block, self._shown), _LEAK, self.verdict])
+
+    @property
+    def _shown(self) -> dict[str, dict[str, Row]]:
+        """The scores to print and to draw. The link AUC is left out where it is the stand-in's."""
+        shown = dict(self.scores)
+        own = shown.get("link_auc")
+        stand_in = shown.get("stand_in_auc")
+        if own and stand_in and own[ALL][OURS] == stand_in[ALL][OURS]:
+            del shown["link_auc"]
+        return shown
 
     def _block(self, measure: str) -> str:
         overall, digits = self.scores[measure][ALL], 3 if measure == "rmse" else 1
@@ -92,14 +102,14 @@ class Report:
 
     def plot(self, path: str | os.PathLike[str]) -> None:
         """Draw the scores by degree. The extension sets the format, such as .png, .svg or .pdf."""
-        columns = min(max(len(self.scores), 2), _PANELS_IN_A_ROW)
-        rows = max(math.ceil(len(self.scores) / _PANELS_IN_A_ROW), 1)
+        columns = min(max(len(self._shown), 2), _PANELS_IN_A_ROW)
+        rows = max(math.ceil(len(self._shown) / _PANELS_IN_A_ROW), 1)
         size = 3.2 * columns, 1 + 2.9 * rows
         figure = require("matplotlib.figure", "report").Figure(size, layout="constrained")
         if (kind := Path(path).suffix[1:].lower()) not in figure.canvas.get_supported_filetypes():
             raise InputError(f"path must end in .png, .svg, .pdf or the like, but is {os.fspath(path)!r}.")
         legend: dict[str, Any] = {}
-        for place, (measure, by_group) in enumerate(self.scores.items(), start=1):
+        for place, (measure, by_group) in enumerate(self._shown.items(), start=1):
             axes = figure.add_subplot(rows, columns, place, title=MEASURES[measure], xlabel="degree")
             _panel(axes, by_group)
             legend |= dict(zip(*reversed(axes.get_legend_handles_labels()), strict=True))

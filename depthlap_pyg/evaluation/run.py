@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..data.inputs import Inputs
 from ..errors import BlindFitWarning, InputError, rows_named_by, silenced
-from ..models.depthlap import DepthLap, finds_ratings
+from ..models.depthlap import DepthLap, finds_ratings, is_strict
 from ..named.embedding import match_given
 from ..named.model_calls import fit_arguments
 from ..utils import checks
@@ -89,9 +89,12 @@ def evaluate(
             return evaluate(**given, model=model, share=share, seed=seed, progress=progress)
     inputs = Inputs.read(x, edge_index, features=features, **given)
     with inputs.computing(), silenced(BlindFitWarning):  # That one points to this report.
-        rated = finds_ratings(model, inputs)  # Once, so that every round is scored alike.
-        inputs, model = inputs.meaning(rated), model.unfitted(ratings=rated)
-        return _report(Problem.of(inputs, features, labels, model), share, seed, progress)
+        # Where a fit would refuse a table as useless, the report is to show how useless it is.
+        lenient = model.unfitted(strict=False)
+        rated = finds_ratings(lenient, inputs)  # Once, so that every round is scored alike.
+        lenient = lenient.unfitted(ratings=rated)
+        problem = Problem.of(inputs.meaning(rated), features, labels, lenient, is_strict(model))
+        return _report(problem, share, seed, progress)
 
 
 def _report(problem: Problem, share: float, seed: int, progress: bool | None) -> Report:
@@ -123,8 +126,21 @@ def _summary(rounds: list[dict[str, Scored]], degree: np.ndarray, setup: dict[st
             if estimate(columns[OURS][members]):
                 row = _row({name: values[members] for name, values in columns.items()}, measure == "rmse")
                 table.setdefault(measure, {})[group] = row
+    _remove_the_leak(table)
     overall = {measure: by_group[ALL] for measure, by_group in table.items()}
     return Report(setup, table, *verdict(overall, setup["features"]))
+
+
+def _remove_the_leak(scores: dict[str, dict[str, Row]]) -> None:
+    """Replace the link AUC on the user's own table by that on the stand-in, unless it is the lower one.
+
+    The table was probably trained on the withheld edges, so its own AUC only bounds what new nodes get.
+    """
+    own = scores.get("link_auc")
+    stand_in = scores.get("stand_in_auc")
+    if own and stand_in and stand_in[ALL][OURS].mean < own[ALL][OURS].mean:
+        # The true rows exist only on the user's table, so their score stays.
+        scores["link_auc"] = {group: own.get(group, {}) | row for group, row in stand_in.items()}
 
 
 def _row(columns: ByMethod, are_squared_errors: bool) -> Row:

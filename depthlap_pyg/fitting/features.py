@@ -1,5 +1,6 @@
 """Fitting the regression from node features to rows, and measuring what its guess is worth."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ..data.features import Features
+from ..errors import ConvergenceError
 from ..inference.fitted_rows import OldRows
 from ..inference.predictor import Predictor
 from ..inference.prior import FeaturePrior
@@ -55,7 +57,8 @@ def fit_features(
     if can_measure:
         if settings.feature_ridge is None:
             for other in _OTHER_RIDGES:
-                priors[other] = _regression(predictor, table, features, training, other)
+                with suppress(ConvergenceError):  # It is only a candidate.
+                    priors[other] = _regression(predictor, table, features, training, other)
         losses = _direction_losses(priors, predictor, table, features, training, held_out)
         ridge = simplest(losses)
         scores["features"] = 1 - float(losses[ridge].mean())

@@ -36,6 +36,7 @@ class LinkTest:
         withheld = sample(~is_shown, REGRESSION_ROWS, rng)
 
         self.examples = Examples.of(plain, table, graph, ids, lambda _: is_shown)
+        self._holdout = holdout
         self._center = plain.space.center(None)
         self._asker = edges.row[withheld]  # [withheld edges]: a place among the examples.
         self._wanted = self._directions(table.rows(edges.col[withheld]))
@@ -54,7 +55,7 @@ class LinkTest:
         return self.auc(rows)
 
     def _directions(self, rows: Tensor) -> Tensor:
-        return normalize(rows - self._center, eps=1e-30)
+        return normalize(self._holdout.balanced(rows - self._center), eps=1e-30)
 
 
 def share_that_keeps_links(

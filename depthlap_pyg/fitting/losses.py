@@ -61,7 +61,7 @@ class RowLoss:
         self._ids = holdout.ids[degree[holdout.ids] > 0]
         self._examples = Examples.of(predictor, table, holdout.graph, self._ids)
 
-        truth = table.rows(self._ids).double()
+        truth = holdout.balanced(table.rows(self._ids)).double()
         self._typical_distance = torch.empty_like(truth[:, 0])
         for members in masks_by_kind(table.kind(self._ids), truth):
             centered = truth[members] - truth[members].mean(0)
@@ -75,7 +75,8 @@ class RowLoss:
             examples = Examples.of(predictor, self.table, graph, self._ids)
         reader = Reader(predictor, graph, self.table, features)
         rows, _ = predictor.infer(reader.with_guesses(examples.evidence, self._ids))
-        return (rows - examples.rows).double().norm(dim=1) / self._typical_distance
+        errors = self.holdout.balanced(rows - examples.rows)
+        return errors.double().norm(dim=1) / self._typical_distance
 
 
 class EdgeLoss:

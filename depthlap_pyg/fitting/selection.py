@@ -1,13 +1,14 @@
 """Trying the candidates on held-out old nodes, and taking the simplest that none beats."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..errors import InputError
+from ..errors import ConvergenceError, InputError
 from ..inference.fitted_rows import OldRows
 from ..inference.predictor import Predictor
 from ..utils.sampling import REGRESSION_ROWS, sample
@@ -102,12 +103,13 @@ def choose(
     if may_train and trainable and float(least_loss.mean()) > _EXPLAINED:
         name = simplest(trainable)
         is_hopeless = _is_behind_pace(row_loss, least_loss)
-        trained, steps = train(predictors[name], table, holdout, settings, rng["full"], is_hopeless)
-        trained_loss = row_loss(trained)
-        scores["full"] = 1 - float(trained_loss.mean())
-        scores["steps"] = steps
-        if beats(trained_loss, least_loss):
-            return Choice(candidates[name], trained, None, scores)
+        with suppress(ConvergenceError):  # Training may drift to where a solve is too hard. It then loses.
+            trained, steps = train(predictors[name], table, holdout, settings, rng["full"], is_hopeless)
+            trained_loss = row_loss(trained)
+            scores["full"] = 1 - float(trained_loss.mean())
+            scores["steps"] = steps
+            if beats(trained_loss, least_loss):
+                return Choice(candidates[name], trained, None, scores)
 
     name = simplest(losses)
     candidate = candidates[name]
@@ -118,7 +120,7 @@ def choose(
         if share != candidate.linear_share:
             candidate = candidate._replace(linear_share=share)
             held_out = without_holdout.fitted(candidate)
-            if settings.stretch is None and not candidate.length_law:
+            if settings.stretch is None and held_out.recipe.stretch and not candidate.length_law:
                 # A blend of two directions is shorter than either, and that is no sign of doubt.
                 held_out = held_out.changed(replace(held_out.recipe, stretch=1.0))
     return Choice(candidate, held_out, on_all_nodes.fitted(candidate), scores)

@@ -9,16 +9,39 @@ from ..errors import InputError
 from ..nn.conv import DepthLapConv
 from ..utils import checks
 
-STRETCH = 0.6
-_SHARES = ("center_shift", "linear_share", "stretch")
+STRETCH = 0.6  # The default, where rows are averaged.
 VARIANTS = ("auto", "plain", "linear", "full")
 LINEAR_MAPS = ("mean", "sum", "fold_in")
 
-Keyword = bool | int | float | str | None  # The value of one of them.
+Keyword = bool | int | float | str | None  # The value of one keyword.
+
+_SWITCHES = ("center", "trust_zero_rows", "learn_latent", "learn_node_weights", "per_column", "strict")
+_OPEN_SWITCHES = (  # None leaves these to `fit`.
+    "ratings",
+    "length_law",
+    "neighbours_alike",
+    "bipartite",
+    "unit_length",
+    "trust_isolated",
+    "progress",
+)
+_SHARES = ("center_shift", "linear_share", "stretch")
+_OF_AVERAGING = (
+    "zeta",
+    "degree_power",
+    "center_shift",
+    "linear_share",
+    "linear_map",
+    "length_law",
+    "stretch",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
+    """The keywords of a `DepthLap`. Making one refuses a bad value, and values that contradict each other."""
+
+    # The repr of a model lists them in this order, and processed data sets have stored a digest of it.
     seed: int
     variant: str
     ratings: bool | None
@@ -51,39 +74,37 @@ class Settings:
     max_iter: int
     backend: str
     progress: bool | None
+    strict: bool
 
     def __post_init__(self) -> None:
-        checks.choice("variant", self.variant, VARIANTS)
-        if isinstance(self.stretch, bool):
-            self._set("stretch", STRETCH * self.stretch)
-        checks.choice("linear_map", self.linear_map, (*LINEAR_MAPS, None))
-        checks.choice("backend", self.backend, linalg.NAMES)
-        for name in (
-            "ratings",
-            "length_law",
-            "neighbours_alike",
-            "bipartite",
-            "unit_length",
-            "trust_isolated",
-            "progress",
-        ):
-            checks.choice(name, getattr(self, name), (True, False, None))
-        for name in ("center", "trust_zero_rows", "learn_latent", "learn_node_weights", "per_column"):
-            checks.choice(name, getattr(self, name), (True, False))
-        for name in ("seed", "hidden_units", "max_steps"):
-            self._set(name, checks.count(name, getattr(self, name), 0))
-        for name in ("episodes_per_step", "max_iter", *self._given("latent_dim", "patience")):
-            self._set(name, checks.count(name, getattr(self, name)))
-        for name in self._given("eta", "zeta", "degree_power", "feature_weight", *_SHARES):
-            self._set(name, checks.number(name, getattr(self, name)))
-        for name in ("learning_rate", "tol", *self._given("feature_ridge")):
-            self._set(name, checks.number(name, getattr(self, name), positive=True))
+        self._check_values()
         self._check_combinations()
 
-    def _check_combinations(self) -> None:
-        for name in _SHARES:
-            if (getattr(self, name) or 0) > 1:
+    def _check_values(self) -> None:
+        """Check each keyword by itself, and turn numbers of any type into plain ones, which JSON can hold."""
+        checks.choice("variant", self.variant, VARIANTS)
+        checks.choice("linear_map", self.linear_map, (*LINEAR_MAPS, None))
+        checks.choice("backend", self.backend, linalg.NAMES)
+        for name in _SWITCHES:
+            checks.choice(name, getattr(self, name), (True, False))
+        for name in _OPEN_SWITCHES:
+            checks.choice(name, getattr(self, name), (True, False, None))
+        if isinstance(self.stretch, bool):
+            raise InputError(f"stretch must be a number from 0 to 1. Pass 0 for none, or {STRETCH} for True.")
+
+        for name in ("seed", "hidden_units", "max_steps"):
+            self._set(name, checks.count(name, getattr(self, name), least=0))
+        for name in ("episodes_per_step", "max_iter", *self._not_none("latent_dim", "patience")):
+            self._set(name, checks.count(name, getattr(self, name)))
+        for name in self._not_none("eta", "zeta", "degree_power", "feature_weight", *_SHARES):
+            self._set(name, checks.number(name, getattr(self, name)))
+        for name in ("learning_rate", "tol", *self._not_none("feature_ridge")):
+            self._set(name, checks.number(name, getattr(self, name), positive=True))
+        for name in self._not_none(*_SHARES):
+            if getattr(self, name) > 1:
                 raise InputError(f"{name} must be from 0 to 1, but is {getattr(self, name)}.")
+
+    def _check_combinations(self) -> None:
         if self.variant != "full" and (self.latent_dim is not None or self.per_column):
             raise InputError("latent_dim and per_column shape the learned model. Pass variant='full' too.")
         if self.center_shift and not (self.center and self.variant == "plain"):
@@ -108,45 +129,61 @@ class Settings:
 
     @property
     def against_relations(self) -> str | None:
-        """A keyword that cannot go with typed edges, if there is one."""
-        given = {"zeta": self.zeta, "bipartite": self.bipartite, "center_shift": self.center_shift}
-        given |= {"variant": self.variant == "full", "linear_map": self.linear_map not in (None, "mean")}
-        return next(filter(given.get, given), None)
+        """The name of a keyword whose value cannot go with typed edges, if there is one."""
+        for name in ("zeta", "bipartite", "center_shift"):
+            if getattr(self, name):
+                return name
+        if self.variant == "full":
+            return "variant"
+        if self.linear_map not in (None, "mean"):
+            return "linear_map"
+        return None
 
     @property
     def against_ratings(self) -> str | None:
-        """A keyword that shapes an average, if there is one. Unless `ratings` is given, any variant does."""
-        names = (
-            "zeta",
-            "degree_power",
-            "center_shift",
-            "linear_share",
-            "linear_map",
-            "length_law",
-            "stretch",
-        )
-        given = {name: getattr(self, name) for name in names} | {"eta": self.eta == 0}
-        given["variant"] = self.variant != "auto" and not (self.ratings and self.variant == "plain")
-        return next((f"{name}={getattr(self, name)!r}" for name in given if given[name]), None)
+        """A keyword that asks for averaging and so cannot go with ratings, as "name=value", if there is one.
+
+        Any variant but "auto" does, except "plain" beside `ratings=True`.
+        """
+        for name in _OF_AVERAGING:
+            if getattr(self, name):
+                return f"{name}={getattr(self, name)!r}"
+        if self.eta == 0:
+            return f"eta={self.eta!r}"
+        if self.variant == "auto" or (self.variant == "plain" and self.ratings):
+            return None
+        return f"variant={self.variant!r}"
 
     def layer(self, channels: int, eta: Tensor, zeta: Tensor) -> DepthLapConv:
-        return DepthLapConv(channels, eta, zeta, tol=self.tol, max_iter=self.max_iter, backend=self.backend)
+        """Build a layer with this solver and backend. `eta` and `zeta` are [1] or [channels]."""
+        return DepthLapConv(
+            channels, eta=eta, zeta=zeta, tol=self.tol, max_iter=self.max_iter, backend=self.backend
+        )
 
     @property
     def may_map(self) -> bool:
+        """Whether the keywords allow a linear map."""
         return self.variant != "plain" and self.linear_share != 0
 
     @property
+    def must_map(self) -> bool:
+        """Whether the keywords demand a linear map."""
+        return bool(self.variant == "linear" or self.linear_share or self.linear_map or self.bipartite)
+
+    @property
     def may_fold_in(self) -> bool:
-        """The fold-in and the map of the sum both rely on the length law, which training does not see."""
+        """Whether they allow the maps "fold_in" and "sum". Both need the length law, which training lacks."""
         return self.length_law is not False and self.variant != "full"
 
     @property
-    def must_map(self) -> bool:
-        return bool(self.variant == "linear" or self.linear_share or self.linear_map or self.bipartite)
+    def leaves_the_candidate_open(self) -> bool:
+        """Whether no keyword says how a row is to come from its neighbours or its features."""
+        chosen = (self.linear_share, self.linear_map, self.length_law, self.stretch)
+        return self.variant == "auto" and not self.feature_weight and all(one is None for one in chosen)
 
-    def _given(self, *names: str) -> list[str]:
+    def _not_none(self, *names: str) -> list[str]:
+        """Return those of the keywords `names` that have a value."""
         return [name for name in names if getattr(self, name) is not None]
 
     def _set(self, name: str, value: float) -> None:
-        object.__setattr__(self, name, value)  # As a plain number, so that it can be saved as JSON.
+        object.__setattr__(self, name, value)  # The dataclass is frozen.

@@ -33,13 +33,15 @@ def plain_predictor(
     table: OldRows,
     graph: Graph,
     loose: Edges,
+    edge_weight: float,
     settings: Settings,
     rng: np.random.Generator,
 ) -> Predictor:
     """Build the posterior with no map and no training, at values that follow the degrees and weights.
 
     `graph` has the edges among the known rows of `table`, and `loose` those that touch a node type without
-    a table. `nodes` becomes the predictor's record of the rows, and gets their starting node weights here.
+    a table. `edge_weight` is the weight of a typical edge. `nodes` becomes the predictor's record of the
+    rows, and gets their starting node weights here.
     """
     ids = sample(table.known, SAMPLE, rng)
     rows = table.rows(ids)
@@ -49,9 +51,6 @@ def plain_predictor(
     if power > 0 and len(graph.col):
         nodes.weight = with_default(_hub_size(graph).to(table.dtype).pow(-power), 1)
 
-    edge_weight = 1.0
-    if graph.weight is not None and len(graph.col):
-        edge_weight = float(graph.weight.median())
     eta = _NEIGHBOUR / edge_weight if settings.eta is None else settings.eta
     default_stretch = STRETCH if messages.averages else 0.0
     recipe = Recipe(
@@ -170,7 +169,7 @@ def _two_steps_per_step(predictor: Predictor, graph: Graph) -> float:
     one_step = predictor.backend.product(graph, node_weight)
     two_steps = predictor.backend.product(graph, node_weight.square() * one_step)
     ratio = (two_steps / one_step)[one_step > 0]
-    return float(ratio.median()) if len(ratio) else 1.0
+    return float(ratio.median()) if len(ratio) else predictor.recipe.edge_weight
 
 
 def with_weaker_prior(predictor: Predictor, settings: Settings) -> Predictor:

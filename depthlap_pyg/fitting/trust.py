@@ -1,103 +1,113 @@
 """Which old rows were trained, and so count as evidence."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from ..data.graph import Graph
-from ..errors import row_name, warn
+from ..data.inputs import Inputs
+from ..errors import warn
 from ..inference.fitted_rows import UNSEEN, FittedRows, OldRows, project, with_default, zero_rows
 from ..utils import checks
-from ..utils.pieces import in_pieces, rows_per_piece
 from ..utils.sampling import FEWEST, sample
 from .settings import Settings
+from .wild import describe_wild_cell, wild_rows
 
 _SAMPLE = 4000
-_GAP = 10  # From one row's length or one column's spread to the next. A heavy tail seldom has such a step.
+
+
+class Survey(NamedTuple):
+    """What `survey` found out about a table."""
+
+    nodes: FittedRows  # What the model keeps of each row, to know it again.
+    table: OldRows  # The table, with the mask of the rows that are evidence.
+    trust_isolated: bool  # Whether rows without an edge are.
 
 
 def survey(
-    x: Tensor, graph: Graph, old: Tensor, trusted: Tensor | None, settings: Settings, rng: np.random.Generator
-) -> tuple[FittedRows, OldRows, bool]:
-    """Check the table and decide which rows are evidence. Also returns whether rows without edges are."""
+    inputs: Inputs, graph: Graph, stand_ins: Tensor, settings: Settings, rng: np.random.Generator
+) -> Survey:
+    """Check the old rows of `inputs`, and decide which are evidence. `graph` has the edges among them.
+
+    The rows `stand_ins` were made by `fit` itself, for a side without a table.
+    """
+    x = inputs.x.detach()
+    is_old = ~inputs.new[: len(x)]
     dtype = torch.promote_types(x.dtype, torch.float32)
     probe = torch.from_numpy(rng.standard_normal(x.size(1)) / x.size(1) ** 0.5).to(x.device, dtype)
     signature = project(x, probe)
-    checks.finite_old_rows(signature.isfinite() | ~old)
+    checks.finite_old_rows(signature.isfinite() | ~is_old)
+
     trust_isolated = settings.trust_isolated is not False
+    trusted = inputs.trusted
     if trusted is None:
-        trusted = old if settings.trust_zero_rows else old & ~zero_rows(x, signature)
-        connected = graph.rowptr.diff() > 0
+        trusted = is_old if settings.trust_zero_rows else is_old & ~zero_rows(x, signature)
+        has_edge = graph.rowptr.diff() > 0
         if settings.trust_isolated is None:
-            alone, linked = (x[sample(trusted & part, _SAMPLE, rng)] for part in (~connected, connected))
-            trust_isolated = not _look_untrained(alone.double(), linked.double())
-        trusted = trusted if trust_isolated else trusted & connected
-        trusted = trusted.index_fill(0, wild_rows(x, trusted, graph), False)
-    known = old & trusted
+            alone = x[sample(trusted & ~has_edge, _SAMPLE, rng)]
+            linked = x[sample(trusted & has_edge, _SAMPLE, rng)]
+            trust_isolated = not _look_untrained(alone, linked)
+        if not trust_isolated:
+            trusted = trusted & has_edge
+        if settings.strict:
+            given = trusted.index_fill(0, stand_ins, False)
+            trusted = (trusted & ~given) | without_wild_rows(x, given, graph, inputs.node_type)
+    known = is_old & trusted
     if not bool(known.any()):
         raise checks.no_evidence()
-    _warn_of_wild_column(x[known.nonzero().view(-1)[:: len(x) // _SAMPLE + 1]].to(dtype))
+
     nodes = FittedRows(
         probe=probe,
         tolerance=0.01 * signature[known].double().std(correction=0).to(dtype) + 1e-30,
-        signature=with_default(torch.where(old, signature, torch.nan), torch.nan),
+        signature=with_default(torch.where(is_old, signature, torch.nan), torch.nan),
         trusted=with_default(known, True),
     )
+    nodes.signature[stand_ins] = torch.nan
     fit_id = torch.where(known, torch.arange(len(x), device=x.device), UNSEEN)
-    return nodes, OldRows(x, known, fit_id), trust_isolated
+    return Survey(nodes, OldRows(x, known, fit_id, node_type=inputs.node_type), trust_isolated)
 
 
-def wild_rows(x: Tensor, trusted: Tensor, graph: Graph) -> Tensor:
-    """The few rows that are far longer than all others, unless their degrees explain it."""
-    count, dtype = int(trusted.count_nonzero()), torch.promote_types(x.dtype, torch.float32)
-    if count < FEWEST:
-        return graph.col[:0]
-    step = rows_per_piece(x.size(1))
-    lengths = in_pieces(lambda some: torch.linalg.vector_norm(x[some], dim=1, dtype=dtype), len(x), step)
-    lengths, ids = lengths.masked_fill(~trusted, 0).topk(count // 100 + 2)
-    per_edge = lengths / graph.rowptr.diff()[ids].clamp_min(1).sqrt()
-    before_gap = (per_edge.cummin(0).values[:-1] > _GAP * lengths[1:]) & (lengths[1:] > 0)
-    wild = ids[:-1][before_gap.flip(0).cumsum(0).flip(0) > 0]
+def without_wild_rows(x: Tensor, trusted: Tensor, graph: Graph, node_type: Tensor | None) -> Tensor:
+    """Return the mask `trusted` without the rows of `x` that are far out of scale, and warn of any."""
+    wild = wild_rows(x, trusted, graph, node_type)
     if len(wild):
-        first, cells = row_name(int(wild[0])), x[wild[0]]
         warn(
-            f"Old rows that are over {_GAP} times as long as any other do not count as evidence "
-            f"({len(wild):,} in all; first: {first}, which holds {float(cells[cells.abs().argmax()]):g}). "
-            "Correct them. If they are right, DepthLap.fit takes trusted='all'."
+            f"Old rows with a number far larger than the other rows have do not count as evidence "
+            f"({len(wild):,} in all; first: {describe_wild_cell(x, int(wild[0]))}). Correct them. If they "
+            "are right, fit with strict=False."
         )
-    return wild
-
-
-def _warn_of_wild_column(rows: Tensor) -> None:
-    """All columns share a row's length, so one on a far larger scale would decide how the others stretch."""
-    spread, columns = rows.std(0, correction=0).sort(descending=True)
-    others = spread[1:]
-    if len(rows) >= FEWEST and len(others) > 1 and bool((spread[0] > _GAP * others[0]) & (others[1] > 0)):
-        warn(
-            f"Column {int(columns[0])} of the old rows varies {float(spread[0] / others[0]):.0f} times as "
-            "much as any other, which spoils the others in new rows. If it is an id or a count, drop it. "
-            "Otherwise scale it down, and scale the result back."
-        )
+    return trusted.index_fill(0, wild, False)
 
 
 def _look_untrained(alone: Tensor, linked: Tensor) -> bool:
-    """Whether rows without an edge look like an embedder's starting values beside the connected rows.
+    """Whether the rows of nodes without an edge look like an embedder's starting values.
 
-    Training leaves rows in preferred directions and at a typical length. Starting values know of neither.
+    `alone` holds a sample of those rows, and `linked` one of the others. Training leaves rows in preferred
+    directions and at a typical length. Starting values know of neither.
     """
-    if len(alone) == 0 or len(linked) < 8:
+    if len(alone) == 0 or len(linked) < FEWEST:
         return False
-    if len(alone) > 2 and bool((alone == alone[0]).all()) and not bool((linked == alone[0]).all(1).any()):
+    alone = alone.double()
+    linked = linked.double()
+    are_all_equal = len(alone) > 2 and bool((alone == alone[0]).all())
+    if are_all_equal and not bool((linked == alone[0]).all(1).any()):
         return True
-    length_ratio = float(alone.norm(dim=1).median() / linked.norm(dim=1).median())
-    alone, linked = (torch.nn.functional.normalize(rows, eps=1e-300) for rows in (alone, linked))
-    n, d = linked.shape
-    moment = linked.T @ linked / n
-    power = float(moment.square().sum())
-    # Mean squared cosines to the connected rows, less the 1 / d of a random direction, in units of it.
-    linked_excess = d * (n * power - 1) / (n - 1) - 1
-    alone_excess = d * float(((alone @ moment) * alone).sum(1).mean()) - 1
-    chance = (2 * power) ** 0.5  # The spread of that figure for one random row.
-    if linked_excess > 0.5 and linked_excess > 4 * chance / len(alone) ** 0.5:
+
+    count, width = linked.shape
+    alone_directions = normalize(alone, eps=1e-300)
+    linked_directions = normalize(linked, eps=1e-300)
+    second_moment = linked_directions.T @ linked_directions / count
+    # A row's excess is its mean squared cosine to the linked rows, over that of a random direction, less 1.
+    mean_square = float(second_moment.square().sum())
+    linked_excess = width * (count * mean_square - 1) / (count - 1) - 1  # Without each row's own cosine.
+    alone_excess = width * float(((alone_directions @ second_moment) * alone_directions).sum(1).mean()) - 1
+    chance = (2 * mean_square) ** 0.5  # The standard deviation of one random row's excess.
+    directions_tell = linked_excess > 0.5 and linked_excess > 4 * chance / len(alone) ** 0.5
+    if directions_tell:
         return alone_excess < min(linked_excess / 4, 4 * chance)
+
+    length_ratio = float(alone.norm(dim=1).median() / linked.norm(dim=1).median())
     return not 0.4 < length_ratio < 2.5

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from ..data.features import Features
+from ..errors import ConvergenceError
 from ..inference.fitted_rows import OldRows
 from ..inference.predictor import Predictor
 from .holdout import Holdout
@@ -29,15 +30,22 @@ def calibrate(
     errors = []
     # The second round has less evidence, so that the curve also covers a graph that has grown a lot.
     for hiding in (holdout, holdout.deepened(rng)):
-        rows, uncertainty = predictor.infer(hiding.evidence(predictor, table, features))
+        try:
+            rows, uncertainty = predictor.infer(hiding.evidence(predictor, table, features))
+            signals.append(uncertainty.signals()[:count])
+        except ConvergenceError:  # Hiding so many nodes may be far harder than what the user will ask.
+            break
         squared_error = (rows - table.rows(hiding.hidden)).double().square().mean(1)
         inferred.append(rows[:count])
-        signals.append(uncertainty.signals()[:count])
         errors.append((squared_error / uncertainty.scale)[:count])
+    if not errors:
+        return True
     predictor.calibration.fit(features is not None, torch.cat(signals), torch.cat(errors))
 
     reached = holdout.reached
     if float(errors[0][reached].mean()) < 1 - MARGIN:  # The mean row has an error of 1.
         return True
     ids = holdout.ids[reached]
-    return tells_apart(inferred[0][reached], table.rows(ids), table.kind(ids))
+    return tells_apart(
+        holdout.balanced(inferred[0][reached]), holdout.balanced(table.rows(ids)), table.kind(ids)
+    )

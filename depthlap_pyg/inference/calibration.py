@@ -1,5 +1,7 @@
 """From the posterior variance and the neighbours' agreement to an expected squared error."""
 
+import sys
+
 import numpy as np
 import torch
 from scipy.optimize import nnls
@@ -14,6 +16,7 @@ SPAN = 0.5
 _START = np.array([0.05, 0.5, 0.5, 0.5, 0.5, 0.5, 0.0])
 _START_WEIGHT = 0.2  # How many held-out nodes those count as.
 _LEAST = _START / 50  # So that the variance keeps rising with the score, and is never 0.
+ANY_WEIGHT = (0.0, sys.float_info.max)  # The `weight_range` of a model that accepts weights in any unit.
 
 
 class Calibration(Part):
@@ -23,6 +26,10 @@ class Calibration(Part):
     """
 
     factors: Tensor  # [2, signals]: for a call without features, and for one with them.
+
+    # The lightest and the heaviest edge of `fit`, as a tuple of floats, since the variance and the prior are
+    # set against that unit. Models from before format 5 have None.
+    weight_range = None  # type: tuple[float, float] | None
 
     @classmethod
     def start(cls, like: Tensor) -> "Calibration":

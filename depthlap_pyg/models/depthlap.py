@@ -1,6 +1,7 @@
 """The model that users fit, call and store."""
 
 import os
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any, Never, Self
 
@@ -13,7 +14,7 @@ from ..data.inputs import Inputs, as_real
 from ..errors import InputError, NotFittedError
 from ..fitting import steps
 from ..fitting.ratings import are_ratings
-from ..fitting.settings import STRETCH, Settings
+from ..fitting.settings import STRETCH, Keyword, Settings
 from ..inference import grown_table, suitability
 from ..inference.predictor import Predictor
 from ..inference.result import Prediction
@@ -24,7 +25,7 @@ from . import storage
 
 Rows = Tensor | np.ndarray
 
-_DESCRIBED = ("choices", "scores", "nodes_per_type", "names", "relation_names")
+_DESCRIBED = ("choices", "scores", "nodes_per_type", "names", "relation_names", "is_blind", "likeness")
 _PUBLISHED: dict[str, Any] = {
     "variant": "full",
     "per_column": True,
@@ -34,7 +35,7 @@ _PUBLISHED: dict[str, Any] = {
     "trust_isolated": True,
     "trust_zero_rows": True,
     "center": False,
-    "stretch": False,
+    "stretch": 0.0,
     "degree_power": 0.0,
 }
 
@@ -44,33 +45,46 @@ class DepthLap(nn.Module):
 
     `fit` needs the old graph and its table, and no labels. It makes the choices that are None below on
     held-out old nodes, and `choices` reads them back under the same names. All arguments are keywords.
+    Most programs need none, or some of the first seven. The last block is for the paper's learned model: see
+    `published`.
 
     Args:
         seed: Fixes every random draw of `fit`.
         variant: "plain" (the posterior mean), "linear" (with a linear map of first- and second-order means),
-            "full" (with learned h, a, eta, zeta and g), or "auto".
+            "full" (the paper's learned model), or "auto".
         ratings: Whether `edge_weight` holds ratings, which the rows' inner products should give, and not
-            weights. None finds out from the old edges, unless `variant` or a keyword for averaging is set.
+            weights. None finds out from the old edges.
+        stretch: From 0 to 1, how far a new row's distance from the mean is moved to the old rows' typical
+            one, on a log scale and by at most 10 times. None is 0.6 for most tables.
+        feature_weight: How many neighbours a node's features count as. 0 drops them.
+        strict: False takes input as it is that looks like a mistake: wild rows, ids that seem not to match,
+            weights in another unit than in `fit`, and a graph that says nothing about the table.
+        progress: Show a bar while training, and in a long fit. None shows it on a terminal only.
+
+    Other Parameters:
         eta: The weight of an edge. None follows the edge weights.
         zeta: The weight of a shared neighbour. None follows the degrees; 0 turns second order off.
         degree_power: The node weight a starts at (median degree / degree) to this power, at most 1. None is
             0 on a sparse graph and 0.25 on a dense one.
-        center_shift: From 0 to 1, how far the prior mean moves from the old rows' mean to the mean of their
-            neighbours' averages. Above 0 it needs variant="plain". None is 0.
         linear_share: From 0 to 1, how far the linear map replaces plain averaging.
         linear_map: "mean" (a regression on the neighbours' mean), "sum" (on their sum, as in a factorised
             matrix), or "fold_in" (for two sides: the row whose inner products single out its neighbours).
         length_law: Whether a new row gets the length that old rows with such edges have.
-        stretch: From 0 to 1, how far a new row's distance from the mean is moved to the old rows' typical
-            one, on a log scale and by at most 10 times. None is 0.6, or what the length law measures.
         neighbours_alike: Whether an edge between two new nodes pulls them together.
         bipartite: Whether each side of the graph gets its own centre, length and linear map.
         unit_length: Whether new rows are scaled to length 1.
         trust_isolated: Whether old rows without an edge in `fit` are evidence.
-        feature_weight: How many neighbours a node's features count as. 0 drops them.
+        trust_zero_rows: Take an all-zero old row as evidence.
         feature_ridge: The penalty of the regression from features to rows.
         center: Take the prior mean from the old rows, rather than zero.
-        trust_zero_rows: Take an all-zero old row as evidence.
+        center_shift: From 0 to 1, how far the prior mean moves from the old rows' mean to the mean of their
+            neighbours' averages. Above 0 it needs variant="plain". None is 0.
+        tol, max_iter, backend: As in `DepthLapConv`.
+
+    The paper's model learns each old node's state h and weight a, eta and zeta, and a network g from states
+    to rows. These keywords shape it:
+
+    Other Parameters:
         latent_dim: The width s of h; by default the table's. Needs variant="full".
         hidden_units: The width of g's hidden layer. 0 makes g the identity.
         learn_latent: Learn h, rather than keep it at the old rows.
@@ -80,13 +94,14 @@ class DepthLap(nn.Module):
         episodes_per_step: Sampled neighbourhoods in one step; fewer are taken if they are large.
         learning_rate: Adam's rate for h and a. That of g is a third of it, and that of eta and zeta 5 times.
         patience: Steps without a better held-out error before training stops. None runs `max_steps`.
-        tol, max_iter, backend: As in `DepthLapConv`.
-        progress: Show a bar while training, and in a long fit. None shows it on a terminal only.
 
     Attributes:
         choices: After `fit`, the automatic choices by keyword.
         scores: After `fit`, each candidate's score on held-out nodes, where 1 is perfect and 0 a blind
             guess, and the training steps kept.
+        is_blind: After `fit`, whether the graph says nothing about the rows. New nodes then get the mean row.
+        likeness: After `fit`, how like the rows of two nodes with a shared neighbour are, from 0 for
+            strangers to 1. None if that is not beyond chance.
         nodes_per_type: After `fit` with `node_type`, how many nodes of each type it was given.
         names: Optional names of the fitted table's rows, which `save` keeps and `fit` clears.
         relation_names: The same for the relations.
@@ -101,6 +116,8 @@ class DepthLap(nn.Module):
 
     predictor: Predictor | None
     _place: Tensor  # Empty. It follows `to`, so that a model that is not fitted knows where to load.
+    is_blind: bool | None = None
+    likeness: float | None = None
 
     def __init__(
         self,
@@ -108,22 +125,29 @@ class DepthLap(nn.Module):
         seed: int = 0,
         variant: str = "auto",
         ratings: bool | None = None,
+        stretch: float | None = None,
+        feature_weight: float | None = None,
+        strict: bool = True,
+        progress: bool | None = None,
+        # What `fit` chooses or measures, and the solver.
         eta: float | None = None,
         zeta: float | None = None,
         degree_power: float | None = None,
-        center_shift: float | None = None,
         linear_share: float | None = None,
         linear_map: str | None = None,
         length_law: bool | None = None,
-        stretch: float | None = None,
         neighbours_alike: bool | None = None,
         bipartite: bool | None = None,
         unit_length: bool | None = None,
         trust_isolated: bool | None = None,
-        feature_weight: float | None = None,
+        trust_zero_rows: bool = False,
         feature_ridge: float | None = None,
         center: bool = True,
-        trust_zero_rows: bool = False,
+        center_shift: float | None = None,
+        tol: float = 1e-3,
+        max_iter: int = 1000,
+        backend: str = "auto",
+        # The paper's learned model.
         latent_dim: int | None = None,
         hidden_units: int = 64,
         learn_latent: bool = True,
@@ -133,10 +157,6 @@ class DepthLap(nn.Module):
         episodes_per_step: int = 64,
         learning_rate: float = 0.01,
         patience: int | None = 30,
-        tol: float = 1e-3,
-        max_iter: int = 1000,
-        backend: str = "auto",
-        progress: bool | None = None,
         **options: Never,
     ) -> None:
         given = {name: value for name, value in locals().items() if name in _DEFAULTS}
@@ -144,7 +164,7 @@ class DepthLap(nn.Module):
             raise TypeError(f"DepthLap has no option {min(options)!r}. Its options are {', '.join(given)}.")
         super().__init__()
         self._settings = Settings(**given)
-        self.choices: dict[str, Any] = {}
+        self.choices: dict[str, Keyword] = {}
         self.scores: dict[str, float] = {}
         self.nodes_per_type: list[int] | None = None
         self.names: list[str] | None = None
@@ -193,9 +213,14 @@ class DepthLap(nn.Module):
             )  # fmt: skip
             with inputs.computing():
                 fitted = steps.fit(inputs, self._settings)
-        self.predictor, self.choices, self.scores = fitted.predictor, fitted.choices, fitted.scores
+        self.predictor = fitted.predictor
+        self.choices = fitted.choices
+        self.scores = fitted.scores
+        self.is_blind = fitted.is_blind
+        self.likeness = fitted.likeness
         self.nodes_per_type = None if inputs.node_type is None else inputs.node_type.bincount().tolist()
-        self.names = self.relation_names = None
+        self.names = None
+        self.relation_names = None
         self._place = inputs.x.new_empty(0)
         return self
 
@@ -295,11 +320,13 @@ class DepthLap(nn.Module):
 
         An old row is not if it is all zero, or if it had no edge in `fit` and such rows looked untrained.
         """
-        predictor, x = predictor_of(self), checks.table("x", as_real(x)[0])
-        inputs = Inputs.read(x, x.new_zeros(2, 0, dtype=torch.long), None, new_mask, n_id=n_id)
-        checks.table("x", x, predictor.space.width, predictor.space.centers.device)
-        zeros = predictor.recipe.trust_zero_rows
-        return predictor.nodes.read(x, inputs.new, inputs.n_id, None, zeros).known
+        predictor = predictor_of(self)
+        real_x, _ = as_real(x)
+        table = checks.table("x", real_x, predictor.space.width, predictor.space.centers.device)
+        no_edges = table.new_zeros(2, 0, dtype=torch.long)
+        inputs = Inputs.read(table, no_edges, None, new_mask, n_id=n_id)
+        trust_zero_rows = predictor.recipe.trust_zero_rows
+        return predictor.nodes.read(table, inputs.new, inputs.n_id, None, trust_zero_rows).known
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one safetensors file, atomically."""
@@ -314,18 +341,39 @@ class DepthLap(nn.Module):
         return model
 
     def _description(self) -> dict[str, Any]:
-        """All that is no tensor."""
-        description = {name: getattr(self, name) for name in _DESCRIBED} | {
-            "settings": asdict(self._settings)
-        }
-        return description | ({} if self.predictor is None else storage.describe(self.predictor))
+        """Return all of the model that is no tensor, fit for JSON."""
+        description = {name: getattr(self, name) for name in _DESCRIBED}
+        description["settings"] = asdict(self._settings)
+        if self.predictor is not None:
+            description |= storage.describe(self.predictor)
+        return description
 
     def _restore(self, tensors: dict[str, Tensor], description: dict[str, Any]) -> None:
+        """Become the stored model that has these tensors and this description."""
         settings = Settings(**_keywords(description["settings"]))
+        tensors = storage.widened(tensors, settings)
         self.predictor = storage.assembled(tensors, description, settings, self.predictor)
         self._settings = settings
         for name in _DESCRIBED:
             setattr(self, name, description.get(name))
+        if self.predictor is not None:
+            self._place = self.predictor.space.centers.new_empty(0)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Move and cast as any module does, but take no tensor below float32, and leave ids and masks so.
+
+        A prediction computes in the table's precision, and float32 at least, whatever the model's dtype is.
+        The model's numbers follow the table's and the weights' units, which half precision may not hold.
+        """
+
+        def without_narrowing(tensor: Tensor) -> Tensor:
+            converted = fn(tensor)
+            stays_precise = tensor.is_floating_point() and converted.dtype in (torch.float32, torch.float64)
+            if converted.dtype == tensor.dtype or stays_precise:
+                return converted
+            return tensor.to(converted.device)
+
+        return super()._apply(without_narrowing, recurse)
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
@@ -333,14 +381,21 @@ class DepthLap(nn.Module):
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         """Take on the stored model's parts, into which torch then copies its tensors."""
-        inner, packed = f"{prefix}predictor.", state.pop(prefix + storage.DESCRIPTION, None)
+        packed = state.pop(prefix + storage.DESCRIPTION, None)
+        inner = f"{prefix}predictor."
         tensors = {key.removeprefix(inner): value for key, value in state.items() if key.startswith(inner)}
         if packed is None and tensors:
             storage.check_fitted_alike(self.predictor, tensors)
         if packed is not None or tensors:
-            copies = {key: value.detach().to(self._place.device, copy=True) for key, value in tensors.items()}
-            self._restore(copies, self._description() if packed is None else storage.unpacked(packed))
+            description = self._description() if packed is None else storage.unpacked(packed)
+            # A model on meta has no place of its own, so the tensors stay where they are.
+            device = None if self._place.is_meta else self._place.device
+            copies = {key: value.detach().to(device=device, copy=True) for key, value in tensors.items()}
+            self._restore(copies, description)
             self.train(self.training)
+            # With assign=True torch takes these as they are, so they must not be of half precision either.
+            for key, value in storage.widened(tensors, self._settings).items():
+                state[inner + key] = value
         super()._load_from_state_dict(state, prefix, *rest)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -358,19 +413,30 @@ _DEFAULTS: dict[str, Any] = DepthLap.__init__.__kwdefaults__ or {}
 
 
 def _keywords(stored: dict[str, Any]) -> dict[str, Any]:
-    """Those of any release, with the defaults of the ones that it lacked."""
-    was_default = "length_law" not in stored and stored["stretch"] == STRETCH
-    return _DEFAULTS | stored | ({"stretch": None} if was_default else {})
+    """Return today's keywords for those that any release has stored, with defaults for what it lacked."""
+    keywords = _DEFAULTS | stored
+    stretch = keywords["stretch"]
+    if isinstance(stretch, bool):
+        keywords["stretch"] = STRETCH if stretch else 0.0
+    if "length_law" not in stored and stretch == STRETCH:  # That was the default then.
+        keywords["stretch"] = None
+    return keywords
 
 
 def predictor_of(model: DepthLap) -> Predictor:
+    """Return the fitted parts of `model`, or refuse a model that is not fitted."""
     if model.predictor is None:
         raise NotFittedError("This DepthLap is not fitted. Call fit(x, edge_index) first, or DepthLap.load.")
     return model.predictor
 
 
+def is_strict(model: DepthLap) -> bool:
+    """Whether `model` refuses input that looks like a mistake."""
+    return model._settings.strict
+
+
 def takes_relations(model: DepthLap) -> bool:
-    """Whether its keywords can go with `edge_type`."""
+    """Whether the keywords of `model` can go with `edge_type`."""
     return model._settings.against_relations is None
 
 

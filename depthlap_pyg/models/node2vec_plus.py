@@ -199,7 +199,7 @@ class _Encoder(nn.Module):
             eta=float(self.conv.eta),
             zeta=float(self.conv.zeta),
             center=False,
-            stretch=False,
+            stretch=0.0,
             unit_length=False,
             degree_power=0.0,
         ).fit(x, *self.edges)

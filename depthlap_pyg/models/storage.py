@@ -18,64 +18,107 @@ from ..inference.predictor import PARTS, Predictor
 from ..utils.atomic import atomic_path
 
 FORMAT = "depthlap_pyg.model"
-FORMAT_VERSION = 4  # Earlier ones only lack keywords and tensors, so they need no migration.
+FORMAT_VERSION = 5  # Earlier ones only lack keywords and tensors, so they need no migration.
 DESCRIPTION = "description"  # Its key in a `state_dict`.
 _NAMES = "names.json"  # A file's metadata is limited in size, so the names are a tensor.
 
 
 def describe(predictor: Predictor) -> dict[str, Any]:
-    tensors = sorted(predictor.state_dict())
-    return {"recipe": asdict(predictor.recipe), "channels": predictor.conv.channels, "tensors": tensors}
+    """Return all of `predictor` that is no tensor, and the names of its tensors, fit for JSON."""
+    return {
+        "recipe": asdict(predictor.recipe),
+        "channels": predictor.conv.channels,
+        "weight_range": predictor.calibration.weight_range,
+        "tensors": sorted(predictor.state_dict()),
+    }
 
 
 def assembled(
     tensors: dict[str, Tensor], description: dict[str, Any], settings: Settings, present: Predictor | None
 ) -> Predictor | None:
-    """The stored predictor. If the `present` one has its form, that stays, for optimisers that hold it."""
-    if lacking := set(description.get("tensors", ())) - tensors.keys():
+    """Build the stored predictor, or return None if the stored model was not fitted.
+
+    If the `present` predictor has tensors of the same shapes, it is kept, for optimisers that hold them. The
+    caller must then copy the stored values into it.
+    """
+    lacking = set(description.get("tensors", ())) - tensors.keys()
+    if lacking:
         raise StorageError(
             f"The stored model lacks its tensor {min(lacking)}. Load all of its keys, or none."
         )
     if "recipe" not in description:
         return None
-    stored: dict[str, dict[str, Tensor]] = {}
+
+    by_part: dict[str, dict[str, Tensor]] = {}
     for key in description.get("tensors", tensors):
         part, name = key.split(".")
-        stored.setdefault(part, {})[name] = tensors[key]
-    layer, recipe = stored["conv"], Recipe(**description["recipe"])
+        by_part.setdefault(part, {})[name] = tensors[key]
+    recipe = Recipe(**description["recipe"])
+    layer = by_part["conv"]
     conv = settings.layer(description["channels"], layer["eta_start"], layer["zeta_start"])
+
     if present is not None and _form(present.state_dict()) == _form(tensors):
-        present.recipe, present.conv.solver, present.conv.backend = recipe, conv.solver, conv.backend
-        return present
-    conv.load_state_dict(layer, assign=True)
-    return Predictor(
-        recipe, conv, **{name: kind(**stored[name]) for name, kind in PARTS.items() if name in stored}
-    )
+        predictor = present
+        predictor.recipe = recipe
+        predictor.conv.solver = conv.solver
+        predictor.conv.backend = conv.backend
+    else:
+        conv.load_state_dict(layer, assign=True)
+        parts = {name: part_class(**by_part[name]) for name, part_class in PARTS.items() if name in by_part}
+        predictor = Predictor(recipe, conv, **parts)
+    weight_range = description.get("weight_range")
+    predictor.calibration.weight_range = None if weight_range is None else tuple(weight_range)
+    return predictor
+
+
+def widened(tensors: dict[str, Tensor], settings: Settings) -> dict[str, Tensor]:
+    """Return a stored model's tensors with half precision as float32. Refuse any that it has ruined."""
+    result = dict(tensors)
+    for key, value in tensors.items():
+        if not value.is_floating_point() or value.itemsize >= 4:
+            continue
+        result[key] = value.float()
+        has_overflowed = bool(result[key].isinf().any())
+        has_vanished = key == "conv.eta_start" and settings.eta != 0 and not bool(result[key].all())
+        if has_overflowed or has_vanished:
+            raise StorageError(
+                f"The stored model's {key} was cast to {value.dtype}, which cannot hold it. Load a copy that "
+                "was not cast, or fit again."
+            )
+    return result
 
 
 def check_fitted_alike(present: Predictor | None, tensors: dict[str, Tensor]) -> None:
-    """Before 0.3.0 a `state_dict` had no description, so the model must have the right one already."""
+    """Refuse the `tensors` of a `state_dict` from before 0.3.0, unless `present` was fitted as they were.
+
+    Such a `state_dict` has no description, so the model that loads it must have the right one already.
+    """
     own = {} if present is None else present.state_dict()
-    widths = [{key: value.shape[-1:] for key, value in parts.items()} for parts in (own, tensors)]
-    if widths[0] != widths[1] or not all(
-        torch.allclose(own[key], tensors[key].to(own[key]), 1e-3, 1e-4, equal_nan=True)
-        for key in ("conv.eta_start", "nodes.signature")
-    ):
+
+    def widths(parts: dict[str, Tensor]) -> dict[str, torch.Size]:
+        return {key: value.shape[-1:] for key, value in parts.items()}
+
+    def is_close(key: str) -> bool:
+        return torch.allclose(own[key], tensors[key].to(own[key]), rtol=1e-3, atol=1e-4, equal_nan=True)
+
+    if not (widths(own) == widths(tensors) and is_close("conv.eta_start") and is_close("nodes.signature")):
         raise NotFittedError(
             "This state_dict of a DepthLap is from before release 0.3.0, and loads only into a model that "
             "was fitted alike. First fit one on the same table and graph, with the same seed and choices."
         )
 
 
-def _form(tensors: dict[str, Tensor]) -> dict[str, Any]:
-    return {key: (value.shape, value.dtype) for key, value in tensors.items()}
+def _form(tensors: dict[str, Tensor]) -> dict[str, tuple[torch.Size, torch.dtype, torch.device]]:
+    return {key: (value.shape, value.dtype, value.device) for key, value in tensors.items()}
 
 
 def packed(description: dict[str, Any]) -> Tensor:
+    """Return a model's description, with the format's version, as a tensor of bytes for a `state_dict`."""
     return _to_bytes(description | {"format_version": FORMAT_VERSION})
 
 
 def unpacked(data: Tensor) -> dict[str, Any]:
+    """Read the description that `packed` made. Refuse one that is damaged, or from a newer release."""
     try:
         description = _from_bytes(data)
     except ValueError as error:
@@ -95,6 +138,7 @@ def _from_bytes(data: Tensor) -> Any:
 
 
 def write(path: str | os.PathLike[str], tensors: dict[str, Tensor], description: dict[str, Any]) -> None:
+    """Write a model's tensors and description as one safetensors file, which appears whole or not at all."""
     tensors = {name: value.detach().cpu().contiguous() for name, value in tensors.items()}
     if description["names"] is not None:
         tensors[_NAMES] = _to_bytes(description["names"])
@@ -107,10 +151,7 @@ def write(path: str | os.PathLike[str], tensors: dict[str, Tensor], description:
     }
     try:
         with atomic_path(path) as scratch:
-            scratch.touch()
-            mode = scratch.stat().st_mode  # safetensors would make the file private whatever the umask says.
             safetensors.torch.save_file(tensors, scratch, metadata)
-            scratch.chmod(mode)
     except (OSError, safetensors.SafetensorError) as error:
         raise StorageError(
             f"Could not save the model to {path}: {getattr(error, 'strerror', None) or error}. Check that "
@@ -119,6 +160,7 @@ def write(path: str | os.PathLike[str], tensors: dict[str, Tensor], description:
 
 
 def read(path: str | os.PathLike[str]) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """Return the tensors, on the CPU, and the description of a file that `write` made."""
     try:
         with torch.device("cpu"), safetensors.safe_open(os.fspath(path), "pt") as file:
             metadata = file.metadata() or {}
@@ -157,6 +199,7 @@ def _check_version(path: str | os.PathLike[str], version: int) -> None:
 
 
 def digest(tensors: dict[str, Tensor], text: str) -> str:
+    """Return the SHA-256 of a description's `text`, and of each tensor's name, dtype, shape and bytes."""
     checksum = hashlib.sha256(text.encode())
     for name, value in sorted(tensors.items()):
         checksum.update(f"{name} {value.dtype} {list(value.shape)}".encode())

@@ -1,7 +1,9 @@
 """Graphs as Python programs hold them."""
 
+import re
 from collections.abc import Hashable, Mapping, Sequence, Set
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,13 +13,17 @@ from ..errors import InputError, warn
 from . import graphs
 from .containers import as_array, is_a
 from .graphs import with_kinds
-from .headers import is_time_name, like_weight, named_ends, relation_column, two_kinds
+from .headers import is_id_name, is_time_name, like_weight, named_ends, plain, relation_column, two_kinds
 from .records import NamedEdges, checked_edges, shown
 
 Known = Set[str] | bool  # Whether triples are facts, or the ids with a vector as text, which help to tell.
 
 _SAMPLED_ROWS = 1000
+_COUNTER = re.compile(
+    r"unnamed\d+|index|level\d+|(edge|row)(id|index|key|no)?"
+)  # A column that numbers rows.
 _NEGATIVE = "Drop those edges, or pass weight=None. For ratings, pass model=DepthLap(ratings=True)."
+_NO_RELATION = "Add it, or leave all relations out."
 _AS_FRAME = "a frame with the columns head, relation and tail, or source, target and weight"
 
 
@@ -66,10 +72,40 @@ def _check_weight(weight: str | None, found: bool, argument: str) -> None:
 def _from_graph(graph: Any, weight: str | None, argument: str, two_sided: bool) -> NamedEdges:
     attributes = [data for *_, data in graph.edges(data=True)]
     _check_weight(weight, any(weight in data for data in attributes), argument)
+    weight = _weight_among(attributes, weight, argument)
     edges = graphs.from_networkx(graph, weight, argument, two_sided)
     if graph.is_directed() and any("relation" in data for data in attributes):
-        return graphs.with_relations(edges, (data.get("relation") for data in attributes))
+        return graphs.with_relations(edges, (data.get("relation") for data in attributes), _NO_RELATION)
     return edges
+
+
+def _weight_among(attributes: list[Mapping], weight: str | None, argument: str) -> str | None:
+    """Return which of the edges' `attributes` has the weights: `weight`, or else one such as "count"."""
+    if weight != "weight" or any(weight in data for data in attributes):
+        return weight
+    keys = {key for data in attributes for key in data}
+    found = sorted(key for key in keys if isinstance(key, str) and like_weight(key))
+    found = [key for key in found if all(isinstance(data.get(key, 1), Real) for data in attributes)]
+    if len(found) > 1:
+        raise InputError(
+            f"The edges of {argument} have {found}. Name the weights with weight=, or pass weight=None."
+        )
+    return found[0] if found else weight
+
+
+def _check_unused(name: str, column: Any, has_weights: bool, has_relations: bool, argument: str) -> None:
+    """Refuse a frame's spare `column` if it may hold the weights, and warn if it may hold the relations."""
+    is_counter = is_id_name(name) or _COUNTER.fullmatch(plain(name)) is not None
+    if is_counter or is_time_name(name):
+        return
+    if column.dtype.kind in "fiu":
+        if not has_weights and column.nunique() > 1:
+            raise InputError(
+                f"{argument}'s column {shown(name)} may hold the edges' weights. If it does, pass "
+                f"weight={shown(name)} or call it 'weight'. If not, pass weight=None or drop it."
+            )
+    elif not has_relations:
+        warn(f"{argument}'s column {shown(name)} is not used. Call it 'relation' if it is one, or drop it.")
 
 
 def _from_frame(frame: Any, weight: str | None, argument: str, known: Known, two_sided: bool) -> NamedEdges:
@@ -77,8 +113,10 @@ def _from_frame(frame: Any, weight: str | None, argument: str, known: Known, two
     weights = [c for c, name in enumerate(names) if weight and name.casefold() == weight.casefold()][:1]
     _check_weight(weight, bool(weights), argument)
     relation, ends = relation_column(names), named_ends(names)
-    if weight and not weights and (two_sided or not ends):
-        weights = [c for c, name in enumerate(names) if like_weight(name) and len(names) > 2]
+    if weight and not weights and len(names) > 2:
+        weights = [c for c, name in enumerate(names) if like_weight(name)]
+        if ends and not two_sided:  # A column of words, such as "value", is then merely spare.
+            weights = [c for c in weights if frame.dtypes.iloc[c].kind in "fiu"]
     free = [c for c, name in enumerate(names) if c not in (relation, *weights) and not like_weight(name)]
     is_open = len(free) == len(names) == 3 and 1 not in (ends or two_kinds(names) or ())
     if is_open and _hold_facts(frame.to_numpy(), known):
@@ -90,17 +128,17 @@ def _from_frame(frame: Any, weight: str | None, argument: str, known: Known, two
             f"{argument} must have two columns, or two named source and target, beside one of weights and "
             f"one named relation, but it has {names[:8]}. Drop the others, or name the weights with weight=."
         )
-    for c, dtype in enumerate(frame.dtypes):
-        has_use = not weights if dtype.kind in "fiu" else relation is None
-        if weight and has_use and c not in (*chosen, *weights, relation) and not is_time_name(names[c]):
-            remedy = "Name it with weight=, call it 'relation', or drop it"
-            warn(f"{argument}'s column {shown(names[c])} is not used. {remedy}.")
+    for c, name in enumerate(names):
+        if weight and c not in (*chosen, *weights, relation):
+            _check_unused(name, frame.iloc[:, c], bool(weights), relation is not None, argument)
     used = frame.iloc[:, [*chosen, *weights, *([] if relation is None else [relation])]]
     if used.isna().to_numpy().any():
         raise InputError(f"{argument} has missing values in {list(used.columns)}. Call dropna() on those.")
     rows = used.iloc[:, : 2 + len(weights)].itertuples(index=False, name=None)
     edges = replace(_from_items([*rows], weight, argument), end_names=[names[c] for c in chosen])
-    return edges if relation is None else graphs.with_relations(edges, used.iloc[:, -1].tolist())
+    return (
+        edges if relation is None else graphs.with_relations(edges, used.iloc[:, -1].tolist(), _NO_RELATION)
+    )
 
 
 def _from_rows(rows: list, weight: str | None, argument: str, known: Known, two_sided: bool) -> NamedEdges:
@@ -108,7 +146,7 @@ def _from_rows(rows: list, weight: str | None, argument: str, known: Known, two_
     if _hold_facts(rows, known):
         _check_items(rows, (3,), f"{argument} holds facts, (head, relation, tail)")
         edges = graphs.from_triples(((head, tail, None) for head, _, tail in rows), argument)
-        return graphs.with_relations(edges, (row[1] for row in rows))
+        return graphs.with_relations(edges, (row[1] for row in rows), _NO_RELATION)
     edges = _from_items(rows, weight, argument)
     if not isinstance(known, bool) and graphs.could_be_facts(edges, known, two_sided):
         raise InputError(f"{argument} may hold numbered facts, or weights. Pass {_AS_FRAME}.")
@@ -127,6 +165,8 @@ def _hold_facts(rows: Sequence, known: Known) -> bool:
 
 def _from_items(items: list, weight: str | None, argument: str) -> NamedEdges:
     _check_items(items, (2, 3), f"{argument} must hold two ids and perhaps a weight, with no None or NaN")
+    attributes = [item[2] for item in items if len(item) == 3 and isinstance(item[2], Mapping)]
+    weight = _weight_among(attributes, weight, argument)
     triples = ((source, target, rest[0] if rest and weight else None) for source, target, *rest in items)
     triples = ((u, v, value.get(weight) if isinstance(value, Mapping) else value) for u, v, value in triples)
     return graphs.from_triples(triples, argument)

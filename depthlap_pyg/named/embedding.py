@@ -13,7 +13,7 @@ from ..models.depthlap import DepthLap
 from .containers import grown_like, is_a, spelled_like, to_vectors
 from .edge_containers import to_edges
 from .matching import Matched, known_ids, mark_refreshed, match
-from .model_calls import checked_device, fit_by_name, predict_by_name
+from .model_calls import check_numbering, checked_device, fit_by_name, predict_by_name
 from .records import NewRows, Vectors
 from .sides import match_sides, no_table
 
@@ -50,7 +50,7 @@ def embed(
         model: A fitted model is used as it is. One that is not is fitted in place, and remembers the
             ids, so that later calls may list them in any order.
         weight: The attribute or column that holds the edges' weights or ratings. None counts every edge as 1.
-            A frame of users and items may instead have one with a name such as "rating".
+            Where nothing is called "weight", one with a name such as "count" or "rating" serves.
         refresh: Ids of old nodes to infer again, from their edges in `graph`, in place of their vectors.
             For two sides, a pair of such lists.
         only_new: Leave the old rows out of the result, except refreshed ones, which come first.
@@ -78,7 +78,9 @@ def embed(
         lists = _by_side(refresh, "refresh", isinstance(vectors, tuple)).values()
         for table, names in zip(matched.tables, lists, strict=True):
             mark_refreshed(table, _listed(() if names is None else names), "refresh")
-    if not model.is_fitted:
+    if model.is_fitted:
+        check_numbering(model, matched)
+    else:
         fit_by_name(model, matched, device)
     new = predict_by_name(model, matched, device, error_column)
     given = vectors if new[1:] else [vectors]

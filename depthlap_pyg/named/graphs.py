@@ -11,9 +11,14 @@ import scipy.sparse
 
 from ..errors import InputError, warn
 from .headers import two_kinds
-from .records import Ids, NamedEdges, SideId, counted, shown
+from .records import Ids, NamedEdges, SideId, advice, counted, shown
 
-TWO_SIDED = "For two kinds of node, pass --target-vectors or --two-sided; in Python, a pair of tables."
+TWO_SIDED = "For two kinds of node, pass --target-vectors or --two-sided."
+
+
+def two_sided_advice(edges: NamedEdges) -> str:
+    """Say how to pass two kinds of node, to the caller who gave `edges`."""
+    return advice(edges, "For two kinds of node, pass a pair of tables.", TWO_SIDED)
 
 
 def from_triples(triples: Iterable[tuple], origin: str, nodes: Iterable = ()) -> NamedEdges:
@@ -52,11 +57,14 @@ def from_networkx(graph: Any, weight: str | None, origin: str, two_sided: bool |
     return replace(edges, index=index, sides=[np.flatnonzero(side == mark).tolist() for mark in (0, 1)])
 
 
-def with_relations(edges: NamedEdges, relations: Iterable[Hashable]) -> NamedEdges:
+def with_relations(
+    edges: NamedEdges, relations: Iterable[Hashable], remedy: str = "Add it, or see --relations none."
+) -> NamedEdges:
+    """Return `edges` as facts with these relations, one each. An error for a missing one ends in `remedy`."""
     number: dict[Hashable, int] = {}
     relation = np.array([number.setdefault(name, len(number)) for name in relations], np.int64)
     if len(relation) != edges.index.shape[1] or any(name is None or name != name for name in number):
-        raise InputError(f"{edges.origin}: some edges lack a relation. Add it, or see --relations none.")
+        raise InputError(f"{edges.origin}: some edges lack a relation. {remedy}")
     return replace(edges, relation=relation, relation_names=list(number))
 
 
@@ -133,16 +141,17 @@ def with_kinds(edges: NamedEdges, two_sided: bool | None) -> NamedEdges:
         return _split(edges)
     if edges.sides and set(edges.sides[0]) != set(edges.sides[1]):
         size = " x ".join(f"{len(side):,}" for side in edges.sides)
-        raise InputError(f"{edges.origin}: is {size}, not a square of the same nodes. {TWO_SIDED}")
+        remedy = two_sided_advice(edges)
+        raise InputError(f"{edges.origin}: is {size}, not a square of the same nodes. {remedy}")
     if two_sided is False or not two_kinds(edges.end_names):
         return replace(edges, end_names=("", ""))
     columns = " and ".join(map(shown, edges.end_names))
     if len(both := np.intersect1d(*edges.index)):
-        warn(
+        one_kind = advice(edges, "name the columns source and target", "pass --no-two-sided")
+        raise InputError(
             f"{edges.origin} has {counted(len(both), 'id')}, such as {shown(edges.ids[both[0]])}, in both "
-            f"{columns}, and each was read as one node. {TWO_SIDED}"
+            f"{columns}. {two_sided_advice(edges)} If such an id is one node, {one_kind}."
         )
-        return replace(edges, end_names=("", ""))  # One warning is enough.
     return replace(edges, notes=[*edges.notes, f"read {columns} as one kind of node (see --two-sided)"])
 
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from ..errors import InputError, warn
 from .containers import as_int
-from .graphs import TWO_SIDED
+from .graphs import two_sided_advice
 from .headers import two_kinds
-from .mismatch import respelled, suspect_mismatch
+from .mismatch import Ends, respelled, suspect_mismatch
 from .records import Ids, NamedEdges, Vectors, counted, shown
 
 
@@ -97,16 +97,19 @@ def match(
     if old_edges is not None:
         _rows_in_table(table, old_edges)
     if two_kinds(edges.end_names) and (rows[edges.index] >= len(table.x)).all(axis=1).any():
-        warn(f"{edges.origin} has the columns {_examples(edges.end_names)}, read as one kind. {TWO_SIDED}")
+        columns = _examples(edges.end_names)
+        warn(f"{edges.origin} has the columns {columns}, read as one kind. {two_sided_advice(edges)}")
     grown = replace(edges, ids=ids, index=rows[edges.index])
     matched = joined_with_graphs([table], len(table.x), grown, old_edges)
     matched.features = features and features_by_row(features, ids, table)
     return matched
 
 
-def number_nodes(table: Vectors, edges: NamedEdges, must_share: bool = True) -> tuple[list, np.ndarray]:
+def number_nodes(
+    table: Vectors, edges: NamedEdges, must_share: bool = True, ends: Ends | None = None
+) -> tuple[list, np.ndarray]:
     """The ids of the table and then the new ones, and the position among them of each of the graph's ids."""
-    rows = _rows_in_table(table, edges, must_share) if len(table.x) else np.full(len(edges.ids), -1)
+    rows = _rows_in_table(table, edges, must_share, ends) if len(table.x) else np.full(len(edges.ids), -1)
     if table.ids is None:
         return _continue_numbering(table, edges, rows), rows
     return _appended([*table.ids, *table.coming], edges.ids, rows, len(table.ids)), rows
@@ -136,17 +139,24 @@ def joined_with_graphs(
     return matched
 
 
-def _rows_in_table(table: Vectors, edges: NamedEdges, must_share: bool = True) -> np.ndarray:
+def _rows_in_table(
+    table: Vectors, edges: NamedEdges, must_share: bool = True, ends: Ends | None = None
+) -> np.ndarray:
+    """Return the table's row for each of the graph's ids, or -1. Note any mismatch in `table`."""
     rows = find_rows(edges.ids, table.row_ids)
-    suspicions = [f"Suspected mismatch: {sign}" for sign in suspect_mismatch(table, edges, rows)]
+    suspicions = suspect_mismatch(table, edges, rows, ends)
     if must_share and len(rows) and (rows < 0).all():
         numbered = " (its rows' numbers)" * (table.ids is None)
+        signs = [*table.mismatches, *(one.sentence for one in suspicions)]
+        cause = f" Suspected mismatch: {signs[0]}" if signs else ""
         raise InputError(
             f"No id is shared by {edges.origin}, with ids like {_examples(edges.ids)}, and {table.origin}, "
-            f"with {_examples(table.row_ids)}{numbered}. Spell them alike. {' '.join(suspicions[:1])}".strip()
+            f"with {_examples(table.row_ids)}{numbered}. Spell them alike.{cause}"
         )
-    for suspicion in suspicions:
-        warn(suspicion)
+    table.mismatches += [one.sentence for one in suspicions if one.is_grave]
+    if not table.mismatches:
+        for one in suspicions:
+            warn(f"Suspected mismatch: {one.sentence}")
     return rows
 
 

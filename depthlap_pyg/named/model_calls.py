@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..data.graph import Graph
 from ..data.inputs import Inputs
 from ..errors import (
     DepthLapWarning,
@@ -17,10 +18,14 @@ from ..errors import (
     silenced,
     warn,
 )
-from ..models.depthlap import DepthLap, finds_ratings, predictor_of, takes_relations
-from .graphs import TWO_SIDED
+from ..fitting.likeness import MOST_NODES, likeness
+from ..inference.fitted_rows import UNSEEN, OldRows
+from ..models.depthlap import DepthLap, finds_ratings, is_strict, predictor_of, takes_relations
+from ..utils import checks
+from ..utils.sampling import FEWEST
+from .graphs import two_sided_advice
 from .matching import Matched, find_rows, places_in_fit
-from .records import SIDES, NewRows, as_real, counted, shown
+from .records import SIDES, NewRows, advice, as_real, counted, shown
 
 _UNCERTAIN_SHARE = 0.5
 
@@ -42,7 +47,14 @@ def _tensors(device: torch.device, **arguments: Any) -> dict[str, Any]:
 
 def fit_arguments(model: DepthLap, matched: Matched, device: torch.device) -> dict[str, Any]:
     """Those of `fit` and `evaluate`."""
+    _refuse_mismatches(model, matched)
     edges, count = matched.old_edges, matched.num_fitted
+    new_mask = None
+    is_plain = matched.node_type is None and edges.relation is None
+    if is_plain and matched.edges.weight is not None and edges.index.shape[1] < 2 * FEWEST:
+        # So few edges among the old nodes do not show what the numbers mean, or in which unit they are.
+        edges, count = matched.edges, len(matched.ids)
+        new_mask = np.arange(count) >= len(matched.x)
     if matched.node_type is not None and not edges.index.size:
         raise InputError(
             "No edge joins two nodes that have a vector. Include the interactions that the tables were "
@@ -50,13 +62,49 @@ def fit_arguments(model: DepthLap, matched: Matched, device: torch.device) -> di
         )
     by_node = {"features": matched.features, "node_type": matched.node_type}
     keywords = {name: values[:count] for name, values in by_node.items() if values is not None}
+    keywords["new_mask"] = new_mask
     if edges.relation is not None:
         keywords["edge_type"] = find_rows(matched.relation_names, _old_relations(matched))[edges.relation]
     arguments = _tensors(device, x=matched.x, edge_index=edges.index, edge_weight=edges.weight, **keywords)
     if edges.weight is None or any(graph.refusal for graph in matched.as_read):  # The model knows no lines.
         with silenced(DepthLapWarning):
-            _check_numbers(matched, finds_ratings(model, Inputs.read(**arguments, new_mask=None)))
+            _check_numbers(matched, finds_ratings(model.unfitted(strict=False), Inputs.read(**arguments)))
     return arguments
+
+
+def _refuse_mismatches(model: DepthLap, matched: Matched) -> None:
+    """Refuse tables whose ids seem not to be the graph's, unless `model` is told to take them as they are."""
+    mismatches = [sentence for table in matched.tables for sentence in table.mismatches]
+    if mismatches and is_strict(model):
+        raise InputError(
+            f"Suspected mismatch: {mismatches[0]} If all is as you mean it, fit with strict=False."
+        )
+
+
+def check_numbering(model: DepthLap, matched: Matched) -> None:
+    """Refuse a graph that says nothing about the table, if the one that `model` was fitted on did."""
+    # One side of a table of ratings may show no likeness at all, and a batch may touch only that side.
+    if not model.likeness or not is_strict(model) or predictor_of(model).ratings is not None:
+        return
+    index = matched.edges.index
+    num_nodes = len(matched.ids)
+    candidates = np.flatnonzero(np.bincount(index.ravel(), minlength=num_nodes) > 1)
+    is_asked = np.zeros(num_nodes, bool)
+    is_asked[candidates[:: len(candidates) // MOST_NODES + 1]] = True
+    near = torch.from_numpy(index[:, is_asked[index].any(axis=0)])
+    graph = Graph.from_edges(near, None, num_nodes)
+
+    x = checks.tensor("vectors", as_real(matched.x))
+    known = torch.from_numpy(np.arange(num_nodes) < len(x))
+    node_type = None if matched.node_type is None else torch.from_numpy(matched.node_type)
+    found = likeness(
+        graph, OldRows(x, known, torch.full_like(known, UNSEEN, dtype=torch.long), None, node_type)
+    )
+    if found is not None and not found.is_real and found.at_most < model.likeness / 2:
+        raise InputError(
+            f"{matched.edges.origin} says nothing about the vectors, though the graph that the model was "
+            "fitted on did. Check that it numbers the nodes as the table does. If so, fit with strict=False."
+        )
 
 
 def _check_numbers(matched: Matched, ratings: bool) -> None:
@@ -158,15 +206,18 @@ def _merged(matched: Matched, cause: str) -> Matched:
 
 def as_in_fit(model: DepthLap, matched: Matched) -> Matched:
     """Checked against the kinds of node and edge that the model was fitted on."""
+    _refuse_mismatches(model, matched)
     _check_numbers(matched, predictor_of(model).ratings is not None)
     if predictor_of(model).relations is None:
         matched = _merged(matched, "the model was fitted without")
     elif matched.edges.relation is None:
-        raise InputError("The model was fitted with relations, and the graph has none. See --relations.")
+        remedy = advice(matched.edges, "Pass facts, as (head, relation, tail).", "See --relations.")
+        raise InputError(f"The model was fitted with relations, and the graph has none. {remedy}")
     has_sides = bool(model.nodes_per_type and model.names and model.names[0].startswith(SIDES))
     if model.names and has_sides != (matched.node_type is not None):
-        cause = f"two kinds of node. {TWO_SIDED}" if has_sides else "one kind of node. Fit one on both."
-        raise InputError(f"The model was fitted on {cause}")
+        if has_sides:
+            raise InputError(f"The model was fitted on two kinds of node. {two_sided_advice(matched.edges)}")
+        raise InputError("The model was fitted on one kind of node. Fit one on both.")
     return matched
 
 

@@ -51,6 +51,8 @@ class Vectors:
     """Rows to infer again."""
     form: dict[str, Any] = field(default_factory=dict)
     """To write it as it came, fit for JSON: its "schema", and the layout of its "names"."""
+    mismatches: list[str] = field(default_factory=list)
+    """Signs that it does not go with the graph that it was matched to. A strict model refuses these."""
 
     @property
     def row_ids(self) -> Ids:
@@ -160,6 +162,11 @@ def shown(value: Any) -> str:
     return text if len(text) <= 60 else f"{text[:56]}...{text[-1]}"
 
 
+def advice(read: Vectors | NamedEdges, in_python: str, on_the_command_line: str) -> str:
+    """Return the wording that suits whoever gave `read`. Only a file has a layout, and comes with flags."""
+    return on_the_command_line if read.layout else in_python
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
@@ -208,9 +215,10 @@ def _without_repeats(table: Vectors, keep: str | None) -> Vectors:
         if keep == "last":
             row_of[name] = row
         elif keep is None and earlier != row and (table.x[[earlier]] != table.x[[row]]).sum():
+            remedy = advice(table, "Remove one.", "Remove one, or see --repeated-ids.")
             raise InputError(
                 f"{table.origin}, {table.locate(row)}: the id {shown(name)} is repeated with another vector "
-                f"than on {table.locate(earlier)}. Remove one, or see --repeated-ids."
+                f"than on {table.locate(earlier)}. {remedy}"
             )
     dropped = counted(len(table.ids) - len(row_of), "row")
     note = f"left out {dropped} with a repeated id, keeping its {keep or 'first'} vector (see --repeated-ids)"

@@ -8,10 +8,10 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse
 
-from ..errors import InputError, warn
+from ..errors import InputError
 from .matching import Matched, features_by_row, find_rows, joined_with_graphs, number_nodes
-from .mismatch import likeness_in_groups
-from .records import SIDES, NamedEdges, SideId, Vectors
+from .mismatch import Ends, likeness_in_groups
+from .records import SIDES, NamedEdges, SideId, Vectors, advice
 
 Pair = Sequence[Vectors | None]
 
@@ -27,7 +27,9 @@ def match_sides(
     """As `match`, for graphs whose ids are `SideId`s. Each side's nodes keep their order among the ids."""
     _check_tables(tables)
     if evidence := sign_of_swap(tables, edges):
-        warn(f"Suspected mismatch: {evidence} Swap the tables, or the graph's columns (see --endpoints).")
+        flag = advice(edges, "", " (see --endpoints)")
+        for table in tables:
+            table.mismatches.append(f"{evidence} Swap the tables, or the graph's columns{flag}.")
     names, found = _number_each_side(tables, edges, old)
     # Old nodes come first, and then those of a side without a table, since a fit needs their edges.
     side = np.repeat([0, 1], list(map(len, names)))
@@ -68,7 +70,8 @@ def _check_tables(tables: Sequence[Vectors]) -> None:
             "Pass the two tables of one embedding."
         )
     if np.array_equal(tables[0].x, tables[1].x):
-        warn(f"Both sides have the same table, {tables[0].origin}. See --target-vector-columns.")
+        remedy = advice(tables[0], "Give each its own.", "See --target-vector-columns.")
+        tables[0].mismatches.append(f"both sides have the same table, {tables[0].origin}. {remedy}")
 
 
 def _number_each_side(
@@ -76,13 +79,20 @@ def _number_each_side(
 ) -> tuple[list[list], list[np.ndarray]]:
     """For each side, what `number_nodes` gives. Arrivals may all be new on one side, but not on both."""
     names, found, shared = [], [], False
+    # The graph's ids are those of the sources, and then those of the targets.
+    places = edges.index - np.array([[0], [len(edges.names_on(0))]])
+    has_row = np.zeros(edges.index.shape[1], bool)
+    for side, table in enumerate(tables):
+        has_row |= find_rows(edges.names_on(side), table.row_ids)[places[side]] >= 0
+    share_with_a_row = float(has_row.mean()) if len(has_row) else 1.0
     for side, table in enumerate(tables):
         mentioned = edges.names_on(side)
+        ends = Ends(places[side], places[1 - side], share_with_a_row)
         nodes = mentioned if len(table.x) or not old_edges else [*mentioned, *old_edges.names_on(side)]
         loops = np.tile(np.arange(len(nodes)), (2, 1))
         column = NamedEdges(nodes, loops, None, f"the {SIDES[side]}s of {edges.origin}")
         last_chance = not shared and (side == 1 or not len(tables[1].x))
-        ids, rows = number_nodes(table, column, must_share=last_chance)
+        ids, rows = number_nodes(table, column, last_chance, ends)
         if not len(table.x) and all(str(name).isdecimal() for name in ids):
             order = sorted(range(len(ids)), key=lambda at: int(str(ids[at])))
             ids, rows = [ids[at] for at in order], np.argsort(order)[rows]

@@ -10,8 +10,10 @@ from torch import Tensor
 from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.transforms import BaseTransform
 
+from ..data.features import Features
 from ..data.inputs import as_complex, as_real
-from ..errors import InputError, rows_named_by
+from ..errors import InputError, UnreachedWarning, rows_named_by, silenced
+from ..inference.suitability import GraphAloneWarning, warn_unreached
 from ..models.depthlap import DepthLap
 from ..utils import checks
 from . import pyg_data
@@ -19,6 +21,8 @@ from .flat_graph import FlatGraph
 from .model_calls import checked_model, fitted, fitted_width, model_ids, predicted
 
 AnyData = TypeVar("AnyData", Data, HeteroData)
+
+_OF_EVERY_BATCH = (UnreachedWarning, GraphAloneWarning)
 
 
 class EmbedNewNodes(BaseTransform):
@@ -51,6 +55,7 @@ class EmbedNewNodes(BaseTransform):
     """
 
     _reached_attr: str | None = None  # For transforms that were pickled without one.
+    _said_of_samples: tuple[type[Warning], ...] = ()  # The warnings that a loader's batches have had.
 
     def __init__(
         self,
@@ -89,14 +94,16 @@ class EmbedNewNodes(BaseTransform):
 
     def forward(self, data: AnyData) -> AnyData:
         flat, blocks = pyg_data.read(data, self._inputs, fitted_width(self.model))
-        if isinstance(data, Batch):
-            x = torch.empty_like(flat.nodes.x)
-            variance = x.new_empty(len(x), dtype=torch.promote_types(x.dtype, torch.float32))
-            reached = torch.empty_like(flat.nodes.new_mask)
-            for ids, graph in flat.graphs():
-                x[ids], variance[ids], reached[ids] = self._embed(graph, len(blocks))
-        else:
-            x, variance, reached = self._embed(flat, len(blocks))
+        is_sampled = any("n_id" in store for store in data.node_stores)
+        # A loader calls this for each of its batches, and the first warning of a kind holds for all.
+        already_said = self._said_of_samples if is_sampled else ()
+        with silenced(*already_said):
+            if isinstance(data, Batch):
+                x, variance, reached = self._embed_each(flat, len(blocks))
+            else:
+                x, variance, reached = self._embed(flat, len(blocks))
+        if is_sampled and UnreachedWarning not in already_said:
+            self._said_of_samples = (GraphAloneWarning,) if bool(reached.all()) else _OF_EVERY_BATCH
         attr = self._inputs.attr
         tables = [store[attr] for store in data.node_stores if attr in store]
         for block in blocks:
@@ -113,6 +120,24 @@ class EmbedNewNodes(BaseTransform):
                 if isinstance(data, Batch):
                     _split_like(data, block.key, name, attr)
         return data
+
+    def _embed_each(self, batch: FlatGraph, num_types: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Return what `_embed` does, for each graph of a batch by itself. It warns once for them all."""
+        x = torch.empty_like(batch.nodes.x)
+        variance = x.new_empty(len(x), dtype=torch.promote_types(x.dtype, torch.float32))
+        reached = torch.empty_like(batch.nodes.new_mask)
+        already_said: tuple[type[Warning], ...] = (UnreachedWarning,)
+        for ids, graph in batch.graphs():
+            with silenced(*already_said):
+                x[ids], variance[ids], reached[ids] = self._embed(graph, num_types)
+            already_said = _OF_EVERY_BATCH
+
+        unreached = (~reached).nonzero().view(-1)
+        num_with_features = 0
+        if len(unreached) and batch.nodes.features is not None:
+            num_with_features = int(Features(batch.nodes.features, x.device).present(unreached).sum())
+        warn_unreached(len(unreached), int(batch.nodes.new_mask.sum()), num_with_features)
+        return x, variance, reached
 
     def _embed(self, flat: FlatGraph, num_types: int) -> tuple[Tensor, Tensor, Tensor]:
         """The whole table, the variances if they are wanted, and which nodes are reached."""

@@ -4,10 +4,11 @@ import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from itertools import accumulate, pairwise
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Batch, Data, HeteroData
@@ -15,8 +16,9 @@ from torch_geometric.data.storage import N_KEYS
 from torch_geometric.utils import lexsort
 
 from ..data.edges import Edges
+from ..data.features import as_tensor
 from ..data.inputs import as_real
-from ..errors import InputError, warn
+from ..errors import InputError
 from ..utils import checks
 from .flat_graph import Block, FlatGraph, FlatNodes
 
@@ -112,9 +114,9 @@ def _check_attributes(data: Data | HeteroData, names: Attributes) -> None:
     if not any("edge_index" in store or "adj_t" in store for store in data.edge_stores):
         raise refuse("edge_index", "Set edge_index or adj_t.")
     if names.weight_attr == WEIGHTS and any(map(_hides_weights, data.edge_stores)):
-        warn(
-            "edge_attr holds one number for each edge, and is not used. Pass weight_attr='edge_attr' if "
-            "those are the weights, or weight_attr=None if they are not."
+        raise InputError(
+            "edge_attr holds one number for each edge, which may be a weight, or a length or a label. Pass "
+            "weight_attr='edge_attr' if those are the weights, or weight_attr=None if they are not."
         )
     if isinstance(data, Batch) and "index" not in (names.old_edges_attr or "index"):
         raise InputError(
@@ -124,8 +126,11 @@ def _check_attributes(data: Data | HeteroData, names: Attributes) -> None:
 
 
 def _hides_weights(store: Any) -> bool:
+    """Whether an edge store has no weights, but numbers in `edge_attr` that would matter if they were."""
     values = store.get("edge_attr")
-    return WEIGHTS not in store and isinstance(values, Tensor) and values.shape[1:] in ((), (1,))
+    if WEIGHTS in store or not isinstance(values, Tensor | np.ndarray) or values.shape[1:] not in ((), (1,)):
+        return False
+    return values.ndim > 0 and len(values) > 1 and bool(values.min() != values.max())
 
 
 def _contents(data: Data | HeteroData) -> str:
@@ -141,8 +146,9 @@ def _nodes(store: Any, x: Tensor, names: Attributes, num_edges: int, batched: bo
     if names.mask_attr is not None and names.mask_attr in store:
         mask = checks.mask(names.mask_attr, store[names.mask_attr], x.device)
     if names.features_attr is not None and names.features_attr in store:
-        features = checks.tensor(names.features_attr, store[names.features_attr], x.device)
-        features = checks.table(names.features_attr, features) if typed else features
+        features = as_tensor(names.features_attr, store[names.features_attr], x.device)
+        if features.layout != torch.strided:  # Only this sparse layout lets rows be selected.
+            features = features.to_sparse_coo()
     if "n_id" in store:
         n_id = checks.ids("n_id", store.n_id, x.device)
     graph = store.get("batch") if batched else None
@@ -193,7 +199,7 @@ def _stacked(parts: list[FlatNodes], shared: bool) -> FlatNodes:
     features = None
     if any(p.features is not None for p in parts):
         tables = [p.x.new_zeros(len(p.new_mask), 0) if p.features is None else p.features for p in parts]
-        features = torch.block_diag(*tables)
+        features = _block_diagonal(tables)
     tables = [_padded(p.x, len(p.new_mask)) for p in parts]
     return FlatNodes(
         torch.cat(tables) if shared else torch.block_diag(*tables),
@@ -202,6 +208,28 @@ def _stacked(parts: list[FlatNodes], shared: bool) -> FlatNodes:
         joined([p.n_id for p in parts]),
         joined([p.graph for p in parts]),
         torch.cat([torch.full_like(p.new_mask, k, dtype=torch.long) for k, p in enumerate(parts)]),
+    )
+
+
+def _block_diagonal(tables: list[Tensor]) -> Tensor:
+    """Give each table rows and columns of its own in one matrix of floats, sparse if any table is."""
+    dtype = reduce(torch.promote_types, (table.dtype for table in tables), torch.float32)
+    if all(table.layout == torch.strided for table in tables):
+        return torch.block_diag(*(table.to(dtype) for table in tables))
+    indices = []
+    values = []
+    num_rows = 0
+    num_columns = 0
+    for table in tables:
+        entries = table.to_sparse_coo().coalesce()
+        indices.append(entries.indices() + entries.indices().new_tensor([[num_rows], [num_columns]]))
+        values.append(entries.values().to(dtype))
+        num_rows += table.size(0)
+        num_columns += table.size(1)
+    index = torch.cat(indices, 1)
+    shape = num_rows, num_columns
+    return torch.sparse_coo_tensor(
+        index, torch.cat(values), shape, device=index.device, check_invariants=False
     )
 
 

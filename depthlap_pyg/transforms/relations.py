@@ -7,7 +7,7 @@ from torch import Tensor
 from torch_geometric.typing import EdgeType
 
 from ..data.edges import Edges
-from ..errors import InputError, warn
+from ..errors import InputError
 from ..models.depthlap import DepthLap, predictor_of, takes_relations
 from .flat_graph import FlatGraph
 
@@ -17,9 +17,12 @@ _REVERSE = "rev_"  # What `ToUndirected` puts before a relation's name.
 def for_fit(flat: FlatGraph, model: DepthLap) -> tuple[Edges, list[str] | None]:
     """The edges to fit on, with relations where those say something, and a `HeteroData`'s names for them."""
     edges, keys = flat.old_edges or flat.edges, flat.relation_keys
+    if flat.edges.relation is not None and edges.relation is None and takes_relations(model):
+        raise InputError(
+            "The edges have relations, and the old edges have none. Set old_edge_type beside them, or pass "
+            "relation_attr=None to merge all relations."
+        )
     if edges.relation is None or not takes_relations(model):
-        if flat.edges.relation is not None and edges.relation is None:
-            warn("The old edges have no relations, so edge_type is not used. Set old_edge_type beside them.")
         return replace(edges, relation=None), None
     if keys is None:
         return edges, None

@@ -10,6 +10,7 @@ from depthlap_pyg import InputError
 from depthlap_pyg.cli import commands
 from depthlap_pyg.cli.inputs import InputFiles
 from tests.cli.test_cli import run
+from tests.support.model_cases import communities
 
 HEADS = np.arange(20)
 FACTS = np.stack([HEADS, HEADS % 2, (HEADS * 7 + 3) % 20], axis=1)
@@ -85,6 +86,23 @@ def test_each_flag_that_an_error_names_gives_its_reading(first_edge, edges, give
     for flag, expected in readings.items():
         assert flag.split()[0] in advice
         assert first_edge(f"{command} {flag}") == f"read {expected}"
+
+
+def test_a_command_that_would_write_the_mean_row_stops_unless_told_to_go_on(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    case = communities(nodes=480)
+    np.save("x.npy", case.truth[:400])
+    np.savetxt("right.txt", case.edges.T, fmt="%d")
+    np.savetxt("other.txt", np.random.default_rng(0).permutation(480)[case.edges.T], fmt="%d")
+    for name in ("right", "other"):
+        run(f"fit --vectors x.npy --edges {name}.txt --out {name}.model --set max_steps=10")
+    for command in ("embed --out out.npy", "stream create out.npy"):
+        for model in ("--set max_steps=10", "--model right.model", "--model other.model"):
+            advice = run(f"{command} --vectors x.npy --edges other.txt {model}", 2).stderr
+            assert "says nothing about the vectors" in advice and "--set strict=false" in advice
+            assert not Path("out.npy").exists()
+    run("embed --out out.npy --vectors x.npy --edges other.txt --set max_steps=10 --set strict=false")
+    assert np.abs(np.load("out.npy")[400:] - case.truth[:400].mean(0).numpy()).mean() < 0.15
 
 
 ROWS = np.array([[0.5, 1.5], [2.5, 3.5], [4.5, 5.5]])

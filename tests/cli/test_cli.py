@@ -297,6 +297,7 @@ def test_published_pairs_come_back_complete(user_files, vectors, edges, count):
 def test_published_graphs_are_read(user_files, name, flags, summary):
     write_vectors(Path("old.emb"), [str(node) for node in range(1, 51)], X[:50])
     command = f"fit --vectors old.emb --edges '{user_files / name}' --out model.safetensors"
+    command += " --set strict=false"  # The table is not of these graphs.
     assert summary in run(f"{command} {flags}").stderr
     if flags:
         assert "line 885: the weight -1 is negative" in run(command, 2).stderr

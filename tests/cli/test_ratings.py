@@ -29,7 +29,8 @@ def test_ratings_are_found_and_said(edges, offset):
 
 
 def test_the_flags_overrule():
-    assert "for weights" in run(f"{EMBED} raised.csv --set stretch=0 --no-ratings").stderr
+    assert "pass --no-ratings" in run(f"{EMBED} raised.csv --set stretch=0.5", 2).stderr
+    assert "for weights" in run(f"{EMBED} raised.csv --set strict=false --no-ratings").stderr
     assert miss(np.load("all.npy"), ITEMS) > 1
     advice = run(f"{EMBED} noise.csv", 2).stderr
     assert "noise.csv, line 2: the weight -1 is negative" in advice and "--ratings" in advice

@@ -69,9 +69,9 @@ def test_evaluate_scores_two_sides(flags):
     assert "ndcg" in json.dumps(json.loads(Path("scores.json").read_text()))
 
 
-def test_one_table_and_two_kinds_of_column_get_a_warning_that_names_the_flag():
+def test_one_table_and_two_kinds_of_column_get_an_error_that_names_the_flag():
     command = "embed --vectors users.csv --edges ratings.csv --out all.csv"
-    assert "warning: ratings.csv has 80 ids" in (summary := run(command).stderr) and "--two-sided" in summary
+    assert "ratings.csv has 80 ids" in (summary := run(command, 2).stderr) and "--two-sided" in summary
     assert "warning" not in run(f"{command} --no-two-sided").stderr
 
 
@@ -82,9 +82,7 @@ def test_two_tables_in_one_file():
     assert "Name it with --target-vector-columns" in run(command, 2).stderr
     assert "warning" not in run(f"{command} --target-vector-columns things").stderr
     assert np.array_equal(np.load("i.npy")[:70], ITEMS)
-    assert (
-        "warning: Both sides have the same table" in run(f"{command} --target-vector-columns people").stderr
-    )
+    assert "both sides have the same table" in run(f"{command} --target-vector-columns people", 2).stderr
 
 
 def test_a_flag_holds_for_both_sides_unless_the_second_has_its_own():

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from benchmarks.common.averages import harmonic, neighbour_mean
-from depthlap_pyg import ConvergenceWarning, InputError
+from depthlap_pyg import InputError
 from depthlap_pyg.evaluation import baselines
 
 both = pytest.mark.parametrize("method", [neighbour_mean, harmonic])
@@ -79,10 +79,11 @@ def test_harmonic_reaches_a_huge_star_through_one_light_edge():
     assert (result[4:] - 1).abs().max() < 1e-3
 
 
-def test_harmonic_warns_when_it_runs_out_of_steps(monkeypatch):
+def test_harmonic_is_exact_when_it_runs_out_of_steps(monkeypatch):
     monkeypatch.setattr(baselines, "_MAX_STEPS", 3)
-    with pytest.warns(ConvergenceWarning, match="3 steps"):
-        harmonic(torch.arange(50.0)[:, None], path(50), None, torch.arange(50) < 2)
+    x = torch.arange(50.0)[:, None]
+    ends = (x[:, 0] == 0) | (x[:, 0] == 49)
+    assert (harmonic(x * ends[:, None], path(50), None, ends) - x).abs().max() < 1e-3
 
 
 @both

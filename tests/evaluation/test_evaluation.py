@@ -105,7 +105,8 @@ def test_a_random_graph_scores_well_only_through_the_leak():
     edge_index = torch.randint(400, (2, 1200), generator=generator)
     x = node2vec(edge_index, dim=32, walks_per_node=20, walk_length=20, window=3)
     found = quick(x, edge_index, share=0.2)
-    assert mean(found, "link_auc") > 70 and abs(mean(found, "stand_in_auc") - 50) < 5
+    assert mean(found, "frozen_link_auc") > 70
+    assert abs(mean(found, "link_auc") - 50) < 5 and abs(mean(found, "stand_in_auc") - 50) < 5
     assert found.outcome == "doubtful"
 
 
@@ -177,7 +178,7 @@ def test_the_form_of_the_input_does_not_matter(planted):
     ]
     for form in forms:
         found = quick(*form, labels=torch.cat([y, y[: len(form[0]) - N]]))
-        for measure in ("cosine", "retrieval", "link_auc", "accuracy"):
+        for measure in ("cosine", "retrieval", "frozen_link_auc", "accuracy"):
             assert mean(found, measure) == pytest.approx(mean(expected, measure), abs=0.2)
     assert quick(x, edge_index, labels=y) == expected != quick(x, edge_index, labels=y, seed=1)
 

@@ -34,8 +34,7 @@ def test_an_offset_and_earlier_ratings_of_a_pair_change_nothing():
 
 def test_nothing_works_on_ratings_that_the_tables_do_not_give():
     noise = [(*edge[:2], other[2]) for edge, other in zip(RATED, RATED[::-1], strict=True)]
-    with pytest.warns(UserWarning, match="do not give the old ratings"):
-        assert errors(noise, model=DepthLap(ratings=True))[0].outcome == "nothing_works"
+    assert errors(noise, model=DepthLap(ratings=True))[0].outcome == "nothing_works"
     with pytest.raises(InputError, match="negative"):
         errors(noise)
 

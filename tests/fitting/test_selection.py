@@ -10,6 +10,7 @@ from depthlap_pyg import DepthLap, InputError
 from depthlap_pyg.data.graph import Graph
 from depthlap_pyg.fitting import episodes
 from tests.support.model_cases import allow_unreached, communities, linked_classes, stars, two_towers
+from tests.support.trained_tables import factorised, rotations
 
 pytestmark = allow_unreached
 
@@ -90,12 +91,33 @@ def test_a_relation_that_no_linear_map_fits_gets_the_network():
     assert case.errors(case.predict(model).x).mean() < 0.5 * case.errors(case.predict(simpler).x).mean()
 
 
-@pytest.mark.parametrize("case", [communities(), two_towers(), replace(stars(), features=None)])
-def test_choices_given_back_as_keywords_make_the_same_model(case):
-    model = case.fit(DepthLap(), features=case.features)
-    again = case.fit(DepthLap(**model.choices), features=case.features)
-    assert again.choices == model.choices
-    assert_close(*(case.predict(m, features=case.features).x for m in (model, again)), atol=1e-4, rtol=0)
+@pytest.mark.parametrize(
+    ("case", "keywords"),
+    [
+        (communities(), {}),
+        (communities(), {"length_law": True}),
+        (communities(), {"variant": "linear"}),
+        (communities(), {"variant": "full", "max_steps": 5}),
+        (communities(mixing=1.0), {}),
+        (two_towers(), {}),
+        (replace(stars(), features=None), {}),
+        (factorised(), {}),
+        (factorised(typed=True), {}),
+        (rotations(), {}),
+    ],
+)
+def test_choices_given_back_as_keywords_make_the_same_model(case, keywords):
+    given = {"features": getattr(case, "features", None)}
+    model = case.fit(DepthLap(**keywords), **given)
+    again = case.fit(DepthLap(**keywords | model.choices), **given)
+    assert again.choices == model.choices and "stretch" in model.choices
+    assert_close(*(case.predict(m, **given).x for m in (model, again)), atol=1e-4, rtol=0)
+
+
+def test_the_stretch_is_read_back():
+    assert communities().fit(DepthLap()).choices["stretch"] == 0.6
+    assert communities().fit(DepthLap(stretch=0.2)).choices["stretch"] == 0.2
+    assert rotations().fit(DepthLap()).choices["stretch"] == 0
 
 
 def test_unit_length_rows_stay_so():

@@ -10,38 +10,12 @@ import torch
 
 from benchmarks.common import datasets
 from benchmarks.recommenders import trainers
-from depthlap_pyg import BlindFitWarning, DepthLap, DepthLapWarning, UnreachedWarning
+from depthlap_pyg import BlindFitWarning, DepthLap, UnreachedWarning
 from tests.support.model_cases import allow_unreached, communities, fitted, two_towers
 from tests.support.stars import stars
 from tests.support.trained_tables import rotations
 
 pytestmark = pytest.mark.filterwarnings("error::depthlap_pyg.errors.BlindFitWarning")
-
-
-@allow_unreached
-@pytest.mark.parametrize("count", [1, 3])
-def test_a_wild_row_is_named_and_spoils_nothing(count):
-    case = communities(nodes=480)
-    wild = (~case.new).nonzero()[5 : 5 + count, 0]
-    spoiled = replace(case, truth=case.truth.index_put((wild, torch.tensor(2)), -9999.0 + wild))
-    with pytest.warns(DepthLapWarning, match=rf"{count} in all; first: row {wild[0]}, which holds -99"):
-        model = spoiled.fit(DepthLap())
-    rows = spoiled.predict(model).x
-    assert torch.equal(rows[wild], spoiled.truth[wild])
-    assert case.errors(rows).mean() < 1.05 * case.errors(case.predict(case.fit(DepthLap())).x).mean()
-
-
-def test_a_hub_may_have_a_long_row():
-    edges = torch.stack([torch.zeros(400, dtype=torch.long), torch.arange(1, 401)])
-    x = torch.ones(401, 3).index_fill(0, edges[0, :1], 20)
-    with pytest.warns(BlindFitWarning):
-        assert DepthLap(variant="plain").fit(x, edges).trusted_rows(x).all()
-
-
-def test_a_column_on_a_larger_scale_is_named():
-    case = communities()
-    with pytest.warns(DepthLapWarning, match="Column 4 of the old rows varies"):
-        replace(case, truth=case.truth * (1 + 999 * torch.eye(11)[4])).fit(DepthLap(variant="plain"))
 
 
 def test_a_blind_fit_says_so_unless_features_help():
@@ -52,16 +26,23 @@ def test_a_blind_fit_says_so_unless_features_help():
     assert blind.fit(DepthLap(max_steps=10), features=case.truth).choices["feature_weight"]
 
 
-@pytest.mark.parametrize("unit", [1e-3, 1e3])
-@pytest.mark.parametrize("only_arrivals", [False, True])
-def test_weights_in_another_unit(unit, only_arrivals):
-    case = communities(new_share=0.15)
-    weight = torch.where(case.new[case.edges].any(0) | (not only_arrivals), unit, 1)
-    with pytest.warns(DepthLapWarning, match="same unit"):
-        case.predict(case.fit(DepthLap(variant="plain")), edge_weight=weight)
-    model = case.fit(DepthLap(variant="plain"), edge_weight=torch.full_like(weight, unit))
-    with pytest.warns(DepthLapWarning, match="weighs 1 here"):
-        case.predict(model)
+@allow_unreached
+def test_a_blind_fit_gives_the_mean_row_with_its_full_variance():
+    case = replace(communities(nodes=800), edges=torch.randint(800, (2, 3000)))
+    with pytest.warns(BlindFitWarning):
+        model = case.fit(DepthLap(max_steps=10))
+    result = case.predict(model)
+    variance, mean = torch.var_mean(case.truth[~case.new], 0)
+    assert model.is_blind and model.likeness is None
+    assert (result.x[case.new] - mean).square().mean() < 0.03 * variance.mean()
+    assert result.variance[case.new].mean() == pytest.approx(float(variance.mean()), rel=0.15)
+
+
+def test_a_table_is_not_blind_for_one_direction_of_noise():
+    case = communities()
+    noisy = replace(case, truth=case.truth + 30 * torch.randn(240, 1))
+    with pytest.warns(BlindFitWarning):
+        assert not noisy.fit(DepthLap(max_steps=10)).is_blind
 
 
 def test_features_without_edges_are_no_failure():

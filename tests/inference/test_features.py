@@ -2,8 +2,9 @@ import pytest
 import scipy.sparse as sp
 import torch
 from torch.testing import assert_close
+from torch_geometric.data import Data, HeteroData
 
-from depthlap_pyg import DepthLap, DepthLapWarning, UnreachedWarning
+from depthlap_pyg import DepthLap, DepthLapWarning, EmbedNewNodes, UnreachedWarning, grow
 from tests.support.model_cases import allow_unreached, communities, fitted, on_every_model
 
 
@@ -54,6 +55,38 @@ def test_storage_and_scale_of_counts_do_not_matter(convert):
     assert_close(
         rows_with(case, convert(case.features))[0], rows_with(case, case.features)[0], atol=1e-2, rtol=0
     )
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [torch.Tensor.bool, torch.Tensor.byte, lambda f: f.bool().numpy(), lambda f: f.numpy().astype("u2"),
+     lambda f: sp.csc_array(f.bool().numpy()), lambda f: sp.lil_matrix(f.numpy().astype("u4"))],
+)  # fmt: skip
+@allow_unreached
+def test_dense_signs_may_be_of_any_type_at_every_entry_point(convert):
+    case = communities()
+    signs = (case.truth > 2).float()
+    expected, model = rows_with(case, signs)
+    assert model.choices["feature_weight"] > 0
+    assert_close(rows_with(case, convert(signs))[0], expected, atol=1e-3, rtol=0)
+
+    data = Data(case.x, case.edges, new_mask=case.new, words=convert(signs))
+    assert_close(EmbedNewNodes(model, features_attr="words")(data).x, expected, atol=1e-3, rtol=0)
+
+    def typed(features):
+        data = HeteroData()
+        data["a"].x, data["a"].new_mask, data["a"].words = case.x, case.new, features
+        data["b"].x = case.truth
+        data["a", "to", "b"].edge_index = case.edges
+        return EmbedNewNodes(features_attr="words")(data)["a"].x
+
+    def grown(features):
+        table = torch.nn.Embedding.from_pretrained(case.truth[~case.new])
+        grow(table, case.edges, new_mask=case.new, features=features)
+        return table.weight
+
+    for rows in (typed, grown):
+        assert_close(rows(convert(signs)), rows(signs), atol=1e-2, rtol=0)
 
 
 def test_scale_and_offset_of_real_values_do_not_matter():

@@ -1,4 +1,5 @@
 import functools
+from dataclasses import replace
 
 import pytest
 import torch
@@ -6,7 +7,8 @@ from torch.testing import assert_close
 from torch_geometric.data import HeteroData
 from torch_geometric.transforms import ToUndirected
 
-from depthlap_pyg import DepthLap, DepthLapWarning, EmbedNewNodes, InputError
+from depthlap_pyg import DepthLap, EmbedNewNodes, InputError
+from tests.support import trained_tables
 from tests.support.model_cases import allow_unreached
 from tests.support.stars import ITEMS, USERS, stars
 
@@ -134,11 +136,12 @@ def test_similarities_stay_weights():
 def test_the_keyword_overrules():
     given = stars(offset=9.0).given
     assert not DepthLap(ratings=False).fit(**given).choices["ratings"]
-    with pytest.warns(DepthLapWarning, match="look like ratings.*variant='linear'"):
-        assert not DepthLap(variant="linear").fit(**given).choices["ratings"]
-    with pytest.warns(DepthLapWarning, match="biases outside the table"):
-        shuffled = given | {"edge_weight": given["edge_weight"].flip(0)}
-        assert DepthLap(ratings=True).fit(**shuffled).choices["ratings"]
+    with pytest.raises(InputError, match=r"look like ratings.*variant='linear'"):
+        DepthLap(variant="linear").fit(**given)
+    shuffled = given | {"edge_weight": given["edge_weight"].flip(0)}
+    with pytest.raises(InputError, match="nothing to do with the old ratings"):
+        DepthLap(ratings=True).fit(**shuffled)
+    assert DepthLap(ratings=True, strict=False).fit(**shuffled).choices["ratings"]
 
 
 @pytest.mark.parametrize(
@@ -152,12 +155,65 @@ def test_the_keyword_overrules():
         ({"ratings": True}, {"new_mask": stars().new | (stars().node_type == 0)}, "both sides' tables"),
     ],
 )
-@pytest.mark.filterwarnings("ignore:ratings=True, but")
 def test_bad_input(keywords, changes, message):
     with pytest.raises(InputError, match=message):
         DepthLap(**keywords).fit(**stars().given | changes)
 
 
-def test_ratings_on_another_scale_are_noticed():
-    with pytest.warns(DepthLapWarning, match="same scale"):
-        rows(edge_weight=20 * stars().ratings)
+@pytest.mark.parametrize(("in_fit", "later"), [(1, 20), (20, 1)])
+def test_ratings_on_another_scale_than_in_fit_are_refused(in_fit, later):
+    case = stars(offset=9.0)
+    first = case.given | {"edge_weight": in_fit * case.ratings}
+    second = case.given | {"edge_weight": later * case.ratings}
+    with pytest.raises(InputError, match="same scale"):
+        DepthLap().fit(**first).predict(**second)
+    assert DepthLap(strict=False).fit(**first).predict(**second).x.isfinite().all()
+
+
+@pytest.mark.parametrize("unit", [0.1, 20])
+def test_ratings_in_another_unit_than_the_tables_give_the_same_rows(unit, tmp_path):
+    case = stars()
+    given = case.given | {"edge_weight": unit * case.ratings}
+    DepthLap().fit(**given).save(tmp_path / "model")
+    assert case.miss(DepthLap.load(tmp_path / "model").predict(**given).x) < 1.05 * case.miss(rows())
+
+
+@pytest.mark.parametrize("spread", [0.7, 3])
+def test_a_bias_outside_the_table_is_not_taken_for_taste(spread):
+    case = stars()
+    tastes = case.truth[:, :3]
+    bias = spread * torch.randn(USERS + ITEMS)
+    values = (3 + tastes[case.edges].prod(0).sum(1) + bias[case.edges].sum(0)).round()
+    given = case.given | {"x": case.x[:, :3], "edge_weight": values}
+    fitted = DepthLap().fit(**given)
+    cosine = torch.cosine_similarity(fitted.predict(**given).x, tastes)[case.new].mean()
+    assert fitted.choices["ratings"] and cosine > (0.8 if spread < 1 else 0.35)
+
+    # All else being equal, one star more on everything says little about taste.
+    user = int(case.new.nonzero()[0])
+    raised = given | {"edge_weight": values + (case.edges[0] == user)}
+    moved = fitted.predict(**raised).x[user] - fitted.predict(**given).x[user]
+    assert moved.norm() < 0.1 * tastes.norm(dim=1).mean()
+
+
+def test_ratings_with_the_items_alone_are_refused():
+    case = stars(share=0.3)
+    given = case.given | {"edge_weight": (case.ratings + 5).round(), "new_mask": case.node_type == 0}
+    given["x"] = case.truth
+    with pytest.raises(InputError, match=r"both sides' tables.*ratings=False"):
+        DepthLap().fit(**given)
+    assert DepthLap(ratings=False).fit(**given).choices["linear_map"] == "fold_in"
+
+
+def test_stars_on_a_table_of_likings_stay_weights_with_the_items_alone():
+    case = trained_tables.factorised(typed=True)
+    levels = torch.randint(1, 6, case.edges.shape[1:]).float()
+    case = replace(case, new=case.types["node_type"] == 0)
+    assert not case.fit(DepthLap(), edge_weight=levels).choices["ratings"]
+
+
+def test_a_few_huge_counts_that_take_up_the_table_stay_weights():
+    played = torch.rand(USERS, ITEMS) < 0.1
+    counts = played * (3 * torch.randn(USERS, ITEMS)).exp().ceil()
+    edges = played.nonzero().T + torch.tensor([[0], [USERS]])
+    assert not DepthLap().fit(factorised(counts), edges, counts[played]).choices["ratings"]

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from depthlap_pyg import ConvergenceWarning, DepthLap, InputError, NotFittedError
+from depthlap_pyg import DepthLap, InputError, NotFittedError
 from tests.support.model_cases import communities, fitted, two_towers
 
 CASE = communities()
@@ -100,5 +100,16 @@ def test_other_misuse(tmp_path):
         CASE.fit(DepthLap(bipartite=True))
     with pytest.raises(InputError, match="look alike"):
         two_towers().predict(two_towers().fit(DepthLap()), smooth_old=True)
-    with pytest.warns(ConvergenceWarning, match="residual"):
-        CASE.predict(CASE.fit(DepthLap(variant="plain", max_iter=1, tol=1e-6)))
+
+
+def test_fit_survives_the_unfinished_solves_of_its_trials_and_predict_does_not():
+    noisy = communities(nodes=800, mixing=0.6, noise=1.0)
+    model = noisy.fit(DepthLap(max_iter=1, tol=1e-6))
+    assert "linear" in model.scores and "full" not in model.scores
+    with pytest.raises(InputError, match="did not converge"):
+        noisy.predict(model)
+
+
+def test_the_stretch_is_a_number():
+    with pytest.raises(InputError, match="Pass 0 for none"):
+        DepthLap(stretch=False)

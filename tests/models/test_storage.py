@@ -50,6 +50,7 @@ def test_sides_and_names_are_kept(tmp_path):
         (3, "fold_in"),
         (3, "relations"),
         (4, "ratings"),
+        (5, "outside"),
     ],
 )
 def test_each_format_gives_what_it_gave_when_written(version, name):
@@ -59,6 +60,20 @@ def test_each_format_gives_what_it_gave_when_written(version, name):
     result = DepthLap.load(samples / f"{name}.safetensors").predict(**stored)
     assert_close(result.x, rows, atol=1e-4, rtol=1e-4)
     assert_close(result.variance, variance, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("stored", "number"), [(True, 0.6), (False, 0.0)])
+def test_a_stored_boolean_stretch_loads_as_a_number(stored, number, saved):
+    tensors, description = storage.read(saved)
+    description["settings"]["stretch"] = stored
+    storage.write(saved, tensors, description)
+    assert f"stretch={number}" in repr(DepthLap.load(saved))
+
+
+def test_a_new_file_follows_the_umask(tmp_path):
+    (tmp_path / "other").touch()
+    fitted("plain").save(tmp_path / "model")
+    assert (tmp_path / "model").stat().st_mode == (tmp_path / "other").stat().st_mode
 
 
 @pytest.mark.parametrize("keep", [0, 5, 200, -1])

@@ -64,6 +64,14 @@ def test_features_follow_the_ids():
         match(table([1, 2]), chain([1, 2, 3]), features=table(3))
 
 
+def cycle(nodes):
+    return graph(zip(nodes, [*nodes[1:], nodes[0]], strict=True))
+
+
+def mismatches(*arguments):
+    return " ".join(match(*arguments).tables[0].mismatches)
+
+
 @pytest.mark.parametrize(
     ("old", "nodes", "message"),
     [
@@ -71,16 +79,27 @@ def test_features_follow_the_ids():
         ([1, 2, 3], [1, "2.0", 3], "as 1.0 does from 1"),
         (["007", "8"], [7, 8], "leading zeros"),
         (["Ann_Lee", "bo"], ["Ann Lee", "bo"], "punctuation"),
+        (range(100), range(95, 200), "only 5 ids of the 105"),
+    ],
+)
+def test_a_likely_mismatch_is_noted_for_a_strict_model_to_refuse(old, nodes, message):
+    assert message in mismatches(table(old), cycle(nodes))
+
+
+@pytest.mark.parametrize(
+    ("old", "nodes", "message"),
+    [
+        (["ann", "bo", "cy"], ["ann", "Bo", "bo", "cy"], "letter case"),
+        (["ab", "aB", "cd"], ["ab", "Cd"], "letter case"),
         (range(10), range(1, 14), "off by one"),
         (range(1, 11), range(10), "off by one"),
-        (10, range(1, 14), "off by one.*--first-id"),
+        (10, range(1, 14), "off by one"),
         (range(0, 40, 2), [0, *range(101, 130)], "only 1 id of the 30"),
     ],
 )
-def test_a_mismatch_is_suspected(old, nodes, message):
-    pairs = list(zip(nodes, [*nodes[1:], nodes[0]], strict=True))
+def test_what_may_well_be_meant_only_warns(old, nodes, message):
     with pytest.warns(DepthLapWarning, match=f"Suspected mismatch: .*{message}"):
-        match(table(old), graph(pairs))
+        assert not mismatches(table(old), cycle(nodes))
 
 
 def test_no_shared_id_is_an_error_that_says_why():
@@ -94,8 +113,7 @@ def test_vectors_give_away_a_shift_that_the_ranges_hide():
     vectors = table(range(1, 91), np.eye(4)[group[1:91]] + 0.1 * rng.normal(size=(90, 4)))
     pairs = np.array([(u, rng.choice(np.flatnonzero(group == group[u]))) for u in list(range(1, 100)) * 3])
     assert len(match(vectors, graph(pairs)).ids) >= 99
-    with pytest.warns(DepthLapWarning, match=r"off by one.*\+1 added"):
-        match(vectors, graph(pairs - 1))
+    assert "better with +1 added" in mismatches(vectors, graph(pairs - 1))
 
 
 def test_a_few_arrivals_or_many_raise_no_suspicion():

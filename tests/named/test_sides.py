@@ -61,8 +61,8 @@ def test_ratings_are_weights(model):
     weighted = embed((USERS, ITEMS), ratings, model=model)
     assert same(weighted, embed((USERS, ITEMS), list(ratings.itertuples(index=False)), model=model))
     assert not same(weighted, embed((USERS, ITEMS), ratings, model=model, weight=None))
-    with pytest.warns(DepthLapWarning, match="column 'joy' is not used"):
-        embed((USERS, ITEMS), RATINGS.assign(joy=2), model=model)
+    with pytest.raises(InputError, match="column 'joy' may hold the edges' weights"):
+        embed((USERS, ITEMS), ratings.rename(columns={"rating": "joy"}), model=model)
 
 
 def test_each_side_keeps_its_container_and_gets_its_report(model):
@@ -149,16 +149,16 @@ def test_a_relation_between_two_sides_is_no_target():
 
 
 def test_signs_of_a_mistake_are_not_passed_over():
-    with pytest.warns(DepthLapWarning, match="in both 'user_id' and 'item_id'.*pair of tables"):
+    with pytest.raises(InputError, match=r"in both 'user_id' and 'item_id'.*pair of tables"):
         embed(USERS, RATINGS)
     items = {f"i{item}": row for item, row in enumerate(ITEMS)}
     with pytest.warns(DepthLapWarning, match="read as one kind"):
         embed(items, RATINGS.assign(item_id="i" + RATINGS.item_id.astype(str)))
-    with pytest.raises(DepthLapWarning, match=r"vectors of vectors\[0\] fit the targets of graph better"):
+    with pytest.raises(InputError, match=r"vectors of vectors\[0\] fit the targets of graph better"):
         embed((ITEMS, USERS), RATINGS)
-    with pytest.raises(DepthLapWarning, match="Both sides have the same table"):
+    with pytest.raises(InputError, match="both sides have the same table"):
         embed((USERS, USERS), RATINGS)
-    with pytest.raises(DepthLapWarning, match="occur only among the targets"):
+    with pytest.raises(InputError, match="occur only among the targets"):
         embed((items, None), [(user, f"i{item}") for user, item in PAIRS])
 
 

@@ -6,7 +6,7 @@ import threading
 import pytest
 import torch
 
-from depthlap_pyg import DepthLap, DepthLapWarning, InputError, NodeStream
+from depthlap_pyg import DepthLap, InputError, NodeStream
 from depthlap_pyg.stream.adjacency import Adjacency
 from tests.support.lives import assert_same_stream, draw_present, grow
 from tests.support.worlds import OLD, Reference, assert_same, canonical, stream_of, world
@@ -286,7 +286,7 @@ def test_a_broken_feed_shows_in_drift_and_in_a_batchs_disagreement(is_broken):
     assert stream.drift - from_variance == pytest.approx(0.17 * is_broken, abs=0.05 if is_broken else 1e-6)
 
 
-def test_a_batch_with_weights_in_another_unit_warns():
+def test_a_batch_with_weights_in_another_unit_is_refused():
     stream, new = groups(), torch.arange(400, 410)
-    with pytest.warns(DepthLapWarning, match="same unit"):
+    with pytest.raises(InputError, match="same unit"):
         stream.query(torch.stack([new, new - 400]), torch.full((10,), 0.01))

@@ -4,7 +4,7 @@ import random
 import pytest
 import torch
 
-from depthlap_pyg import DepthLap, DepthLapWarning, InputError, NodeStream, embed
+from depthlap_pyg import DepthLap, InputError, NodeStream, embed
 from depthlap_pyg.stream import local
 from tests.support.stars import ITEMS, USERS, stars
 from tests.support.worlds import assert_same
@@ -104,7 +104,7 @@ def test_by_name_one_star_is_no_liking():
         assert float((CASE.truth[USERS:][:30] @ row).mean()) == pytest.approx(value, abs=0.3)
     with pytest.raises(InputError, match="reads ratings"):
         stream.query([("ann", 3)])
-    with pytest.warns(DepthLapWarning, match="same scale"):
+    with pytest.raises(InputError, match="same scale"):
         stream.query([("ann", 3, 90)])
 
 

@@ -12,7 +12,7 @@ OLD, WIDTH, FEATURES = 120, 6, 20
 FULL = {"variant": "full", "max_steps": 0}
 VARIANTS = {
     "plain": {},
-    "unweighted": {"degree_power": 0.0, "center": False, "stretch": False, "zeta": 0.0},
+    "unweighted": {"degree_power": 0.0, "center": False, "stretch": 0, "zeta": 0.0},
     "unit_length": {"unit_length": True},
     "linear": {"variant": "linear", "linear_share": 0.6},
     "sides": {"variant": "linear", "bipartite": True, "neighbours_alike": False, "feature_weight": 1.0},

@@ -132,8 +132,11 @@ def test_a_batch_without_old_nodes_gets_the_prior(with_ids, transform):
     data = grown_graph()
     data.n_id = torch.arange(60) if with_ids else None
     batch = data.subgraph(data.new_mask)
+    transform = EmbedNewNodes(transform.model, reached_attr="reached")
     with pytest.warns(UnreachedWarning):
         out = transform(batch)
+    if with_ids:  # A loader's later batches do not warn again.
+        transform(batch)
     assert not out.reached.any() and transform(data).reached.all()
     assert_near(out.x, transform.model.predictor.space.center(None).expand_as(out.x), 1e-6)
     with pytest.raises(InputError, match=r"EmbedNewNodes\(\).fit"):

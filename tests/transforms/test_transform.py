@@ -16,7 +16,6 @@ from torch_geometric.utils import subgraph
 from depthlap_pyg import (
     DepthLap,
     DepthLapConv,
-    DepthLapWarning,
     EmbedNewNodes,
     InputError,
     NotFittedError,
@@ -107,8 +106,10 @@ def test_weights_under_another_name(shape, model):
     moved = changed(data, edge_weight=None, edge_attr=data.edge_weight.view(shape))
     unweighted = EmbedNewNodes(model)(changed(data, edge_weight=None)).x
     assert torch.equal(EmbedNewNodes(model, weight_attr="edge_attr")(moved).x, EmbedNewNodes(model)(data).x)
-    with pytest.warns(DepthLapWarning, match="weight_attr='edge_attr'"):
-        assert torch.equal(EmbedNewNodes(model)(moved).x, unweighted)
+    with pytest.raises(InputError, match="weight_attr='edge_attr'"):
+        EmbedNewNodes(model)(moved)
+    ones = changed(moved, edge_attr=torch.ones_like(moved.edge_attr))
+    assert torch.equal(EmbedNewNodes(model)(ones).x, unweighted)
     for given in (moved, data):
         assert torch.equal(EmbedNewNodes(model, weight_attr=None)(given).x, unweighted)
     wide = changed(moved, edge_attr=torch.ones(data.num_edges, 2))
@@ -120,6 +121,17 @@ def test_weights_under_another_name(shape, model):
 def test_the_repr_that_processed_data_sets_have_stored():
     assert repr(EmbedNewNodes()) == "EmbedNewNodes(attr='x', mask_attr='new_mask', out_attr='x')"
     assert "weight_attr=None" in repr(EmbedNewNodes(weight_attr=None))
+
+
+def test_a_batch_warns_once_for_all_its_graphs():
+    data = grown_graph()
+    lone = int(data.new_mask.nonzero()[0])
+    kept = (data.edge_index != lone).all(0)
+    data = changed(data, edge_index=data.edge_index[:, kept], edge_weight=data.edge_weight[kept])
+    with pytest.warns(UnreachedWarning) as caught:
+        EmbedNewNodes()(Batch.from_data_list([data] * 3))
+    unreached = [str(one.message) for one in caught if one.category is UnreachedWarning]
+    assert len(unreached) == 1 and unreached[0].startswith("3 of")
 
 
 def test_no_new_nodes():
@@ -188,7 +200,7 @@ def test_a_dataset_notices_another_pre_transform(tmp_path, model):
     Graphs(tmp_path, pre_transform=EmbedNewNodes(DepthLap.load(tmp_path / "model")))
     retrained = copy.deepcopy(model)
     next(retrained.parameters()).data += 1e-3
-    stretched = EmbedNewNodes(DepthLap(stretch=False)).fit(grown_graph())
+    stretched = EmbedNewNodes(DepthLap(stretch=0)).fit(grown_graph())
     for other in (EmbedNewNodes(retrained), stretched, EmbedNewNodes(model, out_attr="z"), EmbedNewNodes()):
         with pytest.warns(UserWarning, match="pre_transform"):
             Graphs(tmp_path, pre_transform=other)

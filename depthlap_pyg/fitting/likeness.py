@@ -1,0 +1,114 @@
+"""Whether a graph says anything about a table, measured without a model.
+
+Two nodes that share a neighbour have like rows in nearly every embedding, even where neighbours themselves
+are unlike, as users and items are. Edges in another numbering than the table's destroy that.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from ..data.graph import Graph
+from ..inference.fitted_rows import OldRows
+from ..utils.sampling import sample
+from .losses import masks_by_kind
+from .maps import inverse_power
+
+MOST_NODES = 1000  # That are asked for a pair of their neighbours.
+_FEWEST_PAIRS = 30
+_LARGEST_ERROR = 0.1
+_SURE = 3  # Standard errors.
+_NEGLIGIBLE = 0.02
+
+
+class Likeness(NamedTuple):
+    """How like the rows of two nodes with a shared neighbour are: 1 if equal, and 0 as for strangers."""
+
+    mean: float
+    standard_error: float
+
+    @property
+    def is_real(self) -> bool:
+        """Whether it is more than chance gives."""
+        return self.mean > max(_SURE * self.standard_error, _NEGLIGIBLE)
+
+    @property
+    def at_most(self) -> float:
+        """A value that it surely does not exceed."""
+        return self.mean + _SURE * self.standard_error
+
+
+def likeness(graph: Graph, table: OldRows, column_scale: Tensor | None = None) -> Likeness | None:
+    """Measure the likeness of known rows of `table` that share a neighbour in `graph`.
+
+    `column_scale`, [d], multiplies the columns first. Returns None if there are too few such pairs to tell.
+    """
+    rng = np.random.default_rng(0)
+    pairs = _pairs_with_a_shared_neighbour(graph, table.known, rng)
+    return _measure(pairs, table, lambda rows: rows if column_scale is None else rows * column_scale, rng)
+
+
+def shows_any_likeness(graph: Graph, table: OldRows) -> bool:
+    """Look harder than `likeness`: at neighbours too, and with every direction of the rows counting alike.
+
+    In some tables one direction that has nothing to do with the graph holds nearly all of the variance.
+    """
+    rng = np.random.default_rng(0)
+    some_rows = table.rows(sample(table.known, MOST_NODES, rng))
+    whitening = inverse_power(some_rows - some_rows.mean(0), 0.5)
+    entries = sample(graph.row < graph.col, MOST_NODES, rng)
+    neighbours = torch.stack([graph.row[entries], graph.col[entries]]).long()
+    for pairs in (neighbours, _pairs_with_a_shared_neighbour(graph, table.known, rng)):
+        found = _measure(pairs, table, lambda rows: rows @ whitening, rng)
+        if found is not None and found.is_real:
+            return True
+    return False
+
+
+def _measure(
+    pairs: Tensor, table: OldRows, rescale: Callable[[Tensor], Tensor], rng: np.random.Generator
+) -> Likeness | None:
+    """Return the likeness of the rows of `pairs` of known nodes, [2, pairs], as `rescale` leaves them."""
+    if pairs.size(1) < _FEWEST_PAIRS:
+        return None
+
+    # Random known nodes show where each type's rows lie, and which direction strangers share.
+    strangers = sample(table.known, MOST_NODES, rng)
+    ids = torch.cat([pairs.flatten(), strangers])
+    is_stranger = torch.arange(len(ids), device=ids.device) >= pairs.numel()
+    rows = rescale(table.rows(ids))
+    node_type = None if table.node_type is None else table.node_type[ids]
+    for members in masks_by_kind(node_type, rows):
+        own = rows[members]
+        is_own_stranger = is_stranger[members]
+        directions = normalize(own - own[is_own_stranger].mean(0), eps=1e-30)
+        # A type that is too rare to have strangers gets zeros.
+        rows[members] = (directions - directions[is_own_stranger].mean(0)).nan_to_num()
+
+    left, right = rows[~is_stranger].chunk(2)
+    typical_square = (left.square().sum(1).mean() * right.square().sum(1).mean()).sqrt()
+    products = (left * right).sum(1) / typical_square.clamp_min(1e-6)
+    spread, mean = torch.stack(torch.std_mean(products)).tolist()
+    standard_error = spread / len(products) ** 0.5
+    return Likeness(mean, standard_error) if standard_error < _LARGEST_ERROR else None
+
+
+def _pairs_with_a_shared_neighbour(graph: Graph, known: Tensor, rng: np.random.Generator) -> Tensor:
+    """Draw distinct pairs of nodes, [2, pairs], that are marked in `known` and have a neighbour in common."""
+    degree = graph.rowptr.diff()
+    middle = sample(degree > 1, MOST_NODES, rng)
+    if len(middle) == 0:
+        return middle.expand(2, 0)
+    middle = middle.repeat(MOST_NODES // len(middle))  # A small graph gives several pairs for each node.
+    degree = degree[middle]
+    first_chance, second_chance = torch.from_numpy(rng.random((2, len(middle)))).to(middle.device)
+    first = (first_chance * degree).long()
+    second = (first + 1 + (second_chance * (degree - 1)).long()) % degree
+    pairs = graph.col[graph.rowptr[middle] + torch.stack([first, second])].long()
+    pairs = pairs[:, known[pairs].all(0)]
+    keys = (pairs.amin(0) * graph.num_nodes + pairs.amax(0)).unique()
+    return torch.stack([keys // graph.num_nodes, keys % graph.num_nodes])
