@@ -1,6 +1,8 @@
-"""The command line: arguments and printing. Heavy imports wait until a command runs."""
+"""The commands' arguments and their help.
 
-from functools import partial
+What each does is in a module that `run` imports when it is called.
+"""
+
 from typing import Any
 
 import click
@@ -10,8 +12,6 @@ from . import flags
 from .flags import INPUT, OUTPUT
 from .reporting import run
 from .stream import stream
-
-_run = partial(run, "commands")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -58,7 +58,7 @@ def embed(**arguments: Any) -> None:
       depthlap embed --vectors entities.npy --ids entity2id.txt --edges train2id.txt --relations 3 \\
           --out all.npy --ids-out all2id.txt
     """
-    _run("embed", arguments)
+    run("commands", "embed", arguments)
 
 
 @main.command()
@@ -79,7 +79,7 @@ def fit(**arguments: Any) -> None:
       depthlap fit --vectors old.emb --edges old.edgelist --out model.safetensors
       depthlap embed --vectors old.emb --edges grown.edgelist --model model.safetensors --out all.emb
     """
-    _run("fit", arguments)
+    run("commands", "fit", arguments)
 
 
 @main.command()
@@ -101,7 +101,7 @@ def evaluate(**arguments: Any) -> None:
     Example:
       depthlap evaluate --vectors old.emb --edges old.edgelist --json scores.json --figure scores.png
     """
-    _run("evaluate", arguments)
+    run("commands", "evaluate", arguments)
 
 
 @main.command()

@@ -1,27 +1,30 @@
-"""The flags that several commands share. `inputs.InputFiles` takes `inputs`, `sides` and `reading`."""
+"""The flags that several commands share. `InputFiles` reads those of `inputs`, `sides` and `reading`."""
 
 import ast
 from collections.abc import Callable
-from contextlib import suppress
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
 import click
 
 INPUT = click.Path(exists=True, path_type=Path)
-"""A file, or a folder of parts."""
+"""The type of an input that may be a file or a folder of parts."""
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 OUTPUT = click.Path(path_type=Path)
 
+Decorator = Callable[[Callable], Callable]
 
-def _two_columns(value: str) -> tuple:
-    if len(columns := tuple(map(str.strip, value.split(",")))) != 2 or not all(columns):
+
+def _two_columns(value: str) -> tuple[str, ...]:
+    """Parse the value of --endpoints."""
+    columns = tuple(column.strip() for column in value.split(","))
+    if len(columns) != 2 or not all(columns):
         raise click.BadParameter("give two columns with a comma between them, such as 2,3 or from,to.")
     return columns
 
 
 def _text_encoding(value: str) -> str:
+    """Return the value of --encoding, if Python knows such an encoding."""
     try:
         "".encode(value)
     except (LookupError, ValueError):
@@ -29,26 +32,53 @@ def _text_encoding(value: str) -> str:
     return value
 
 
-def _keywords(context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:
-    keywords = {} if (ratings := context.meta.get("ratings")) is None else {"ratings": ratings}
+def _remember_ratings(context: click.Context, parameter: click.Parameter, ratings: bool | None) -> None:
+    """Keep --ratings for `_model_keywords`, which hands it to the command along with --set."""
+    context.meta["ratings"] = ratings
+
+
+def _model_keywords(
+    context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]
+) -> dict[str, Any]:
+    """Return the keywords of `DepthLap` that --ratings and each --set KEY=VALUE give."""
+    keywords = {}
+    if context.meta.get("ratings") is not None:
+        keywords["ratings"] = context.meta["ratings"]
     for pair in pairs:
         key, _, value = (part.strip() for part in pair.partition("="))
         if not key or not value:
             raise click.BadParameter(f"{pair!r} must be a keyword, = and a value, such as stretch=0.")
-        with suppress(ValueError, SyntaxError, TypeError):
-            value = ast.literal_eval(value.capitalize())  # For true, false and none.
-        keywords[key.replace("-", "_")] = value
+        keywords[key.replace("-", "_")] = _as_literal(value)
     return keywords
 
 
-def _options(*options: Callable) -> Callable:
-    return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
+def _as_literal(text: str) -> object:
+    """Return a number, true, false or none as Python's value, and any other text as it is."""
+    try:
+        return ast.literal_eval(text.capitalize())
+    except (ValueError, SyntaxError, TypeError):
+        return text
 
 
-def per_side(flag: str, **keywords: Any) -> Callable:
-    twin = flag.replace("--", "--target-").replace("target-no-", "no-target-")
-    like: dict = keywords | {"help": f"As {flag.split('/')[0]}, for the second side."}
-    return _options(click.option(flag, **keywords), click.option(twin, **like))
+def _options(*options: Decorator) -> Decorator:
+    """Return one decorator that gives a command all these options, which --help lists in this order."""
+
+    def add_all(command: Callable) -> Callable:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return add_all
+
+
+def per_side(flag: str, **keywords: Any) -> Decorator:
+    """Return a click option together with its twin for a second side, such as --ids and --target-ids."""
+    on, _, off = flag.partition("/")
+    twin = on.replace("--", "--target-")
+    if off:
+        twin += "/" + off.replace("--no-", "--no-target-")
+    twin_keywords: dict[str, Any] = keywords | {"help": f"As {on}, for the second side."}
+    return _options(click.option(flag, **keywords), click.option(twin, **twin_keywords))
 
 
 inputs = _options(
@@ -73,9 +103,9 @@ settings = _options(
     click.option(
         "--ratings/--no-ratings",
         default=None,
-        is_eager=True,  # --set takes it in.
+        is_eager=True,  # It must be known before --set is read.
         expose_value=False,
-        callback=lambda context, _, value: context.meta.update(ratings=value),
+        callback=_remember_ratings,
         help="Whether the edges' numbers are ratings or weights.  [default: find out]",
     ),
     click.option(
@@ -83,7 +113,7 @@ settings = _options(
         "settings",
         multiple=True,
         metavar="KEY=VALUE",
-        callback=_keywords,
+        callback=_model_keywords,
         help="A keyword of the model to fit, such as stretch=0. May be repeated.",
     ),
 )
@@ -99,7 +129,10 @@ computing = _options(
     click.option("--device", default="cpu", show_default=True, metavar="NAME", help="A torch device."), seed
 )
 encoding = click.option(
-    "--encoding", metavar="NAME", type=_text_encoding, help="Of text that is not Unicode.  [default: cp1252]"
+    "--encoding",
+    metavar="NAME",
+    type=_text_encoding,
+    help="The encoding of text that is not Unicode.  [default: cp1252]",
 )
 reading = _options(
     per_side(
@@ -110,8 +143,17 @@ reading = _options(
     per_side("--vector-columns", metavar="COLUMNS", help="Where the vector is, such as x,y or 3..130."),
     per_side("--feature-id-column", metavar="COLUMN|none", help="Where --features has its ids."),
     per_side("--feature-columns", metavar="COLUMNS", help="Where --features has the features."),
-    per_side("--first-id", type=click.IntRange(0, 1), metavar="0|1", help="Of a table without ids."),
-    per_side("--repeated-ids", type=click.Choice(["first", "last"]), help="The row to keep of several."),
+    per_side(
+        "--first-id",
+        type=click.IntRange(0, 1),
+        metavar="0|1",
+        help="The node in the first row of a table without ids.",
+    ),
+    per_side(
+        "--repeated-ids",
+        type=click.Choice(["first", "last"]),
+        help="Which row to keep of an id that has several.",
+    ),
     per_side("--vector-header/--no-vector-header", default=None, help="Whether --vectors has a header."),
     click.option("--edge-header/--no-edge-header", default=None, help="Whether the edges have a header."),
     click.option(

@@ -8,45 +8,64 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
-from typing import Any
+from types import FrameType
+from typing import Any, NoReturn
 
 import click
 
 from ..errors import DepthLapError, printed_by
 
+_BAD_INPUT = 2
+_KILLED_BY_SIGNAL = 128
+"""By the shell's convention, the exit status is this plus the number of the signal."""
+
 
 def say(line: str) -> None:
+    """Print a line of the summary, on standard error."""
     click.echo(line, err=True)
 
 
-@contextmanager
-def _reporting() -> Iterator[None]:
-    """Print warnings as plain lines, and end on one message without a traceback."""
+def run(module: str, command: str, arguments: dict[str, Any]) -> Any:
+    """Return what the function `command` of a module in this folder gives for `say` and the arguments.
+
+    The module is imported only now, so that --help need not wait for torch. Each warning is printed once, as
+    a plain line, and an error of ours ends the process with one message and no traceback.
+    """
     start = time.perf_counter()
-    in_main = threading.current_thread() is threading.main_thread()
-    stops = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if in_main and hasattr(signal, name)]
-    # Leaving by an exception removes scratch files. A signal that nohup has set aside stays so.
-    handlers = {
-        stop: signal.signal(stop, lambda number, _: sys.exit(128 + number))
-        for stop in stops
-        if signal.getsignal(stop) is not signal.SIG_IGN
-    }
+    say_warning_once = cache(lambda message: say(f"warning: {message}"))
     try:
-        with printed_by(cache(lambda message: say(f"warning: {message}"))):  # Each once.
-            yield
-    except (DepthLapError, MemoryError) as error:
-        say(f"Error: {error}" if isinstance(error, DepthLapError) else "Error: there is not enough memory.")
-        sys.exit(2)
+        with _exiting_on_signals(), printed_by(say_warning_once):
+            function = getattr(import_module(f".{module}", __package__), command)
+            result = function(say, **arguments)
+    except DepthLapError as error:
+        say(f"Error: {error}")
+        sys.exit(_BAD_INPUT)
+    except MemoryError:
+        say("Error: there is not enough memory.")
+        sys.exit(_BAD_INPUT)
     except KeyboardInterrupt:
         say("Interrupted.")
-        sys.exit(128 + signal.SIGINT)
-    finally:
-        for stop, handler in handlers.items():
-            signal.signal(stop, handler)
+        sys.exit(_KILLED_BY_SIGNAL + signal.SIGINT)
     say(f"done in {time.perf_counter() - start:.1f} s")
+    return result
 
 
-def run(module: str, command: str, arguments: dict[str, Any]) -> Any:
-    """Heavy imports wait until here."""
-    with _reporting():
-        return getattr(import_module(f".{module}", __package__), command)(say, **arguments)
+@contextmanager
+def _exiting_on_signals() -> Iterator[None]:
+    """Within the block, let SIGTERM and SIGHUP raise `SystemExit`, so that scratch files are removed."""
+    earlier_handlers = {}
+    if threading.current_thread() is threading.main_thread():  # No other may set a handler.
+        for name in ("SIGTERM", "SIGHUP"):
+            stop = getattr(signal, name, None)  # Windows has no SIGHUP.
+            # A signal that nohup has set aside stays so.
+            if stop and signal.getsignal(stop) is not signal.SIG_IGN:
+                earlier_handlers[stop] = signal.signal(stop, _exit_for_signal)
+    try:
+        yield
+    finally:
+        for stop, handler in earlier_handlers.items():
+            signal.signal(stop, handler)
+
+
+def _exit_for_signal(number: int, frame: FrameType | None) -> NoReturn:
+    sys.exit(_KILLED_BY_SIGNAL + number)

@@ -76,8 +76,6 @@ def _load_npz(path: Path, name: str) -> Arrays:
             if member.filename.endswith(".npy"):
                 key = member.filename.removesuffix(".npy")
                 arrays[key] = _load_npy(archive.open(member), member.file_size)
-    if not arrays:
-        raise ValueError("it is a zip archive without arrays. Unpack an archive; save a spreadsheet as CSV.")
     if arrays.keys() >= _SCIPY_KEYS:
         limits.check_nodes(int(arrays["shape"].max()), arrays["data"].size, name)
         arrays = {"matrix": scipy.sparse.load_npz(path)}

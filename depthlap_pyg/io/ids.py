@@ -10,6 +10,7 @@ from ..errors import InputError
 from ..named.headers import is_id_name, plain
 from ..named.matching import as_text, find_rows
 from ..named.records import Ids, VectorOptions, counted, shown
+from .commented_headers import commented_header
 from .formulas import SPREADSHEET_DELIMITERS, unescaped
 from .names import Rows, read_names
 from .source import NoRowsError, Source, open_source
@@ -17,6 +18,7 @@ from .tables import is_index_name
 from .text import TextFile
 
 _DELIMITERS = "\t,;"
+_LINES_FOR_HEADER = 10
 _LABEL_NAMES = ("label", "labels", "class", "target", "y", "group", "category", "community")
 _NO_LABEL = ("", "nan", "NaN", "-1")
 
@@ -35,7 +37,8 @@ def read_listed(path: Path, known: Set[str], column: str | None, encoding: str |
     if not lines:
         return []
 
-    first_cells = [cell.strip('" ') for cell in re.split(f"[{_DELIMITERS}]", lines[0])]
+    _check_no_titles(lines, known, source)
+    first_cells = _cells_of(lines[0])
     id_names = list(filter(is_id_name, first_cells))
     has_header = bool(id_names) and known.isdisjoint([lines[0], *first_cells])
     if column is None and has_header and len(first_cells) > 1:
@@ -51,6 +54,22 @@ def read_listed(path: Path, known: Set[str], column: str | None, encoding: str |
         return nodes
     nodes = [_node_on(line, known) for line in body]
     return unescaped(nodes, known) if source.suffix in SPREADSHEET_DELIMITERS else nodes
+
+
+def _cells_of(line: str) -> list[str]:
+    return [cell.strip('" ') for cell in re.split(f"[{_DELIMITERS}]", line)]
+
+
+def _check_no_titles(lines: list[str], known: Set[str], source: Source) -> None:
+    """Refuse lines above a header of several columns, under which each whole row would pass for an id."""
+    for position, line in enumerate(lines[:_LINES_FOR_HEADER]):
+        cells = _cells_of(line)
+        if not known.isdisjoint([line, *cells]):
+            return
+        if len(cells) > 1 and any(map(is_id_name, cells)):
+            if position > 0:
+                raise source.fault(f"has {shown(lines[0])} above its header. Remove what stands above that.")
+            return
 
 
 def _node_on(line: str, known: Set[str]) -> str:
@@ -99,10 +118,15 @@ def _rows_of_labels(path: Path, ids: Ids, encoding: str | None) -> Rows:
         # A line such as #tag counts as a row, since an id without a vector is left out in any case.
         text = TextFile(source, is_data=lambda line: line[1:2].isalnum())
         text.delimiter = text.delimiters()[0]
-        rows = [row.cells for row in text.rows()]
-    if rows and len(rows[0]) > 1 and find_rows(rows[0][:1], ids)[0] < 0:
-        return _under_header(rows[0], rows[1:], source)
-    return rows
+        numbered_rows = list(text.rows())
+    rows = [row.cells for row in numbered_rows]
+    if not rows or len(rows[0]) < 2:
+        return rows
+    in_comment = commented_header(text, numbered_rows, len(rows[0]))
+    if in_comment and any(plain(name) in _LABEL_NAMES for name in in_comment.cells):
+        return _under_header(in_comment.cells, rows, source)
+    starts_with_node = find_rows(rows[0][:1], ids)[0] >= 0
+    return rows if starts_with_node else _under_header(rows[0], rows[1:], source)
 
 
 def _under_header(header: list[str], body: Rows, source: Source) -> Rows:

@@ -38,10 +38,13 @@ class _Names(NamedTuple):
     column: int
 
 
-def read_names(path: Path, count: int, options: VectorOptions) -> tuple[list[str], NamesLayout]:
+def read_names(
+    path: Path, count: int, options: VectorOptions, width: int | None = None
+) -> tuple[list[str], NamesLayout]:
     """Return a name for each of a table's `count` rows, and the layout in which `write_names` lists more.
 
-    A file that numbers its names may go on past the table, to those of new nodes. They are returned too.
+    A file that numbers its names may go on past the table, to those of new nodes. They are returned too. If
+    the table's `width` is given, an error can tell that it was transposed.
     """
     with open_source(path, options.encoding) as source, parsed_as("a list of names", source.name):
         if source.container or source.suffix == ".json":
@@ -50,6 +53,17 @@ def read_names(path: Path, count: int, options: VectorOptions) -> tuple[list[str
             content = _read_text(source, count, options)
     if source.suffix in SPREADSHEET_DELIMITERS:
         content = _without_escapes(content)
+    # A header may stand above the names.
+    if (
+        width
+        and width > count + 1
+        and len(content.rows) in (width, width + 1)
+        and not _numbered(content.rows)
+    ):
+        cause = (
+            f"has a name for each of the table's {width:,} columns, and not for its {counted(count, 'row')}"
+        )
+        raise source.fault(f"{cause}. Transpose the table, so that each node has a row.")
     names, name_column = _find_names(content.rows, count, source, options)
 
     header_length = len(content.rows) - len(names)
@@ -144,7 +158,7 @@ def _without_escapes(content: _Content) -> _Content:
 def _find_names(rows: Rows, count: int, source: Source, options: VectorOptions) -> _Names:
     """Pick the names of a table's `count` rows from the file's rows, of which the first may be a header."""
     if options.id_column is None:
-        numbered = _in_numbered_order(rows) or _in_numbered_order(rows[1:])
+        numbered = _numbered(rows)
         if numbered and len(numbered.names) >= count:
             return numbered
 
@@ -173,6 +187,11 @@ def _find_names(rows: Rows, count: int, source: Source, options: VectorOptions) 
 def _numbers_rows(cells: tuple[str, ...]) -> bool:
     """Tell whether a column holds each number from 0 or 1 on once, in any order."""
     return all(map(str.isdecimal, cells)) and is_counter(sorted(cells, key=float))
+
+
+def _numbered(rows: Rows) -> _Names | None:
+    """Return the names in the order of their numbers, if the rows below any header number them."""
+    return _in_numbered_order(rows) or _in_numbered_order(rows[1:])
 
 
 def _in_numbered_order(rows: Rows) -> _Names | None:

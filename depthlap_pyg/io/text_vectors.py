@@ -1,149 +1,176 @@
-"""Vectors in text: word2vec's format, Cleora's, and delimited tables."""
+"""Vectors in text: word2vec's format, or a delimited table with the titles and the header above it."""
 
 import re
-from collections import Counter
 from functools import partial
 
 from ..named.headers import is_id_name, plain
-from ..named.records import VectorOptions, Vectors, checked_vectors, shown
-from . import limits
-from .cells import filled_length, is_counter, is_decimal, is_integer, is_number, mostly_lists, mostly_numbers
+from ..named.records import VectorOptions, Vectors, shown
+from .cells import (
+    TYPESET_MINUS_SIGNS,
+    filled_length,
+    is_counter,
+    is_decimal,
+    is_integer,
+    is_number,
+    mostly_lists,
+    mostly_numbers,
+)
+from .commented_headers import commented_header
+from .delimited import delimited_table, usual_width
+from .delimiters import SPACES, words_of
 from .source import Source
-from .tables import delimited_table, is_index_name
-from .text import COMMENT_MARKS, SPACES, Row, TextFile, split_line, words_of
+from .tables import is_index_name
+from .text import COMMENT_MARKS, Row, TextFile
 from .vector_columns import vectors_from
+from .word2vec_text import read_word2vec_text, skip_titles
 
-_BARE_LIST = re.compile(r'(?:^|(?<=[\s,;|]))(\[[-+.\d\s][^\]"]*\])(?=\s*(?:$|[\t,;|]))')
+_UNQUOTED_LIST = re.compile(
+    rf'(?:^|(?<=[\s,;|]))(\[[-+.\d\s{TYPESET_MINUS_SIGNS}][^\]"]*\])(?=\s*(?:$|[\t,;|]))'
+)
+"""Matches a cell such as [0.5, -1], which needs quotes for its commas and spaces to stay in it."""
+_NUMBERS_IN_NO_COMMENT = 16
+_LONG_COUNT = 10
+_SHORT_COUNT = 4
+"""No vector begins by counting to `_LONG_COUNT`, and none above rows of decimals by counting to this."""
 
 
 def read_text_vectors(source: Source, options: VectorOptions) -> Vectors:
-    text = TextFile(source, _is_marked_vector)
+    text = TextFile(source, is_data=_is_marked_vector)
     lines = text.sample_lines()
     if not lines:
         raise source.fault("holds no vectors.")
-    if _BARE_LIST.search(lines[-1]):
-        text.rewrite = partial(_BARE_LIST.sub, r'"\1"')
-    elif options.header is not False and (vectors := _as_word2vec(text, options)):
-        return vectors
-    text.quotes = True
-    vectors = _as_table(text, options)
-    if marked := [name for name in vectors.ids or () if str(name).startswith(COMMENT_MARKS)]:
+    if _UNQUOTED_LIST.search(lines[-1]):
+        text.rewrite = partial(_UNQUOTED_LIST.sub, r'"\1"')
+    elif options.header is not False:
+        in_word2vec_format = read_word2vec_text(text, options)
+        if in_word2vec_format:
+            return in_word2vec_format
+    text.has_quotes = True
+    vectors = _read_table(text, options)
+    marked = [name for name in vectors.ids or () if str(name).startswith(COMMENT_MARKS)]
+    if marked:
         source.note(f"read {shown(marked[0])} as an id, not as a comment ({len(marked):,} like it)")
     return vectors
 
 
 def _is_marked_vector(line: str) -> bool:
-    """Whether a line is like `#tag 0.1 0.2`, or GloVe's row for the word `#`."""
+    """Tell whether a line that begins with # or % is a row, such as `#tag 0.1 0.2` or the word #'s."""
     name, *rest = words_of(re.sub(r"[\[\]]", " ", line))
     if not rest or not all(map(is_number, rest)):
         return False
     if name in COMMENT_MARKS:
-        return len(rest) >= 16 and not is_integer(rest[0])
-    return is_integer(name[1:]) or not is_number(name[1:])
+        return len(rest) >= _NUMBERS_IN_NO_COMMENT and not is_integer(rest[0])
+    is_vector_put_aside = is_decimal(name[1:])
+    return not is_vector_put_aside
 
 
-def _as_word2vec(text: TextFile, options: VectorOptions) -> Vectors | None:
-    """Read under a header of two counts, `rows columns`, if there is one. Quotes are then part of an id."""
-    text.quotes, source = False, text.source
-    sample = text.sample(SPACES)
-    start = next((i for i, row in enumerate(sample) if mostly_numbers(row.cells[1:])), 0)
-    if not sample or not re.fullmatch(r"[0-9]{1,18} [0-9]{1,18}", " ".join(sample[start].cells)):
-        return None
-    header, body = sample[start], sample[start + 1 :]
-    count, dim = map(int, header.cells)
-    if not dim or (dim > 1 and body and all(len(r.cells) == 2 and is_integer(r.cells[1]) for r in body)):
-        return None
-    if start and (dim == 1 or 2 * sum(len(row.cells) > dim for row in body) <= len(body)):
-        return None  # A table's first row, under its header.
-    limits.check_columns(dim, f"{source.name}, {source.place(header.line)}")
-    _skip_titles(sample[:start], dim, text)
-
-    cleora = 2 * sum(len(row.cells) == dim + 2 and row.cells[1].isdecimal() for row in body) > len(body)
-    bare = body and all(len(row.cells) == dim and is_decimal(row.cells[0]) for row in body)
-    width = dim + (2 if cleora else 0 if bare else 1)
-    text.is_data = lambda line: len(cells := split_line(line, SPACES)) == width and mostly_numbers(cells[1:])
-    body = [row for row in text.sample(SPACES) if row.line > header.line]
-    if not body:
-        source.check_promise(count, 0, header.line)
-        raise source.fault("holds no vectors.")
-    table = delimited_table(text, None, body, [""] * width, partial(_with_spaced_id, width=width))
-    table.layout = "Cleora output" if cleora else "word2vec text"
-    chosen = None if bare else 0, list(range(width - dim, width))
-    vectors = vectors_from(table, options, None if options.columns else chosen)
-    source.check_promise(count, len(vectors.x), header.line)
-    if cleora and not options.repeated and max(Counter(vectors.ids).values()) == 2:
-        vectors = checked_vectors(vectors, "first")
-        source.notes += ["Cleora gives a name one vector for each input column that it is in", *vectors.notes]
-    return vectors
-
-
-def _with_spaced_id(cells: list[str], width: int) -> list[str]:
-    """Rejoin an id such as `New York`, which gensim writes but cannot read. `Route 66` stays a ragged row."""
-    words = len(cells) - width + 1
-    if words < 2 or mostly_numbers([cells[words - 1]]) or any(map(is_decimal, cells[1:words])):
-        return cells
-    return [re.sub(r'^"(.*)"$', r"\1", " ".join(cells[:words])), *cells[words:]]
-
-
-def _as_table(text: TextFile, options: VectorOptions) -> Vectors:
-    source = text.source
-    for delimiter in text.delimiters():
-        sample = text.sample(delimiter)
-        start = next((i for i, row in enumerate(sample) if _holds_numbers(row.cells)), None)
-        if start is not None:
-            break
-    else:
-        cause = "expected an id and then numbers, but found no row of numbers. Is this the table of vectors?"
-        raise source.fault(cause, sample[:2][-1].line if sample else 1)
+def _read_table(text: TextFile, options: VectorOptions) -> Vectors:
+    """Read delimited text that has a row for each node, below any titles and a header."""
+    sample, start = _sample_with_numbers(text)
+    header = None
     if options.header is not False:
-        numbered = _numbers_the_columns(sample[start].cells, sample[start + 1 :], delimiter)
-        start += numbered or bool(options.header and not start)
-    above, body = sample[:start], sample[start:]
+        if _numbers_the_columns(sample[start].cells, sample[start + 1 :], text.delimiter):
+            start += 1
+        header = _header_among(sample[:start], sample[start:]) or _header_in_comment(
+            text, sample[start:], options
+        )
+    if options.header and header is None and start == 0:
+        start = 1
+        header = _header_among(sample[:start], sample[start:])
+    above = sample[:start]
+    body = sample[start:]
     if not body:
-        raise source.fault("has a header and no vectors.")
-    header = _header_among(above, body[0]) if options.header is not False else None
-    if header:  # A row under it is a broken vector, unless it has no id, as a row of units has none.
+        raise text.source.fault("has a header and no vectors.")
+    if header:
+        # A row under the header is a broken vector, unless it has no id, as a row of units has none.
         body = [row for row in above if row.line > header.line and row.cells[0]] + body
     titles = [row for row in above if row is not header and row.line < body[0].line]
-    respaced = (lambda cells: cells if cells[1:] else cells[0].split()) if delimiter == "\t" else None
-    table = delimited_table(text, header, body, mend=respaced)
-    _skip_titles(titles, len(table.names) - 1, text)
+    table = delimited_table(text, header, body, mend=_split_at_spaces if text.delimiter == "\t" else None)
+    skip_titles(titles, len(table.names) - 1, text)
     return vectors_from(table, options)
 
 
-def _skip_titles(titles: list[Row], dim: int, text: TextFile) -> None:
-    for line, cells in titles:
-        if sum(map(is_number, words_of(" ".join(cells)))) >= max(dim, 2):
-            cause = "this may be a title or a vector. Put # before a title, or space it like the rest."
-            raise text.source.fault(cause, line)
-    text.note_titles(titles)
+def _sample_with_numbers(text: TextFile) -> tuple[list[Row], int]:
+    """Settle on the first delimiter that gives a row of numbers.
+
+    Return the sample, and that row's position.
+    """
+    sample: list[Row] = []
+    for delimiter in text.delimiters():
+        sample = text.sample(delimiter)
+        for position, row in enumerate(sample):
+            if _holds_numbers(row.cells):
+                return sample, position
+    # The first row may be a header, so the second is the one at fault.
+    line = max((row.line for row in sample[:2]), default=1)
+    cause = "expected an id and then numbers, but found no row of numbers. Is this the table of vectors?"
+    raise text.source.fault(cause, line)
 
 
-def _header_among(above: list[Row], first: Row) -> Row | None:
-    """Of the rows above the data, the one with most names: groups and units have fewer."""
-    least = max(filled_length(first.cells) - 1, 2 if len(first.cells) > 1 else 1)
-    wide = [row for row in above if filled_length(row.cells) >= (2 if is_id_name(row.cells[0]) else least)]
-    return max(wide, key=lambda row: len(set(map(plain, row.cells)) - {""}), default=None)
+def _split_at_spaces(cells: list[str]) -> list[str]:
+    """Mend a row of a file with tabs that was typed with spaces alone."""
+    return cells[0].split() if len(cells) == 1 else cells
+
+
+def _header_among(above: list[Row], body: list[Row]) -> Row | None:
+    """Return the header among the rows above the data. It has the most names: groups and units have fewer."""
+    if not body:
+        return None
+    first = body[0].cells
+    # R's header has no name for the column of ids.
+    least_names = max(filled_length(first) - 1, min(len(first), 2))
+    candidates = [
+        row for row in above if filled_length(row.cells) >= (2 if is_id_name(row.cells[0]) else least_names)
+    ]
+    return max(candidates, key=lambda row: len(set(map(plain, row.cells)) - {""}), default=None)
+
+
+def _header_in_comment(text: TextFile, body: list[Row], options: VectorOptions) -> Row | None:
+    """Return the comment that names the columns. Refuse one that may be prose, if it would move the ids."""
+
+    def settle_doubt(comment: Row) -> bool:
+        if options.header:
+            return True
+        first_row = body[0].cells
+        later_columns = zip(comment.cells[1:], first_row[1:], strict=False)
+        moves_the_ids = any(is_id_name(name) and not is_decimal(cell) for name, cell in later_columns)
+        if moves_the_ids and options.id_column is None:
+            cause = "this may be a comment, or the names of the columns"
+            remedy = f"Take off its mark if it names them, or say where the ids are with {options.id_flag}."
+            raise text.source.fault(f"{cause}. {remedy}", comment.line)
+        return False
+
+    if not body:
+        return None
+    return commented_header(text, body, usual_width(body, text.source), settle_doubt=settle_doubt)
 
 
 def _holds_numbers(cells: list[str]) -> bool:
+    """Tell whether a row has a vector, as numbers in cells of their own or as a list in one cell."""
     filled = [cell for cell in cells if cell]
-    if any(map(is_decimal, filled[1:])) or mostly_numbers(filled[1:] or filled):
+    after_id = filled[1:]
+    if any(map(is_decimal, after_id)) or mostly_numbers(after_id or filled):
         return True
-    return any(mostly_lists([cell]) and (len(filled) > 1 or cell[0] == "[") for cell in filled)
+    # Alone in its row and without brackets, a list is rather a row with another delimiter.
+    return any(mostly_lists([cell]) and (bool(after_id) or cell.startswith("[")) for cell in filled)
 
 
 def _numbers_the_columns(cells: list[str], below: list[Row], delimiter: str) -> bool:
-    """Whether a row is a header like pandas' `,0,1,2`, and not a vector that happens to count."""
+    """Tell whether a row is a header like pandas' `,0,1,2`, and not a vector that happens to count."""
     cells = cells[: filled_length(cells)]
     if is_id_name(cells[0]) and delimiter != SPACES and all(map(is_number, cells[1:])):
         cells = [re.sub(r"[.,]0+$", "", cell) for cell in cells]  # A spreadsheet's 0.0, 1.0.
     labels = [cell for cell in cells if not is_integer(cell)]
-    counter = [cell for cell in cells if is_integer(cell)]
-    if not counter or not is_counter(counter) or any(map(is_number, labels)) or mostly_lists(labels[-1:]):
+    count = [cell for cell in cells if is_integer(cell)]
+    if not count or not is_counter(count) or any(map(is_number, labels)) or mostly_lists(labels[-1:]):
         return False
-    decimals = any(is_decimal(cell) for row in below for cell in row.cells[1:])
-    over_ids = labels and (is_id_name(labels[0]) or is_index_name(labels[0]))
-    if over_ids and (decimals or labels[0].casefold() in ("", "id")):
+    if len(count) >= _LONG_COUNT or (labels and labels[0].casefold() in ("", "id")):
         return True
-    return len(counter) >= 10 or (decimals and (len(counter) >= 4 or not (labels or delimiter == SPACES)))
+    has_decimals_below = any(is_decimal(cell) for row in below for cell in row.cells[1:])
+    if not has_decimals_below:
+        return False
+    if len(count) >= _SHORT_COUNT:
+        return True
+    if labels:
+        return is_id_name(labels[0]) or is_index_name(labels[0])
+    return delimiter != SPACES

@@ -21,7 +21,7 @@ _CONTROL_SHARE_OF_NOISE = 1 / 40
 def is_word2vec_binary(source: Source) -> bool:
     """Tell whether a header of two counts is followed by something other than a line of text with numbers."""
     header = _HEADER.match(source.head)
-    if source.container or not header:
+    if not header:
         return False
     width = int(header["width"])
     body = source.head[header.end() :]

@@ -147,3 +147,20 @@ def test_what_the_schema_cannot_hold_is_refused_and_the_advice_works(edge, out, 
     command = f"embed --vectors old.parquet --edges numbered.txt --out {out}"
     assert re.search(message, run(f"{command} --keep-schema", 2).stderr) and not Path(out).exists()
     run(command)
+
+
+@pytest.mark.parametrize("name", ["node", None])
+@pytest.mark.parametrize(
+    ("index", "edges", "grown"),
+    [
+        (range(10, 30, 10), "10 20\n45 10\n31 20\n", [10, 20, 45, 31]),
+        (range(2), "0 1\n3 0\n2 1\n", [0, 1, 2, 3]),
+    ],
+)
+def test_a_range_index_comes_back_as_the_index(name, index, edges, grown):
+    pd.DataFrame(OLD, pd.RangeIndex(index, name=name), ["x_0", "x_1"]).to_parquet("old.parquet")
+    Path("numbered.txt").write_text(edges)
+    run("embed --vectors old.parquet --edges numbered.txt --out all.parquet --keep-schema")
+    found = pd.read_parquet("all.parquet")
+    assert (found.index.name, found.index.tolist(), found.to_numpy().tolist()) == (name, grown, GROWN)
+    assert "0 new nodes" in run("embed --vectors all.parquet --edges numbered.txt --out again.npz").stderr

@@ -1,6 +1,6 @@
 import pytest
 
-from depthlap_pyg.io import source, tables
+from depthlap_pyg.io import source, text_tables
 
 
 @pytest.fixture
@@ -19,4 +19,4 @@ def save(tmp_path):
 def chunk_size(request, monkeypatch):
     """Small chunks put a boundary inside lines, characters, line ends and quotes."""
     monkeypatch.setattr(source, "CHUNK_SIZE", request.param)
-    monkeypatch.setattr(tables, "BLOCK_SIZE", request.param)
+    monkeypatch.setattr(text_tables, "BLOCK_SIZE", request.param)

@@ -341,7 +341,7 @@ BINARY = b"2 2\na " + X[0].tobytes() + b"\nb " + X[1].tobytes() + b"\n"
             packed(pd.DataFrame({"v": [[1.0], [2.0], [1.0, 2.0]]}).to_parquet),
             "row 2 .*2 numbers",
         ),
-        (read_vectors, packed(spreadsheet), "save a spreadsheet as CSV"),
+        (read_vectors, packed(spreadsheet), "workbook of Excel.*Save the sheet as CSV"),
         (read_vectors, packed(spark_table(0).to_parquet), "sparse Spark vectors"),
         (read_vectors, packed(lambda s: torch.save(torch.nn.Linear(2, 2), s)), "could run code"),
         (read_vectors, packed(lambda s: np.savez(s, x=X, z=X)), "--vector-columns"),

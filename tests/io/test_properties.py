@@ -106,7 +106,7 @@ def test_random_n_triples_come_back(save):
         for other in rng.sample(["# remark", "", f'<{ids[0]}> <urn:p> "1 \\" <urn:y> ."^^<urn:t> .'], 2):
             lines.insert(rng.randrange(len(lines)), other)
         path = save(saved_somehow(rng.choice(["\n", "\r\n", "\r"]).join(lines), rng))
-        assert facts(read_edges(path, set(ids))) == expected, seed
+        assert facts(read_edges(path, set(ids))) == list(dict.fromkeys(expected)), seed
 
 
 def test_random_names_come_back_and_grow_in_their_layout(save, tmp_path):

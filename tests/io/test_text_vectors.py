@@ -77,7 +77,7 @@ def test_a_first_vector_that_counts_is_no_header(save):
         ("0,17,.1,.2\n1,4,.3,.4\n2,9,.5,.6\n", "took column 2 for the ids"),
         ("1 2\na 1 2\nb 3 4\n", "promises 1 row, but there are 2"),
         ("My vectors\nid,a,b\nx,1,2\n", "skipped 1 title line"),
-        ("a;1,250\nb;2\n", "as a decimal, not as thousands"),
+        ("a;1,125\nb;2\n", "as a decimal, not as thousands"),
         ("é,1,2\n".encode("cp1252"), "Windows-1252"),
     ],
 )
