@@ -1,30 +1,15 @@
 """The result of an evaluation, as text, JSON and a figure."""
 
 import json
-import math
 import os
-import textwrap
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from ..errors import InputError, StorageError, require
-from ..utils.atomic import atomic_path
+from .figure import save_figure
 from .terms import ALL, CHANCE, LEAD, MEASURES, METHODS, OURS, REFERENCES, TRUE_ROWS, Estimate, Row
 
 FORMAT_VERSION = 1
 
-_LOOKS = [
-    ("o", "#0072B2"),
-    ("s", "#999999"),
-    ("^", "#E69F00"),
-    ("D", "#009E73"),
-    ("v", "#D55E00"),
-    ("P", "k"),
-]
-_PANELS_IN_A_ROW = 4
 _LEAK = (
     "If the embedding was trained on this graph, the neighbours' rows have seen each hidden node.\n"
     "That flatters every method, and the rivals most: really new nodes will score lower. A stand-in is\n"
@@ -51,16 +36,19 @@ class Report:
 
     def __repr__(self) -> str:
         setup = self.setup
+        per_round = setup["hidden"] // setup["rounds"]
+        features = "the" if setup["features"] else "no"
         head = (
-            f"Hid {setup['hidden']:,} of {setup['nodes']:,} nodes, {setup['hidden'] // setup['rounds']:,} at "
-            f"a time. DepthLap had {'the' if setup['features'] else 'no'} node features.\n"
+            f"Hid {setup['hidden']:,} of {setup['nodes']:,} nodes, {per_round:,} at a time. "
+            f"DepthLap had {features} node features.\n"
             "Scores in percent, with 95 % intervals. The lead is DepthLap's over the best rival."
         )
         if "rmse" in self.scores:
             head += (
                 "\nThe edges' numbers were taken for ratings. The RMSE is in their unit, and lower is better."
             )
-        return "\n\n".join([head, *map(self._block, self._shown), _LEAK, self.verdict])
+        tables = [_table(measure, by_group) for measure, by_group in self._shown.items()]
+        return "\n\n".join([head, *tables, _LEAK, self.verdict])
 
     @property
     def _shown(self) -> dict[str, dict[str, Row]]:
@@ -72,55 +60,54 @@ class Report:
             del shown["link_auc"]
         return shown
 
-    def _block(self, measure: str) -> str:
-        overall, digits = self.scores[measure][ALL], 3 if measure == "rmse" else 1
-        methods = {method: title for method, title in METHODS.items() if method in overall}
-        lines = [_line(MEASURES[measure], "nodes", [*methods.values(), LEAD])]
-        for group, row in self.scores[measure].items():
-            cells = [*(_cell(row[method], digits) for method in methods), _cell(row[LEAD], digits, "+")]
-            lines.append(
-                _line("  all" if group == ALL else f"  degree {group}", f"{row[LEAD].nodes:,}", cells)
-            )
-        beside = [f"{title} {overall[k].mean:.{digits}f}" for k, title in REFERENCES.items() if k in overall]
-        true, chance = overall.get(TRUE_ROWS), overall.get(CHANCE)
-        if true and chance and measure != "rmse" and true.low <= chance.high:
-            beside.append("so even the true rows fail this test")
-        return "\n".join([*lines, f"  ({', '.join(beside)})"])
-
     def to_json(self) -> str:
-        scores = {
-            measure: {
-                group: {
-                    name: {k: round(v, 3) for k, v in found._asdict().items()} for name, found in row.items()
-                }
-                for group, row in by_group.items()
-            }
-            for measure, by_group in self.scores.items()
+        """Return the whole report as JSON text, with a `format_version`. Numbers have three decimals."""
+        scores = {}
+        for measure, by_group in self.scores.items():
+            scores[measure] = {group: _rounded(row) for group, row in by_group.items()}
+        content = {
+            "format_version": FORMAT_VERSION,
+            "outcome": self.outcome,
+            "verdict": self.verdict,
+            "setup": self.setup,
+            "scores": scores,
         }
-        content = {"outcome": self.outcome, "verdict": self.verdict, "setup": self.setup, "scores": scores}
-        return json.dumps({"format_version": FORMAT_VERSION} | content, indent=2, allow_nan=False)
+        return json.dumps(content, indent=2, allow_nan=False)
 
     def plot(self, path: str | os.PathLike[str]) -> None:
         """Draw the scores by degree. The extension sets the format, such as .png, .svg or .pdf."""
-        columns = min(max(len(self._shown), 2), _PANELS_IN_A_ROW)
-        rows = max(math.ceil(len(self._shown) / _PANELS_IN_A_ROW), 1)
-        size = 3.2 * columns, 1 + 2.9 * rows
-        figure = require("matplotlib.figure", "report").Figure(size, layout="constrained")
-        if (kind := Path(path).suffix[1:].lower()) not in figure.canvas.get_supported_filetypes():
-            raise InputError(f"path must end in .png, .svg, .pdf or the like, but is {os.fspath(path)!r}.")
-        legend: dict[str, Any] = {}
-        for place, (measure, by_group) in enumerate(self._shown.items(), start=1):
-            axes = figure.add_subplot(rows, columns, place, title=MEASURES[measure], xlabel="degree")
-            _panel(axes, by_group)
-            legend |= dict(zip(*reversed(axes.get_legend_handles_labels()), strict=True))
-        figure.supylabel("scores, with 95 % intervals", fontsize="medium")
-        figure.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=6, frameon=False)
-        figure.suptitle(textwrap.fill(self.verdict, 40 * columns), fontsize="medium")
-        try:
-            with atomic_path(path) as scratch:
-                figure.savefig(scratch, format=kind, dpi=120)
-        except OSError as error:
-            raise StorageError(f"Cannot write {path}: {error.strerror}. Choose another path.") from error
+        save_figure(self._shown, self.verdict, path)
+
+
+def _rounded(row: Row) -> dict[str, dict[str, float]]:
+    """Return each method's estimate as a dict of its fields, rounded to three decimals."""
+    return {
+        method: {field: round(value, 3) for field, value in found._asdict().items()}
+        for method, found in row.items()
+    }
+
+
+def _table(measure: str, by_group: dict[str, Row]) -> str:
+    """Lay one measure out as text: a column for each method, and a line for each range of degrees."""
+    overall = by_group[ALL]
+    digits = 3 if measure == "rmse" else 1
+    methods = {method: title for method, title in METHODS.items() if method in overall}
+    lines = [_line(MEASURES[measure], "nodes", [*methods.values(), LEAD])]
+    for group, row in by_group.items():
+        title = "  all" if group == ALL else f"  degree {group}"
+        cells = [_cell(row[method], digits) for method in methods]
+        cells.append(_cell(row[LEAD], digits, sign="+"))
+        lines.append(_line(title, f"{row[LEAD].nodes:,}", cells))
+
+    remarks = [
+        f"{title} {overall[key].mean:.{digits}f}" for key, title in REFERENCES.items() if key in overall
+    ]
+    true_rows = overall.get(TRUE_ROWS)
+    chance = overall.get(CHANCE)
+    if true_rows and chance and measure != "rmse" and true_rows.low <= chance.high:
+        remarks.append("so even the true rows fail this test")
+    lines.append(f"  ({', '.join(remarks)})")
+    return "\n".join(lines)
 
 
 def _line(title: str, nodes: str, cells: list[str]) -> str:
@@ -129,17 +116,3 @@ def _line(title: str, nodes: str, cells: list[str]) -> str:
 
 def _cell(found: Estimate, digits: int, sign: str = "") -> str:
     return f"{found.mean:{sign}z.{digits}f} +- {found.high - found.mean:.{digits}f}"
-
-
-def _panel(axes: Any, by_group: dict[str, Row]) -> None:
-    places = np.arange(len(by_group))
-    looks = {method: look for method, look in zip(METHODS, _LOOKS, strict=True) if method in by_group[ALL]}
-    for at, (method, (mark, colour)) in zip(np.linspace(-0.22, 0.22, len(looks)), looks.items(), strict=True):
-        mean, _, high, _ = np.array([row[method] for row in by_group.values()]).T
-        axes.errorbar(places + at, mean, high - mean, fmt=mark, color=colour, ms=4, label=METHODS[method])
-    for reference, style in ((TRUE_ROWS, "--"), (CHANCE, ":")):
-        if found := by_group[ALL].get(reference):
-            axes.axhline(found.mean, color="k", ls=style, linewidth=0.8, label=REFERENCES[reference])
-    axes.axvline(0.5, color="0.85", linewidth=0.8)
-    axes.set_xticks(places, list(by_group))
-    axes.spines[["top", "right"]].set_visible(False)

@@ -1,7 +1,7 @@
 """The entry point: check the arguments, hide nodes round by round, and sum their scores up."""
 
 import math
-from itertools import pairwise
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..data.inputs import Inputs
-from ..errors import BlindFitWarning, InputError, rows_named_by, silenced
+from ..errors import BlindFitWarning, DepthLapWarning, InputError, rows_named_by, silenced
 from ..models.depthlap import DepthLap, finds_ratings, is_strict
 from ..named.embedding import match_given
 from ..named.model_calls import fit_arguments
@@ -18,12 +18,12 @@ from ..utils.progress import progress_bar
 from .links import SEARCHED_NODES
 from .problem import Problem, degrees
 from .report import Report
-from .scoring import STEPS, score_round
-from .terms import ALL, LEAD, MEASURES, OURS, RIVALS, ByMethod, Row, Scored, estimate
+from .scoring import STEPS, ByMeasure, score_round
+from .summary import summarise
+from .terms import ALL
 from .verdict import verdict
 
 _MOST_ROUNDS = 5
-_GROUPS, _FEWEST_IN_GROUP = 4, 20
 
 
 def evaluate(
@@ -74,19 +74,23 @@ def evaluate(
         raise InputError(f"share must be at most 0.9, but is {share!r}. For a fifth of the nodes, pass 0.2.")
     if model is not None and not isinstance(model, DepthLap):
         raise InputError(f"model must be a DepthLap, but is {checks.describe(model)}. Or leave it out.")
-    model = DepthLap(seed=seed) if model is None else model
-    given: dict[str, Any] = {"edge_weight": edge_weight, "edge_type": edge_type, "node_type": node_type}
-    given |= {"new_mask": new_mask, "trusted": trusted}
+    if model is None:
+        model = DepthLap(seed=seed)
+    given: dict[str, Any] = {
+        "edge_weight": edge_weight,
+        "edge_type": edge_type,
+        "node_type": node_type,
+        "new_mask": new_mask,
+        "trusted": trusted,
+    }
     if isinstance(x, tuple):
-        if beside := [name for name, value in (given | {"labels": labels}).items() if value is not None]:
-            raise InputError(
-                f"{beside[0]} cannot go with a pair of tables, whose interactions carry their own weights. "
-                "Stack the tables into one, add the number of users to the items' ids, and pass node_type."
-            )
-        device = next((table.device for table in x if isinstance(table, Tensor)), torch.device("cpu"))
-        given = fit_arguments(model, matched := match_given(x, edge_index, None, features, "weight"), device)
+        _refuse_beside_a_pair(given | {"labels": labels})
+        devices = [table.device for table in x if isinstance(table, Tensor)]
+        matched = match_given(x, edge_index, None, features, "weight")
+        as_one_table = fit_arguments(model, matched, devices[0] if devices else torch.device("cpu"))
         with rows_named_by(matched.row_name):
-            return evaluate(**given, model=model, share=share, seed=seed, progress=progress)
+            return evaluate(**as_one_table, model=model, share=share, seed=seed, progress=progress)
+
     inputs = Inputs.read(x, edge_index, features=features, **given)
     with inputs.computing(), silenced(BlindFitWarning):  # That one points to this report.
         # Where a fit would refuse a table as useless, the report is to show how useless it is.
@@ -97,72 +101,43 @@ def evaluate(
         return _report(problem, share, seed, progress)
 
 
+def _refuse_beside_a_pair(arguments: dict[str, object]) -> None:
+    """Refuse any of these named `arguments` that was given, since they cannot go with a pair of tables."""
+    for name, value in arguments.items():
+        if value is not None:
+            raise InputError(
+                f"{name} cannot go with a pair of tables, whose interactions carry their own weights. "
+                "Stack the tables into one, add the number of users to the items' ids, and pass node_type."
+            )
+
+
 def _report(problem: Problem, share: float, seed: int, progress: bool | None) -> Report:
+    """Hide a `share` of the problem's nodes in each of a few rounds, and sum their scores up."""
     rng = np.random.default_rng(seed)
-    order = rng.permutation(np.flatnonzero(problem.hideable))
-    size = max(int(share * len(order)), 1)
-    rounds = min(math.ceil(SEARCHED_NODES / size), len(order) // size, _MOST_ROUNDS)
-    with progress_bar("evaluate", rounds * STEPS, progress) as bar:
-        found = [
-            score_round(problem, nodes, rng, bar.update) for nodes in np.split(order[: rounds * size], rounds)
-        ]
-    setup = {"nodes": len(order), "hidden": rounds * size, "rounds": rounds, "seed": seed}
-    setup |= {"features": problem.features is not None, "labels": problem.labels is not None}
-    setup |= {"two_sided": problem.side is not None, "relations": problem.has_relations}
-    setup["ratings"] = problem.has_ratings
-    return _summary(found, degrees(problem.adjacency), setup)
+    hideable = rng.permutation(np.flatnonzero(problem.hideable))
+    per_round = max(int(share * len(hideable)), 1)
+    num_rounds = min(math.ceil(SEARCHED_NODES / per_round), len(hideable) // per_round, _MOST_ROUNDS)
+    num_hidden = num_rounds * per_round
 
+    rounds: list[ByMeasure] = []
+    with progress_bar("evaluate", num_rounds * STEPS, progress) as bar:
+        for hidden in np.split(hideable[:num_hidden], num_rounds):
+            # What a later round would warn of, the first has said.
+            with silenced(DepthLapWarning) if rounds else nullcontext():
+                rounds.append(score_round(problem, hidden, rng, bar.update))
 
-def _summary(rounds: list[dict[str, Scored]], degree: np.ndarray, setup: dict[str, Any]) -> Report:
-    table: dict[str, dict[str, Row]] = {}
-    for measure in MEASURES:
-        if not (parts := [found[measure] for found in rounds if measure in found]):
-            continue
-        nodes = np.concatenate([part.nodes for part in parts])
-        columns = {
-            name: np.concatenate([part.by_method[name] for part in parts]) for name in parts[0].by_method
-        }
-        for group, members in ({ALL: np.ones(len(nodes), bool)} | degree_groups(degree[nodes])).items():
-            if estimate(columns[OURS][members]):
-                row = _row({name: values[members] for name, values in columns.items()}, measure == "rmse")
-                table.setdefault(measure, {})[group] = row
-    _remove_the_leak(table)
-    overall = {measure: by_group[ALL] for measure, by_group in table.items()}
-    return Report(setup, table, *verdict(overall, setup["features"]))
-
-
-def _remove_the_leak(scores: dict[str, dict[str, Row]]) -> None:
-    """Replace the link AUC on the user's own table by that on the stand-in, unless it is the lower one.
-
-    The table was probably trained on the withheld edges, so its own AUC only bounds what new nodes get.
-    """
-    own = scores.get("link_auc")
-    stand_in = scores.get("stand_in_auc")
-    if own and stand_in and stand_in[ALL][OURS].mean < own[ALL][OURS].mean:
-        # The true rows exist only on the user's table, so their score stays.
-        scores["link_auc"] = {group: own.get(group, {}) | row for group, row in stand_in.items()}
-
-
-def _row(columns: ByMethod, are_squared_errors: bool) -> Row:
-    sign = -1 if are_squared_errors else 1
-    if are_squared_errors:  # The root's tangent at the mean, whose own mean is the RMSE.
-        roots = {name: np.nanmean(values) ** 0.5 or 1e-30 for name, values in columns.items()}
-        columns = {name: (values / roots[name] + roots[name]) / 2 for name, values in columns.items()}
-    rival = max(
-        (name for name in RIVALS if name in columns), key=lambda name: sign * np.nanmean(columns[name])
-    )
-    paired = columns | {LEAD: sign * (columns[OURS] - columns[rival])}
-    return {name: found for name, values in paired.items() if (found := estimate(values))}
-
-
-def degree_groups(degree: np.ndarray) -> dict[str, np.ndarray]:
-    """Masks of about equal size, by range of degree. Nodes without an edge are a group apart."""
-    connected = degree[degree > 0]
-    parts = min(max(len(connected) // _FEWEST_IN_GROUP, 1), _GROUPS)
-    cuts = np.quantile(connected, np.arange(1, parts + 1) / parts, method="lower") if len(connected) else []
-    groups = {}
-    for below, most in pairwise([-1, 0, *np.unique(cuts)]):
-        if (members := (degree > below) & (degree <= most)).any():
-            least = degree[members].min()
-            groups[f"{least}" if least == most else f"{least}-{most}"] = members
-    return groups if len(groups) > 1 else {}
+    setup = {
+        "nodes": len(hideable),
+        "hidden": num_hidden,
+        "rounds": num_rounds,
+        "seed": seed,
+        "features": problem.features is not None,
+        "labels": problem.labels is not None,
+        "two_sided": problem.side is not None,
+        "relations": problem.has_relations,
+        "ratings": problem.has_ratings,
+    }
+    scores = summarise(rounds, degrees(problem.adjacency))
+    overall = {measure: by_group[ALL] for measure, by_group in scores.items()}
+    outcome, sentence = verdict(overall, problem.features is not None)
+    return Report(setup, scores, outcome, sentence)

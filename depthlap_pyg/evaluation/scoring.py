@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import scipy.sparse as sp
@@ -15,129 +16,185 @@ from .search import Search
 from .terms import CHANCE, ERROR_COLUMN, OURS, TRUE_ROWS, ByMethod, Scored
 from .trial import Trial
 
-STEPS = 4
-_TRAINING_NODES = 20_000
+STEPS = 4  # Of a round, for the progress bar.
+_TRAINING_NODES = 20_000  # The most that a classifier is fitted on.
+USERS, ITEMS = False, True  # A node's side.
+
+ByMeasure = dict[str, Scored]
 
 
 def score_round(
-    problem: Problem, hidden: np.ndarray, rng: np.random.Generator, done: Callable[[], object]
-) -> dict[str, Scored]:
-    """`hidden` holds ids in random order. `done` is called `STEPS` times along the way."""
+    problem: Problem, hidden: np.ndarray, rng: np.random.Generator, step_done: Callable[[], object]
+) -> ByMeasure:
+    """Hide the nodes `hidden`, which are in random order, and score them by every measure that applies.
+
+    `step_done` is called `STEPS` times along the way.
+    """
     trial = Trial(problem, hidden)
-    done()
-    indexed = problem.side is None and not problem.has_ratings
-    is_large = len(hidden) >= 10 * SEARCHED_NODES  # So few then lose edges that the rest can be scored as is.
-    task, inferred = _with_edges_withheld(trial, rng, indexed and (is_large or problem.has_relations))
-    done()
-    if problem.has_ratings:
-        found = {"rmse": ratings.squared_errors(trial, task, inferred[OURS])}
-    else:
-        found = _link_measures(trial, task, _some(inferred, slice(SEARCHED_NODES)), rng)
-    if problem.has_true_rows:
-        search = None if problem.has_ratings else Search(trial, rng.spawn(1)[0])
-        if search and problem.has_relations:
-            found["fact_mrr"] = search.withheld_facts(task, inferred)
-        rest = slice(SEARCHED_NODES * is_large, None)
-        inferred = inferred if is_large else trial.infer(problem.adjacency, indexed)
-        found |= _row_measures(trial, hidden[rest], _some(inferred, rest), rng)
-        if search:
-            found["old_mrr"] = search.old_queries(hidden[rest], {k: v[rest] for k, v in inferred.items()})
-        del search
-    done()
-    old_adjacency, visible = trial.old_adjacency, trial.visible
-    del trial, inferred
+    step_done()
+    scores = _on_the_users_table(trial, rng, step_done)
+    step_done()
+
+    old_adjacency = trial.old_adjacency
+    visible = trial.visible
+    del trial  # Its copy of the table and its model need not stay beside the stand-ins'.
     if old_adjacency.nnz and not problem.has_ratings:
-        if problem.has_true_rows and (table := stand_ins.diffused(old_adjacency, rng)).any():
-            found["stand_in_auc"] = _cosine_auc(*_on_stand_in(problem, table, hidden, rng))
-        if (side := problem.side) is not None:
-            table = stand_ins.rebuilt(problem.x.cpu().numpy(), old_adjacency, visible, side)
-            if table.any():
-                found["stand_in_ndcg"] = _ndcg(*_on_stand_in(problem, table, hidden, rng), rng)
-    done()
-    return found
+        scores |= _on_stand_ins(problem, hidden, old_adjacency, visible, rng)
+    step_done()
+    return scores
+
+
+def _on_the_users_table(trial: Trial, rng: np.random.Generator, step_done: Callable[[], object]) -> ByMeasure:
+    """Score the hidden nodes first with half of their edges withheld, and then with all of them."""
+    problem = trial.problem
+    searches_by_distance = problem.side is None and not problem.has_ratings
+    # In a large round so few nodes lose edges that the others can be scored from the same inference.
+    is_large = len(trial.hidden) >= 10 * SEARCHED_NODES
+    needs_error_column = searches_by_distance and (is_large or problem.has_relations)
+    task, inferred = _with_edges_withheld(trial, rng, needs_error_column)
+    step_done()
+
+    if problem.has_ratings:
+        scores = {"rmse": ratings.squared_errors(trial, task, inferred[OURS])}
+    else:
+        scores = _link_measures(trial, task, _rows_of(inferred, slice(SEARCHED_NODES)), rng)
+    if not problem.has_true_rows:
+        return scores
+
+    search = None if problem.has_ratings else Search(trial, rng.spawn(1)[0])
+    if search is not None and problem.has_relations:
+        scores["fact_mrr"] = search.withheld_facts(task, inferred)
+    if is_large:
+        with_all_edges = slice(SEARCHED_NODES, None)
+    else:
+        with_all_edges = slice(None)
+        inferred = trial.infer(problem.adjacency, searches_by_distance)
+    nodes = trial.hidden[with_all_edges]
+    scores |= _row_measures(trial, nodes, _rows_of(inferred, with_all_edges), rng)
+    if search is not None:
+        rows = {name: values[with_all_edges] for name, values in inferred.items()}
+        scores["old_mrr"] = search.old_queries(nodes, rows)
+    return scores
+
+
+def _on_stand_ins(
+    problem: Problem,
+    hidden: np.ndarray,
+    old_adjacency: sp.csr_array,
+    visible: np.ndarray,
+    rng: np.random.Generator,
+) -> ByMeasure:
+    """Score the `hidden` nodes' links on tables made from `old_adjacency`, which lacks those nodes."""
+
+    def score(table: np.ndarray, measure: Callable[[Trial, LinkTask, ByMethod], Scored]) -> Scored:
+        x = torch.from_numpy(table).to(problem.x.device)
+        trial = Trial(replace(problem, x=x, trusted=x.any(1).cpu().numpy()), hidden)
+        task, inferred = _with_edges_withheld(trial, rng)
+        return measure(trial, task, _rows_of(inferred, slice(SEARCHED_NODES)))
+
+    scores = {}
+    if problem.has_true_rows:
+        table = stand_ins.diffused(old_adjacency, rng)
+        if table.any():
+            scores["stand_in_auc"] = score(table, _cosine_auc)
+    if problem.side is not None:
+        table = stand_ins.rebuilt(problem.x.cpu().numpy(), old_adjacency, visible, problem.side)
+        if table.any():
+            scores["stand_in_ndcg"] = score(table, partial(_ndcg, rng=rng))
+    return scores
 
 
 def _with_edges_withheld(
-    trial: Trial, rng: np.random.Generator, indexed: bool = False
+    trial: Trial, rng: np.random.Generator, with_error_column: bool = False
 ) -> tuple[LinkTask, ByMethod]:
+    """Withhold half of the first hidden nodes' edges. Return that task, and the rows of all hidden nodes."""
     adjacency = trial.problem.adjacency
     task = LinkTask.draw(adjacency, trial.hidden[:SEARCHED_NODES], trial.visible, rng, trial.problem.side)
-    return task, trial.infer(task.remaining(adjacency), indexed)
+    return task, trial.infer(task.remaining(adjacency), with_error_column)
 
 
-def _some(inferred: ByMethod, nodes: slice) -> ByMethod:
-    """Only a search has a use for the error column."""
+def _rows_of(inferred: ByMethod, nodes: slice) -> ByMethod:
+    """Return each method's rows for some nodes. The error column is left out: only a search can use it."""
     return {name: rows[nodes] for name, rows in inferred.items() if name != ERROR_COLUMN}
 
 
-def _row_measures(
-    trial: Trial, nodes: np.ndarray, inferred: ByMethod, rng: np.random.Generator
-) -> dict[str, Scored]:
-    rows, true = {name: trial.centered(x) for name, x in inferred.items()}, trial.centered(trial.table[nodes])
+def _row_measures(trial: Trial, nodes: np.ndarray, inferred: ByMethod, rng: np.random.Generator) -> ByMeasure:
+    """Compare each method's `inferred` rows for `nodes` with their true rows, and with their labels."""
+    rows = {name: trial.centered(values) for name, values in inferred.items()}
+    true = trial.centered(trial.table[nodes])
 
-    def against_true(measure: Callable[..., np.ndarray]) -> Scored:
-        return Scored(
-            nodes, {name: measure(x, true) for name, x in rows.items()} | {CHANCE: np.zeros(len(nodes))}
-        )
+    def against_true(measure: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Scored:
+        by_method = {name: measure(values, true) for name, values in rows.items()}
+        return Scored(nodes, by_method | {CHANCE: np.zeros(len(nodes))})
 
-    found = {"cosine": against_true(measures.cosine)}
-    found["retrieval"] = Scored(nodes[:SEARCHED_NODES], _retrieval(trial, rows, true, rng))
+    scores = {"cosine": against_true(measures.cosine)}
+    scores["retrieval"] = Scored(nodes[:SEARCHED_NODES], _retrieval(trial, rows, true, rng))
     # With sides or relations, a mean lies in the wrong place, and its length is right only by accident.
     if trial.problem.side is None and trial.problem.facts is None:
-        found["length"] = against_true(measures.length)
+        scores["length"] = against_true(measures.length)
+
     labels = trial.problem.labels
     if labels is not None and labels[trial.visible].any():
         training = rng.permutation(np.flatnonzero(trial.visible & labels.any(1)))[:_TRAINING_NODES]
         classifier = FrozenClassifier(trial.centered(trial.table[training]), labels[training])
-        scores = {
-            name: classifier.accuracy(x, labels[nodes]) for name, x in (rows | {TRUE_ROWS: true}).items()
-        }
-        found["accuracy"] = Scored(nodes, scores | {CHANCE: classifier.chance(labels[nodes])})
-    return found
+        accuracy = {name: classifier.accuracy(values, labels[nodes]) for name, values in rows.items()}
+        accuracy[TRUE_ROWS] = classifier.accuracy(true, labels[nodes])
+        accuracy[CHANCE] = classifier.chance(labels[nodes])
+        scores["accuracy"] = Scored(nodes, accuracy)
+    return scores
 
 
 def _retrieval(trial: Trial, rows: ByMethod, true: np.ndarray, rng: np.random.Generator) -> ByMethod:
+    """For each method, return the share of a `true` row's nearest visible rows that its own row finds too.
+
+    All rows come centred. Only the first few thousand are scored.
+    """
     ids = np.sort(rng.permutation(np.flatnonzero(trial.visible))[:MOST_CANDIDATES])
     candidates = measures.unit(trial.centered(trial.table[ids]))
     wanted = measures.nearest(true[:SEARCHED_NODES], candidates)
-    return {
-        name: measures.overlap(measures.nearest(x[:SEARCHED_NODES], candidates), wanted)
-        for name, x in rows.items()
-    } | {CHANCE: np.full(len(wanted), 100 * wanted.shape[1] / len(candidates))}
+    scores = {}
+    for name, values in rows.items():
+        scores[name] = measures.overlap(measures.nearest(values[:SEARCHED_NODES], candidates), wanted)
+    scores[CHANCE] = np.full(len(wanted), 100 * wanted.shape[1] / len(candidates))
+    return scores
 
 
-def _link_measures(
-    trial: Trial, task: LinkTask, rows: ByMethod, rng: np.random.Generator
-) -> dict[str, Scored]:
-    found = {}
-    if trial.problem.has_true_rows:
+def _link_measures(trial: Trial, task: LinkTask, rows: ByMethod, rng: np.random.Generator) -> ByMeasure:
+    """Score how well each method's `rows` for the nodes of `task` find their withheld edges."""
+    problem = trial.problem
+    scores = {}
+    if problem.has_true_rows:
         rows = rows | {TRUE_ROWS: trial.table[task.nodes]}
-        found["link_auc"] = _cosine_auc(trial, task, rows)
-        found["frozen_link_auc"] = _as_auc(task, link_predictor.frozen_auc(trial, task, rows, rng))
-    if (side := trial.problem.side) is not None:
-        found["ndcg"] = _ndcg(trial, task, rows, rng)
-        if trial.problem.has_true_rows:
-            found["catalogue_ndcg"] = _catalogue_ndcg(trial, task, side, rows, rng)
-    return found
+        scores["link_auc"] = _cosine_auc(trial, task, rows)
+        scores["frozen_link_auc"] = _with_chance_auc(task, link_predictor.frozen_auc(trial, task, rows, rng))
+    if problem.side is not None:
+        scores["ndcg"] = _ndcg(trial, task, rows, rng)
+        if problem.has_true_rows:
+            scores["catalogue_ndcg"] = _catalogue_ndcg(trial, task, problem.side, rows, rng)
+    return scores
 
 
 def _cosine_auc(trial: Trial, task: LinkTask, rows: ByMethod) -> Scored:
-    centered = {name: trial.centered(x) for name, x in rows.items()}
-    return _as_auc(task, task.auc(centered, lambda ids: trial.centered(trial.table[ids])))
+    """Score how often a node's withheld neighbours are closer than strangers, by the centred cosine."""
+    centered = {name: trial.centered(values) for name, values in rows.items()}
+    return _with_chance_auc(task, task.auc(centered, lambda ids: trial.centered(trial.table[ids])))
 
 
-def _as_auc(task: LinkTask, scores: ByMethod) -> Scored:
+def _with_chance_auc(task: LinkTask, scores: ByMethod) -> Scored:
+    """Add an AUC of 50 as chance, for each node of `task` that has a score."""
     return Scored(task.nodes, scores | {CHANCE: np.where(np.isnan(scores[OURS]), np.nan, 50)})
 
 
 def _ndcg(trial: Trial, task: LinkTask, rows: ByMethod, rng: np.random.Generator) -> Scored:
-    """Each hidden node ranks the other side. Chance is the ranking by popularity."""
-    popularity = np.ones((len(task.nodes), 1)), degrees(trial.old_adjacency)[:, None].astype(float)
-    rankings = {name: (x, trial.table) for name, x in rows.items()} | {CHANCE: popularity}
-    scores = {name: np.full(len(task.nodes), np.nan) for name in rankings}
-    for own in (False, True):
-        targets = task.candidates(trial.facing(own), rng)
-        for name, (queries, table) in rankings.items():
+    """Score how each node of `task` ranks the other side by inner product. Chance ranks by popularity."""
+    queries_and_tables = {name: (values, trial.table) for name, values in rows.items()}
+    popularity = degrees(trial.old_adjacency)[:, None].astype(float)
+    queries_and_tables[CHANCE] = np.ones((len(task.nodes), 1)), popularity
+
+    scores = {name: np.full(len(task.nodes), np.nan) for name in queries_and_tables}
+    for side in (USERS, ITEMS):
+        targets = task.candidates(trial.facing(side), rng)
+        for name, (queries, table) in queries_and_tables.items():
             # A node has no withheld edge on its own side, so it gets a score in one of the two passes.
             scores[name] = np.fmax(scores[name], task.ndcg(queries, table, targets))
     return Scored(task.nodes, scores)
@@ -146,23 +203,23 @@ def _ndcg(trial: Trial, task: LinkTask, rows: ByMethod, rng: np.random.Generator
 def _catalogue_ndcg(
     trial: Trial, task: LinkTask, side: np.ndarray, rows: ByMethod, rng: np.random.Generator
 ) -> Scored:
-    """Visible users rank visible and hidden items together, so a row that is too long or too short shows."""
-    users = rng.permutation(trial.facing(True))[:SEARCHED_NODES]
-    known = LinkTask.draw(trial.old_adjacency, users, trial.visible, rng)
-    items, hidden = known.candidates(trial.facing(False), rng), side[task.nodes] & (degrees(task.shown) > 0)
-    shown, withheld = (
-        sp.hstack([old[:, items], new[hidden][:, users].T], format="csr")
-        for old, new in ((known.shown, task.shown), (known.withheld, task.withheld))
-    )
-    catalogues = {name: np.vstack([trial.table[items], x[hidden]]) for name, x in rows.items()}
-    scores = {name: measures.ndcg(trial.table[users], x, shown, withheld) for name, x in catalogues.items()}
+    """Score visible users who rank the visible items and those of `task` together, by inner product.
+
+    A new item whose row is too long, or too short, shows here.
+    """
+    users = rng.permutation(trial.facing(ITEMS))[:SEARCHED_NODES]
+    users_task = LinkTask.draw(trial.old_adjacency, users, trial.visible, rng)
+    old_items = users_task.candidates(trial.facing(USERS), rng)
+    is_new_item = side[task.nodes] & (degrees(task.shown) > 0)
+
+    def to_catalogue(of_users: sp.csr_array, of_hidden: sp.csr_array) -> sp.csr_array:
+        """Join two sets of edges into one of [users, old items and then new ones]."""
+        return sp.hstack([of_users[:, old_items], of_hidden[is_new_item][:, users].T], format="csr")
+
+    shown = to_catalogue(users_task.shown, task.shown)
+    withheld = to_catalogue(users_task.withheld, task.withheld)
+    scores = {}
+    for name, values in rows.items():
+        catalogue = np.vstack([trial.table[old_items], values[is_new_item]])
+        scores[name] = measures.ndcg(trial.table[users], catalogue, shown, withheld)
     return Scored(users, scores)
-
-
-def _on_stand_in(
-    problem: Problem, table: np.ndarray, hidden: np.ndarray, rng: np.random.Generator
-) -> tuple[Trial, LinkTask, ByMethod]:
-    x = torch.from_numpy(table).to(problem.x.device)
-    trial = Trial(replace(problem, x=x, trusted=x.any(1).cpu().numpy()), hidden)
-    task, inferred = _with_edges_withheld(trial, rng)
-    return trial, task, _some(inferred, slice(SEARCHED_NODES))

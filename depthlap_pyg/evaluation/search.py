@@ -1,5 +1,7 @@
 """A search among visible and inferred rows together, where a row may crowd others out, or hide."""
 
+from typing import NamedTuple
+
 import numpy as np
 import scipy.sparse as sp
 
@@ -10,79 +12,136 @@ from .terms import BEFORE, OURS, TRUE_ROWS, ByMethod, Scored
 from .trial import Trial
 
 
+class _Move(NamedTuple):
+    """What takes a node's row to its query: `row @ turn + shift`."""
+
+    turn: np.ndarray  # [d, d], orthogonal.
+    shift: np.ndarray  # [d]
+
+
 class Search:
-    """By inner product for two sides, and else by Euclidean distance.
+    """Nodes look for their neighbours: by inner product for two sides, and else by Euclidean distance.
 
     Where edges are of several kinds, a query is its node's row after the turn and shift that best take such
-    edges' ends to each other, as RotatE and TransE do. A regression would also shorten it.
+    edges' ends to each other, as RotatE and TransE do. A regression would also shorten it. Half of the
+    visible nodes teach those moves, and the other half ask.
     """
 
     def __init__(self, trial: Trial, rng: np.random.Generator) -> None:
-        self.trial, self.rng, self.side = trial, rng, trial.problem.side
+        self.trial = trial
+        self.rng = rng
+        self.side = trial.problem.side
         self.askers, teachers = np.array_split(rng.permutation(np.flatnonzero(trial.visible)), 2)
-        lessons, self.moves = trial.old_links(teachers), {}
+        self.moves: dict[int, _Move] = {}
+        lessons = trial.old_links(teachers)
         if self.side is None and lessons.kind.any():
             for kind in lessons.commonest_kinds():
                 pairs = lessons.take(rng.permutation(np.flatnonzero(lessons.kind == kind))[:SEARCHED_NODES])
                 self.moves[kind] = _rigid_move(trial.table[teachers[pairs.own]], trial.table[pairs.other])
 
-    def old_queries(self, nodes: np.ndarray, inferred: ByMethod) -> Scored:
-        """Visible nodes each ask for one of their visible neighbours."""
-        askers = (self.askers if self.side is None else self.askers[~self.side[self.askers]])[:SEARCHED_NODES]
-        links = self._one_each(self.trial.old_links(askers))
+    def old_queries(self, hidden: np.ndarray, inferred: ByMethod) -> Scored:
+        """Score visible nodes that each ask for one visible neighbour, with the `hidden` nodes in their way.
+
+        `inferred` has each method's rows for those. Of two sides, only the users ask.
+        """
+        askers = self.askers
+        if self.side is not None:
+            askers = askers[~self.side[askers]]
+        askers = askers[:SEARCHED_NODES]
+        links = self._one_of_each_node(self.trial.old_links(askers))
         asked = links._replace(own=askers[links.own])
-        return Scored(asked.own, self._ranks(asked, nodes, inferred | {BEFORE: inferred[OURS]}))
+        return Scored(asked.own, self._ranks(asked, hidden, inferred | {BEFORE: inferred[OURS]}))
 
     def withheld_facts(self, task: LinkTask, inferred: ByMethod) -> Scored:
-        """Hidden nodes each ask for the other end of one withheld fact, and are asked for by it."""
-        links = self._one_each(self.trial.problem.links(task.nodes, task.withheld), both_ways=True)
-        own, other, kind = links.take(links.own < self._most_hidden())
-        own = task.nodes[own]
-        ranks = self._ranks(
-            Links(np.r_[own, other], np.r_[other, own], np.r_[kind, kind ^ 1]), task.nodes, inferred
+        """Score the nodes of `task`, of which each asks for one withheld fact's far end and is asked for."""
+        links = self._one_of_each_node(self.trial.problem.links(task.nodes, task.withheld), both_ways=True)
+        links = links.take(links.own < self._most_hidden())
+        nodes = task.nodes[links.own]
+        there_and_back = Links(
+            own=np.concatenate([nodes, links.other]),
+            other=np.concatenate([links.other, nodes]),
+            kind=np.concatenate([links.kind, _opposite(links.kind)]),
         )
-        return Scored(own, {name: both.reshape(2, -1).mean(0) for name, both in ranks.items()})
+        ranks = self._ranks(there_and_back, task.nodes, inferred)
+        return Scored(nodes, {name: both.reshape(2, -1).mean(0) for name, both in ranks.items()})
 
-    def _one_each(self, links: Links, both_ways: bool = False) -> Links:
-        """A random link of each node, of a kind that can be asked."""
-        usable = np.isin([links.kind, links.kind ^ both_ways], list(self.moves)).all(0) | (not self.moves)
-        order = self.rng.permutation(np.flatnonzero(usable))
-        return links.take(order[np.unique(links.own[order], return_index=True)[1]])
+    def _one_of_each_node(self, links: Links, both_ways: bool = False) -> Links:
+        """Draw one of each node's `links`, of a kind that has a move, in `both_ways` if need be."""
+        can_be_asked = np.ones(len(links.kind), bool)
+        if self.moves:
+            can_be_asked = np.isin(links.kind, list(self.moves))
+            if both_ways:
+                can_be_asked &= np.isin(_opposite(links.kind), list(self.moves))
+        shuffled = self.rng.permutation(np.flatnonzero(can_be_asked))
+        _, first_of_node = np.unique(links.own[shuffled], return_index=True)
+        return links.take(shuffled[first_of_node])
 
     def _most_hidden(self) -> int:
-        """A large graph is sampled, at its own share of hidden nodes."""
-        return min(SEARCHED_NODES, 1 + MOST_CANDIDATES * len(self.trial.hidden) // self.trial.visible.sum())
+        """Return how many hidden nodes are searched among. A large graph is sampled at its own proportion."""
+        in_proportion = 1 + MOST_CANDIDATES * len(self.trial.hidden) // self.trial.visible.sum()
+        return min(SEARCHED_NODES, in_proportion)
 
-    def _ranks(self, asked: Links, nodes: np.ndarray, inferred: ByMethod) -> ByMethod:
-        """A query's own node and its other neighbours are not ranked."""
-        trial, nodes = self.trial, nodes[: self._most_hidden()]
-        visible, ends = np.flatnonzero(trial.visible), np.r_[asked.own, asked.other]
-        ends = np.unique(ends[trial.visible[ends]])
-        count = max(len(visible) * len(nodes) // len(trial.hidden), len(ends))
-        old = np.r_[ends, self.rng.permutation(np.setdiff1d(visible, ends))][:count]
-        ids, place = np.r_[old, nodes], np.zeros(len(trial.table), int)
+    def _ranks(self, asked: Links, hidden: np.ndarray, inferred: ByMethod) -> ByMethod:
+        """For each method, and the true rows, return the reciprocal rank of each link's far end, [links].
+
+        The near end of a link in `asked`, by its id, searches among some visible nodes and the `hidden` ones,
+        which have their rows in `inferred`. It does not rank itself or its other neighbours.
+        """
+        trial = self.trial
+        width = trial.table.shape[1]
+        hidden = hidden[: self._most_hidden()]
+        visible = self._visible_candidates(asked, len(hidden))
+        ids = np.concatenate([visible, hidden])
+        place = np.zeros(len(trial.table), int)
         place[ids] = np.arange(len(ids))
-        own, answer = place[asked.own], place[asked.other]
-        excluded = (trial.problem.adjacency[ids][:, ids] + sp.eye_array(len(ids))).tocsr()[own]
-        found, width = {}, trial.table.shape[1]
-        for name, rows in (inferred | {TRUE_ROWS: trial.table[nodes]}).items():
-            x = np.vstack([trial.table[old], rows[: len(nodes), :width]])
-            queries, bias = x[own], np.zeros(len(x), x.dtype)
-            for kind, (turn, shift) in self.moves.items():
-                queries[asked.kind == kind] = queries[asked.kind == kind] @ turn + shift
-            if self.side is None:  # The nearest has the largest q . x - |x|^2 / 2.
-                queries, x = queries - trial.center, x - trial.center
+        asker = place[asked.own]
+        answer = place[asked.other]
+        excluded = (trial.problem.adjacency[ids][:, ids] + sp.eye_array(len(ids))).tocsr()[asker]
+
+        ranks = {}
+        for name, rows in (inferred | {TRUE_ROWS: trial.table[hidden]}).items():
+            rows = rows[: len(hidden)]
+            x = np.vstack([trial.table[visible], rows[:, :width]])
+            queries = x[asker]
+            for kind, move in self.moves.items():
+                is_of_kind = asked.kind == kind
+                queries[is_of_kind] = queries[is_of_kind] @ move.turn + move.shift
+
+            bias = np.zeros(len(x), x.dtype)
+            if self.side is None:  # The nearest row has the largest q . x - |x|^2 / 2.
+                queries = queries - trial.center
+                x = x - trial.center
                 bias -= np.square(x).sum(1) / 2
-                bias[len(old) :] -= np.square(rows[: len(nodes), width:]).sum(1) / 2
+                bias[len(visible) :] -= np.square(rows[:, width:]).sum(1) / 2  # An error column, if any.
             else:  # Users ask for items.
                 bias[~self.side[ids]] = -np.inf
-            bias[len(old) :] -= np.inf if name == BEFORE else 0
-            found[name] = reciprocal_ranks(queries, x, bias, answer, excluded)
-        return found
+            if name == BEFORE:  # The hidden nodes have not arrived yet.
+                bias[len(visible) :] = -np.inf
+            ranks[name] = reciprocal_ranks(queries, x, bias, answer, excluded)
+        return ranks
+
+    def _visible_candidates(self, asked: Links, num_hidden: int) -> np.ndarray:
+        """Return the visible ends of the links `asked`, and random others in proportion to `num_hidden`."""
+        visible = np.flatnonzero(self.trial.visible)
+        ends = np.concatenate([asked.own, asked.other])
+        ends = np.unique(ends[self.trial.visible[ends]])
+        count = max(len(visible) * num_hidden // len(self.trial.hidden), len(ends))
+        others = self.rng.permutation(np.setdiff1d(visible, ends))
+        return np.concatenate([ends, others])[:count]
 
 
-def _rigid_move(start: np.ndarray, end: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The orthogonal Procrustes solution, which leaves alone the directions that few pairs do not span."""
+def _opposite(kind: np.ndarray) -> np.ndarray:
+    """Return the kind that each fact has from its other end. A relation's two kinds are 2 r and 2 r + 1."""
+    return kind ^ 1
+
+
+def _rigid_move(start: np.ndarray, end: np.ndarray) -> _Move:
+    """Return the turn and shift that best take the rows of `start` to those of `end`, both [pairs, d].
+
+    That is the orthogonal Procrustes solution. A small pull towards the identity leaves alone the directions
+    that few pairs do not span.
+    """
     product = (start - start.mean(0)).T @ (end - end.mean(0))
-    left, _, right = np.linalg.svd(product + 1e-3 * start.var(0).mean() * np.eye(len(product)))
-    return left @ right, end.mean(0) - start.mean(0) @ left @ right
+    pull = 1e-3 * start.var(0).mean() * np.eye(len(product))
+    left, _, right = np.linalg.svd(product + pull)
+    return _Move(turn=left @ right, shift=end.mean(0) - start.mean(0) @ left @ right)

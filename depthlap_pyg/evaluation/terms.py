@@ -5,14 +5,33 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-OURS, MEAN, HARMONIC, FOLD_IN = "depthlap", "neighbour_mean", "harmonic", "fold_in"
-LEAST_SQUARES, MEAN_ROW = "least_squares", "mean_row"
-TRUE_ROWS, CHANCE, BEFORE, ERROR_COLUMN = "true_rows", "chance", "before", "error_column"
+OURS = "depthlap"
+MEAN = "neighbour_mean"
+HARMONIC = "harmonic"
+FOLD_IN = "fold_in"
+LEAST_SQUARES = "least_squares"
+MEAN_ROW = "mean_row"
+TRUE_ROWS = "true_rows"
+CHANCE = "chance"
+BEFORE = "before"  # No new rows at all.
+ERROR_COLUMN = "error_column"  # DepthLap's rows, each with its expected error in a last column.
 
-METHODS = {OURS: "DepthLap", MEAN: "neighbour mean", HARMONIC: "harmonic", FOLD_IN: "fold-in"}
-METHODS |= {LEAST_SQUARES: "least squares", MEAN_ROW: "mean row"}
-RIVALS = {method: title for method, title in METHODS.items() if method != OURS}
-RIVALS |= {MEAN: "the neighbour mean", HARMONIC: "harmonic propagation", MEAN_ROW: "the mean row"}
+# Each of these maps a key to its title. RIVALS words a method for a sentence, and METHODS for a table.
+METHODS = {
+    OURS: "DepthLap",
+    MEAN: "neighbour mean",
+    HARMONIC: "harmonic",
+    FOLD_IN: "fold-in",
+    LEAST_SQUARES: "least squares",
+    MEAN_ROW: "mean row",
+}
+RIVALS = {
+    MEAN: "the neighbour mean",
+    HARMONIC: "harmonic propagation",
+    FOLD_IN: "fold-in",
+    LEAST_SQUARES: "least squares",
+    MEAN_ROW: "the mean row",
+}
 REFERENCES = {BEFORE: "before", TRUE_ROWS: "true rows", ERROR_COLUMN: "error column", CHANCE: "chance"}
 MEASURES = {
     "cosine": "cosine to the true row",
@@ -45,19 +64,21 @@ class Estimate(NamedTuple):
 
 
 def estimate(scores: np.ndarray) -> Estimate | None:
-    """Student's interval for the scores that are not NaN, or None if there are too few."""
+    """Return the mean of the `scores` that are not NaN, with Student's interval. None if they are too few."""
     scores = scores[~np.isnan(scores)].astype(np.float64)
     if len(scores) < _FEWEST_NODES:
         return None
     mean = float(scores.mean())
-    half = float(stdtrit(len(scores) - 1, 0.975) * scores.std(ddof=1) / len(scores) ** 0.5)
-    return Estimate(mean, mean - half, mean + half, len(scores))
+    half_width = float(stdtrit(len(scores) - 1, 0.975) * scores.std(ddof=1) / len(scores) ** 0.5)
+    return Estimate(mean, mean - half_width, mean + half_width, len(scores))
 
 
 Row = dict[str, Estimate]  # By method.
-ByMethod = dict[str, np.ndarray]
+ByMethod = dict[str, np.ndarray]  # Each method's rows, or its scores.
 
 
 class Scored(NamedTuple):
-    nodes: np.ndarray
+    """How some nodes fared under one measure."""
+
+    nodes: np.ndarray  # Their ids.
     by_method: ByMethod  # A score for each of the nodes, or NaN.

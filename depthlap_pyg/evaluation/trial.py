@@ -14,13 +14,27 @@ from .links import LinkTask
 from .problem import Links, Problem, degrees, edge_arguments, without
 from .terms import ERROR_COLUMN, FOLD_IN, HARMONIC, MEAN, OURS, ByMethod
 
-_CONFIDENCES, _RIDGES, _TUNING_NODES = (4.0, 40.0), (0.01, 0.3, 10.0), 300
-_TEACHERS = 5000
+# The settings that fold-in chooses among, and on how many nodes.
+_CONFIDENCES = (4.0, 40.0)
+_RIDGES = (0.01, 0.3, 10.0)
+_TUNING_NODES = 300
+_MOST_TEACHERS = 5000
 
 
 class Trial:
+    """Hides the nodes `hidden` of `problem`, and fits a model on the others.
+
+    Attributes:
+        table: The true rows of all nodes, [nodes, d].
+        visible: A mask of the trusted nodes that are not hidden.
+        center: The mean of their rows, [d].
+        old_adjacency: The graph without the hidden nodes' edges.
+        model: The fitted `DepthLap`.
+    """
+
     def __init__(self, problem: Problem, hidden: np.ndarray) -> None:
-        self.problem, self.hidden = problem, hidden
+        self.problem = problem
+        self.hidden = hidden
         is_hidden = np.isin(np.arange(len(problem.x)), hidden)
         self.visible = problem.trusted & ~is_hidden
         self.table = problem.x.cpu().numpy()
@@ -28,44 +42,59 @@ class Trial:
         self.old_adjacency = without(problem.adjacency, is_hidden)
 
         device = problem.x.device
-        new_mask, known = (torch.from_numpy(m).to(device) for m in (problem.new | is_hidden, self.visible))
-        self.x = problem.x.masked_fill(new_mask[:, None], torch.nan)
-        self.options: dict[str, Any] = {"new_mask": new_mask, "trusted": known}
-        self.options |= {"features": problem.features, "node_type": problem.node_type}
+        new_mask = torch.from_numpy(problem.new | is_hidden).to(device)
+        self._x = problem.x.masked_fill(new_mask[:, None], torch.nan)
+        self._of_nodes: dict[str, Any] = {
+            "new_mask": new_mask,
+            "trusted": torch.from_numpy(self.visible).to(device),
+            "features": problem.features,
+            "node_type": problem.node_type,
+        }
         index, weight, relation = edge_arguments(self.old_adjacency, problem.facts, device)
         self.model = problem.model.unfitted().to(device)
-        self.model.fit(self.x, index, weight, edge_type=relation, **self.options)
+        self.model.fit(self._x, index, weight, edge_type=relation, **self._of_nodes)
 
-    def infer(self, adjacency: sp.csr_array, indexed: bool = False) -> ByMethod:
-        """Each method's rows for the hidden nodes. If `indexed`, also ours with their error column."""
-        index, weight, relation = edge_arguments(adjacency, self.problem.facts, self.x.device)
+    def infer(self, adjacency: sp.csr_array, with_error_column: bool = False) -> ByMethod:
+        """Return each method's rows, [hidden, d], for the hidden nodes of the graph `adjacency`.
+
+        `with_error_column` adds DepthLap's rows once more, with their error in a last column.
+        """
+        index, weight, relation = edge_arguments(adjacency, self.problem.facts, self._x.device)
         with silenced(UnreachedWarning, UnseenRelationWarning):  # Hiding causes both.
             result = self.model.predict(
-                self.x, index, weight, edge_type=relation, **self.options, only_new=True
+                self._x, index, weight, edge_type=relation, **self._of_nodes, only_new=True
             )
-        ours = {OURS: result.x} | ({ERROR_COLUMN: result.with_error_column()} if indexed else {})
         place = result.n_id.cpu().numpy().searchsorted(self.hidden)
-        found = {name: rows.cpu().numpy()[place] for name, rows in ours.items()}
+        rows = {OURS: result.x.cpu().numpy()[place]}
+        if with_error_column:
+            rows[ERROR_COLUMN] = result.with_error_column().cpu().numpy()[place]
+
         averages = baselines.Averages(self.table, adjacency, self.visible, self.center)
         place = averages.ids.searchsorted(self.hidden)
-        found[MEAN], found[HARMONIC] = averages.mean()[place], averages.harmonic()[place]
-        if (side := self.problem.side) is not None and not self.problem.has_ratings:
-            found[FOLD_IN] = np.zeros_like(found[MEAN])
-            for own, fold_in in self._fold_ins.items():
-                members = side[self.hidden] == own
-                found[FOLD_IN][members] = fold_in.rows(adjacency[self.hidden[members]][:, self.facing(own)])
-        return found
+        rows[MEAN] = averages.mean()[place]
+        rows[HARMONIC] = averages.harmonic()[place]
+
+        side = self.problem.side
+        if side is not None and not self.problem.has_ratings:
+            rows[FOLD_IN] = np.zeros_like(rows[MEAN])
+            for own_side, fold_in in self._fold_ins.items():
+                members = side[self.hidden] == own_side
+                edges = adjacency[self.hidden[members]][:, self.facing(own_side)]
+                rows[FOLD_IN][members] = fold_in.rows(edges)
+        return rows
 
     def old_links(self, nodes: np.ndarray) -> Links:
-        """Those of the first few thousand of these nodes to visible ones, to fit a frozen predictor on."""
-        links = self.problem.links(nodes := nodes[:_TEACHERS], self.old_adjacency[nodes])
+        """Return the links to visible nodes of the first few thousand `nodes`, to fit a predictor on."""
+        nodes = nodes[:_MOST_TEACHERS]
+        links = self.problem.links(nodes, self.old_adjacency[nodes])
         return links.take(self.visible[links.other])
 
     def facing(self, side: bool) -> np.ndarray:
-        """The visible nodes that are not on this side."""
+        """Return the ids of the visible nodes that are not on this side. The users' side is False."""
         return np.flatnonzero(self.visible & (self.problem.side != side))
 
     def centered(self, rows: np.ndarray) -> np.ndarray:
+        """Return `rows`, [n, d], less the mean visible row."""
         rows = rows - self.center
         # A row that is the centre but for rounding has no direction, and must not be scored on one.
         rounding = 100 * np.finfo(rows.dtype).eps * np.linalg.norm(self.center)
@@ -74,20 +103,28 @@ class Trial:
 
     @cached_property
     def _fold_ins(self) -> dict[bool, baselines.FoldIn]:
-        return {own: self._tuned_fold_in(own) for own in (False, True) if len(self.facing(own))}
+        """A tuned fold-in for each side that faces any visible rows."""
+        return {side: self._tuned_fold_in(side) for side in (False, True) if len(self.facing(side))}
 
-    def _tuned_fold_in(self, own: bool) -> baselines.FoldIn:
-        """The trainer's settings are unknown, so they are chosen on nodes that are not hidden."""
-        rng, targets, adjacency = np.random.default_rng(0), self.facing(own), self.old_adjacency
-        nodes = rng.permutation(np.flatnonzero((self.problem.side == own) & (degrees(adjacency) > 1)))
-        task = LinkTask.draw(adjacency, nodes[:_TUNING_NODES], self.visible, rng)
-        rows, unit = self.table[targets], self.problem.adjacency.data.mean()
+    def _tuned_fold_in(self, side: bool) -> baselines.FoldIn:
+        """Return the fold-in that ranks best for nodes of `side` that are not hidden.
+
+        The trainer's own settings are unknown.
+        """
+        rng = np.random.default_rng(0)
+        targets = self.facing(side)
+        can_withhold = degrees(self.old_adjacency) > 1
+        nodes = rng.permutation(np.flatnonzero((self.problem.side == side) & can_withhold))
+        task = LinkTask.draw(self.old_adjacency, nodes[:_TUNING_NODES], self.visible, rng)
         ranked = task.candidates(targets, rng)
 
-        def score(fold_in: baselines.FoldIn) -> float:
+        def total_ndcg(fold_in: baselines.FoldIn) -> float:
             return np.nansum(task.ndcg(fold_in.rows(task.shown[:, targets]), self.table, ranked))
 
-        settings = product(_CONFIDENCES, _RIDGES)
-        return max(
-            (baselines.FoldIn(rows, confidence / unit, ridge) for confidence, ridge in settings), key=score
+        target_rows = self.table[targets]
+        mean_weight = self.problem.adjacency.data.mean()
+        fold_ins = (
+            baselines.FoldIn(target_rows, confidence / mean_weight, ridge)
+            for confidence, ridge in product(_CONFIDENCES, _RIDGES)
         )
+        return max(fold_ins, key=total_ndcg)

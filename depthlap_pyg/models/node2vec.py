@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -13,6 +13,9 @@ from ..data.graph import Graph
 from ..errors import InputError, require
 from ..kernels.walks import random_walks
 from ..utils import checks
+
+if TYPE_CHECKING:
+    from gensim.models import Word2Vec
 
 _DIM = 128
 _LONGEST_WALK = 10_000  # gensim cuts longer sentences without a word.
@@ -71,16 +74,20 @@ def node2vec(
     x = torch.nn.functional.pad(start, (0, 0, 0, graph.num_nodes - len(start)))
     if len(graph.col):
         corpus = Corpus(graph, walks_per_node, walk_length, p, q, seed)
-        words = skip_gram(corpus, x.size(1), window, epochs, workers, start, fixed).wv
-        x[words.index_to_key] = torch.from_numpy(words.vectors).to(x)
+        trained = skip_gram(corpus, x.size(1), window, epochs, workers, start, fixed).wv
+        x[trained.index_to_key] = torch.from_numpy(trained.vectors).to(x)
         x[: len(start)][fixed] = start[fixed]  # gensim's rows have been through float32.
     return x
 
 
-def _checked_start(start: Any, fixed: Any, dim: int | None) -> tuple[Tensor, Tensor]:
-    if start is None and fixed is not False:
-        raise InputError("fixed must be False without start. Pass the table whose rows are to stay as start.")
-    start = torch.zeros(0, dim or _DIM, dtype=torch.float32, device="cpu") if start is None else start
+def _checked_start(start: Tensor | None, fixed: Tensor | bool, dim: int | None) -> tuple[Tensor, Tensor]:
+    """Return the starting table, [rows, dim], and a mask of its fixed rows. Without one, it has no rows."""
+    if start is None:
+        if fixed is not False:
+            raise InputError(
+                "fixed must be False without start. Pass the table whose rows are to stay as start."
+            )
+        start = torch.zeros(0, dim or _DIM, dtype=torch.float32, device="cpu")
     start = checks.table("start", start, dim).detach()
     checks.finite_rows("start", start.isfinite().all(1), "Give them values, or zeros.")
     if isinstance(fixed, bool):
@@ -96,8 +103,11 @@ def skip_gram(
     workers: int,
     start: Tensor | None = None,
     fixed: Tensor | None = None,
-) -> Any:
-    """gensim's `Word2Vec`, trained on the walks."""
+) -> "Word2Vec":
+    """Train gensim's `Word2Vec` on the walks of `corpus`, with the nodes' ids as its words, and return it.
+
+    The first nodes begin at their rows of `start`, [rows, dim], and those that `fixed` marks stay there.
+    """
     model = require("gensim.models", "node2vec").Word2Vec(
         vector_size=dim, window=window, min_count=1, sg=1, epochs=epochs, seed=corpus.seed, workers=workers
     )
@@ -105,10 +115,11 @@ def skip_gram(
     model.build_vocab_from_freq({node: count for node, count in enumerate(visits.tolist()) if count})
     if start is not None and fixed is not None and len(start):
         nodes = np.array(model.wv.index_to_key)
-        given = nodes < len(start)
-        model.wv.vectors[given] = start.float().numpy(force=True)[nodes[given]]
+        has_start = nodes < len(start)
+        model.wv.vectors[has_start] = start.float().numpy(force=True)[nodes[has_start]]
+        # gensim multiplies a row's updates by its entry here, so 0 locks it.
         model.wv.vectors_lockf = np.ones(len(nodes), np.float32)
-        model.wv.vectors_lockf[given] = ~fixed.numpy(force=True)[nodes[given]]
+        model.wv.vectors_lockf[has_start] = ~fixed.numpy(force=True)[nodes[has_start]]
     model.train(corpus, total_words=int(visits.sum()), epochs=epochs)
     return model
 
@@ -125,19 +136,22 @@ class Corpus:
     seed: int
 
     def blocks(self) -> Iterator[np.ndarray]:
+        """Yield the walks as arrays of node ids, [some walks, walk_length]. Every call yields the same."""
         rowptr, col, weight = self.graph.arrays()
         rng = np.random.default_rng(self.seed)
         connected = np.flatnonzero(np.diff(rowptr))
-        size = max(_STEPS_PER_BLOCK // self.walk_length, 1)
+        walks_per_block = max(_STEPS_PER_BLOCK // self.walk_length, 1)
         for _ in range(self.walks_per_node):
-            for starts in np.split(rng.permutation(connected), range(size, len(connected), size)):
+            order = rng.permutation(connected)
+            for first in range(0, len(order), walks_per_block):
+                starts = order[first : first + walks_per_block]
                 seed = int(rng.integers(2**63))
                 yield random_walks(
                     rowptr, col, weight, starts, self.walk_length, p=self.p, q=self.q, seed=seed
                 )
 
     def visits(self) -> np.ndarray:
-        """How often each node occurs."""
+        """Return how often each node occurs in all the walks, [nodes]."""
         counts = np.zeros(self.graph.num_nodes, np.int64)
         for block in self.blocks():
             counts += np.bincount(block.ravel(), minlength=len(counts))

@@ -19,8 +19,10 @@ from ..utils import checks
 from ..utils.progress import progress_bar
 from .depthlap import DepthLap, predictor_of
 
-_HIDDEN_UNITS, _HIDDEN_SHARE = 64, 0.2
-_NEGATIVES_PER_PAIR, _NEGATIVES_PER_WALK = 5, 16  # A walk's pairs share one draw of negatives.
+_HIDDEN_UNITS = 64  # Of the network g.
+_HIDDEN_SHARE = 0.2  # Of the nodes, in each step.
+_NEGATIVES_PER_PAIR = 5
+_NEGATIVES_PER_WALK = 16  # A walk's pairs share one draw of negatives.
 _FEWEST_WALKS = 64
 
 
@@ -61,26 +63,32 @@ class Node2VecPlusPlus:
         progress: bool | None = None,
     ) -> None:
         checks.choice("progress", progress, (True, False, None))
-        self._dim, self._steps, self._window = checks.counts(dim=dim, steps=steps, window=window)
+        self._dim = checks.count("dim", dim)
+        self._steps = checks.count("steps", steps)
+        self._window = checks.count("window", window)
         self._walk_length = checks.count("walk_length", walk_length, 2)
-        self._p, self._q = checks.number("p", p, positive=True), checks.number("q", q, positive=True)
+        self._p = checks.number("p", p, positive=True)
+        self._q = checks.number("q", q, positive=True)
         self._rate = checks.number("learning_rate", learning_rate, positive=True)
         if self._rate > 1:
             raise InputError(
                 f"learning_rate must be at most 1, or training diverges, but is {learning_rate}."
             )
-        self._seed, self._progress = checks.count("seed", seed, 0), progress
+        self._seed = checks.count("seed", seed, 0)
+        self._progress = progress
         self._fitted: tuple[Tensor, DepthLap] | None = None
 
     @property
     def x(self) -> Tensor:
         """The embedding g(h), [N, dim]. A node without edges has a zero row."""
-        return self._result()[0]
+        x, _ = self._result()
+        return x
 
     @property
     def model(self) -> DepthLap:
         """The trained h, a, eta, zeta and g, as a `DepthLap` for the table `x`, to save or stream with."""
-        return self._result()[1]
+        _, model = self._result()
+        return model
 
     def fit(
         self, edge_index: Adj, edge_weight: Tensor | None = None, *, num_nodes: int | None = None
@@ -113,54 +121,73 @@ class Node2VecPlusPlus:
         return self.model.predict(self.x, edge_index, edge_weight, new_mask, num_nodes=num_nodes)
 
     def _train(self, encoder: "_Encoder", graph: Graph, rng: np.random.Generator) -> None:
-        contexts = nn.Parameter(torch.zeros_like(encoder.h))
+        """Lower the skip-gram loss of the encoder's vectors on random walks of `graph`, in place."""
+        contexts = nn.Parameter(torch.zeros_like(encoder.h))  # Skip-gram's second table, which is not kept.
         groups: list[dict] = [
             {"params": [encoder.h, encoder.a_logit, contexts, *encoder.conv.parameters()]},
             {"params": encoder.g.parameters(), "lr": self._rate / 10},
         ]
         optimizer = torch.optim.Adam(groups, self._rate, fused=True)
-        schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, self._steps)
-        noise = graph.row_sums(torch.float64).numpy() ** 0.75
-        connected = np.flatnonzero(noise)
+        schedule = torch.optim.lr_scheduler.LinearLR(
+            optimizer, start_factor=1, end_factor=0, total_iters=self._steps
+        )
+        # As in word2vec, a node is drawn as a negative by its frequency to the power 3/4.
+        chance_as_negative = graph.row_sums(torch.float64).numpy() ** 0.75
+        connected = np.flatnonzero(chance_as_negative)
+        chance_as_negative = chance_as_negative / chance_as_negative.sum()
         num_walks = max(len(connected) // self._walk_length, _FEWEST_WALKS)
-        bar = progress_bar("node2vec++", self._steps, self._progress)
-        for _ in range(self._steps):
-            starts, seed = rng.choice(connected, num_walks), int(rng.integers(2**63))
-            walks = torch.from_numpy(
-                random_walks(*graph.arrays(), starts, self._walk_length, p=self._p, q=self._q, seed=seed)
-            )
-            negatives = torch.from_numpy(
-                rng.choice(len(noise), (num_walks, _NEGATIVES_PER_WALK), p=noise / noise.sum())
-            )
-            hidden = torch.zeros(graph.num_nodes, dtype=torch.bool)
-            hidden[rng.choice(connected, int(_HIDDEN_SHARE * len(connected)), replace=False)] = True
-            scores = encoder(walks, hidden) @ embedding(torch.cat([walks, negatives], dim=1), contexts).mT
-            loss = _skip_gram_loss(scores, self._window)
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
-            schedule.step()
-            bar.update()
-        bar.close()
+        num_hidden = int(_HIDDEN_SHARE * len(connected))
+
+        with progress_bar("node2vec++", self._steps, self._progress) as bar:
+            for _ in range(self._steps):
+                walks = self._walks(graph, rng.choice(connected, num_walks), rng)
+                negatives = rng.choice(
+                    graph.num_nodes, (num_walks, _NEGATIVES_PER_WALK), p=chance_as_negative
+                )
+                hidden = torch.zeros(graph.num_nodes, dtype=torch.bool)
+                hidden[rng.choice(connected, num_hidden, replace=False)] = True
+
+                vectors = encoder(walks, hidden)
+                others = embedding(torch.cat([walks, torch.from_numpy(negatives)], dim=1), contexts)
+                loss = _skip_gram_loss(vectors @ others.mT, self._window)
+                optimizer.zero_grad()
+                loss.backward()
+                optimizer.step()
+                schedule.step()
+                bar.update()
+
+    def _walks(self, graph: Graph, starts: np.ndarray, rng: np.random.Generator) -> Tensor:
+        """Return the node ids of one random walk from each of `starts`, [starts, walk_length]."""
+        seed = int(rng.integers(2**63))
+        walks = random_walks(*graph.arrays(), starts, self._walk_length, p=self._p, q=self._q, seed=seed)
+        return torch.from_numpy(walks)
 
     def _result(self) -> tuple[Tensor, DepthLap]:
+        """Return the trained table and its model, or refuse if there are none yet."""
         if self._fitted is None:
             raise NotFittedError("This Node2VecPlusPlus is not fitted. Call fit(edge_index) first.")
         return self._fitted
 
 
 def _skip_gram_loss(scores: Tensor, window: int) -> Tensor:
-    """`scores` is [walks, length, length + negatives]: each node against its walk, then against noise."""
+    """Return word2vec's loss with negative sampling, summed over all places of all walks.
+
+    `scores` is [walks, length, length + negatives]. It has the inner products of each node on a walk with the
+    nodes of that walk, and then with the walk's negatives. Nodes up to `window` steps apart attract.
+    """
+    length = scores.size(1)
     # Without this offset, dozens of steps would go to learning it as a direction common to all rows.
-    length, scores = scores.size(1), scores - math.log(_NEGATIVES_PER_PAIR)
-    gap = (torch.arange(length)[:, None] - torch.arange(length)).abs()
-    nearness = (window + 1 - gap).clamp_min(0).fill_diagonal_(0)  # As from word2vec's random window.
-    attraction = (softplus(-scores[..., :length]) * (nearness * length / nearness.sum())).sum()
-    return attraction + _NEGATIVES_PER_PAIR * softplus(scores[..., length:]).mean(2).sum()
+    scores = scores - math.log(_NEGATIVES_PER_PAIR)
+    steps_apart = (torch.arange(length)[:, None] - torch.arange(length)).abs()
+    nearness = (window + 1 - steps_apart).clamp_min(0).fill_diagonal_(0)  # As from word2vec's random window.
+    pair_weight = nearness * length / nearness.sum()
+    attraction = (softplus(-scores[..., :length]) * pair_weight).sum()
+    repulsion = softplus(scores[..., length:]).mean(2).sum()
+    return attraction + _NEGATIVES_PER_PAIR * repulsion
 
 
 class _Encoder(nn.Module):
-    """From the states of one graph's nodes to their vectors."""
+    """The paper's model on one graph: each node's state h and weight a, the layer, and the network g."""
 
     def __init__(self, graph: Graph, dim: int, rng: np.random.Generator) -> None:
         super().__init__()
@@ -168,7 +195,8 @@ class _Encoder(nn.Module):
         def normal(scale: float, *shape: int) -> Tensor:
             return scale * torch.from_numpy(rng.standard_normal(shape, np.float32))
 
-        self.edges = torch.stack([graph.row, graph.col]), graph.weight
+        self.edge_index = torch.stack([graph.row, graph.col])
+        self.edge_weight = graph.weight
         self.connected = graph.rowptr.diff() > 0
         self.h = nn.Parameter(normal(0.1, graph.num_nodes, dim))
         self.a_logit = nn.Parameter(torch.full((graph.num_nodes,), 3.0, dtype=torch.float32))
@@ -176,7 +204,7 @@ class _Encoder(nn.Module):
         strength = graph.row_sums(torch.float64)
         eta = 3 / float(graph.weights(torch.float64).median())
         zeta = 0.1 * eta * float(strength.sum() / strength.square().sum())
-        self.conv = DepthLapConv(dim, eta, zeta, tol=1e-2, cached=True)
+        self.conv = DepthLapConv(dim, eta=eta, zeta=zeta, tol=1e-2, cached=True)
         self.g = Network(
             inner=normal((3 * dim) ** -0.5, dim, _HIDDEN_UNITS),
             inner_bias=self.h.new_zeros(_HIDDEN_UNITS),
@@ -186,12 +214,12 @@ class _Encoder(nn.Module):
         )
 
     def forward(self, nodes: Tensor, hidden: Tensor) -> Tensor:
-        """The vectors of `nodes`, with the states of hidden ones predicted from the rest."""
-        states = self.conv(self.h, *self.edges, hidden, self.a_logit.sigmoid())
+        """Return the vectors, [..., dim], of the ids `nodes`. States in the mask `hidden` are predicted."""
+        states = self.conv(self.h, self.edge_index, self.edge_weight, hidden, self.a_logit.sigmoid())
         return self.g(embedding(nodes.ravel(), states)).unflatten(0, nodes.shape)
 
     def exported(self, seed: int) -> tuple[Tensor, DepthLap]:
-        """The table, and a model that predicts from it as this encoder does."""
+        """Return the table g(h), [nodes, dim], and a model that predicts from it as this encoder does."""
         x = self.g(self.h) * self.connected[:, None]
         model = DepthLap(
             seed=seed,
@@ -202,7 +230,8 @@ class _Encoder(nn.Module):
             stretch=0.0,
             unit_length=False,
             degree_power=0.0,
-        ).fit(x, *self.edges)
+        ).fit(x, self.edge_index, self.edge_weight)
+        # Node i gets slot i + 1. Slot 0 stays zero, for the nodes that were not trained on.
         latent = Latent(
             slot=pad(torch.arange(1, len(x) + 1), (0, 1)),
             shift=pad(self.h - x, (0, 0, 1, 0)),

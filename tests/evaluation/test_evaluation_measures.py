@@ -6,7 +6,7 @@ from sklearn.metrics import roc_auc_score
 
 from depthlap_pyg.evaluation import measures
 from depthlap_pyg.evaluation.links import LinkTask
-from depthlap_pyg.evaluation.run import degree_groups
+from depthlap_pyg.evaluation.summary import degree_groups
 from depthlap_pyg.evaluation.terms import Estimate, estimate
 from depthlap_pyg.evaluation.verdict import verdict
 

@@ -6,7 +6,7 @@ from sklearn.linear_model import Ridge
 
 from depthlap_pyg import DepthLap, InputError, evaluate
 from depthlap_pyg.evaluation import ratings
-from depthlap_pyg.evaluation.run import _row
+from depthlap_pyg.evaluation.summary import estimates
 from tests.support.rated import ITEMS, RATED, USERS
 
 
@@ -46,6 +46,6 @@ def test_least_squares_matches_scikit_learn():
 
 
 def test_the_rmse_is_the_root_of_the_mean():
-    row = _row({"depthlap": np.tile([0.0, 8], 50), "mean_row": np.full(100, 9.0)}, True)
+    row = estimates({"depthlap": np.tile([0.0, 8], 50), "mean_row": np.full(100, 9.0)}, True)
     assert (row["depthlap"].mean, row["lead"].mean) == pytest.approx((2, 1))
     assert row["depthlap"].high == pytest.approx(2.2, abs=0.01)
