@@ -64,7 +64,7 @@ def create(**arguments: Any) -> None:
 @_features
 @click.option("--node-types", type=FILE, help="Rows of a new node and its type's number, if it has types.")
 @_batch_id
-@click.option("--force", is_flag=True, help="Accept names that look respelled, and edges that look repeated.")
+@click.option("--force", is_flag=True, help="Accept edges that look respelled, renumbered or repeated.")
 @click.option("--out", type=OUTPUT, help="Write the new nodes' vectors.")
 @_target_out
 @flags.reading
@@ -102,6 +102,7 @@ def remove(**arguments: Any) -> None:
 @_names
 @_nodes
 @_side
+@click.option("--force", is_flag=True, help="Replace trained vectors even if the graph says nothing of them.")
 @click.option("--out", type=OUTPUT, help="Write the vectors that changed.")
 @_target_out
 @click.option("--id-column", metavar="COLUMN", help="Where --nodes has the nodes, if it has columns.")

@@ -25,6 +25,7 @@ from .stream_outputs import StreamOutputs, edge_columns, node_columns, write
 _AS_FLAGS = {
     "force=True": "--force",
     "missing_ok=True": "--missing-ok",
+    "fit with strict=False": "create the stream with --set strict=false",
     " For an index that goes by id, pass by_id=True.": "",
 }
 
@@ -91,8 +92,9 @@ def add(
         version = stream.version
         files = StreamFiles(say, stream, inputs)
         graph = files.graph()
+        files.check_spelling(graph, refuses=not force)
         if not force:
-            files.check_spelling(graph)
+            files.check_numbering(graph)
             if batch_id is None:
                 files.check_only_arrivals(graph)
         outputs.check_will_fit(stream, files.new_names(graph))
@@ -122,7 +124,7 @@ def remove(
         files = StreamFiles(say, stream, inputs)
         if inputs["edges"]:
             graph = files.graph(signed=True)
-            files.warn_of_spelling(graph)
+            files.check_spelling(graph, refuses=False)
             stream.remove_edges(**files.edges(graph), missing_ok=missing_ok, batch_id=batch_id)
             removed = f"the edges of {inputs['edges']}"
         else:
@@ -141,6 +143,7 @@ def refresh(
     names: Sequence[str],
     nodes: Path | None,
     side: str | None,
+    force: bool,
     out: Path | None,
     target_out: Path | None,
     **inputs: Any,
@@ -150,7 +153,7 @@ def refresh(
     with _opened(folder) as stream:
         chosen = StreamFiles(say, stream, inputs).nodes(names, nodes, side) if names or nodes else None
         outputs.check_will_fit(stream, [name for name in stream.names or () if name is not None])
-        changed = stream.refresh(chosen)
+        changed = stream.refresh(chosen, force=force)
     say(f"{counted(len(changed.x), 'vector')} changed")
     write(say, outputs.writers(stream, changed))
 

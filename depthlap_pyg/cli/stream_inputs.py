@@ -14,11 +14,12 @@ from ..errors import InputError, warn
 from ..io.ids import read_listed
 from ..io.read import read_vectors
 from ..named.matching import Matched, find_rows, take_rows
-from ..named.mismatch import respelled
+from ..named.mismatch import _respelled_ids
 from ..named.records import SIDES, NamedEdges, SideId, VectorOptions, Vectors, shown
 from ..stream import NodeStream
 from ..stream.names import own_name, side_of
 from ..stream.node_stream import state_of
+from ..stream.suitability import links_strangers
 from .inputs import InputFiles, Say
 
 _LASTING = re.compile("negative_weights|encoding|(target_)?feature_(id_column|columns)")
@@ -91,30 +92,36 @@ class StreamFiles:
         """Return the names in a graph that the stream does not have."""
         return [name for name in map(str, graph.ids) if name not in self._texts]
 
-    def check_spelling(self, graph: NamedEdges) -> None:
-        """Refuse a graph with a new name that is an old one spelled otherwise, such as "Ann" for "ann"."""
-        twins = respelled(self.new_names(graph), [*self._texts], graph.origin, "the stream")
-        if twins is None:
-            return
-        # A stream that has such twins already, as one with ids in base 62 does, tells them apart on purpose.
-        # Sorting puts twins next to each other, and so one at an even place and one at an odd.
-        ordered = sorted(self._texts, key=lambda text: (text.casefold(), text))
-        if respelled(ordered[::2], ordered[1::2], "", "") is None:
-            raise InputError(f"{twins} Spell them as the stream does, or pass --force if they are new nodes.")
-        warn(twins)
+    def check_spelling(self, graph: NamedEdges, refuses: bool) -> None:
+        """Warn of new names that are old ones spelled otherwise, such as "Ann" for "ann".
 
-    def warn_of_spelling(self, graph: NamedEdges) -> None:
-        """Tell of the names in a graph that the stream has only in another spelling."""
-        twins = respelled(self.new_names(graph), [*self._texts], graph.origin, "the stream")
-        if twins is not None:
-            warn(twins)
+        If it `refuses`, raise `InputError` instead where they look like a mistake rather than chance.
+        """
+        old = [*self._texts]
+        table = Vectors(ids=old, x=None, origin="the stream")
+        suspicion = _respelled_ids(table, old, graph, find_rows(map(str, graph.ids), old))
+        if suspicion is None:
+            return
+        if refuses and suspicion.is_grave:
+            raise InputError(
+                f"{suspicion.sentence} Spell them as the stream does, or pass --force if they are new nodes."
+            )
+        warn(suspicion.sentence)
+
+    def check_numbering(self, graph: NamedEdges) -> None:
+        """Refuse a graph that says nothing about the stream's rows, if the graph of its fit did."""
+        if links_strangers(self._state, graph.index, self._ids_of(graph)):
+            raise InputError(
+                f"{graph.origin} says nothing about the stream's vectors, though its own graph does. "
+                "Check that it numbers the nodes as the stream does. If it does, pass --force."
+            )
 
     def check_only_arrivals(self, graph: NamedEdges) -> None:
         """Refuse the whole grown graph, which `embed` takes. Here each old edge would count twice."""
         if self._state.rated:  # A rating that arrives again does no harm.
             return
         size = len(self._names)
-        ends = find_rows(map(str, graph.ids), self._names)[graph.index]
+        ends = self._ids_of(graph)[graph.index]
         between_old = ends[:, (ends >= 0).all(0)]
         if between_old.shape[1] < _FEWEST_EDGES_PER_NODE * size:
             return
@@ -172,6 +179,10 @@ class StreamFiles:
                 "This stream has two sides. Say which the nodes are on: --side source or target."
             )
         return list(dict.fromkeys(names)) if self._by_name else np.unique(_numbers(names, "The list"))
+
+    def _ids_of(self, graph: NamedEdges) -> ndarray:
+        """Return the stream's id for each of a graph's names, or -1 for a name that it does not have."""
+        return find_rows(map(str, graph.ids), self._names)
 
     def _input_files(self, like: dict[str, Any] | None = None) -> InputFiles:
         return InputFiles(self._say, like=like, two_sided=self._stream.two_sided or None, **self._flags)

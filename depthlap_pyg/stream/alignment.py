@@ -141,8 +141,8 @@ def _likeness(tables: Tables, row_of: ndarray, nodes: ndarray, others: ndarray) 
 
 
 def _cosines(rows: ndarray, others: ndarray) -> ndarray:
-    """Return the [len(rows), len(others)] cosines, as seen from the mean of the `others`."""
-    center = others.mean(0, np.float64)
+    """Return the [len(rows), len(others)] cosines, as seen from the middle of the `others`."""
+    center = np.median(others, axis=0).astype(np.float64)  # One wild row would carry a mean away.
     return _unit(rows - center) @ _unit(others - center).T
 
 

@@ -5,6 +5,7 @@ import torch
 from numpy import ndarray
 
 from ..errors import InputError
+from ..models.depthlap import is_strict
 from ..named.records import counted
 from . import answers, records, updates
 from .adjacency import NO_WEIGHTS, Adjacency, EdgeList
@@ -73,6 +74,20 @@ def check_some_are_left(state: State, num_refreshed: int) -> None:
     """Refuse to refresh this many distinct nodes if they are all that the stream has."""
     if 0 < num_refreshed == state.num_present:
         raise InputError("This would refresh every node, which leaves none to infer them from. Name fewer.")
+
+
+def check_graph_tells(state: State, ids: ndarray) -> None:
+    """Refuse to infer trained rows among these again if the model's graph said nothing about its table."""
+    if not state.model.is_blind or not is_strict(state.model):
+        return
+    nodes = state.nodes(ids)
+    trained = ids[(nodes["inferred"] == 0) & (nodes["known"] > 0)]
+    if len(trained):
+        raise InputError(
+            f"The graph says nothing about this table, so {counted(len(trained), 'trained row')}, such as "
+            f"that of {state.shown(trained[0])}, would be replaced by a blind guess. Check that the edges "
+            "number the nodes as the table does. To replace them all the same, pass force=True."
+        )
 
 
 def cutting(state: State, edges: EdgeList, missing_ok: bool) -> Change:

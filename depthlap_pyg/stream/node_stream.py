@@ -270,13 +270,14 @@ class NodeStream:
         return _prediction(state, answer, change.ids, batch.names, self._disagreement(batch))
 
     @_in_turn
-    def refresh(self, ids: Any = None) -> Prediction:
+    def refresh(self, ids: Any = None, *, force: bool = False) -> Prediction:
         """Infer nodes again, together, from the graph as it is now, and keep their new rows.
 
         Without `ids`, every inferred row becomes what `predict` gives from the trained rows, and the result
         holds the rows that changed. With `ids`, it holds the rows of `predict` with those nodes marked in
         `new_mask`; a trained row among them is replaced too, and counts as inferred from then on. That sums
-        over the edges of their neighbours, so it costs more beside a hub.
+        over the edges of their neighbours, so it costs more beside a hub. If the model found that the graph
+        says nothing about the table, a trained row is replaced only with `force`.
 
         A trained row of zeros is no vector. Once its node gains an edge, it counts as inferred and stale.
         """
@@ -290,6 +291,8 @@ class NodeStream:
         ids = nodes.ids(state)
         distinct, places = np.unique(ids, return_inverse=True)
         edits.check_some_are_left(state, len(distinct))
+        if not force:
+            edits.check_graph_tells(state, distinct)
         change, answer = edits.refreshing(state, distinct)
         self._commit(change)
         names = state.names_of(ids) if state.two_sided else nodes.names

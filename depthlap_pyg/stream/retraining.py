@@ -10,7 +10,7 @@ from numpy import ndarray
 from torch import Tensor
 
 from ..data.inputs import Inputs, as_complex, as_real
-from ..errors import InputError, printed_by, rows_named_by, warn
+from ..errors import BlindFitWarning, InputError, rows_named_by, silenced, warn
 from ..models.depthlap import DepthLap, predictor_of
 from ..named.records import SideId, Vectors, counted, shown
 from ..utils import checks
@@ -132,10 +132,9 @@ def _check_features_given(state: State, features: Any) -> None:
 def _fitted(old: State, arguments: dict[str, Any], force: bool) -> DepthLap:
     """Return a model with the keywords of the stream's own, fitted with these arguments."""
     row_name = None if old.names is None else lambda row: f"the vector of {old.shown(row)}"
-    told: list[str] = []
-    with rows_named_by(row_name), printed_by(told.append):
+    with rows_named_by(row_name), silenced(BlindFitWarning):
         model = old.model.unfitted(ratings=old.rated).fit(**arguments)
-    if any("blind guess" in message for message in told) and not force:
+    if model.is_blind and not force:
         raise InputError(
             "The stream's graph says nothing about vectors: on held-out nodes, no prediction beats a blind "
             "guess. Check that each row belongs to its node. If the table is right, pass force=True. Nothing "

@@ -1,12 +1,16 @@
-"""Whether a batch suits the stream's model. These are the checks of `predict`, made before any change."""
+"""Whether a batch suits the stream's model: the checks of `predict` and `embed`, made before any change."""
 
 import numpy as np
 import torch
+from numpy import ndarray
 
 from ..data.edges import Edges
 from ..data.graph import Graph
+from ..fitting.likeness import MOST_NODES, likeness
+from ..inference.fitted_rows import UNSEEN, OldRows
 from ..inference.messages import Ratings, Relations
 from ..inference.suitability import check_units
+from ..models.depthlap import is_strict
 from ..utils.sampling import FEWEST
 from .arrivals import Arrivals
 from .state import State
@@ -23,7 +27,7 @@ def check_batch(state: State, batch: Arrivals) -> None:
         return
     messages = state.messages
     if isinstance(messages, Ratings):
-        messages.warn_of_another_scale(torch.from_numpy(batch.weight))
+        messages.check_scale(torch.from_numpy(batch.weight))
     elif isinstance(messages, Relations):
         if batch.num_new >= FEWEST:
             _check_unit(state, batch)
@@ -44,3 +48,28 @@ def _check_unit(state: State, batch: Arrivals) -> None:
         torch.from_numpy(places.reshape(2, -1)), None if weight is None else torch.from_numpy(weight)
     )
     check_units(state.predictor, [Graph.of(edges, len(ids), sort=False)])
+
+
+def links_strangers(state: State, edges: ndarray, ids: ndarray) -> bool:
+    """Return whether nodes that share a neighbour in a batch are surely less alike than those of `fit` were.
+
+    That is the mark of edges in another numbering. `edges` is [2, E], with places in `ids`, which has the
+    stream's id of each node or -1.
+    """
+    usual = state.model.likeness
+    if not usual or not is_strict(state.model) or state.rated:  # One side of ratings may show no likeness.
+        return False
+    # Nodes from all over the stream show how alike strangers are.
+    others = np.arange(0, state.num_nodes, state.num_nodes // MOST_NODES + 1)
+    ids = np.concatenate([ids, others])
+    stored = ids.clip(min=0)
+    nodes = state.nodes(stored)
+    is_evidence = (ids >= 0) & (nodes["known"] > 0) & (nodes["removed"] == 0)
+    table = OldRows(
+        x=state.rows(stored),
+        known=torch.from_numpy(is_evidence),
+        fit_id=torch.full((len(ids),), UNSEEN, device="cpu"),
+        node_type=torch.from_numpy(nodes["type"].astype(np.int64)) if state.num_types else None,
+    )
+    found = likeness(Graph.from_edges(torch.from_numpy(edges), None, len(ids)), table)
+    return found is not None and not found.is_real and found.at_most < usual / 2

@@ -278,6 +278,21 @@ def test_a_table_that_is_cut_short_or_shuffled_needs_a_flag(ids, rows, flag):
     assert np.array_equal(NodeStream.open("live", read_only=True).vectors(ids), rows)
 
 
+def test_a_batch_in_another_numbering_needs_a_flag():
+    run(CREATE)
+    members = (
+        np.arange(3000).reshape(300, 10) * 3 % 99 + np.arange(300)[:, None] % 3
+    )  # Each row of one group.
+    renumbered = np.random.default_rng(0).permutation(OLD)
+    for name, numbers in {"right": members, "wrong": renumbered[members]}.items():
+        write_lines(f"{name}.txt", [(f"{name}-{i}", NAMES[v]) for i, row in enumerate(numbers) for v in row])
+    assert "pass --force" in run("stream add live --edges wrong.txt", 2).stderr
+    assert info()["version"] == 0
+    run("stream add live --edges right.txt")
+    run("stream add live --edges wrong.txt --force")
+    assert info()["inferred"] == 600
+
+
 def test_outputs_keep_every_digit_and_hold_no_formula():
     x = X.astype("f8") / 3
     write_vectors(Path("old.npz"), NAMES[:OLD], x)

@@ -5,7 +5,7 @@ import functools
 import pytest
 import torch
 
-from depthlap_pyg import DepthLap, NodeStream
+from depthlap_pyg import DepthLap, DepthLapWarning, InputError, NodeStream
 from depthlap_pyg.errors import ConvergenceError
 
 OLD = 200
@@ -69,3 +69,69 @@ def test_nor_does_one_in_a_refresh():
     with pytest.raises(ConvergenceError):
         stream.refresh()
     assert seen(stream) == before
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_weights_in_another_unit_are_refused_and_leave_no_trace(tmp_path, stored):
+    stream = NodeStream(model(), X, EDGES)
+    if stored:
+        stream.save(tmp_path)
+        stream = NodeStream.open(tmp_path)
+    before = seen(stream)
+    edges = torch.stack([OLD + NODES[:20], NODES[:20]])
+    with stream:
+        with pytest.raises(InputError, match="same unit"):
+            stream.add(edges, torch.full((20,), 3600.0), batch_id="a")
+        assert seen(stream) == before
+        assert len(stream.add(edges, batch_id="a").x) == 20
+    with pytest.raises(InputError, match="same unit"):
+        NodeStream(model(), X, EDGES, torch.full((EDGES.size(1),), 3600.0))
+
+
+def test_repeats_and_zeros_are_no_other_unit():
+    """Each weight is 40, whether it comes as one number or as forty events."""
+    weight = torch.full((EDGES.size(1),), 40.0)
+    stream = NodeStream(DepthLap(variant="plain").fit(X, EDGES, weight), X, EDGES, weight)
+    edges = torch.stack([OLD + NODES[:20], NODES[:20]])
+    expected = stream.query(edges, weight[:20]).x
+    torch.testing.assert_close(stream.query(edges.repeat(1, 40)).x, expected)
+    mostly_zero = torch.cat([weight[:20], torch.zeros(40)])
+    torch.testing.assert_close(stream.query(edges.repeat(1, 3), mostly_zero).x, expected)
+
+
+def test_a_trained_row_is_not_refreshed_from_a_graph_that_says_nothing():
+    x = torch.randn(OLD, 8)
+    blind = DepthLap().fit(x, EDGES)
+    stream = NodeStream(blind, x, EDGES)
+    stream.add(torch.tensor([[OLD], [100]]))
+    stream.refresh([OLD])
+    before = seen(stream)
+    with pytest.raises(InputError, match=r"says nothing.*that of 3.*force=True"):
+        stream.refresh([3, OLD])
+    assert seen(stream) == before
+    expected = blind.predict(x, EDGES, new_mask=NODES == 3, only_new=True)
+    torch.testing.assert_close(stream.refresh([3], force=True).x, expected.x, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("path", ["direct", "indirect", "local"])
+def test_wild_rows_count_as_little_as_in_predict(tmp_path, path):
+    clean = X.repeat(1, 4) + 0.05 * torch.randn(OLD, 8)
+    x = clean.clone()
+    x[[10, 50], [0, 3]] = -9999
+    arriving = torch.tensor([[OLD, OLD, OLD + 1], [10, 11, 50]])
+    with pytest.warns(DepthLapWarning, match="do not count as evidence"):
+        fitted = DepthLap(tol=1e-6).fit(x, EDGES)
+    expected = fitted.predict(x, torch.cat([EDGES, arriving], 1)).x
+    assert torch.cosine_similarity(expected[OLD:], clean[[10, 50]]).min() > 0.95
+
+    NodeStream(fitted, x, EDGES).save(tmp_path)
+    with NodeStream.open(tmp_path) as stream:
+        stream._state.kernels.most_unknowns *= path == "direct"
+        stream._state.kernels.know_the_model = path != "local"
+        stream.add(arriving)
+        torch.testing.assert_close(stream.export().x, expected, atol=1e-3, rtol=0)
+        stream.refresh()
+        torch.testing.assert_close(stream.export().x, expected, atol=1e-3, rtol=0)
+        with pytest.warns(DepthLapWarning, match="do not count as evidence"):
+            stream.replace_table(x.flip(1))
+        torch.testing.assert_close(stream.export().x.flip(1), expected, atol=0.05, rtol=0)

@@ -51,6 +51,7 @@ def world(variant="plain"):
     features = draw_features(variant, OLD, generator)
     model = DepthLap(tol=1e-6, **{"variant": "plain", "degree_power": 0.25} | VARIANTS[variant])
     model.fit(x, edges, weight, features=features, node_type=types_of(variant, 0, OLD))
+    model.is_blind = False  # The rows are random, and yet streams are to refresh them.
     if model.choices["variant"] == "full":
         disturb(model.predictor, generator)
     return model, x, edges, weight, features
