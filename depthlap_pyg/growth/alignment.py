@@ -149,7 +149,8 @@ class _Pairs:
         owned = (ends - offsets.view(-1, 1, 1) * (ends >= start)).clamp_min(0)
         directions = normalize(self.rows[owned].float(), dim=-1, eps=1e-30)
         centred = normalize(directions - directions.mean(2, keepdim=True), dim=-1, eps=1e-6)
-        return centred.prod(1).sum(-1)
+        are_two_rows = owned[:, 0] != owned[:, 1]  # An offset may put a node on its partner's row.
+        return centred.prod(1).sum(-1) * are_two_rows
 
     def are_alike(self, sure: float = _SURE) -> bool:
         """Whether the partners' rows are more alike than strangers' are, by `sure` standard errors."""

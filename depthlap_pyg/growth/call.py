@@ -149,9 +149,10 @@ def _resize(change: Change, job: Job, known: object) -> list[str]:
 def _infer(job: Job, fitter: DepthLap) -> Prediction:
     """Fit on the old rows, and put the posterior's rows for the new nodes in the tables."""
     inferred = predicted(fitted(fitter, job.flat), job.flat, only_new=True)
-    _store(job, inferred.x)
     for block in job.blocks_with_new_rows:
         buffers.fill(job, block, inferred)
+    inferred.x = layout.in_own_units(job.shares, inferred.x)
+    _store(job, inferred.x)
     return inferred
 
 
@@ -199,14 +200,15 @@ def _hand_over(change: Change, job: Job, rows: Tensor) -> None:
 
 
 def _store(job: Job, rows: Tensor) -> None:
-    precise = rows.to(torch.promote_types(rows.dtype, torch.float32))
-    layout.write(job.shares, layout.constrained(job.shares, precise))
+    layout.write(job.shares, layout.constrained(job.shares, rows))
 
 
 def _inferred_from(job: Job, fitter: DepthLap, edge_mask: Tensor) -> Prediction:
     """The new rows that some of the edges give."""
     with silenced(DepthLapWarning):  # What was worth saying was said of the whole graph.
-        return predicted(fitter, replace(job.flat, edges=job.flat.edges.where(edge_mask)), only_new=True)
+        inferred = predicted(fitter, replace(job.flat, edges=job.flat.edges.where(edge_mask)), only_new=True)
+    inferred.x = layout.in_own_units(job.shares, inferred.x)
+    return inferred
 
 
 def _loss_on(job: Job, loss: Callable[[Any], Tensor], ids: Tensor) -> Tensor:

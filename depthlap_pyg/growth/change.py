@@ -122,16 +122,28 @@ def changing(model: object) -> Iterator[Change]:
 
 def _holders_of(tensors: set[Tensor]) -> tuple[list[Optimizer], list[DistributedDataParallel]]:
     """The live optimisers and wrappers that hold any of the tensors."""
-    found = [one for one in _live_instances(Optimizer) if tensors & optimizers.parameters_of(one)]
-    if not parallel.is_running():
-        return found, []
-    wrappers = [one for one in _live_instances(DistributedDataParallel) if "reducer" in vars(one)]
-    return found, [wrapper for wrapper in wrappers if tensors & set(wrapper.parameters())]
+    # The search takes tens of milliseconds, so it leaves out the classes that can have no instance. Torch
+    # marks an optimiser's `step` when the first of its class is made.
+    classes: list[type] = [kind for kind in _with_subclasses(Optimizer) if hasattr(kind.step, "hooked")]
+    if parallel.is_running():
+        classes += _with_subclasses(DistributedDataParallel)
+    referrers = gc.get_referrers(*classes) if classes else []  # An instance refers to its class.
+
+    found_optimizers = []
+    found_wrappers = []
+    for holder in referrers:
+        if type(holder) not in classes:  # `isinstance` would ask for `__class__`, which wakes lazy proxies.
+            continue
+        if isinstance(holder, Optimizer):
+            if tensors & optimizers.parameters_of(holder):
+                found_optimizers.append(holder)
+        elif "reducer" in vars(holder) and tensors & set(holder.parameters()):
+            found_wrappers.append(holder)
+    return found_optimizers, found_wrappers
 
 
-def _live_instances(base: type[Instance]) -> list[Instance]:
+def _with_subclasses(base: type[Instance]) -> list[type[Instance]]:
     classes = [base]
-    for kind in classes:  # The list grows meanwhile, and so reaches all subclasses.
+    for kind in classes:  # The list grows meanwhile, and so reaches every generation.
         classes += kind.__subclasses__()
-    # An instance refers to its class. `isinstance` would ask for `__class__`, which wakes lazy proxies.
-    return [value for value in gc.get_referrers(*classes) if type(value) in classes]
+    return classes

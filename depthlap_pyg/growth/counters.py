@@ -57,7 +57,8 @@ def changed_counters(
     """
     for module in parts.modules:
         weight = getattr(module.value, "weight", None)
-        if isinstance(weight, Tensor) and weight in new_lengths:
+        has_weight = isinstance(weight, nn.Parameter)
+        if isinstance(weight, nn.Parameter) and weight in new_lengths:
             if isinstance(module.value, EMBEDDINGS):
                 yield Counter(module, "num_embeddings", len(weight)), new_lengths[weight]
             if isinstance(module.value, nn.Linear):
@@ -65,7 +66,7 @@ def changed_counters(
         if module.value is left_alone:
             continue
         for counter in counters_of(module):
-            if counter.attribute == "num_embeddings" and isinstance(module.value, EMBEDDINGS):
+            if counter.attribute == "num_embeddings" and isinstance(module.value, EMBEDDINGS) and has_weight:
                 continue
             value = _new_value(counter, parts.outside_layers, new_lengths)
             if value != counter.value:

@@ -74,7 +74,7 @@ def _read(model: DepthLapEmbedding, graph: Any, keywords: dict[str, Any]) -> tup
     old_sizes = model.sizes.tolist()
     device = model.ids.device
     if isinstance(graph, Data) and len(old_sizes) == 1:
-        data = graphs.read(graph, keywords, {None: old_sizes[0]}, device)
+        data = graphs.read(graph, keywords, {None: old_sizes[0]}, device, model.embedding_dim)
         graph = data.get("edge_index", data.get("adj_t"))
         keywords = {"edge_weight": data.edge_weight, "num_nodes": data.num_nodes, "new_mask": data.new_mask}
 

@@ -39,7 +39,7 @@ def find(parts: Parts, graph: Outline) -> Tables:
     if None not in of_type:
         return Tables({str(key): _as_tables(own) for key, own in of_type.items()})
     relations = _by_relation(parts, graph.num_relations, lengths[None]) if graph.num_relations else []
-    num_relations = min((len(part.value) for part in relations), default=None)
+    num_relations = max((len(part.value) for part in relations), default=None)
     return Tables(_as_tables(of_type[None]), num_relations=num_relations, relations=_as_tables(relations))
 
 
@@ -154,8 +154,12 @@ def _by_relation(parts: Parts, num_relations: int, num_nodes: int) -> list[Part[
     found = []
     for part in parts.outside_layers:
         may_be_by_column = len(part.value) in widths and not _is_embedding(part)
-        is_named_table = _is_of_relations(part) and (_is_embedding(part) or len(part.value) in lengths)
-        if is_named_table or (len(part.value) in lengths and not may_be_by_column):
+        signs = [
+            len(part.value) in lengths,
+            _is_of_relations(part) and (_is_table(part) or len(part.value) == num_relations),
+        ]
+        needed = 2 if may_be_by_column else 1
+        if sum(signs) >= needed and part.value.layout == torch.strided:
             found.append(part)
     return found
 

@@ -15,6 +15,7 @@ from ..transforms import pyg_data
 from ..utils import checks
 
 _OF_NODES, _OF_EDGES = ("num_nodes", "new_mask", "features"), ("edge_weight", "edge_type")
+_MOST_BARE_CELLS = 2**29  # In the rows of nodes that nothing mentions. That is 2 GiB of float32.
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Outline:
         num_nodes: For each node type, the number of nodes that is stated, or else that the edges mention.
         stated: The types whose number is stated, and so exact.
         masks: The `new_mask` of each type that has one.
-        num_relations: How many relations `edge_type` mentions, or 0.
+        num_relations: The highest relation in `edge_type` plus one, or 0.
     """
 
     num_nodes: dict[str | None, int]
@@ -58,14 +59,22 @@ def outline(graph: Any, given: dict[str, Any]) -> Outline:
                 _highest_id(data, key) + 1 if count is None else checks.count("num_nodes", count, 0)
             )
     relations = data.get("edge_type") if isinstance(data, Data) else None
-    num_relations = 0 if relations is None else len(checks.tensor("edge_type", relations).unique())
+    num_relations = 0
+    if relations is not None:
+        relations = checks.tensor("edge_type", relations)
+        num_relations = (
+            int(checks.ids("edge_type", relations, relations.device).max()) + 1 if len(relations) else 0
+        )
     return Outline(num_nodes, stated, masks, num_relations)
 
 
 def read(
-    graph: Any, given: dict[str, Any], rows: Mapping[Any, int], device: torch.device
+    graph: Any, given: dict[str, Any], rows: Mapping[Any, int], device: torch.device, width: int
 ) -> Data | HeteroData:
-    """`given` has the keywords that overrule the graph's attributes, and `rows` each type's old rows."""
+    """`given` has the keywords that overrule the graph's attributes, and `rows` each type's old rows.
+
+    `width` is the number of columns that a node's row takes.
+    """
     is_typed = has_node_types(graph)
     if is_typed == (None in rows):
         wanted = "one table, so pass edge_index or a Data" if is_typed else "node types, so pass a HeteroData"
@@ -79,7 +88,7 @@ def read(
         raise InputError(f"The graph has no node type {min(strangers)!r}, only {keys}. Rename its table.")
     for key in keys:
         with pyg_data.blaming(key):
-            _mark(data, key, rows.get(key), device)
+            _mark(data, key, rows.get(key), device, width)
     return data
 
 
@@ -131,7 +140,9 @@ def _ends(data: HeteroData) -> set[str]:
     return {end for key in data.edge_types for end in key[::2]}
 
 
-def _mark(data: Data | HeteroData, key: str | None, rows: int | None, device: torch.device) -> None:
+def _mark(
+    data: Data | HeteroData, key: str | None, rows: int | None, device: torch.device, width: int
+) -> None:
     """Set a type's `num_nodes` and `new_mask`. Without a table, none of its nodes gets a new row."""
     store = pyg_data.node_store(data, key)
     mask, count = store.get("new_mask"), store.get("num_nodes")
@@ -151,6 +162,11 @@ def _mark(data: Data | HeteroData, key: str | None, rows: int | None, device: to
     if mask is None:
         mentioned = (rows or 0) + 2 * sum(map(_count_edges, data.edge_stores))
         checks.plausible_size("num_nodes", count, mentioned)
+        if (count - mentioned) * width > _MOST_BARE_CELLS and "features" not in store:
+            raise InputError(
+                f"num_nodes asks for {count:,} rows of {width:,} columns, but the rows and edges mention at "
+                f"most {mentioned:,} nodes. If that many are meant, mark them in new_mask."
+            )
     if mask is None or rows is None:
         mask = torch.arange(count, device=device) >= (count if rows is None else rows)
     elif (unmarked := count - int(mask.sum())) != rows and not marks_spare_rows:

@@ -17,15 +17,22 @@ from .table import Table
 
 Key = str | None  # A node type, or None in a graph without types.
 
+_MOST_VARIANCE_OF_A_BIAS = 0.5  # As a share of that of all other columns together.
+_SAMPLED_ROWS = 10_000
+
 
 @dataclass(frozen=True)
 class Share:
-    """The part of the new rows, `rows[nodes, columns]`, that one table holds at its `ids`."""
+    """The part of the new rows, `rows[nodes, columns]`, that one table holds at its `ids`.
+
+    Inference sees the table's entries divided by `unit`, which is 1 unless it is a bias on a large scale.
+    """
 
     table: Table
     ids: Tensor
     nodes: slice
     columns: slice
+    unit: float = 1.0
 
 
 class Layout:
@@ -63,11 +70,17 @@ class Layout:
         if description.score and None not in self.sizes:
             raise InputError("A score cannot go with node types. Leave it out, and the loss will judge.")
         self.device = self.tensors[0].device
+        self._units = {bias: unit for key in self.in_row for bias, unit in self._units_of_biases(key).items()}
 
     @property
     def tensors(self) -> list[Tensor]:
         """All tensors that have an entry for each node of some type."""
         return [table.tensor for key in self.in_row for table in self._tables_of(key)]
+
+    @property
+    def width(self) -> int:
+        """The most columns that a type's row has."""
+        return max(sum(table.width for table in tables) for tables in self.in_row.values())
 
     def biases(self, key: Key) -> list[Table]:
         """Those tables in a type's row that have one column, if there is a wider one too."""
@@ -115,7 +128,8 @@ class Layout:
             nodes = slice(first_node, first_node + len(ids))
             column = block.columns.start
             for table in self.in_row[block.key]:
-                found.append(Share(table, ids, nodes, slice(column, column + table.width)))
+                columns = slice(column, column + table.width)
+                found.append(Share(table, ids, nodes, columns, self._units.get(table, 1.0)))
                 column += table.width
         return found
 
@@ -136,17 +150,37 @@ class Layout:
         return Table.of(given, next((rule for table, rule in constraints.items() if table is given), None))
 
     def _old_rows(self, key: Key) -> Tensor:
-        """A type's rows as the model uses them, as [rows, columns]. A padding row is zero, so no evidence."""
+        """A type's rows as the model uses them, as [rows, columns], with each bias over its unit."""
         start = sum(self.sizes[earlier] for earlier in self._types_ahead_of(key))
+        own_rows = slice(start, start + self.sizes[key])
+        pieces = {table: table.as_looked_up()[own_rows].to(self.device) for table in self.in_row[key]}
         biases = self.biases(key)
-        pieces = [
-            table.as_looked_up()[start : start + self.sizes[key]].to(self.device)
-            for table in self.in_row[key]
-        ]
         if self.description.norm is not None:
-            is_bias = [table in biases for table in self.in_row[key]]
-            pieces = _at_one_length(pieces, is_bias, self.description.norm)
-        return pieces[0] if len(pieces) == 1 else torch.cat(pieces, 1)
+            vectors = {table: piece for table, piece in pieces.items() if table not in biases}
+            factor = _to_median_length(torch.cat([*vectors.values()], 1), self.description.norm)
+            pieces |= {table: piece * factor for table, piece in vectors.items()}
+        pieces |= {bias: pieces[bias] / self._units[bias] for bias in biases}
+        columns = list(pieces.values())
+        return columns[0] if len(columns) == 1 else torch.cat(columns, 1)
+
+    def _units_of_biases(self, key: Key) -> dict[Table, float]:
+        """What to divide each bias by for inference, so that one on a large scale does not drown the row."""
+        biases = self.biases(key)
+        if not biases:
+            return {}
+        vector_variance = sum(_variance(table) for table in self.in_row[key] if table not in biases)
+        if not vector_variance > 0:
+            return dict.fromkeys(biases, 1.0)
+        most = _MOST_VARIANCE_OF_A_BIAS * vector_variance
+        return {bias: max(1.0, _variance(bias) / most) ** 0.5 for bias in biases}
+
+
+def in_own_units(shares: list[Share], inferred: Tensor) -> Tensor:
+    """The `inferred` rows, of shape [new nodes, columns], in the tables' units and in 32 bits or more."""
+    rows = inferred.to(torch.promote_types(inferred.dtype, torch.float32), copy=True)
+    for share in shares:
+        rows[share.nodes, share.columns] *= share.unit
+    return rows
 
 
 def constrained(shares: list[Share], rows: Tensor) -> Tensor:
@@ -176,9 +210,13 @@ def _making_the_row(tables: list[Table]) -> list[Table]:
     return [table for table in numeric if table in parameters or table.width > 1] or numeric
 
 
-def _at_one_length(pieces: list[Tensor], is_bias: list[bool], norm: float) -> list[Tensor]:
-    """Scale each row, given as `pieces` of [rows, columns], to the median length. Biases stay out of it."""
-    vectors = torch.cat([piece for piece, bias in zip(pieces, is_bias, strict=True) if not bias], 1)
-    length = vectors.norm(norm, dim=1, keepdim=True, dtype=torch.promote_types(vectors.dtype, torch.float32))
-    factor = (length[length > 0].median() / length).nan_to_num(posinf=0)
-    return [piece if bias else piece * factor for piece, bias in zip(pieces, is_bias, strict=True)]
+def _to_median_length(rows: Tensor, norm: float) -> Tensor:
+    """The factors, as [rows, 1], that give all `rows` their median length. A row of zeros gets 0."""
+    length = rows.norm(norm, dim=1, keepdim=True, dtype=torch.promote_types(rows.dtype, torch.float32))
+    return (length[length > 0].median() / length).nan_to_num(posinf=0)
+
+
+def _variance(table: Table) -> float:
+    """The sum of the variances of a table's columns, on a sample of its rows."""
+    sample = table.tensor.detach()[:: len(table) // _SAMPLED_ROWS + 1]
+    return float(table.as_columns(sample).double().var(0, correction=0).sum())

@@ -61,7 +61,7 @@ def read(
     layout = Layout(description)
     given_optimizers = optimizers.checked(optimizer, layout.tensors)
 
-    data = graphs.read(graph, keywords, layout.sizes, layout.device)
+    data = graphs.read(graph, keywords, layout.sizes, layout.device, layout.width)
     if description.num_relations is not None:
         _check_facts(data, known or model, description.num_relations)
     with seeded(0, layout.device):  # A class may build a second model to learn its attributes.

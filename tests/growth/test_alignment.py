@@ -55,8 +55,9 @@ def test_another_numbering_is_refused_unless_the_caller_insists():
     assert torch.equal(table.weight[:OLD], shuffled) and len(table.weight) == ALL
 
 
-def test_an_untrained_table_may_be_extended():
-    table = nn.Embedding(OLD, 16)
+@pytest.mark.parametrize("width", [2, 16, 400])
+def test_an_untrained_table_may_be_extended(width):
+    table = nn.Embedding(OLD, width)
     before = table.weight.detach().clone()
     grow(table, EDGES)
     assert torch.equal(table.weight[:OLD], before) and len(table.weight) == ALL

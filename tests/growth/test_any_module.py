@@ -120,6 +120,14 @@ def test_a_bare_parameter(truth):
     check_trains_on(optimizer, [rows])
 
 
+def test_biases_on_a_large_scale_do_not_drown_the_rows():
+    noise = 100 * torch.randn(OLD)
+    model = module_of(rows=table_of(), bias=parameter_of(100 * BIAS[:OLD]), other=parameter_of(noise))
+    grow(model, EDGES)
+    check_rows(model.rows.weight)
+    check_rows(model.bias, 100 * BIAS)
+
+
 def test_a_table_in_a_buffer():
     model = module_of(head=nn.Linear(WIDTH, 2))
     model.register_buffer("rows", ROWS[:OLD].clone())

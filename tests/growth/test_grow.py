@@ -270,6 +270,7 @@ def test_without_new_nodes_nothing_changes():
             },
             "mention at most",
         ),
+        ({"model": nn.Embedding(5, 4096), "num_nodes": 9 * 10**6}, "mark them in new_mask"),
         ({"seed": 0.5}, "seed must be an integer"),
         ({"model": "table"}, "must be a module, a parameter"),
         ({"loss": 1.0}, "must be a function"),
