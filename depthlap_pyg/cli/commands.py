@@ -106,8 +106,9 @@ def fitted(
         if gives_rows and model.is_blind and is_strict(model):
             graph = f"The graph that {saved} was fitted on" if saved else matched.old_edges.origin
             raise InputError(
-                f"{graph} says nothing about the vectors, so every new node would get their mean. Check that "
-                "the edges number the nodes as the table does. If they do, fit with strict=False."
+                f"{graph} says nothing about the vectors, or about one side's, so new nodes would get their "
+                "mean. Check that the edges number the nodes as the table does. If they do, fit with "
+                "strict=False."
             )
         _say_what_the_numbers_are(say, model, matched)
         try:

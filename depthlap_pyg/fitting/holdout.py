@@ -41,16 +41,14 @@ class Holdout:
         self.column_scale = column_scale
 
     @classmethod
-    def draw(
-        cls, graph: Graph, known: Tensor, column_scale: Tensor | None, rng: np.random.Generator
-    ) -> "Holdout":
+    def draw(cls, graph: Graph, known: Tensor, rng: np.random.Generator) -> "Holdout":
         """Hold out a random part of the nodes that the mask `known` marks, or none if they are too few."""
         num_known = int(known.sum())
         least = min(num_known // 4, _ENOUGH)
         size = min(_MOST, max(int(_SHARE * num_known), least))
         if size < FEWEST:
             size = 0
-        return cls(graph, sample(known, size, rng), column_scale=column_scale)
+        return cls(graph, sample(known, size, rng))
 
     def deepened(self, rng: np.random.Generator) -> "Holdout":
         """Return the same nodes with half of their neighbours hidden too, as when a graph has grown a lot."""

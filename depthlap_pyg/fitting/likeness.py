@@ -5,6 +5,7 @@ are unlike, as users and items are. Edges in another numbering than the table's 
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from ..utils.sampling import sample
 from .losses import masks_by_kind
 from .maps import inverse_power
 
-MOST_NODES = 1000  # That are asked for a pair of their neighbours.
+_MOST_NODES = 1000  # Of one type, from each of which a walk of two steps finds a pair.
 _FEWEST_PAIRS = 30
 _LARGEST_ERROR = 0.1
 _SURE = 3  # Standard errors.
@@ -42,25 +43,41 @@ class Likeness(NamedTuple):
         return self.mean + _SURE * self.standard_error
 
 
-def likeness(graph: Graph, table: OldRows, column_scale: Tensor | None = None) -> Likeness | None:
-    """Measure the likeness of known rows of `table` that share a neighbour in `graph`.
+def likeness_by_type(graph: Graph, table: OldRows, column_scale: Tensor | None = None) -> dict[int, Likeness]:
+    """For each node type, measure the likeness of known rows of `table` that share a neighbour in `graph`.
 
-    `column_scale`, [d], multiplies the columns first. Returns None if there are too few such pairs to tell.
+    Without types, all nodes are of type 0. A type with too few such pairs to tell is left out.
+    `column_scale`, [d], multiplies the columns first.
     """
+
+    def rescale(rows: Tensor) -> Tensor:
+        return rows if column_scale is None else rows * column_scale
+
     rng = np.random.default_rng(0)
-    pairs = _pairs_with_a_shared_neighbour(graph, table.known, rng)
-    return _measure(pairs, table, lambda rows: rows if column_scale is None else rows * column_scale, rng)
+    tables = {0: table}
+    if table.node_type is not None:
+        node_type = table.node_type[: len(table.known)]
+        tables = {
+            one: replace(table, known=table.known & (node_type == one), node_type=None)
+            for one in node_type.unique().tolist()
+        }
+    by_type = {}
+    for one, own in tables.items():
+        found = _measure(_pairs_with_a_shared_neighbour(graph, own.known, rng), own, rescale, rng)
+        if found is not None:
+            by_type[one] = found
+    return by_type
 
 
 def shows_any_likeness(graph: Graph, table: OldRows) -> bool:
-    """Look harder than `likeness`: at neighbours too, and with every direction of the rows counting alike.
+    """Whether any likeness shows, among neighbours too, when all directions of the rows count alike.
 
     In some tables one direction that has nothing to do with the graph holds nearly all of the variance.
     """
     rng = np.random.default_rng(0)
-    some_rows = table.rows(sample(table.known, MOST_NODES, rng))
+    some_rows = table.rows(sample(table.known, _MOST_NODES, rng))
     whitening = inverse_power(some_rows - some_rows.mean(0), 0.5)
-    entries = sample(graph.row < graph.col, MOST_NODES, rng)
+    entries = sample(graph.row < graph.col, _MOST_NODES, rng)
     neighbours = torch.stack([graph.row[entries], graph.col[entries]]).long()
     for pairs in (neighbours, _pairs_with_a_shared_neighbour(graph, table.known, rng)):
         found = _measure(pairs, table, lambda rows: rows @ whitening, rng)
@@ -77,7 +94,7 @@ def _measure(
         return None
 
     # Random known nodes show where each type's rows lie, and which direction strangers share.
-    strangers = sample(table.known, MOST_NODES, rng)
+    strangers = sample(table.known, _MOST_NODES, rng)
     ids = torch.cat([pairs.flatten(), strangers])
     is_stranger = torch.arange(len(ids), device=ids.device) >= pairs.numel()
     rows = rescale(table.rows(ids))
@@ -100,15 +117,20 @@ def _measure(
 def _pairs_with_a_shared_neighbour(graph: Graph, known: Tensor, rng: np.random.Generator) -> Tensor:
     """Draw distinct pairs of nodes, [2, pairs], that are marked in `known` and have a neighbour in common."""
     degree = graph.rowptr.diff()
-    middle = sample(degree > 1, MOST_NODES, rng)
-    if len(middle) == 0:
-        return middle.expand(2, 0)
-    middle = middle.repeat(MOST_NODES // len(middle))  # A small graph gives several pairs for each node.
-    degree = degree[middle]
-    first_chance, second_chance = torch.from_numpy(rng.random((2, len(middle)))).to(middle.device)
-    first = (first_chance * degree).long()
-    second = (first + 1 + (second_chance * (degree - 1)).long()) % degree
-    pairs = graph.col[graph.rowptr[middle] + torch.stack([first, second])].long()
-    pairs = pairs[:, known[pairs].all(0)]
+    starts = sample(known & (degree > 0), _MOST_NODES, rng)
+    if len(starts) == 0:
+        return starts.expand(2, 0)
+    starts = starts.repeat(_MOST_NODES // len(starts))  # A small graph gives several pairs for each node.
+    middle = _random_neighbours(graph, starts, rng)
+    ends = _random_neighbours(graph, middle, rng)
+    pairs = torch.stack([starts, ends])[:, known[ends] & (ends != starts)]
     keys = (pairs.amin(0) * graph.num_nodes + pairs.amax(0)).unique()
     return torch.stack([keys // graph.num_nodes, keys % graph.num_nodes])
+
+
+def _random_neighbours(graph: Graph, ids: Tensor, rng: np.random.Generator) -> Tensor:
+    """Draw one neighbour for each of the nodes `ids`, all of which have some."""
+    first = graph.rowptr[ids]
+    degree = graph.rowptr[ids + 1] - first
+    chance = torch.from_numpy(rng.random(len(ids))).to(ids.device)
+    return graph.col[first + (chance * degree).long()].long()

@@ -10,7 +10,7 @@ from torch import Tensor
 from ..data.features import Features
 from ..data.graph import Graph
 from ..data.inputs import Inputs
-from ..errors import BlindFitWarning, InputError, warn
+from ..errors import InputError
 from ..inference.calibration import ANY_WEIGHT
 from ..inference.fitted_rows import FittedRows, OldRows, with_default
 from ..inference.messages import kind_for
@@ -22,7 +22,7 @@ from ..utils.sampling import FEWEST
 from . import start
 from .features import fit_features
 from .holdout import Holdout
-from .likeness import likeness, shows_any_likeness
+from .judgement import judge
 from .losses import RowLoss
 from .ratings import are_ratings
 from .selection import choose
@@ -31,16 +31,17 @@ from .sides import find_sides, loose_edges, with_stand_ins
 from .training import train
 from .trust import survey
 from .variance import calibrate
-from .wild import balancing_scale, refuse_scattered_cells, wild_column_error
+from .wild import balancing_scale, refuse_sentinels_in_columns
 
 # A generator for each, so that overriding one choice leaves the others' samples as they were.
 _STAGES = ("encoder", "linear", "full", "features", "variance", "sides", "edges")
 _PREDICTIONS_PER_FIT = 50  # About as much work as a fit is, which counts towards compiling the kernels.
 _STEPS = 5  # Of the progress bar.
 _QUIET_SECONDS = 2  # A quicker fit shows no bar.
-_LEAST_SCORE = 0.15  # A fit that scores less has learned next to nothing.
 # With these, the linear map of a graph that says nothing gives the mean row.
 _OF_A_BLIND_FIT = {"variant": "linear", "linear_map": "mean", "length_law": False, "stretch": 0.0}
+
+Sides = tuple[Tensor, Tensor]  # Each node's side, and a linear rule that guesses one from a row.
 
 
 @dataclass(frozen=True)
@@ -48,10 +49,11 @@ class Fitted:
     """The outcome of `fit`."""
 
     predictor: Predictor
+    held_out: Predictor  # The same with maps that have not seen the held-out nodes.
     choices: dict[str, Keyword]  # What was chosen, under the keywords of `DepthLap` that would set it.
     scores: dict[str, float]  # How each candidate did on held-out nodes.
     beats_guessing: bool  # False if the held-out nodes came back no better than by chance.
-    is_blind: bool = False  # Whether the rest of the graph confirms that.
+    is_blind: bool = False  # Whether the whole graph shows that it says nothing about the rows.
     likeness: float | None = None  # Of the rows of nodes with a shared neighbour, if it is beyond chance.
 
 
@@ -102,23 +104,39 @@ def _fit(inputs: Inputs, settings: Settings, step_done: Callable[[], object]) ->
         nodes, table, graph, loose_edges(inputs), _typical_weight(weighed), settings, rng
     )
     _set_accepted_ranges(plain, weighed, settings)
-    column_scale = None if is_rated else balancing_scale(table)
-    if column_scale is not None and settings.stretch is None:
-        # All columns share a row's stretch, which those few would decide.
-        plain = plain.changed(replace(plain.recipe, stretch=0.0))
-    holdout = Holdout.draw(graph, table.known, column_scale, rng)
+    holdout = Holdout.draw(graph, table.known, rng)
     step_done()
 
-    fitted = _improved(plain, table, holdout, inputs.features, settings, rng, step_done)
-    fitted = _judged(fitted, table, holdout, settings)
-    if fitted.is_blind and plain.messages.averages and settings.leaves_the_candidate_open:
+    stage_rng = dict(zip(_STAGES, rng.spawn(len(_STAGES)), strict=True))
+    sides = find_sides(graph, table, settings, stage_rng["sides"]) if plain.messages.averages else None
+    if not is_rated:
+        holdout.column_scale = _column_scale(_on_sides(table, sides), settings)
+    if holdout.column_scale is not None and settings.stretch is None:
+        # All columns share a row's stretch, which those few would decide.
+        plain = plain.changed(replace(plain.recipe, stretch=0.0))
+
+    fitted = _improved(plain, table, sides, holdout, inputs.features, settings, stage_rng, step_done)
+    is_blind, likeness = judge(
+        fitted.held_out, table, holdout, fitted.beats_guessing, stand_ins, settings.strict
+    )
+    is_open = plain.messages.averages and settings.leaves_the_candidate_open
+    if is_blind and not fitted.beats_guessing and is_open:
         # Whichever candidate won did so by chance, and its rows would be noise that looks like knowledge.
         settings = replace(settings, feature_weight=0.0, **_OF_A_BLIND_FIT)  # type: ignore[arg-type]
         plain = plain.changed(replace(plain.recipe, stretch=0.0))
-        mean_row = _improved(plain, table, holdout, inputs.features, settings, rng, lambda: None)
-        fitted = replace(fitted, predictor=mean_row.predictor, choices=mean_row.choices)
+        mean_row = _improved(plain, table, sides, holdout, inputs.features, settings, stage_rng, lambda: None)
+        fitted = replace(mean_row, scores=fitted.scores)
     step_done()
-    return replace(fitted, choices=fitted.choices | {"trust_isolated": trust_isolated})
+    choices = fitted.choices | {"trust_isolated": trust_isolated}
+    return replace(fitted, choices=choices, is_blind=is_blind, likeness=likeness)
+
+
+def _column_scale(table: OldRows, settings: Settings) -> Tensor | None:
+    """Return factors, [d], that bring any wild columns of `table` into scale. Refuse one of sentinels."""
+    column_scale = balancing_scale(table)
+    if column_scale is not None and settings.strict:
+        refuse_sentinels_in_columns(table, column_scale)
+    return column_scale
 
 
 def _typical_weight(graph: Graph) -> float:
@@ -141,42 +159,12 @@ def _set_accepted_ranges(predictor: Predictor, graph: Graph, settings: Settings)
         predictor.calibration.weight_range = 1.0, 1.0
 
 
-def _judged(fitted: Fitted, table: OldRows, holdout: Holdout, settings: Settings) -> Fitted:
-    """Add to `fitted` what the graph says about the table. Refuse a table whose scale has spoiled the fit."""
-    found = likeness(holdout.graph, table, holdout.column_scale)
-    graph_says_something = found is not None and found.is_real
-    if settings.strict and not fitted.beats_guessing:
-        refuse_scattered_cells(table, holdout.column_scale)
-    if settings.strict and graph_says_something:
-        _refuse_if_a_column_spoiled(fitted.predictor, table, holdout)
-
-    if not fitted.beats_guessing:
-        warn(
-            "On held-out old nodes, no candidate beats a blind guess: the graph says nothing about the "
-            "rows. Check that row i belongs to node i, and run evaluate before you use the new rows.",
-            BlindFitWarning,
-        )
-    if found is None:
-        return fitted
-    if found.is_real:
-        return replace(fitted, likeness=found.mean)
-    if fitted.beats_guessing or fitted.predictor.ratings is not None:  # Ratings need no likeness.
-        return fitted
-    return replace(fitted, is_blind=not shows_any_likeness(holdout.graph, table))
-
-
-def _refuse_if_a_column_spoiled(predictor: Predictor, table: OldRows, holdout: Holdout) -> None:
-    """Refuse a table with a column far out of scale, if its maps have learned nothing of the other columns.
-
-    Plain averaging keeps the columns apart, so it is never spoiled.
-    """
-    if holdout.column_scale is None or predictor.maps is None or not holdout.decides:
-        return
-    if predictor.nodes.side is not None:
-        table = replace(table, side=predictor.nodes.side[:-1])  # The last is for nodes that fit never saw.
-    loss = RowLoss(holdout, table, predictor)
-    if float(loss(predictor).mean()) > 1 - _LEAST_SCORE:
-        raise wild_column_error(holdout.column_scale)
+def _on_sides(table: OldRows, sides: Sides | None) -> OldRows:
+    """Return `table` with each node's side, if any `sides` were found."""
+    if sides is None:
+        return table
+    side, _ = sides
+    return replace(table, side=side)
 
 
 def _with_sides(table: OldRows, nodes: FittedRows, side: Tensor, side_rule: Tensor) -> OldRows:
@@ -189,24 +177,22 @@ def _with_sides(table: OldRows, nodes: FittedRows, side: Tensor, side_rule: Tens
 def _improved(
     plain: Predictor,
     table: OldRows,
+    sides: Sides | None,
     holdout: Holdout,
     features: Features | None,
     settings: Settings,
-    parent_rng: np.random.Generator,
+    rng: dict[str, np.random.Generator],
     step_done: Callable[[], object],
 ) -> Fitted:
-    """Choose a candidate on top of `plain`, train it if that is asked for, and add variance and features."""
+    """Choose a candidate on top of `plain`, train it if that is asked for, and add variance and features.
+
+    `rng` has a generator for each of `_STAGES`.
+    """
     graph = holdout.graph
-    rng = dict(zip(_STAGES, parent_rng.spawn(len(_STAGES)), strict=True))
     if settings.latent_dim not in (None, plain.space.width):
         plain = start.with_encoder(plain, table, settings, rng["encoder"])
 
-    sides = find_sides(graph, table, settings, rng["sides"]) if plain.messages.averages else None
-    table_to_try = table
-    if sides is not None:
-        side, _ = sides
-        table_to_try = replace(table, side=side)
-    choice = choose(plain, table_to_try, holdout, settings, rng)
+    choice = choose(plain, _on_sides(table, sides), holdout, settings, rng)
     best = choice.held_out
     scores = dict(choice.scores)
     if sides is not None and best.maps is not None:  # Only a map tells the sides apart.
@@ -234,6 +220,7 @@ def _improved(
         if found.prior is not None:
             beats_guessing |= calibrate(best, table, holdout, features, rng["variance"])
             best.prior = found.prior
+    held_out = best
     if choice.refitted is not None and settings.variant != "full":
         best = best.changed(maps=choice.refitted.maps, space=choice.refitted.space)
 
@@ -252,7 +239,7 @@ def _improved(
         "feature_weight": best.recipe.feature_weight,
         "feature_ridge": feature_ridge,
     }
-    return Fitted(best, choices, scores, beats_guessing)
+    return Fitted(best, held_out, choices, scores, beats_guessing)
 
 
 def _stretch_of(predictor: Predictor, settings: Settings) -> float | None:

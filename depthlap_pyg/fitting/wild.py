@@ -16,6 +16,7 @@ from .losses import masks_by_kind
 
 _GAP = 10  # From one size to the next. Trained tables seldom have a step over 3.
 _FAR_BEYOND_NEIGHBOURS = 30  # A leaf of a spectral layout can have 25 times its neighbour's size.
+_OF_SENTINELS = "If they stand for missing values, fill them in. If they are right, fit with strict=False."
 _SAMPLE = 4000
 _FEW = 0.01  # Of the rows. More than this may be a group with a scale of its own.
 _SIDE = 0.4  # Of all edges' ends. One side of a bipartite graph has half.
@@ -51,11 +52,13 @@ def _beyond_a_gap(size: Tensor, ids: Tensor, graph: Graph) -> Tensor:
     """Return those of the nodes `ids` whose `size` lies above a step of ten times from all the others."""
     sizes, order = size[ids].topk(len(ids) // 2)
     before_step = (sizes[:-1] > _GAP * sizes[1:]).nonzero().view(-1)
+    degree = graph.rowptr.diff()
+    usual_degree = _thinned_out(degree[ids]).median().clamp_min(1)
     for count in reversed((before_step + 1).tolist()):
         above = ids[order[:count]]
-        degree = graph.rowptr.diff()[above].clamp_min(1)
+        relative_degree = (degree[above] / usual_degree).clamp_min(1)
         # In a factorised matrix, a hub's row grows with the root of its degree.
-        is_unexplained = size[above] / degree.sqrt() > _GAP * sizes[count]
+        is_unexplained = size[above] / relative_degree.sqrt() > _GAP * sizes[count]
         is_few = count <= 1 + _FEW * len(ids)
         if _mostly(is_unexplained) and (is_few or not _is_a_group(above, graph)):
             return above
@@ -119,8 +122,7 @@ def refuse_scattered_cells(table: OldRows, column_scale: Tensor | None) -> None:
         first = int(ids[is_wild][0])
         raise InputError(
             f"In {float(is_wild.float().mean()):.0%} of the old rows, some cells are over {_GAP**2} times as "
-            f"large as all others (first: {describe_wild_cell(table.x, first)}). If they stand for missing "
-            "values, fill them in. If they are right, fit with strict=False."
+            f"large as all others (first: {describe_wild_cell(table.x, first)}). {_OF_SENTINELS}"
         )
 
 
@@ -129,17 +131,43 @@ def balancing_scale(table: OldRows) -> Tensor | None:
 
     The factors, [d], are 1 for the other columns. Returns None for a table without such columns.
     """
-    rows = table.rows(_thinned_out(table.known.nonzero().view(-1)))
-    if len(rows) < FEWEST:
+    ids = _thinned_out(table.known.nonzero().view(-1))
+    if len(ids) < FEWEST:
         return None
-    spread = rows.std(0, correction=0)
-    spreads = spread[spread > 0].sort(descending=True).values
+    spread = _centered_by_kind(table, ids).square().mean(0).sqrt()
+    spreads = spread[spread > 1e-12 * spread.max()].sort(descending=True).values
     larger_half = spreads[: len(spreads) // 2 + 1]
     before_step = (larger_half[:-1] > _GAP * larger_half[1:]).nonzero().view(-1)
     if len(spreads) < 3 or len(before_step) == 0:
         return None
     largest_ordinary = spreads[before_step[-1] + 1]
-    return (largest_ordinary / spread).clamp_max(1)
+    return (largest_ordinary / spread).clamp_max(1).to(table.dtype)
+
+
+def _centered_by_kind(table: OldRows, ids: Tensor) -> Tensor:
+    """Return the rows `ids`, each less the mean of its node type or side, in float64."""
+    rows = table.rows(ids).double()
+    for members in masks_by_kind(table.kind(ids), rows):
+        rows[members] -= rows[members].mean(0)
+    return rows
+
+
+def refuse_sentinels_in_columns(table: OldRows, column_scale: Tensor) -> None:
+    """Refuse a table whose most wild column is so only because many of its cells lie far above its others.
+
+    `column_scale` is the table's `balancing_scale`. A column of ids or counts has no such step.
+    """
+    ids = _thinned_out(table.known.nonzero().view(-1))
+    column = int(column_scale.argmin())
+    for members in masks_by_kind(table.kind(ids), ids):
+        sizes, order = table.rows(ids[members])[:, column].abs().sort(descending=True)
+        sizes = sizes[: int(0.95 * len(sizes))]  # Near 0, any column has large steps.
+        if bool(((sizes[:-1] > _GAP**2 * sizes[1:]) & (sizes[1:] > 0)).any()):
+            first = describe_wild_cell(table.x, int(ids[members][order[0]]))
+            raise InputError(
+                f"In column {column} of the old rows, many cells are over {_GAP**2} times as large as its "
+                f"others (first: {first}). {_OF_SENTINELS}"
+            )
 
 
 def wild_column_error(column_scale: Tensor) -> InputError:

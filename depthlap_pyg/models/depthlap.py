@@ -99,7 +99,8 @@ class DepthLap(nn.Module):
         choices: After `fit`, the automatic choices by keyword.
         scores: After `fit`, each candidate's score on held-out nodes, where 1 is perfect and 0 a blind
             guess, and the training steps kept.
-        is_blind: After `fit`, whether the graph says nothing about the rows. New nodes then get the mean row.
+        is_blind: After `fit`, whether the graph says nothing about the rows, or about those of one of two
+            node types. Such new nodes get the mean row.
         likeness: After `fit`, how like the rows of two nodes with a shared neighbour are, from 0 for
             strangers to 1. None if that is not beyond chance.
         nodes_per_type: After `fit` with `node_type`, how many nodes of each type it was given.

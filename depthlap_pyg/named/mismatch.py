@@ -127,7 +127,7 @@ def respelled(missing: list[str], present: list[str], origin: str, other: str) -
 def _shifted_ids(
     table: Vectors, old: list[str], edges: NamedEdges, rows: np.ndarray, ends: Ends
 ) -> Suspicion | None:
-    """Notice ids that are counted from 0 on one side and from 1 on the other. The table's are `old`."""
+    """Notice ids that start from another number, as from 1 and not 0, than the table's. Those are `old`."""
     try:
         in_table = [int(name) for name in old]
         in_graph = [int(str(name)) for name in edges.ids]
@@ -137,16 +137,17 @@ def _shifted_ids(
     row_of = {number: row for row, number in enumerate(in_table)}
     most_shared = min(len(in_table), len(in_graph))
     before, error_before = likeness_in_groups(table.x, rows[ends.node], ends.opposite)
-    for shift in (1, -1):
+    for shift in sorted({1, -1, min(in_table) - lowest} - {0}, key=abs):
         moved = np.array([row_of.get(number + shift, -1) for number in in_graph])
         after, error_after = likeness_in_groups(table.x, moved[ends.node], ends.opposite)
         standard_errors = (after - before) / np.hypot(error_before, error_after)
         # The ranges alone prove nothing: a first row may be padding, or its node may have no edge.
         ranges_fit = lowest + shift == min(in_table) and (moved >= 0).sum() == most_shared > (rows >= 0).sum()
         rows_fit = standard_errors > 4 and (ranges_fit or after - before > 0.05)
-        if rows_fit or (ranges_fit and standard_errors > -3 and len(rows) >= _FEWEST_IDS):
+        if rows_fit or (ranges_fit and abs(shift) == 1 and standard_errors > -3 and len(rows) >= _FEWEST_IDS):
+            amount = "one" if abs(shift) == 1 else f"{abs(shift):,}"
             sentence = (
-                f"the ids may be off by one: those in {edges.origin} ({lowest} to {max(in_graph)}) "
+                f"the ids may be off by {amount}: those in {edges.origin} ({lowest} to {max(in_graph)}) "
                 f"fit {table.origin} ({min(in_table)} to {max(in_table)}) better with {shift:+} added."
             )
             if table.ids is None:

@@ -18,7 +18,7 @@ from ..errors import (
     silenced,
     warn,
 )
-from ..fitting.likeness import MOST_NODES, likeness
+from ..fitting.likeness import likeness_by_type
 from ..inference.fitted_rows import UNSEEN, OldRows
 from ..models.depthlap import DepthLap, finds_ratings, is_strict, predictor_of, takes_relations
 from ..utils import checks
@@ -28,6 +28,8 @@ from .matching import Matched, find_rows, places_in_fit
 from .records import SIDES, NewRows, advice, as_real, counted, shown
 
 _UNCERTAIN_SHARE = 0.5
+_LIKENESS_OF_ARRIVALS = 0.15
+_MOST_EDGES = 200_000  # That the numbering of a graph is checked on.
 
 
 def checked_device(name: str | torch.device) -> torch.device:
@@ -86,21 +88,21 @@ def check_numbering(model: DepthLap, matched: Matched) -> None:
     # One side of a table of ratings may show no likeness at all, and a batch may touch only that side.
     if not model.likeness or not is_strict(model) or predictor_of(model).ratings is not None:
         return
-    index = matched.edges.index
     num_nodes = len(matched.ids)
-    candidates = np.flatnonzero(np.bincount(index.ravel(), minlength=num_nodes) > 1)
-    is_asked = np.zeros(num_nodes, bool)
-    is_asked[candidates[:: len(candidates) // MOST_NODES + 1]] = True
-    near = torch.from_numpy(index[:, is_asked[index].any(axis=0)])
-    graph = Graph.from_edges(near, None, num_nodes)
+    index = matched.edges.index
+    if index.shape[1] > _MOST_EDGES:  # All edges of some nodes, so that their neighbours still come in pairs.
+        is_kept = np.arange(num_nodes) % (2 * index.shape[1] // _MOST_EDGES + 1) == 0
+        index = index[:, is_kept[index].any(axis=0)]
+    graph = Graph.from_edges(torch.from_numpy(index), None, num_nodes)
 
     x = checks.tensor("vectors", as_real(matched.x))
     known = torch.from_numpy(np.arange(num_nodes) < len(x))
     node_type = None if matched.node_type is None else torch.from_numpy(matched.node_type)
-    found = likeness(
-        graph, OldRows(x, known, torch.full_like(known, UNSEEN, dtype=torch.long), None, node_type)
-    )
-    if found is not None and not found.is_real and found.at_most < model.likeness / 2:
+    table = OldRows(x, known, torch.full_like(known, UNSEEN, dtype=torch.long), node_type=node_type)
+    by_type = likeness_by_type(graph, table).values()
+    # Nodes that have really just arrived show far less likeness than those that the table was trained on.
+    least_expected = min(model.likeness / 3, _LIKENESS_OF_ARRIVALS)
+    if any(not found.is_real and found.at_most < least_expected for found in by_type):
         raise InputError(
             f"{matched.edges.origin} says nothing about the vectors, though the graph that the model was "
             "fitted on did. Check that it numbers the nodes as the table does. If so, fit with strict=False."

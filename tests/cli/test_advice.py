@@ -10,7 +10,7 @@ from depthlap_pyg import InputError
 from depthlap_pyg.cli import commands
 from depthlap_pyg.cli.inputs import InputFiles
 from tests.cli.test_cli import run
-from tests.support.model_cases import communities
+from tests.support.model_cases import communities, two_towers
 
 HEADS = np.arange(20)
 FACTS = np.stack([HEADS, HEADS % 2, (HEADS * 7 + 3) % 20], axis=1)
@@ -103,6 +103,26 @@ def test_a_command_that_would_write_the_mean_row_stops_unless_told_to_go_on(tmp_
             assert not Path("out.npy").exists()
     run("embed --out out.npy --vectors x.npy --edges other.txt --set max_steps=10 --set strict=false")
     assert np.abs(np.load("out.npy")[400:] - case.truth[:400].mean(0).numpy()).mean() < 0.15
+
+
+@pytest.mark.parametrize("side", [0, 1])
+def test_one_side_in_another_numbering_stops_the_command(side, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    case = two_towers(nodes=1600)
+    is_user = case.labels % 2 == 0
+    np.save("users.npy", case.truth[is_user][:700])
+    order = np.random.default_rng(1).permutation(800)  # So that the items' ids say nothing of the users'.
+    np.save("items.npy", case.truth[~is_user][order.argsort()][:700])
+    pairs = np.where(is_user[case.edges[0]], case.edges, case.edges.flip(0)) // 2
+    pairs[1] = order[pairs[1]]
+    np.savetxt("right.txt", pairs.T, fmt="%d")
+    pairs[side] = np.random.default_rng(0).permutation(800)[pairs[side]]
+    np.savetxt("other.txt", pairs.T, fmt="%d")
+    tables = "--vectors users.npy --target-vectors items.npy"
+    run(f"fit {tables} --edges right.txt --out model")
+    run(f"embed {tables} --edges right.txt --out out.npy --model model")
+    for model in ("--set max_steps=10", "--model model"):
+        assert "says nothing" in run(f"embed {tables} --edges other.txt --out out.npy {model}", 2).stderr
 
 
 ROWS = np.array([[0.5, 1.5], [2.5, 3.5], [4.5, 5.5]])

@@ -54,6 +54,22 @@ def test_wild_cells_in_most_rows_are_refused():
         spoiled.fit(DepthLap(max_steps=10))
 
 
+def test_a_sentinel_in_much_of_one_column_is_refused():
+    case = communities(nodes=480)
+    truth = case.truth.clone()
+    truth[torch.rand(480) < 0.6, 4] = -9999
+    with pytest.raises(InputError, match=r"In column 4 .* holds -9999"):
+        replace(case, truth=truth).fit(DepthLap())
+
+
+@pytest.mark.parametrize("typed", [False, True])
+def test_a_constant_column_of_one_side_is_not_wild(typed):
+    case = factorised(typed)
+    small = replace(case, truth=case.truth * torch.tensor([0.01] * 4 + [1]))
+    rows = small.predict(small.fit(DepthLap())).x[case.new]
+    assert torch.cosine_similarity(rows[:, :4], small.truth[case.new, :4]).mean() > 0.9
+
+
 def test_a_hub_may_have_a_long_row():
     edges = torch.stack([torch.zeros(400, dtype=torch.long), torch.arange(1, 401)])
     x = torch.ones(401, 3).index_fill(0, edges[0, :1], 20)

@@ -48,7 +48,9 @@ def test_arrivals_alone_may_have_weights_in_any_unit():
     assert embed(TABLE, tiny)["oak3"] == pytest.approx(embed(TABLE, arrivals)["oak3"], abs=0.01)
 
 
-@pytest.mark.parametrize(("shift", "message"), [(1, "off by one"), (-1, "off by one"), (380, "only 20 ids")])
+@pytest.mark.parametrize(
+    ("shift", "message"), [(1, "off by one"), (-1, "off by one"), (7, "off by 7"), (380, "only 20 ids")]
+)
 def test_ids_that_do_not_match_are_refused_unless_the_model_is_not_strict(shift, message):
     order = np.random.default_rng(0).permutation(480)  # Otherwise a shift would move whole classes.
     table = dict(enumerate(X[order.argsort()][:400]))
