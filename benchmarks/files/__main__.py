@@ -6,25 +6,36 @@ Each generated file, which the operating system has cached, is loaded in a proce
 """
 
 import argparse
+from pathlib import Path
 
 from benchmarks.common import output, tables
 
-from .formats import FORMATS, read_by_gensim
-from .loading import measure
+from .formats import FORMATS, WORD2VEC, read_by_gensim
+from .loading import Cost, measure
 
 FACTOR = 10
+RESULTS = output.RESULTS / "file_loading.json"
+PAGE = Path(__file__).resolve().with_name("README.md")
 
 
 def show(only: str, scale: float) -> None:
+    """Print a row for each format whose name holds `only`, at `scale` times its usual size."""
     tables.header("Format", "Size", "Seconds", "Peak memory, MB", "Time at 10 times", "Memory at 10 times")
-    for kind in (kind for kind in FORMATS if only in kind.name):
+    for kind in FORMATS:
+        if only not in kind.name:
+            continue
         size = int(kind.size * scale)
-        (seconds, memory), larger = (measure(kind, count, kind.read) for count in (size, FACTOR * size))
-        growth = f"{larger[0] / seconds:.1f}", f"{larger[1] / memory:.1f}"
-        tables.row(kind.name, f"{size:,} {kind.unit}", f"{seconds:.2f}", f"{memory / 1e6:,.0f}", *growth)
-        if kind is FORMATS[0]:
-            seconds, memory = measure(kind, size, read_by_gensim)
-            tables.row("The same, by gensim", "", f"{seconds:.2f}", f"{memory / 1e6:,.0f}", "", "")
+        cost = measure(kind, size, kind.read)
+        larger = measure(kind, FACTOR * size, kind.read)
+        time_growth = f"{larger.seconds / cost.seconds:.1f}"
+        memory_growth = f"{larger.peak_bytes / cost.peak_bytes:.1f}"
+        tables.row(kind.name, f"{size:,} {kind.unit}", *_as_cells(cost), time_growth, memory_growth)
+        if kind is WORD2VEC:
+            tables.row("The same, by gensim", "", *_as_cells(measure(kind, size, read_by_gensim)), "", "")
+
+
+def _as_cells(cost: Cost) -> list[str]:
+    return [f"{cost.seconds:.2f}", f"{cost.peak_bytes / 1e6:,.0f}"]
 
 
 def main() -> None:
@@ -33,8 +44,10 @@ def main() -> None:
     parser.add_argument("--only", default="", help="a part of the formats' names")
     output.add_write_flag(parser)
     options = parser.parse_args()
-    with output.published("files", "speed", options.write):
-        show(options.only, options.scale)
+    show(options.only, options.scale)
+    if options.write:
+        output.save(tables.PRINTED, RESULTS)
+        output.update_page(str(PAGE), {"speed": tables.as_printed(tables.PRINTED)})
 
 
 if __name__ == "__main__":

@@ -18,13 +18,15 @@ EDGES_PER_NODE = 5
 _DISTINCT_ROWS = 2_000
 
 Write = Callable[[Path, int], object]
+"""Writes a file of a given size."""
+Read = Callable[[Path], object]
 
 
 class Format(NamedTuple):
     name: str
     suffix: str
     write: Write
-    read: Callable[[Path], object]
+    read: Read
     size: int
     unit: str
 
@@ -38,7 +40,10 @@ def _ends(edges: int) -> np.ndarray:
 
 
 def _table_as_text(head: str, line: str, mark: str) -> Write:
-    """Every id differs. The vectors repeat, which saves time here and gives the readers nothing."""
+    """Return a writer of `head`, with the count of rows, and a `line` for each, with `mark` between numbers.
+
+    Every id differs. The vectors repeat, which saves time here and gives the readers nothing.
+    """
 
     def write(path: Path, rows: int) -> None:
         vectors = [mark.join(map(str, row)) for row in _table(min(rows, _DISTINCT_ROWS))]
@@ -50,16 +55,23 @@ def _table_as_text(head: str, line: str, mark: str) -> Write:
 
 
 def _edges_as_text(line: str, head: str = "", node: str = "", middle: str = "", end: str = "") -> Write:
+    """Return a writer of `head`, a `node` for each node, `middle`, a `line` for each edge, and `end`."""
+
     def write(path: Path, edges: int) -> None:
         count = edges // EDGES_PER_NODE
         with xopen(path, "w", compresslevel=1, threads=0) as file:
-            file.write(head.format(count) + "".join(node.format(at + 1) for at in range(count)) + middle)
-            file.write("".join(line % (u + 1, v + 1) for u, v in _ends(edges).T.tolist()) + end)
+            file.write(head.format(count))
+            file.write("".join(node.format(number) for number in range(1, count + 1)))
+            file.write(middle)
+            file.write("".join(line % (u + 1, v + 1) for u, v in _ends(edges).T.tolist()))
+            file.write(end)
 
     return write
 
 
 def _parts(suffix: str) -> Write:
+    """Return a writer of a folder that holds a table in numbered parts of this format."""
+
     def write(folder: Path, rows: int) -> None:
         folder.mkdir()
         x = _table(min(rows, _DISTINCT_ROWS))
@@ -70,6 +82,8 @@ def _parts(suffix: str) -> Write:
 
 
 def _tensor(make: Callable[[int], np.ndarray]) -> Write:
+    """Return a writer that saves, as a tensor, the array that `make` gives for a size."""
+
     def write(path: Path, size: int) -> None:
         import torch
 
@@ -79,6 +93,7 @@ def _tensor(make: Callable[[int], np.ndarray]) -> Write:
 
 
 def _matrix(entries: int) -> np.ndarray:
+    """Return a square adjacency matrix with this many cells, in which a tenth of all pairs are linked."""
     size = int(entries**0.5)
     return np.triu(np.random.default_rng(0).random((size, size)) < 0.1, 1)
 
@@ -104,42 +119,54 @@ def read_by_gensim(path: Path) -> object:
     return KeyedVectors.load_word2vec_format(str(path))
 
 
-_GEXF = '<gexf xmlns="http://www.gexf.net/1.2draft" version="1.2"><graph><nodes>\n'
-_TABLES = [
-    ("word2vec text", ".emb", _table_as_text("{} 128\n", "n%d %s\n", " "), 30_000),
-    ("CSV, a list in one cell", ".csv", _table_as_text("id,vector\n", 'n%d,"[%s]"\n', ", "), 10_000),
-    ("JSON Lines", ".jsonl", _table_as_text("", '{"id": "n%d", "vector": [%s]}\n', ", "), 10_000),
-    ("A folder of CSV parts", "", _parts(".csv"), 10_000),
-    ("A folder of Parquet parts", "", _parts(".parquet"), 30_000),
-    ("A saved table", ".pt", _tensor(_table), 100_000),
-]
-_GRAPHS = [
-    ("Edges between names", ".txt", _edges_as_text("n%d n%d\n"), 200_000),
-    *((f"The same, as {s}", s, _edges_as_text("n%d n%d\n"), 100_000) for s in (".bz2", ".xz", ".zst")),
-    ("Edges with `::`", ".dat", _edges_as_text("%d::%d::4::978300760\n"), 100_000),
-    ("A saved `edge_index`", ".pt", _tensor(_ends), 500_000),
-    ("PecanPy", ".npz", _write_pecanpy, 500_000),
-    ("Pajek", ".net", _edges_as_text("%d %d\n", "*Vertices {}\n", '{0} "n{0}"\n', "*Edges\n"), 20_000),
-    (
-        "GEXF",
-        ".gexf",
-        _edges_as_text(
-            '<edge source="%d" target="%d"/>\n',
-            head=_GEXF,
-            node='<node id="{}"/>\n',
-            middle="</nodes><edges>\n",
-            end="</edges></graph></gexf>",
-        ),
-        20_000,
-    ),
-]
-_MATRICES = [
-    ("A matrix as text", ".txt", lambda path, size: np.savetxt(path, _matrix(size), "%d"), 1_000_000),
-    ("A matrix as `.npy`", ".npy", lambda path, size: np.save(path, _matrix(size)), 4_000_000),
-]
+def _table_format(name: str, suffix: str, write: Write, rows: int) -> Format:
+    return Format(name, suffix, write, read_vectors, rows, "rows")
+
+
+def _graph_format(name: str, suffix: str, write: Write, size: int, unit: str = "edges") -> Format:
+    return Format(name, suffix, write, read_edges, size, unit)
+
+
+def _write_matrix_as_text(path: Path, entries: int) -> None:
+    np.savetxt(path, _matrix(entries), "%d")
+
+
+def _write_matrix_as_npy(path: Path, entries: int) -> None:
+    np.save(path, _matrix(entries))
+
+
+_write_named_edges = _edges_as_text("n%d n%d\n")
+_write_pajek = _edges_as_text("%d %d\n", head="*Vertices {}\n", node='{0} "n{0}"\n', middle="*Edges\n")
+_write_gexf = _edges_as_text(
+    '<edge source="%d" target="%d"/>\n',
+    head='<gexf xmlns="http://www.gexf.net/1.2draft" version="1.2"><graph><nodes>\n',
+    node='<node id="{}"/>\n',
+    middle="</nodes><edges>\n",
+    end="</edges></graph></gexf>",
+)
+
+WORD2VEC = _table_format("word2vec text", ".emb", _table_as_text("{} 128\n", "n%d %s\n", " "), 30_000)
 FORMATS = [
-    *(Format(name, suffix, write, read_vectors, size, "rows") for name, suffix, write, size in _TABLES),
+    WORD2VEC,
+    _table_format(
+        "CSV, a list in one cell", ".csv", _table_as_text("id,vector\n", 'n%d,"[%s]"\n', ", "), 10_000
+    ),
+    _table_format(
+        "JSON Lines", ".jsonl", _table_as_text("", '{"id": "n%d", "vector": [%s]}\n', ", "), 10_000
+    ),
+    _table_format("A folder of CSV parts", "", _parts(".csv"), 10_000),
+    _table_format("A folder of Parquet parts", "", _parts(".parquet"), 30_000),
+    _table_format("A saved table", ".pt", _tensor(_table), 100_000),
     Format("Names for `--ids`", ".txt", _write_names, _read_names, 100_000, "rows"),
-    *(Format(name, suffix, write, read_edges, size, "edges") for name, suffix, write, size in _GRAPHS),
-    *(Format(name, suffix, write, read_edges, size, "entries") for name, suffix, write, size in _MATRICES),
+    _graph_format("Edges between names", ".txt", _write_named_edges, 200_000),
+    _graph_format("The same, as .bz2", ".bz2", _write_named_edges, 100_000),
+    _graph_format("The same, as .xz", ".xz", _write_named_edges, 100_000),
+    _graph_format("The same, as .zst", ".zst", _write_named_edges, 100_000),
+    _graph_format("Edges with `::`", ".dat", _edges_as_text("%d::%d::4::978300760\n"), 100_000),
+    _graph_format("A saved `edge_index`", ".pt", _tensor(_ends), 500_000),
+    _graph_format("PecanPy", ".npz", _write_pecanpy, 500_000),
+    _graph_format("Pajek", ".net", _write_pajek, 20_000),
+    _graph_format("GEXF", ".gexf", _write_gexf, 20_000),
+    _graph_format("A matrix as text", ".txt", _write_matrix_as_text, 1_000_000, "entries"),
+    _graph_format("A matrix as `.npy`", ".npy", _write_matrix_as_npy, 4_000_000, "entries"),
 ]

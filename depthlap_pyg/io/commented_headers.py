@@ -82,6 +82,7 @@ def _are_surely_names(names: list[str], comment: str, separator: str) -> bool:
 
 
 def _is_usual(name: str) -> bool:
+    """Tell whether a word is one that columns are often called, such as weight, user_id or x0."""
     return (
         is_integer(name) or bool(_LIKE_A_VARIABLE.fullmatch(name)) or any(test(name) for test in _USUAL_NAMES)
     )

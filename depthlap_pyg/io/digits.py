@@ -32,6 +32,10 @@ class TextNumbers:
         return self._spellings[0] if self._spellings else None
 
     def add(self, rows: np.ndarray) -> None:
+        """Append [N, D] float64 rows.
+
+        If they need float64, the earlier ones are widened to what was typed.
+        """
         earlier = self.digits
         self._spellings = [digits for digits in self._spellings if is_float32(rows, digits)]
         if self.digits:

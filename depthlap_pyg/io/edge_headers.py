@@ -63,7 +63,10 @@ def _guess_top(sample: list[Row], evidence: "_Evidence") -> Top:
 
 
 class _Evidence:
-    """What the lower half of a sample, which is surely edges, says about the rows at its top."""
+    """What the lower half of a sample, which is surely edges, says about the rows at its top.
+
+    `known` has the ids with a vector.
+    """
 
     def __init__(self, sample: list[Row], known: Set[str], source: Source) -> None:
         lower_half = sample[len(sample) // 2 :]
@@ -122,6 +125,7 @@ class _Evidence:
 
 
 def _stem(name: str) -> str:
+    """Return a name without the digits that it ends in: node for node12."""
     return name.rstrip("0123456789")
 
 

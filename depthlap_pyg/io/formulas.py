@@ -19,6 +19,7 @@ MAY_HOLD_FORMULA = re.compile(rf"""(^|[\s,;"])'*[{_SIGNS}]""")
 
 
 def is_formula(cell: str) -> bool:
+    """Tell whether a spreadsheet would run a cell. A plain negative number is no formula."""
     return _FORMULA.match(cell) is not None and _NEGATIVE_NUMBER.fullmatch(cell) is None
 
 

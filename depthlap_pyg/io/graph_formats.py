@@ -81,6 +81,7 @@ def _choose_ids(
 
 
 def _parse(kind: str, source: Source, two_sided: bool | None) -> "MultiGraph":
+    """Return the NetworkX graph in a file of the format `kind`. It keeps repeated edges apart."""
     networkx = require("networkx", "files")
     if kind == "GML":
         return networkx.parse_gml(_mended_gml(source.text()).split("\n"), label=None)

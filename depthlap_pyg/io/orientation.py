@@ -35,9 +35,11 @@ def seems_transposed(table: Vectors, graph: NamedEdges, side: int | None, names:
     row_of_node = find_rows(nodes, table.row_ids)
 
     header = _names_of_columns(table)
-    if header and not all(map(is_integer, header)):
-        num_named = np.count_nonzero(find_rows(nodes, header) >= 0)
-        if num_named > np.count_nonzero(row_of_node >= 0) and 2 * num_named > min(num_nodes, num_columns):
+    has_worded_header = not all(map(is_integer, header))
+    if has_worded_header:
+        num_in_header = np.count_nonzero(find_rows(nodes, header) >= 0)
+        num_in_rows = np.count_nonzero(row_of_node >= 0)
+        if num_in_header > num_in_rows and 2 * num_in_header > min(num_nodes, num_columns):
             return True
 
     if names:
@@ -55,6 +57,9 @@ def seems_transposed(table: Vectors, graph: NamedEdges, side: int | None, names:
     error = np.hypot(transposed.error, as_given.error if np.isfinite(as_given.error) else 0)
     if transposed.mean - 2 * max(as_given.mean, 0) > _STANDARD_ERRORS * error:
         return num_columns > num_rows or np.isfinite(as_given.error)
+    has_own_ids = table.ids is not None and not names and not header
+    if has_own_ids or has_worded_header:
+        return False  # Against what the file says of itself, its shape alone proves nothing.
     rows_fit_the_graph = as_given.mean > _STANDARD_ERRORS * as_given.error
     columns_reached = column_of_node.max(initial=-1) + 1
     most_would_be_new = columns_reached > 2 * num_rows

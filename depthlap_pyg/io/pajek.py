@@ -61,6 +61,7 @@ class _Parser:
             raise self._source.fault(f"the section {heading} is not read. Save the network alone.", row.line)
 
     def _add_vertices(self, count: int = 0, first_side_size: int = 0) -> None:
+        """Add the vertices 1 to `count`. In a two-mode network, the first `first_side_size` are one side."""
         file_size = self._source.parts[0].stat().st_size
         limits.check_nodes(count, file_size, self._source.name)
         self._first_side_size = first_side_size
@@ -103,6 +104,7 @@ class _Parser:
         return self._matrix_rows < num_rows and len(cells) == num_columns
 
     def _add_matrix_row(self, cells: list[str], attributes: dict[str, str]) -> None:
+        """Add an edge with these attributes for each entry of the matrix's next row that is not 0."""
         self._matrix_rows += 1
         for target, cell in enumerate(cells, self._first_side_size + 1):
             weight = float(with_plain_minus(cell))

@@ -55,6 +55,7 @@ def _misfit(error: Exception) -> InputError:
 
 
 def _id_column(ids: list[str], data_type: pa.DataType) -> pa.Array:
+    """Return the ids in the input's type for them, or raise `ValueError` if that would change one."""
     column = pa.array(ids, pa.string()).cast(data_type)
     if list(map(str, column.to_pylist())) != ids:
         raise ValueError("an id would change its spelling")

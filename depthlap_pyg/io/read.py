@@ -58,6 +58,7 @@ def read_vectors(path: Path, options: VectorOptions | None = None) -> Vectors:
 
 
 def _vectors_in(source: Source, options: VectorOptions) -> Vectors:
+    """Read a table with the reader of its format, without the checks that all formats share."""
     if source.container == "parquet":
         return vectors_from(parquet_table(source), options)
     if source.container:
@@ -94,6 +95,7 @@ def read_edges(path: Path, known: Set[str] = frozenset(), options: EdgeOptions |
 
 
 def _edges_in(source: Source, options: EdgeOptions) -> NamedEdges:
+    """Read a graph with the reader of its format, without the checks that all formats share."""
     if source.container == "parquet":
         return edges_from(parquet_table(source), options)
     if source.container:

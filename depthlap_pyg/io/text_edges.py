@@ -95,6 +95,7 @@ def _is_marked_edge(line: str, marks_in_ids: tuple[str, ...], known: Set[str]) -
 
 
 def _without_remark(line: str) -> str:
+    """Return a line without a remark such as `# first` at its end."""
     if "# " in line and len(line) < _LONGEST_LINE_WITH_REMARK:
         return _REMARK.sub(r"\g<edge>", line)
     return line
@@ -175,6 +176,7 @@ def _read_list(text: TextFile, sample: list[Row], options: EdgeOptions) -> Named
 
 
 def _split_at_spaces(cells: list[str]) -> list[str]:
+    """Split a row's cells at their spaces too, unless one is empty and so shows that tabs count."""
     return " ".join(cells).split() if all(cells) else cells
 
 

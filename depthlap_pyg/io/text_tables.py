@@ -63,16 +63,19 @@ class TextTable(Table):
         self._rows = rows
         self._run_delimiter = run_delimiter
         self._num_rows = 0
+        # An item of `rows` is one row or a run.
         self._first_row_of_item = array("q")
         self._first_line_of_item = array("q")
         self._decimal_mark: str | None = None
 
     def locate(self, row: int) -> str:
+        """Return the line of a row that `blocks` has passed, from where its run or its own line began."""
         item = bisect_right(self._first_row_of_item, row) - 1
         rows_before = row - self._first_row_of_item[item]
         return self.source.place(self._first_line_of_item[item] + rows_before)
 
     def checked_ids(self, blocks: Sequence[pa.Array]) -> pa.ChunkedArray:
+        """Join the blocks of a column of ids, and also refuse an id that holds a line break."""
         ids = super().checked_ids(blocks)
         first_broken = pc.match_substring(ids, BREAK).index(True).as_py()
         if first_broken >= 0:
@@ -92,14 +95,17 @@ class TextTable(Table):
             width -= 1
         strays = range(width, len(self.names))
         stand_apart = bool(strays) and any(self.names) and not any(self.sample[width])
-        for column in [] if stand_apart else strays:
-            for line, cell in zip(self._sampled_lines, self.sample[column], strict=True):
-                if mostly_numbers([cell]):
-                    cause = f"{shown(cell)} stands in column {column + 1}, which most rows leave empty"
-                    raise self.source.fault(
-                        f"{cause}. Remove it, or say which columns count with {flag}.", line
-                    )
+        if not stand_apart:
+            for column in strays:
+                self._check_no_stray_number(column, flag)
         return set(strays)
+
+    def _check_no_stray_number(self, column: int, flag: str) -> None:
+        """Refuse a number in the sample of a column that most rows leave empty. `flag` is the remedy."""
+        for line, cell in zip(self._sampled_lines, self.sample[column], strict=True):
+            if mostly_numbers([cell]):
+                cause = f"{shown(cell)} stands in column {column + 1}, which most rows leave empty"
+                raise self.source.fault(f"{cause}. Remove it, or say which columns count with {flag}.", line)
 
     def blocks(self, texts: list[int], numbers: list[int], dtype: str = "float64") -> Iterator[Block]:
         text_types = dict.fromkeys(texts, pa.string())
@@ -239,6 +245,7 @@ class TextTable(Table):
 
 
 def _is_run(numbered_row: tuple[int, str]) -> bool:
+    """Tell whether a line's number comes with a run of several lines, and not with one row."""
     _, row = numbered_row
     return "\n" in row
 

@@ -35,6 +35,7 @@ _SHORT_COUNT = 4
 
 
 def read_text_vectors(source: Source, options: VectorOptions) -> Vectors:
+    """Read a table of vectors from word2vec's text format or from delimited text."""
     text = TextFile(source, is_data=_is_marked_vector)
     lines = text.sample_lines()
     if not lines:

@@ -105,12 +105,14 @@ class _Transcriber(pickle._Unpickler):
         self.storages: dict[str, _Storage] = {}
 
     def find_class(self, module: str, name: str) -> _Global:
+        """Return an inert stand-in for a name that the pickle would import, or refuse an unusual one."""
         if not _ALLOWED.fullmatch(f"{module}.{name}"):
             cause = f"it holds more than tensors and arrays ({module}.{name}), and could run code"
             raise ValueError(f"{cause}. Save the plain tensor.")
         return _Global(name)
 
     def persistent_load(self, reference: tuple) -> _Storage:
+        """Return the storage that a tensor's pickle refers to, whose bytes lie outside the pickle."""
         _, storage_class, key, _device, _size, *view = reference
         if storage_class.name not in _STORAGE_DTYPES or any(view):
             raise ValueError(_UNUSUAL)
@@ -222,6 +224,7 @@ class _ArrayBuilder:
         return self._numpy_array(value)
 
     def _tensor(self, call: _Call) -> Array:
+        """Return the array for a call to one of torch's functions that rebuild a tensor."""
         match call.function, call.arguments:
             case "_rebuild_tensor_v2", (storage, offset, shape, strides, _requires_grad, _hooks, *marks):
                 return _resolved(self._view(storage, storage.dtype, offset, shape, strides), *marks)
@@ -261,6 +264,7 @@ class _ArrayBuilder:
         return view
 
     def _sparse(self, layout: str, parts: tuple) -> scipy.sparse.coo_array:
+        """Return a sparse tensor of the given layout, from its transcribed indices, values and size."""
         if layout == "torch.sparse_coo":
             indices, values, size, *_ = parts
             arrays: tuple = (self._sparse_values(values), tuple(self._tensor(indices)))
@@ -286,6 +290,7 @@ class _ArrayBuilder:
         return values.astype(np.float32) if values.dtype == np.float16 else values
 
     def _numpy_array(self, call: _Call) -> np.ndarray | None:
+        """Return the array for a call by which NumPy rebuilds an array or a number, or None for any other."""
         match call.function, call.arguments, call.state:
             case "_reconstruct", _, (_version, shape, _dtype, _is_fortran, list() as objects):
                 return np.asarray(self.array(objects)).reshape(shape)

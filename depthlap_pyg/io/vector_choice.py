@@ -219,7 +219,11 @@ class _ColumnGuess:
         return None
 
     def _may_be_property(self, column: int, numbers: list[int]) -> bool:
-        """Tell whether one of the columns `numbers` is named or looks like a count or a class."""
+        """Tell whether `column`, one of the vector's likely columns `numbers`, may be a count or a class.
+
+        Its name may say so. Otherwise it must be the first or the last, and have integers where others do
+        not.
+        """
         if _PROPERTY.fullmatch(self._plain_names[column]):
             return True
         if column not in (numbers[0], numbers[-1]):
@@ -228,8 +232,10 @@ class _ColumnGuess:
         to_compare = numbers if len(numbers) <= 2 else [numbers[len(numbers) // 2]]
         if not any(_whole_beside_decimals(cells, self._sample[other]) for other in to_compare):
             return False
-        is_constant = len(set(cells)) == 1
-        return not is_constant and (len(cells) >= _ROWS_FOR_WHOLE_NUMBERS or max(map(to_number, cells)) > 1)
+        if len(set(cells)) == 1:  # Some trainers end each vector in a constant, for a bias.
+            return False
+        may_be_chance = len(cells) < _ROWS_FOR_WHOLE_NUMBERS and max(map(to_number, cells)) <= 1
+        return not may_be_chance
 
     def _in_order_of_names(self, columns: list[int]) -> list[int]:
         """Put columns named x_0, x_1, x_10, x_2 in order, since the output calls its third column x_2."""

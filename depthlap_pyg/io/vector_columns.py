@@ -121,9 +121,8 @@ def _from_lists(cells: pa.Array, table: Table, first_row: int, width: int | None
     odd_rows = np.flatnonzero(lengths != width)
     if len(odd_rows):
         row = int(odd_rows[0])
-        raise table.error(
-            first_row + row, f"the vector has {lengths[row]} numbers where {width} are expected."
-        )
+        cause = f"the vector has {lengths[row]} numbers where {width} are expected."
+        raise table.error(first_row + row, cause)
     if "string" in str(items.type):
         items = pc.ascii_trim_whitespace(items)
     try:
@@ -133,9 +132,8 @@ def _from_lists(cells: pa.Array, table: Table, first_row: int, width: int | None
         position = next((at for at, text in enumerate(texts) if not is_number(text)), 0)
         text = texts[position]
         cause = "the list was shortened for printing" if text == "..." else f"{text!r} is not a number"
-        raise table.error(
-            first_row + position // width, f"{cause}. Save each vector as a JSON list."
-        ) from None
+        row = first_row + position // width
+        raise table.error(row, f"{cause}. Save each vector as a JSON list.") from None
     return numbers.to_numpy(zero_copy_only=False).reshape(len(lengths), width)
 
 

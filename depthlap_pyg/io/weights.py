@@ -106,12 +106,15 @@ def _find_weight(names: Sequence[str], others: Samples, source: Source) -> int |
 
 
 def _is_index(column: int, names: Sequence[str], others: Samples) -> bool:
-    """Tell whether one of the `others` labels the rows with integers, as pandas' index does."""
+    """Tell whether `column` labels the rows with integers, as pandas' index does.
+
+    `names` has all the columns' names, and `others` a sample of each that is neither an end nor the relation.
+    """
     cells = others[column]
     if not all(map(is_integer, cells)):
         return False
     if not any(names):
-        return column < 2  # Before the second end.
+        return column < 2  # The ends would be the first two, unless an index had pushed them on.
     if not is_index_name(names[column]):
         return False
     # A column whose name was forgotten is no index, if it comes after an end and does not count.
@@ -120,6 +123,7 @@ def _is_index(column: int, names: Sequence[str], others: Samples) -> bool:
 
 
 def _counts_rows(cells: Sequence[str]) -> bool:
+    """Tell whether enough cells count up from 0 or 1 for that to be no chance."""
     return len(cells) > 2 and is_counter(cells)
 
 
@@ -131,10 +135,10 @@ def _is_surely_no_weight(name: str, cells: Sequence[str]) -> bool:
     if spelled in _NUMBER_OF_ANYTHING:
         return _counts_rows(cells)
     # In the plural, as with times, years or papers, a name rather says what was counted.
-    is_plural = spelled.endswith("s") and not spelled.endswith(("ts", "stamps"))
+    is_plural = spelled.endswith("s") and spelled != "ts" and not spelled.endswith("stamps")
     if is_time_name(name):
         return not is_plural or _could_be_times(cells)
-    return names_a_kind(name) and not spelled.endswith("s")
+    return names_a_kind(name) and not is_plural
 
 
 def _could_be_times(cells: Sequence[str]) -> bool:

@@ -82,6 +82,7 @@ def _position_of_counts(sample: list[Row]) -> int | None:
 
 
 def _is_row_of_width(line: str, width: int) -> bool:
+    """Tell whether a line has `width` cells between spaces, and numbers after the first."""
     cells = split_line(line, SPACES)
     return len(cells) == width and mostly_numbers(cells[1:])
 

@@ -164,6 +164,7 @@ def write_vectors(
 
 
 def _write_torch(stream: IO[bytes], ids: list[str], x: np.ndarray, first_id: int) -> None:
+    """Save the [N, D] table as a bare tensor if its ids count up from `first_id`, and otherwise in a dict."""
     import torch
 
     vectors = torch.tensor(x, device="cpu")
@@ -188,6 +189,7 @@ def _write_delimited(
     schema: Schema | None,
     digits: Digits | None,
 ) -> None:
+    """Write the [N, D] table as CSV or TSV, in the columns of `schema` or else as id, x_0, x_1 and so on."""
     if schema is None:
         names = ["id", *(f"x_{column}" for column in range(x.shape[1]))]
         schema = Schema(names=names, roles=["id", ALL_NUMBERS])
@@ -201,6 +203,7 @@ def _write_delimited(
 def _write_word2vec(
     stream: IO[bytes], ids: list[str], x: np.ndarray, digits: Digits | None, is_binary: bool
 ) -> None:
+    """Write a line with the two sizes of the [N, D] table, and then each id with its row."""
     stream.write(b"%d %d\n" % x.shape)
     for block_ids, block in _in_blocks(ids, x):
         if is_binary:
@@ -244,6 +247,7 @@ def write_names(path: Path, ids: list[str], layout: NamesLayout) -> None:
 
 
 def _names_come_back(path: Path, ids: list[str], layout: NamesLayout) -> bool:
+    """Tell whether the file of names that was just written reads as `ids`."""
     try:
         names, _ = read_names(path, len(ids), VectorOptions(id_column=layout.get("column")))
     except InputError:

@@ -43,6 +43,12 @@ def run(command, status=0):
     return result
 
 
+def all_scores(path):
+    """DepthLap's mean over all hidden nodes, by measure, from the JSON of `evaluate`."""
+    scores = json.loads(Path(path).read_text())["scores"]
+    return {measure: by_group["all"]["depthlap"]["mean"] for measure, by_group in scores.items()}
+
+
 def by_id(path):
     table = read_vectors(path)
     return dict(zip(table.ids, table.x, strict=True))
@@ -186,7 +192,8 @@ def test_evaluate_prints_a_table_and_writes_json_and_a_figure():
     )
     assert "DepthLap" in result.stdout
     assert "3 classes, for 100 of 100 nodes" in result.stderr
-    assert json.loads(Path("a.json").read_text())
+    scores = all_scores("a.json")
+    assert scores["accuracy"] > 95 and scores["cosine"] > 80
     assert Path("a.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -8,6 +8,7 @@ import pytest
 
 from depthlap_pyg import InputError
 from depthlap_pyg.cli.inputs import InputFiles
+from depthlap_pyg.io.write import write_vectors
 from tests.support.lines import write_lines
 
 NUM_NODES = 200
@@ -55,10 +56,21 @@ def test_a_wide_table_is_no_fault(x):
     assert len(matched().ids) == NUM_NODES
 
 
+def test_a_few_wide_rows_that_have_ids_or_named_columns_are_nodes():
+    write_vectors(Path("x.emb"), list("01234567"), noise(8, 190))
+    pd.DataFrame(noise(8, 190)).add_prefix("x_").to_csv("x.csv", index=False)
+    assert len(matched("x.emb").x) == len(matched("x.csv").x) == 8
+
+
 def test_a_transposed_frame():
     pd.DataFrame(smooth(190, 8)).T.to_csv("numbered.csv")
     pd.DataFrame(smooth(190, 8), NAMES[:190]).add_prefix("x_").T.to_csv("named.csv")
-    for vectors, edges in (("numbered.csv", "ring.txt"), ("named.csv", "named.txt")):
+    pd.DataFrame(smooth(190, 8).T).add_prefix("x_").to_csv("renamed.csv", index=False)
+    for vectors, edges in {
+        "numbered.csv": "ring.txt",
+        "named.csv": "named.txt",
+        "renamed.csv": "ring.txt",
+    }.items():
         with pytest.raises(InputError, match="Transpose it"):
             matched(vectors, edges)
 

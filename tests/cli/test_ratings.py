@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.cli.test_cli import run
+from tests.cli.test_cli import all_scores, run
 from tests.support.rated import ITEMS, RATED, USERS, miss
 
 FILES = "--vectors users.npy --target-vectors items.npy --edges"
@@ -39,4 +39,5 @@ def test_the_flags_overrule():
 
 
 def test_evaluate_reports_the_rmse():
-    assert "RMSE of ratings" in run(f"evaluate {FILES} signed.csv").stdout
+    assert "RMSE of ratings" in run(f"evaluate {FILES} signed.csv --json scores.json").stdout
+    assert all_scores("scores.json")["rmse"] < 0.45

@@ -7,7 +7,7 @@ import torch
 
 from depthlap_pyg import DepthLap
 from depthlap_pyg.io.write import write_vectors
-from tests.cli.test_cli import by_id, run
+from tests.cli.test_cli import all_scores, by_id, run
 from tests.support.facts import FACTS, NAMES, NEW_FACTS, PLACES, TABLE, TURNS, places
 from tests.support.lines import write_lines
 
@@ -46,4 +46,5 @@ def test_openke_files_with_a_complex_table():
 def test_evaluate_uses_the_relations(table):
     write_vectors(Path("old.npz"), NAMES, table)
     run("evaluate --vectors old.npz --edges facts.tsv --json scores.json")
+    assert all_scores("scores.json")["fact_mrr"] > 95
     assert '"relations": true' in json.dumps(json.loads(Path("scores.json").read_text()))

@@ -1,4 +1,3 @@
-import json
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +6,7 @@ import pytest
 
 from depthlap_pyg import DepthLap, embed
 from depthlap_pyg.io.write import write_vectors
-from tests.cli.test_cli import run
+from tests.cli.test_cli import all_scores, run
 from tests.support.lines import write_lines
 from tests.support.shop import ITEMS, LIKED, USERS, share_in_taste
 
@@ -66,7 +65,7 @@ def test_two_sided_finds_the_column_that_has_the_tables_names():
 @pytest.mark.parametrize("flags", [BOTH, "--target-vectors items.csv --edges ratings.csv"])
 def test_evaluate_scores_two_sides(flags):
     run(f"evaluate {flags} --json scores.json")
-    assert "ndcg" in json.dumps(json.loads(Path("scores.json").read_text()))
+    assert all_scores("scores.json")["ndcg"] > 55  # Chance gives 19.
 
 
 def test_one_table_and_two_kinds_of_column_get_an_error_that_names_the_flag():

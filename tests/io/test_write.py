@@ -76,7 +76,10 @@ def test_every_writer_round_trips_through_its_reader(tmp_path, suffix):
 @pytest.mark.parametrize("suffix", [*SUFFIXES, ".npy"])
 def test_a_table_without_rows_can_be_written(tmp_path, suffix):
     write_vectors(tmp_path / f"a{suffix}", [], np.empty((0, 3), np.float32))
-    assert (tmp_path / f"a{suffix}").stat().st_size
+    with pytest.raises(
+        InputError, match=r"holds no vectors|has no rows|no row of numbers"
+    ):  # Nor is it damaged.
+        read_vectors(tmp_path / f"a{suffix}")
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
