@@ -75,7 +75,10 @@ def read_text_matrix(text: TextFile, sample: list[Row], options: EdgeOptions) ->
 
 
 def _header_in_comment(text: TextFile, rows: list[Row], width: int, options: EdgeOptions) -> Row | None:
-    """Return the comment above rows of numbers that names their columns, as nodes or as those of a list."""
+    """Return the comment that names the `width` columns of the `rows`, if those are all numbers.
+
+    Names of nodes make the file a matrix. Names such as `# weight,i,j` show that a square file is a list.
+    """
     comments = text.comments_above(rows[0].line)
     if not comments or options.header is False or not all(map(is_number, rows[0].cells[:width])):
         return None
@@ -83,8 +86,9 @@ def _header_in_comment(text: TextFile, rows: list[Row], width: int, options: Edg
     names = split_line(comments[line].lstrip("#% "), text.delimiter)
     names_each_once = len(set(names)) == len(names) == width
     # A few numbers are rather a size, or a row that was put aside.
-    is_no_row = width > MOST_COLUMNS_OF_A_LIST or not any(map(is_number, names))
-    if names_each_once and is_no_row and 2 * len(options.known & set(names)) >= width:
+    is_a_few_numbers = width <= MOST_COLUMNS_OF_A_LIST and any(map(is_number, names))
+    half_are_nodes = 2 * len(options.known & set(names)) >= width
+    if names_each_once and half_are_nodes and not is_a_few_numbers:
         return Row(line, names)
     return None if options.layout == "matrix" else commented_header(text, rows, width, options.known)
 

@@ -67,17 +67,8 @@ def _is_marked_vector(line: str) -> bool:
 
 def _read_table(text: TextFile, options: VectorOptions) -> Vectors:
     """Read delimited text that has a row for each node, below any titles and a header."""
-    sample, start = _sample_with_numbers(text)
-    header = None
-    if options.header is not False:
-        if _numbers_the_columns(sample[start].cells, sample[start + 1 :], text.delimiter):
-            start += 1
-        header = _header_among(sample[:start], sample[start:]) or _header_in_comment(
-            text, sample[start:], options
-        )
-    if options.header and header is None and start == 0:
-        start = 1
-        header = _header_among(sample[:start], sample[start:])
+    sample, first_with_numbers = _sample_with_numbers(text)
+    header, start = _find_header(text, sample, first_with_numbers, options)
     above = sample[:start]
     body = sample[start:]
     if not body:
@@ -106,6 +97,25 @@ def _sample_with_numbers(text: TextFile) -> tuple[list[Row], int]:
     line = max((row.line for row in sample[:2]), default=1)
     cause = "expected an id and then numbers, but found no row of numbers. Is this the table of vectors?"
     raise text.source.fault(cause, line)
+
+
+def _find_header(
+    text: TextFile, sample: list[Row], first_with_numbers: int, options: VectorOptions
+) -> tuple[Row | None, int]:
+    """Return the header, if there is one, and the position in the sample of the first vector.
+
+    That is `first_with_numbers`, unless the row there is itself the header.
+    """
+    start = first_with_numbers
+    if options.header is False:
+        return None, start
+    if _numbers_the_columns(sample[start].cells, sample[start + 1 :], text.delimiter):
+        start += 1
+    body = sample[start:]
+    header = _header_among(sample[:start], body) or _header_in_comment(text, body, options)
+    if options.header and header is None and start == 0:  # The flag makes a header of the first row.
+        return _header_among(sample[:1], sample[1:]), 1
+    return header, start
 
 
 def _split_at_spaces(cells: list[str]) -> list[str]:

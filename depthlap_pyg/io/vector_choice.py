@@ -145,14 +145,14 @@ class _ColumnGuess:
         others = [c for c in range(len(self._names)) if c != id_column and not self._is_index(c, id_column)]
         if self._numbered:
             # A name such as x_3.1 or dim 4b is numbered too, if others plainly are.
-            self._numbered |= {
-                c for c in others if self._is_numeric[c] and not self._plain_names[c].isalpha()
-            }
+            with_digits = [column for column in others if not self._plain_names[column].isalpha()]
+            self._numbered.update(column for column in with_digits if self._is_numeric[column])
         numbers = self._columns_of_numbers(others)
         lists = [column for column in self.lists if column != id_column]
-        doubt = (
-            self._doubt_about_lists(lists, numbers) if lists else self._doubt_about_numbers(numbers, others)
-        )
+        if lists:
+            doubt = self._doubt_about_lists(lists, numbers)
+        else:
+            doubt = self._doubt_about_numbers(numbers, others)
         if doubt:
             raise source.fault(f"{doubt}. Name the vector's columns with {self._options.columns_flag}.")
         if not lists and not numbers:
