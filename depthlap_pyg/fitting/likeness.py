@@ -19,7 +19,7 @@ from ..utils.sampling import sample
 from .losses import masks_by_kind
 from .maps import inverse_power
 
-_MOST_NODES = 1000  # Of one type, from each of which a walk of two steps finds a pair.
+MOST_NODES = 1000  # Of one type, from each of which a walk of two steps finds a pair.
 _FEWEST_PAIRS = 30
 _LARGEST_ERROR = 0.1
 _SURE = 3  # Standard errors.
@@ -69,15 +69,20 @@ def likeness_by_type(graph: Graph, table: OldRows, column_scale: Tensor | None =
     return by_type
 
 
+def likeness(graph: Graph, table: OldRows) -> Likeness | None:
+    """Return the `likeness_by_type` that is most surely low, or None if no type has enough pairs to tell."""
+    return min(likeness_by_type(graph, table).values(), key=lambda found: found.at_most, default=None)
+
+
 def shows_any_likeness(graph: Graph, table: OldRows) -> bool:
     """Whether any likeness shows, among neighbours too, when all directions of the rows count alike.
 
     In some tables one direction that has nothing to do with the graph holds nearly all of the variance.
     """
     rng = np.random.default_rng(0)
-    some_rows = table.rows(sample(table.known, _MOST_NODES, rng))
+    some_rows = table.rows(sample(table.known, MOST_NODES, rng))
     whitening = inverse_power(some_rows - some_rows.mean(0), 0.5)
-    entries = sample(graph.row < graph.col, _MOST_NODES, rng)
+    entries = sample(graph.row < graph.col, MOST_NODES, rng)
     neighbours = torch.stack([graph.row[entries], graph.col[entries]]).long()
     for pairs in (neighbours, _pairs_with_a_shared_neighbour(graph, table.known, rng)):
         found = _measure(pairs, table, lambda rows: rows @ whitening, rng)
@@ -94,7 +99,7 @@ def _measure(
         return None
 
     # Random known nodes show where each type's rows lie, and which direction strangers share.
-    strangers = sample(table.known, _MOST_NODES, rng)
+    strangers = sample(table.known, MOST_NODES, rng)
     ids = torch.cat([pairs.flatten(), strangers])
     is_stranger = torch.arange(len(ids), device=ids.device) >= pairs.numel()
     rows = rescale(table.rows(ids))
@@ -117,10 +122,10 @@ def _measure(
 def _pairs_with_a_shared_neighbour(graph: Graph, known: Tensor, rng: np.random.Generator) -> Tensor:
     """Draw distinct pairs of nodes, [2, pairs], that are marked in `known` and have a neighbour in common."""
     degree = graph.rowptr.diff()
-    starts = sample(known & (degree > 0), _MOST_NODES, rng)
+    starts = sample(known & (degree > 0), MOST_NODES, rng)
     if len(starts) == 0:
         return starts.expand(2, 0)
-    starts = starts.repeat(_MOST_NODES // len(starts))  # A small graph gives several pairs for each node.
+    starts = starts.repeat(MOST_NODES // len(starts))  # A small graph gives several pairs for each node.
     middle = _random_neighbours(graph, starts, rng)
     ends = _random_neighbours(graph, middle, rng)
     pairs = torch.stack([starts, ends])[:, known[ends] & (ends != starts)]

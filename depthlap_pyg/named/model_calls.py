@@ -18,7 +18,7 @@ from ..errors import (
     silenced,
     warn,
 )
-from ..fitting.likeness import likeness_by_type
+from ..fitting.likeness import likeness
 from ..inference.fitted_rows import UNSEEN, OldRows
 from ..models.depthlap import DepthLap, finds_ratings, is_strict, predictor_of, takes_relations
 from ..utils import checks
@@ -99,10 +99,10 @@ def check_numbering(model: DepthLap, matched: Matched) -> None:
     known = torch.from_numpy(np.arange(num_nodes) < len(x))
     node_type = None if matched.node_type is None else torch.from_numpy(matched.node_type)
     table = OldRows(x, known, torch.full_like(known, UNSEEN, dtype=torch.long), node_type=node_type)
-    by_type = likeness_by_type(graph, table).values()
+    found = likeness(graph, table)
     # Nodes that have really just arrived show far less likeness than those that the table was trained on.
     least_expected = min(model.likeness / 3, _LIKENESS_OF_ARRIVALS)
-    if any(not found.is_real and found.at_most < least_expected for found in by_type):
+    if found is not None and not found.is_real and found.at_most < least_expected:
         raise InputError(
             f"{matched.edges.origin} says nothing about the vectors, though the graph that the model was "
             "fitted on did. Check that it numbers the nodes as the table does. If so, fit with strict=False."
