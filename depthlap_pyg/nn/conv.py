@@ -232,14 +232,14 @@ class DepthLapConv(SparseProducts):
             for block in [slice(None)] if precision.is_shared else each_column:
                 yield block, precision.columns(block)
 
-    def count_pass(self, num_edges: int, x: Tensor) -> None:
-        """Count a pass towards the work that repays compiling the CPU's kernels."""
+    def count_pass(self, edges: int, x: Tensor) -> None:
+        """Count a pass over so many edges towards the work that repays compiling the CPU's kernels."""
         # A pass with gradients has many to follow.
         epochs = _EPOCHS if needs_gradient(x, self.eta_log_gain, self.zeta_log_gain) else 1
         passes = _PREDICTIONS_PER_PASS * max(1, x.size(1) // _COLUMNS_PER_PASS)
-        count_work(x.device.type, num_edges, passes, epochs)
+        count_work(x.device.type, edges, passes, epochs)
         # The two paths put a row's entries in different orders, which the smoother's preconditioner follows.
-        if x.is_cpu and needs_kernels(self.solver, entries=2 * num_edges):
+        if x.is_cpu and needs_kernels(self.solver, entries=2 * edges):
             change_over()
 
     def proximity(self, region: Region, a: OptTensor, dtype: torch.dtype) -> Proximity:

@@ -21,10 +21,10 @@ _TERMS_PER_ERROR = 64  # So many terms of a sum add about one more rounding erro
 _MOST_FOLDED = 3  # Second order that the preconditioner puts on an edge, over the edge's own weight.
 
 # Above this tolerance, a result shows which way the solver took. So that way must not depend on whether the
-# CPU's kernels are in use: a small system is always preconditioned by its diagonal, and a large one always
+# CPU's kernels are in use: a tiny system is always preconditioned by its diagonal, and any other always
 # goes to the kernels.
 _LOOSE_TOL = 3e-3
-_FEWEST_TO_FACTORISE = 25_000  # In entries.
+_FEWEST_TO_FACTORISE = 2_048  # In entries.
 
 
 def needs_kernels(solver: Solver, entries: int) -> bool:
