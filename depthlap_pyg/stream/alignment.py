@@ -82,12 +82,16 @@ def _shift(state: State, tables: Tables) -> str | None:
             if not len(moved):
                 continue
             others = _sample(comparable)
-            gain = _likeness(tables, row_of, moved, others) - _likeness(tables, in_place, moved, others)
+            as_given = _likeness(tables, in_place, moved, others)
+            renumbered = _likeness(tables, row_of, moved, others)
+            gain = renumbered - as_given
             margin = _SURE * gain.std() / np.sqrt(len(gain))
             if length_fits:  # Then it is for the table to show that it is in line.
                 is_shifted = gain.mean() >= -margin
             else:
-                is_shifted = len(gain) >= FEWEST and gain.mean() > margin + _LEAST_GAIN
+                # Where ids take turns among a few groups, a shift only relabels those, and may fit as well.
+                is_far_better = renumbered.mean() > 2 * as_given.mean()
+                is_shifted = is_far_better and len(gain) >= FEWEST and gain.mean() > margin + _LEAST_GAIN
             if is_shifted:
                 return cause
     return None

@@ -110,3 +110,18 @@ def test_one_shuffled_side_is_refused():
         stream.replace_table((NEW.numpy(), RNG.permutation(NEW.numpy())))
     stream.replace_table((NEW.numpy(), NEW.numpy()))
     assert torch.equal(stream.vectors(["target:5"]), NEW[5:6])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_ids_that_take_turns_among_groups_raise_no_false_alarm(seed):
+    """A shift by one row would only relabel the groups."""
+    nodes = torch.arange(TRAINED)
+    edges = torch.stack(
+        [nodes.repeat(3), (nodes.repeat(3) + 4 * torch.randint(1, 70, (3 * TRAINED,))) % TRAINED]
+    )
+    torch.manual_seed(seed)
+    old, new = (torch.randn(4, width)[nodes % 4] + 0.3 * torch.randn(TRAINED, width) for width in (8, 12))
+    stream = NodeStream(DepthLap(variant="plain").fit(old, edges), old, edges)
+    stream.remove([7])
+    stream.replace_table(new)
+    assert torch.equal(stream.vectors(nodes[8:]), new[8:])
