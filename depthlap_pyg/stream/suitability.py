@@ -11,6 +11,7 @@ from ..inference.fitted_rows import UNSEEN, OldRows
 from ..inference.messages import Ratings, Relations
 from ..inference.suitability import check_units
 from ..models.depthlap import is_strict
+from ..named.model_calls import _LIKENESS_OF_ARRIVALS
 from ..utils.sampling import FEWEST
 from .arrivals import Arrivals
 from .state import State
@@ -51,7 +52,7 @@ def _check_unit(state: State, batch: Arrivals) -> None:
 
 
 def links_strangers(state: State, edges: ndarray, ids: ndarray) -> bool:
-    """Return whether nodes that share a neighbour in a batch are surely less alike than those of `fit` were.
+    """Return whether nodes that share a neighbour in a batch are hardly more alike than strangers.
 
     That is the mark of edges in another numbering. `edges` is [2, E], with places in `ids`, which has the
     stream's id of each node or -1.
@@ -72,4 +73,6 @@ def links_strangers(state: State, edges: ndarray, ids: ndarray) -> bool:
         node_type=torch.from_numpy(nodes["type"].astype(np.int64)) if state.num_types else None,
     )
     found = likeness(Graph.from_edges(torch.from_numpy(edges), None, len(ids)), table)
-    return found is not None and not found.is_real and found.at_most < usual / 2
+    # Nodes that have really just arrived show far less likeness than those that the table was trained on.
+    least_expected = min(usual / 3, _LIKENESS_OF_ARRIVALS)
+    return found is not None and not found.is_real and found.at_most < least_expected
