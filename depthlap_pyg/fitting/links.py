@@ -14,7 +14,7 @@ from torch.nn.functional import normalize
 
 from ..inference.fitted_rows import OldRows
 from ..inference.predictor import Predictor
-from ..utils.sampling import FEWEST, REGRESSION_ROWS, sample
+from ..utils.sampling import FEWEST, sample
 from .examples import Examples
 from .holdout import Holdout
 
@@ -22,6 +22,7 @@ _LESSER_SHARES = (0.5, 0.4, 0.3)  # Below the last, links gain no more, and clas
 _SLACK = 0.03  # The link AUC that a map may cost.
 _LEAST_TRUE_AUC = 0.6  # Below this, neighbours are not alike, so nobody finds links by cosine.
 _STRANGERS = 64
+_MOST_WITHHELD = 5000
 
 
 class LinkTest:
@@ -33,7 +34,7 @@ class LinkTest:
         edges = graph.take(ids)
         # Edges take turns, so that each node has some of both sorts.
         is_shown = torch.arange(len(edges.col), device=ids.device) % 2 == 0
-        withheld = sample(~is_shown, REGRESSION_ROWS, rng)
+        withheld = sample(~is_shown, _MOST_WITHHELD, rng)
 
         self.examples = Examples.of(plain, table, graph, ids, lambda _: is_shown)
         self._holdout = holdout
