@@ -77,7 +77,10 @@ class Search:
         return links.take(shuffled[first_of_node])
 
     def _most_hidden(self) -> int:
-        """Return how many hidden nodes are searched among. A large graph is sampled at its own proportion."""
+        """Return how many of the hidden nodes a search includes.
+
+        In a large graph it covers only a sample, which must have as many hidden nodes per visible one.
+        """
         in_proportion = 1 + MOST_CANDIDATES * len(self.trial.hidden) // self.trial.visible.sum()
         return min(SEARCHED_NODES, in_proportion)
 

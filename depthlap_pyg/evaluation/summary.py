@@ -69,7 +69,10 @@ def estimates(by_method: ByMethod, are_squared_errors: bool) -> Row:
 
 
 def _towards_the_root(squared_errors: np.ndarray) -> np.ndarray:
-    """Return values whose mean is the root of that of `squared_errors`: the root's tangent at that mean."""
+    """Turn each node's squared error into a value such that the values' mean is the RMSE.
+
+    They lie on the square root's tangent at the mean squared error, so their interval is the RMSE's too.
+    """
     root = np.nanmean(squared_errors) ** 0.5 or 1e-30
     return (squared_errors / root + root) / 2
 

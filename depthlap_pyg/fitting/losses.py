@@ -68,7 +68,7 @@ class RowLoss:
             self._typical_distance[members] = centered.norm(dim=1).mean().clamp_min(1e-100)
 
     def __call__(self, predictor: Predictor, features: Features | None = None) -> Tensor:
-        """Return the loss of `predictor` on each of those nodes."""
+        """Return the loss of `predictor` on each held-out node that has an edge, as [nodes]."""
         graph = self.holdout.graph
         examples = self._examples
         if predictor.latent is not None:  # It has states and node weights of its own.

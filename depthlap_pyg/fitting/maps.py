@@ -20,8 +20,10 @@ _PRIOR_SHARE = 0.1  # Of a typical node's edges: what the nodes that share them 
 
 
 def regressed(predictor: Predictor, examples: Examples, summed: bool = False) -> Predictor:
-    """Fit ridge regressions of the examples' rows on their two means, for each kind of node.
+    """Return `predictor` with maps that are ridge regressions of the examples' rows on two means.
 
+    Those are the mean of a node's neighbours and that of the nodes two steps away. Each kind of node gets a
+    regression on both, and one on each alone.
     With `summed`, a row is taken to grow with its node's number of edges, as in a factorised matrix.
     """
     weight, bias = _zero_maps(predictor)

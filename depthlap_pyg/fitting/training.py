@@ -201,7 +201,10 @@ def _trainable(start: Predictor, table: OldRows, settings: Settings, rng: np.ran
 
 
 def _starting_network(start: Predictor, settings: Settings, rng: np.random.Generator) -> Network | None:
-    """Return a g whose hidden layer adds nothing yet, or None if g is the identity and stays so."""
+    """Return the network from states to rows, with a hidden layer whose output starts at 0.
+
+    It keeps any decoder that `start` has. Returns None if there is neither, so that a state is its row.
+    """
     like = start.space.centers
     latent_dim = start.conv.channels
     hidden_units = settings.hidden_units

@@ -195,8 +195,6 @@ class Ratings(Messages):
                 "Put them on the same scale, or fit again. If they are on it, fit with strict=False."
             )
 
-    warn_of_another_scale = check_scale  # The name that streams call it by.
-
     def accept_any_scale(self) -> None:
         """Make `check_scale` let all ratings pass."""
         largest = torch.finfo(torch.float32).max
