@@ -16,6 +16,7 @@ from .part import Part
 
 UNSEEN = -1  # The `fit_id` of a node without stored state. It indexes each vector's last, default entry.
 _RELATIVE_TOLERANCE = 0.004  # Of a signature, beside `tolerance`: the step of bfloat16.
+_WILD_MOVE = 3000  # In tolerances: 30 times the rows' spread. Only a wild cell moves a row so far.
 
 Total = Callable[[Tensor], Tensor]  # See `Predictor.total`.
 
@@ -148,7 +149,9 @@ class FittedRows(Part):
             same = same | (comparable & (has_moved | x.requires_grad))
         if trusted is None:
             if_unseen = old if trust_zero_rows else ~zero_rows(x, signature, total)
-            trusted = torch.where(same, was_trusted, if_unseen)
+            rows_have_spread = self.tolerance > 1e-29
+            has_gone_wild = ((signature - stored).abs() > _WILD_MOVE * self.tolerance) & rows_have_spread
+            trusted = torch.where(same, was_trusted, if_unseen & ~has_gone_wild)
         known = old & trusted
 
         sound = old & (signature.abs() < torch.inf)

@@ -41,6 +41,14 @@ def test_rows_with_a_wild_cell_count_as_new_ones(count, values):
     assert_close(rows[case.new], without.predict(without.fit(DepthLap())).x[case.new], atol=0.02, rtol=0)
 
 
+def test_a_cell_that_goes_wild_after_fit_is_no_evidence():
+    case = communities(nodes=480)
+    spoiled, wild = with_wild_cells(case, 30, torch.tensor(-9999.0))
+    model = case.fit(DepthLap())
+    without = replace(case, new=case.new.index_fill(0, wild, True))
+    assert_close(spoiled.predict(model).x[case.new], without.predict(model).x[case.new], atol=0.02, rtol=0)
+
+
 def test_a_model_that_is_not_strict_takes_wild_rows_as_they_are():
     spoiled, wild = with_wild_cells(communities(), 3, torch.tensor(-9999.0))
     model = spoiled.fit(DepthLap(variant="plain", strict=False))
