@@ -2,7 +2,7 @@
 
 import lazy_loader
 
-from . import _aliases  # noqa: F401
+from . import migrations  # noqa: F401  (It must be ready before any pickle is opened.)
 
 __version__ = "0.3.0"
 

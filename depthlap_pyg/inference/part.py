@@ -1,6 +1,6 @@
 """The base of a fitted model's parts. A part is a group of named tensors, of which some may be absent."""
 
-from typing import Any, Self
+from typing import Self
 
 from torch import Tensor, nn
 
@@ -21,12 +21,6 @@ class Part(nn.Module):
                 self.register_buffer(name, value)
         if tensors:
             raise TypeError(f"{type(self).__name__} has no tensor named {', '.join(tensors)}")
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        for name in type(self).__annotations__:  # An earlier release pickled fewer.
-            if not hasattr(self, name):
-                self.register_buffer(name, None)
 
     def columns(self, block: slice) -> Self:
         """Return the same part for a table that is cut to the columns `block`."""

@@ -5,7 +5,6 @@ old rows -> h, a -> messages, summed over one and two steps -> (linear maps) -> 
 """
 
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -52,11 +51,6 @@ class Predictor(Encoder):
         self.recipe, self.conv = recipe, conv
         for name in PARTS:
             self.add_module(name, parts.get(name))
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        for name in PARTS:  # An earlier release pickled fewer.
-            self._modules.setdefault(name, None)
 
     @property
     def messages(self) -> Messages:

@@ -1,5 +1,6 @@
 """The model that users fit, call and store."""
 
+import copy
 import os
 from collections.abc import Callable
 from dataclasses import asdict
@@ -10,11 +11,12 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.typing import Adj
 
+from .. import migrations
 from ..data.inputs import Inputs, as_real
 from ..errors import InputError, NotFittedError
 from ..fitting import steps
 from ..fitting.ratings import are_ratings
-from ..fitting.settings import STRETCH, Keyword, Settings
+from ..fitting.settings import Keyword, Settings
 from ..inference import grown_table, suitability
 from ..inference.predictor import Predictor
 from ..inference.result import Prediction
@@ -399,10 +401,36 @@ class DepthLap(nn.Module):
                 state[inner + key] = value
         super()._load_from_state_dict(state, prefix, *rest)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Hold what the model's file holds in place of its parts, so that those are free to move."""
+        state = {name: value for name, value in super().__getstate__().items() if name not in _DESCRIBED}
+        del state["_settings"]
+        state["_modules"] = self._modules | {"predictor": None}
+        state["stored"] = {
+            "tensors": {} if self.predictor is None else dict(self.predictor.state_dict(keep_vars=True)),
+            "description": self._description() | {"format_version": storage.FORMAT_VERSION},
+        }
+        return state
+
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"relation_names": None} | state)  # Earlier releases pickled less.
-        self._settings = Settings(**_keywords(vars(self._settings)))
-        self.register_buffer("_place", next(self.buffers(), torch.empty(0)).new_empty(0), persistent=False)
+        state = dict(migrations.model_state(state))
+        stored = state.pop("stored")
+        tensors = stored["tensors"]
+        storage.check_version("The pickled model", stored["description"]["format_version"])
+        super().__setstate__(state)
+        self.register_buffer("_place", self._buffers.get("_place", torch.empty(0)), persistent=False)
+        self._restore({key: value.detach() for key, value in tensors.items()}, stored["description"])
+        for key, value in tensors.items():
+            if isinstance(value, nn.Parameter):  # An optimiser in the same pickle holds this very object.
+                part, name = key.split(".")
+                setattr(self.get_submodule(f"predictor.{part}"), name, value)
+        self.train(self.training)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Copy the parts as they are, with any hooks, which a pickle leaves out."""
+        twin = memo[id(self)] = object.__new__(type(self))
+        vars(twin).update(copy.deepcopy(super().__getstate__(), memo))
+        return twin
 
     def __repr__(self) -> str:
         given = asdict(self._settings).items()
@@ -415,13 +443,7 @@ _DEFAULTS: dict[str, Any] = DepthLap.__init__.__kwdefaults__ or {}
 
 def _keywords(stored: dict[str, Any]) -> dict[str, Any]:
     """Return today's keywords for those that any release has stored, with defaults for what it lacked."""
-    keywords = _DEFAULTS | stored
-    stretch = keywords["stretch"]
-    if isinstance(stretch, bool):
-        keywords["stretch"] = STRETCH if stretch else 0.0
-    if "length_law" not in stored and stretch == STRETCH:  # That was the default then.
-        keywords["stretch"] = None
-    return keywords
+    return _DEFAULTS | migrations.keywords(stored)
 
 
 def predictor_of(model: DepthLap) -> Predictor:

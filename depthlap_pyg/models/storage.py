@@ -125,7 +125,7 @@ def unpacked(data: Tensor) -> dict[str, Any]:
         raise StorageError(
             f"The state_dict's {DESCRIPTION} is damaged. It is text: leave it out of any cast or average."
         ) from error
-    _check_version("The state_dict", description["format_version"])
+    check_version("The state_dict", description["format_version"])
     return description
 
 
@@ -187,10 +187,11 @@ def _check_format(path: str | os.PathLike[str], metadata: dict[str, str]) -> Non
     version = metadata.get("format_version", "")
     if metadata.get("format") != FORMAT or not version.isdecimal():
         raise StorageError(f"{path} is not a DepthLap model. Pass a file written by DepthLap.save.")
-    _check_version(path, int(version))
+    check_version(path, int(version))
 
 
-def _check_version(path: str | os.PathLike[str], version: int) -> None:
+def check_version(path: str | os.PathLike[str], version: int) -> None:
+    """Refuse a stored model, which the error calls `path`, if its format is newer than this release."""
     if version > FORMAT_VERSION:
         raise StorageError(
             f"{path} has format version {version}, newer than the {FORMAT_VERSION} that this release reads. "

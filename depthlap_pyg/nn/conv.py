@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import Parameter
 from torch_geometric.typing import Adj, OptTensor
 
+from .. import migrations
 from ..data.edges import Edges
 from ..data.graph import Graph
 from ..data.region import Region
@@ -367,11 +368,7 @@ class DepthLapConv(SparseProducts):
         # A pickle holds PyG's notes on the methods of its own release.
         SparseProducts.__init__(self, state["backend"], state["message_budget"])
         state = state | {name: vars(self)[name] for name in ("inspector", "fuse", "_fused_user_args")}
-        if "solver" not in state:
-            state["solver"] = Solver(state.pop("tol"), state.pop("max_iter"))
-        super().__setstate__({"_kept_precision": None} | state)
-        if "_starts" not in state:
-            self._remember_starts()
+        super().__setstate__({"_kept_precision": None} | migrations.layer_state(state))
 
     def __repr__(self) -> str:
         def show(value: Tensor) -> str:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.typing import Adj, OptTensor
 
+from .. import migrations
 from ..data.edges import Edges
 from ..data.graph import Graph
 from ..data.numbered import Numbered, Sizes
@@ -193,8 +194,7 @@ class DepthLapEmbedding(ModuleWithConstants):
         return super().__getstate__() | {"_plans": []}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state | state["_buffers"])
-        self._buffers.clear()
+        super().__setstate__(migrations.embedding_state(state))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.embedding_dim}, learned={len(self.ids)})"
