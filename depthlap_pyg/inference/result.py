@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from ..data.region import Region
 from ..nn import covariance
 from ..nn.operator import Operator
 from .calibration import signals
+from .space import of_kind
 
 
 class Prediction:
@@ -38,15 +40,17 @@ class Prediction:
         n_id: Tensor,
         disagreement: float | Callable[[], float] = math.nan,
     ) -> None:
-        self.x, self._variance, self.reached, self.n_id = x, variance, reached, n_id
+        self.x = x
+        self.reached = reached
+        self.n_id = n_id
+        self._variance = variance
         self._disagreement = disagreement
 
     @property
     def variance(self) -> Tensor:
-        variance = self._variance
-        if not isinstance(variance, Tensor):
-            variance = self._variance = variance()
-        return variance
+        if not isinstance(self._variance, Tensor):
+            self._variance = self._variance()
+        return self._variance
 
     @property
     def disagreement(self) -> float:
@@ -55,10 +59,11 @@ class Prediction:
         return self._disagreement
 
     def with_error_column(self) -> Tensor:
-        """[N, d + 1]: `x`, and the root of each row's expected squared error. Give a query 0 there.
+        """Return `x` with one more column, [N, d + 1]: the root of each row's expected squared error.
 
-        An inferred row lies near the middle of its group, so a search by Euclidean distance finds
-        it too often. With this column, the squared distance to it is the one to expect to its true row.
+        An inferred row lies near the middle of its group, so a search by Euclidean distance finds it too
+        often. Give a query 0 in this column, and its squared distance to an inferred row is the one to expect
+        to the true row.
         """
         return with_error_column(self.x, self.variance)
 
@@ -70,32 +75,62 @@ class Prediction:
 
 
 def with_error_column(x: Tensor, variance: Tensor) -> Tensor:
-    numbers = x.size(1) * (2 if x.is_complex() else 1)
-    return torch.cat([x, (numbers * variance).sqrt()[:, None].to(x)], 1)
+    """Append to `x`, [N, d], the root of each row's squared error, given the `variance`, [N], per number."""
+    real_numbers = 2 * x.size(1) if x.is_complex() else x.size(1)
+    error = (real_numbers * variance).sqrt()
+    return torch.cat([x, error[:, None].to(x)], 1)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Uncertainty:
-    """All that the variance needs, as of the prediction. It costs another solve, so it waits until asked."""
+    """All that the variance of n inferred rows needs. That costs another solve, so it waits until asked.
 
-    precision: Operator
-    relative_length: Tensor
-    feature_pull: Tensor
-    neighbour: float
-    factors: Tensor
-    scale: Tensor  # The variance of a typical old row's numbers.
-    coupling: Callable[[], Region] | None = None
+    No tensor here belongs to the model or to the caller, so the variance is as of the prediction.
+    """
+
+    precision: Operator  # M_UU, with one matrix for all columns.
+    # [n, 1]: each row's distance from the centre before the stretch, over the typical one. Neighbours that
+    # disagree shorten it. Where the messages know the share of the variance that they explain, it is that.
+    support: Tensor
+    feature_pull: Tensor | None  # [n, 1]: what features add to each node's precision.
+    kind: Tensor | None  # [n]: each node's type or side.
+    coupling: Callable[[], Region] | None  # Makes the region, if that of `precision` lacks the nodes' ties.
+    neighbour: float  # What one typical neighbour adds to a node's precision.
+    factors: Tensor  # [2, signals]: the calibration for a call without features, and for one with them.
+    with_features: bool
+    typical_lengths: Tensor  # [kinds + 1]: of centred old rows.
+    width: int  # The number of the table's columns.
+
+    @property
+    def relative_length(self) -> Tensor:
+        """The `support` of each row, as [n] and without gradients."""
+        return self.support[:, 0].detach()
+
+    @cached_property
+    def scale(self) -> Tensor:
+        """The variance of an old row's numbers, for the kind of each node: [n], or [1] if one serves all."""
+        return of_kind(self.typical_lengths, self.kind).to(self.support).square() / self.width
 
     @torch.no_grad()
     def signals(self) -> Tensor:
-        with torch.autocast(self.scale.device.type, enabled=False):
-            proximity = self.precision.proximity
-            proximity = proximity if self.coupling is None else replace(proximity, region=self.coupling())
-            # On a copy, so that the operator's memory is not kept.
-            posterior = covariance.diagonal(replace(self.precision, proximity=proximity)).variance.to(
-                self.scale
-            )
-        return signals(posterior * self.neighbour, self.relative_length, posterior * self.feature_pull)
+        """Return the figures, [n, signals], whose weighted sum is each row's error relative to `scale`."""
+        posterior = self._posterior_variance()
+        if self.feature_pull is None:
+            share_of_features = torch.zeros_like(posterior)
+        else:
+            share_of_features = posterior * self.feature_pull[:, 0]
+        return signals(posterior * self.neighbour, self.relative_length, share_of_features)
 
     def variance(self) -> Tensor:
-        return (self.signals() * self.factors).sum(1) * self.scale
+        """Return each row's expected squared error, averaged over its columns, as [n]."""
+        factors = self.factors[int(self.with_features)].to(self.support)
+        return (self.signals() * factors).sum(1) * self.scale
+
+    def _posterior_variance(self) -> Tensor:
+        """Return the diagonal of the inverse of `precision`, as [n]."""
+        with torch.autocast(self.support.device.type, enabled=False):
+            precision = self.precision.map(Tensor.detach)  # A copy, so that what the solve caches is freed.
+            if self.coupling is not None:
+                coupled = replace(precision.proximity, region=self.coupling())
+                precision = replace(precision, proximity=coupled)
+            return covariance.diagonal(precision).variance.to(self.support)

@@ -1,7 +1,6 @@
 """The opt-in that also smooths old rows, for classifiers that are refitted afterwards."""
 
 from dataclasses import replace
-from typing import Any
 
 from torch import Tensor
 
@@ -17,10 +16,18 @@ _FEATURE_SHARE = 0.6  # Of each row, where the features count as a whole neighbo
 
 
 def smoothing_strength(predictor: Predictor, smooth_old: bool | float) -> float:
-    is_flag = isinstance(smooth_old, bool)
-    strength = _STRENGTH * smooth_old if is_flag else checks.number("smooth_old", smooth_old)
-    alike = predictor.recipe.neighbours_alike and predictor.messages.averages
-    if strength and (not alike or len(predictor.space.centers) > 1):
+    """Return the eta that the caller's `smooth_old` asks for, which is 0 for no smoothing.
+
+    Refuses a model whose neighbours are unlike each other, since smoothing would blur its rows.
+    """
+    if isinstance(smooth_old, bool):
+        strength = _STRENGTH if smooth_old else 0.0
+    else:
+        strength = checks.number("smooth_old", smooth_old)
+    if not strength:
+        return 0.0
+    has_several_kinds = len(predictor.space.centers) > 1
+    if has_several_kinds or not predictor.recipe.neighbours_alike or not predictor.messages.averages:
         raise InputError("smooth_old needs neighbours that look alike, and here they do not. Leave it out.")
     return strength
 
@@ -28,17 +35,28 @@ def smoothing_strength(predictor: Predictor, smooth_old: bool | float) -> float:
 def smoothed(
     predictor: Predictor, rows: Tensor, graph: Graph, features: Features | None, strength: float
 ) -> Tensor:
-    """Every row, mixed with what its features suggest, smoothed over the graph, and at the typical length."""
-    conv, dtype, center = predictor.conv, rows.dtype, predictor.space.center(None).to(rows)
-    centered = rows - center
+    """Return all `rows`, [N, d], smoothed over `graph` with an eta of `strength`, at the typical length.
+
+    If there are `features`, each row is first mixed with the one that its features suggest.
+    """
+    conv = predictor.conv
+    dtype = rows.dtype
     if graph.weight is not None and len(graph.col):
         graph = Graph(graph.rowptr, graph.col, graph.weight / graph.weight.median())
     region = Region.whole(graph)
+
+    center = predictor.space.center(None).to(rows)
+    centered = rows - center
     if features is not None:
         share = _FEATURE_SHARE * min(1.0, predictor.recipe.feature_weight) * features.present(region.nodes)
         guess = predictor.at_typical_length(predictor.guess(features, region.nodes, dtype), None)
         centered = centered.lerp(guess, share[:, None].to(dtype))
-    a = (1 + graph.row_sums(dtype)).rsqrt()[:, None]
-    weights: Any = {"eta": a.new_full((1, 1), strength), "zeta": a.new_zeros(1, 1)}
-    centered = conv.precision(replace(conv.proximity(region, a, dtype), **weights)).solve(centered)
+
+    by_degree = (1 + graph.row_sums(dtype)).rsqrt()[:, None]
+    first_order_only = replace(
+        conv.proximity(region, by_degree, dtype),
+        eta=rows.new_full((1, 1), strength),
+        zeta=rows.new_zeros(1, 1),
+    )
+    centered = conv.precision(first_order_only).solve(centered)
     return predictor.normalised(center + predictor.at_typical_length(centered, None))

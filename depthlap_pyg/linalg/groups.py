@@ -1,6 +1,7 @@
 """Groups of unequal size as a few batches of equal size, so that one operation serves many groups."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -8,19 +9,34 @@ from torch import Tensor
 from ..utils.pieces import rows_per_piece
 
 
-def padded(group: Tensor, width: int, extra_rows: int = 0) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    """Batches of groups, [n], with their members' places, [n, k], and a mask of those that are no padding.
+class Batch(NamedTuple):
+    """n groups, each padded to k members with copies of its first."""
 
-    Sizes are rounded up to a power of the root of 2. A batch is small enough to give each member a row of
-    that width, and each group some `extra_rows`.
+    groups: Tensor  # [n]: their labels.
+    members: Tensor  # [n, k]: the places of their members.
+    is_real: Tensor  # [n, k]: which members are no padding.
+
+
+def padded(group: Tensor, width: int, extra_rows: int = 0) -> Iterator[Batch]:
+    """Yield batches of groups of about equal size, given the label of each member's `group`, [members].
+
+    A batch is small enough to give each member a row of `width` numbers, and each group some `extra_rows`.
     """
-    group, order = group.sort(stable=True)
-    ids, sizes = group.unique_consecutive(return_counts=True)
+    sorted_group, members = group.sort(stable=True)
+    labels, sizes = sorted_group.unique_consecutive(return_counts=True)
     starts = sizes.cumsum(0) - sizes
-    rounded, by_size = (2 ** ((2 * sizes.double().log2()).ceil() / 2)).round().long().sort(stable=True)
-    lengths, counts = torch.stack(rounded.unique_consecutive(return_counts=True)).tolist()
-    for length, chosen in zip(lengths, by_size.split(counts), strict=True):
-        rank = torch.arange(length, device=group.device)
-        for some in chosen.split(max(1, rows_per_piece(width, group.device) // (length + extra_rows))):
-            real = rank < sizes[some, None]
-            yield ids[some], order[starts[some, None] + rank * real], real
+    rounded_sizes, by_size = _rounded_up(sizes).sort(stable=True)
+    padded_sizes, group_counts = torch.stack(rounded_sizes.unique_consecutive(return_counts=True)).tolist()
+    for padded_size, of_this_size in zip(padded_sizes, by_size.split(group_counts), strict=True):
+        rank = torch.arange(padded_size, device=group.device)
+        groups_per_batch = max(1, rows_per_piece(width, group.device) // (padded_size + extra_rows))
+        for chosen in of_this_size.split(groups_per_batch):
+            is_real = rank < sizes[chosen, None]
+            places = starts[chosen, None] + rank * is_real
+            yield Batch(labels[chosen], members[places], is_real)
+
+
+def _rounded_up(sizes: Tensor) -> Tensor:
+    """Round `sizes` up to powers of the root of 2, which leaves few distinct ones and little padding."""
+    half_steps = (2 * sizes.double().log2()).ceil()
+    return (2 ** (half_steps / 2)).round().long()

@@ -184,11 +184,17 @@ def test_other_dtypes_and_layouts(dtype):
         near(rows.float(), expected, 5e-2)
 
 
-def test_variance_is_as_of_the_call_and_survives_pickling():
-    case, model = communities(), copy.deepcopy(fitted("plain"))
-    x, edges, new = case.x, case.edges.clone(), case.new.clone()
-    expected, result = case.predict(model).variance, model.predict(x, edges, new_mask=new)
-    for changed in (x, edges, new, result.x, *model.state_dict().values()):
+@pytest.mark.parametrize("kind", ["plain", "linear", "published"])
+def test_variance_is_as_of_the_call_and_survives_pickling(kind):
+    case = communities()
+    given = {"new_mask": case.new.clone(), "features": case.features.clone()}
+    if kind == "linear":
+        given["node_type"] = case.labels % 2
+    x, edges = case.x, case.edges.clone()
+    model = MODELS[kind](feature_weight=1.0).fit(x, edges, **given)
+    expected = model.predict(x, edges, **given).variance
+    result = model.predict(x, edges, **given)
+    for changed in (x, edges, *given.values(), result.x, *model.state_dict().values()):
         changed.zero_()
     assert torch.equal(pickle.loads(pickle.dumps(result)).variance, expected)
 

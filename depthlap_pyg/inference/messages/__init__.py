@@ -13,4 +13,9 @@ LEARNED: dict[str, type[Messages]] = {kind.name: kind for kind in (Relations, Ra
 
 
 def kind_for(edges: Edges | None) -> type[Messages]:
-    return next((kind for kind in LEARNED.values() if edges is not None and kind.suits(edges)), Neighbours)
+    """Return the kind of message that `edges` carry: relations, ratings, or else plain neighbours."""
+    if edges is not None:
+        for kind in LEARNED.values():
+            if kind.suits(edges):
+                return kind
+    return Neighbours

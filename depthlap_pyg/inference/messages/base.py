@@ -1,4 +1,4 @@
-"""The interface of a kind of message, and what it reads from."""
+"""The interface of a kind of message, and what it reads from. A row has d numbers, and a state s."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -16,16 +16,20 @@ from ...data.features import Features
 from ...data.graph import Graph
 from ...data.region import Region
 from ...linalg import Backend
-from ...utils.pieces import in_pieces
+from ...utils.pieces import in_pieces, sliced
 from ..encoder import Encoder
 from ..evidence import Evidence
 from ..fitted_rows import OldRows
 from ..part import Part
 from ..space import POOLED
 
-Shown = Callable[[Tensor], Tensor]  # From the example that each edge belongs to, to a mask of the edges.
-Send = Callable[[Arcs], tuple[Arcs, Tensor]]  # To the same arcs in any form, and their messages.
-ROW_COPIES = 8  # Of a row that goes through the maps, the prior or g.
+# Picks the edges that examples arrive with: from each edge's example, [edges], to a mask, [edges].
+Shown = Callable[[Tensor], Tensor]
+# From some arcs to the same arcs in any shape, and their messages, which have that shape and d columns.
+Send = Callable[[Arcs], tuple[Arcs, Tensor]]
+
+ROW_COPIES = 8  # How many temporaries a row takes on its way through the maps, the prior or the network.
+_NO_BUDGET = 2**62
 
 
 @dataclass(frozen=True)
@@ -40,94 +44,130 @@ class Reader:
 
     @cached_property
     def row_weights(self) -> Tensor | None:
-        """a, for each row of the table."""
-        return self.model.node_weights(self.table.fit_id[: len(self.table.x)], self.table.dtype)
+        """The node weight a of each row of the table, [rows, 1 or s], or None if it is 1 everywhere."""
+        if not self.model.has_node_weights:
+            return None
+        fit_id = sliced(self.table.fit_id, slice(len(self.table.x)))
+        return self.model.node_weights(fit_id, self.table.dtype)
 
     def rows_in_budget(self, copies: int) -> int:
-        """How many rows fit so many times."""
+        """Return how many rows fit the budget if each takes so many `copies`, and at least 1."""
         width = max(self.model.conv.channels, self.model.space.width)
-        return max(1, (self.budget or 2**62) // (copies * width * self.table.dtype.itemsize))
+        bytes_per_row = copies * width * self.table.dtype.itemsize
+        return max(1, (self.budget or _NO_BUDGET) // bytes_per_row)
 
     def kinds(self, region: Region) -> Tensor | None:
-        """The type of each unknown node, or else its side."""
+        """Return the type of each unknown node of `region`, [n], or else its side, or else None."""
         table = self.table
         if table.node_type is not None:
             return table.node_type[region.unknown]
-        return (
-            None
-            if table.side is None
-            else opposite_sides(self.model.backend, region, table.side[region.nodes])
-        )
+        if table.side is not None:
+            return opposite_sides(self.model.backend, region, table.side[region.nodes])
+        return None
 
     def summed(self, arcs: Arcs, size: int, kind: Tensor | None, send: Send) -> Evidence:
-        """Each receiver's weighted sum of messages, which are made a few at a time."""
+        """Return as evidence the weighted sum of the messages that each of `size` receivers gets by `arcs`.
+
+        `send` makes the messages, for a few arcs at a time. `kind`, [size], is each receiver's type or side.
+        """
+        width = self.table.x.size(1)
         mass = arcs.weight.new_zeros(size).index_add(0, arcs.receiver, arcs.weight)[:, None]
-        first = mass.new_zeros(size, self.table.x.size(1))
-        for some, messages in map(send, arcs.pieces(first.size(1))):
-            some.add_to(first, some.receiver, messages)
-        return Evidence.of_sums(first, mass, kind)
+        sums = mass.new_zeros(size, width)
+        for piece in arcs.pieces(width):
+            sent_by, messages = send(piece)
+            sent_by.add_to(sums, sent_by.receiver, messages)
+        return Evidence.of_sums(sums, mass, kind)
 
     def with_guesses(self, evidence: Evidence, ids: Tensor) -> Evidence:
-        """With what the features say about its nodes, if the model uses any and the messages have not."""
-        model, features, step = self.model, self.features, self.rows_in_budget(ROW_COPIES)
-        if features is None or model.prior is None or evidence.guess is not None:
+        """Add to the `evidence` about the nodes `ids`, [n], the rows that their features suggest.
+
+        It comes back as it is if there are no features, if the model uses none, or if it has them already.
+        """
+        features = self.features
+        if features is None or self.model.prior is None or evidence.guess is not None:
             return evidence
-        guess = in_pieces(lambda some: model.guess(features, ids[some], self.table.dtype), len(ids), step)
+
+        def guesses(some: slice) -> Tensor:
+            return self.model.guess(features, sliced(ids, some), self.table.dtype)
+
+        guess = in_pieces(guesses, len(ids), self.rows_in_budget(ROW_COPIES))
         return replace(evidence, guess=guess, has_guess=features.present(ids))
 
 
 class Messages(Part, ABC):
-    """A subclass annotates the tensors that it learns, and the model stores them under its `name`."""
+    """One way in which an edge tells a node about its row.
+
+    A subclass annotates the tensors that it learns, and the model stores them under its `name`.
+    """
 
     name: ClassVar[str]
     # Whether a message is the neighbour's own row. Only then do the paper's second order and training, the
     # stretch and the sides apply, and only then are the columns independent.
     averages: ClassVar[bool] = False
-    is_exact: ClassVar[bool] = (
-        False  # Whether its evidence is the posterior itself, which no map may correct.
-    )
+    # Whether its evidence is the posterior itself, which no linear map may correct.
+    is_exact: ClassVar[bool] = False
 
     @classmethod
     @abstractmethod
     def suits(cls, edges: Edges) -> bool:
-        """Whether these edges carry this kind."""
+        """Whether `edges` carry this kind of message."""
 
     @classmethod
     def learn(cls, reader: Reader, loose: Edges, rng: np.random.Generator) -> Self:
-        """From a graph of known nodes. The `loose` edges are those of node types that have no table."""
+        """Return the messages as learned from `reader`, whose graph has the edges among known nodes.
+
+        The `loose` edges are those that touch a node type without a table.
+        """
         return cls()
 
     @abstractmethod
     def arcs(self, graph: Graph, ids: Tensor, dtype: torch.dtype) -> Arcs:
-        """What carries a message to one of these distinct nodes."""
+        """Return the arcs of `graph` to the distinct nodes `ids`, [n]. A receiver is a place in `ids`."""
 
     @abstractmethod
     def heard(self, reader: Reader, arcs: Arcs, ids: Tensor, kind: Tensor | None) -> Evidence:
-        """What arcs from known nodes say about their receivers, each of which is a place in `ids`."""
+        """Return what `arcs` from known nodes say about the nodes `ids`, [n], whose kinds are `kind`, [n].
+
+        A receiver is a place in `ids`. The evidence treats each node alone.
+        """
 
     def sent(self, channel: Tensor, rows: Tensor) -> tuple[Tensor, Tensor] | None:
-        """If `heard` is a weighted sum: what each channel makes of its centred rows, and its weight."""
+        """Return the messages, [m, k, d], that m channels make of k centred `rows` each, and their weights.
+
+        `channel` and the weights are [m]. Returns None unless `heard` is a weighted sum of such messages.
+        """
         return None
 
     @abstractmethod
     def evidence(self, reader: Reader, region: Region) -> Evidence:
-        """All that the known nodes say about the unknown ones, and how to `solve` for those."""
+        """Return all that known nodes say about the unknown ones of `region`, and how to solve for those."""
 
     def examples(self, reader: Reader, ids: Tensor, shown: Shown | None) -> Evidence:
-        """For `fit`: the same about known nodes, which may repeat, as though each had just arrived alone."""
+        """Return the evidence about the known nodes `ids`, [n], as though each had just arrived alone.
+
+        `fit` learns from these. A node may repeat. Each arrives with the edges that `shown` picks, or all.
+        """
         distinct, copy_of = ids.unique(return_inverse=True)
         arcs = self.arcs(reader.graph, distinct, reader.table.dtype).to_copies(copy_of)
-        return self.heard(
-            reader, arcs if shown is None else arcs[shown(arcs.receiver)], ids, reader.table.kind(ids)
-        )
+        if shown is not None:
+            arcs = arcs[shown(arcs.receiver)]
+        return self.heard(reader, arcs, ids, reader.table.kind(ids))
 
 
 def opposite_sides(backend: Backend, region: Region, side: Tensor) -> Tensor:
-    """Put each unknown node opposite its neighbours. `side` covers the region, and is 0 where unknown."""
+    """Put each unknown node of a bipartite `region` on the side opposite most of its neighbours.
+
+    `side`, [region nodes], is 1 or -1, and 0 where it is not known. Returns a kind for each unknown node,
+    [n]: 1 for the side 1, 0 for the side -1, and POOLED where the neighbours do not decide.
+    """
     side = side.to(torch.float32, copy=True)[:, None]
     undecided = torch.arange(region.size, device=side.device)
-    while len(undecided):
+    while len(undecided):  # A node that has got its side has a vote in the next round.
         vote = -backend.multiply(region.rows.take(undecided), side).sign()
-        side[undecided], left = vote, undecided[vote[:, 0] == 0]
-        undecided = left if len(left) < len(undecided) else left[:0]
-    return torch.where(side[: region.size, 0] == 0, POOLED, (side[: region.size, 0] > 0).long())
+        side[undecided] = vote
+        still_undecided = undecided[vote[:, 0] == 0]
+        if len(still_undecided) == len(undecided):
+            break
+        undecided = still_undecided
+    own_side = side[: region.size, 0]
+    return torch.where(own_side == 0, POOLED, (own_side > 0).long())
