@@ -1,6 +1,8 @@
 """A row of 8 or 32 numbers as one value in a kernel, so that a sum of rows stays in registers.
 
 Such values add, subtract and multiply, with each other and with floats, in the wider of the two precisions.
+Kernels also get the functions at the end of this file. All the rest teaches Numba to compile these, as
+operations on LLVM's vectors.
 """
 
 import operator
@@ -11,20 +13,32 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core.base import BaseContext
+from numba.core.datamodel import DataModelManager
+from numba.core.typing import Signature
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-LANES, FEW_LANES = 32, 8
+from .prefetch import CACHE_LINE, Intrinsic
+
+LANES = 32
+FEW_LANES = 8  # For a narrow table.
+_ALIGNMENT = 4  # In bytes. A row may start at any number of an array.
 
 
 def aligned(rows: int, columns: int, dtype: np.dtype) -> np.ndarray:
-    """An empty array that starts on a cache line, so that threads with other blocks share no line."""
-    space = np.empty(rows * columns + LANES, dtype)
-    start = -space.ctypes.data % 64 // dtype.itemsize
-    return space[start : start + rows * columns].reshape(rows, columns)
+    """Return an empty array, [rows, columns], that starts on a cache line.
+
+    So threads that write different blocks of its columns share no line.
+    """
+    size = rows * columns
+    space = np.empty(size + LANES, dtype)
+    bytes_to_next_line = -space.ctypes.data % CACHE_LINE
+    start = bytes_to_next_line // dtype.itemsize
+    return space[start : start + size].reshape(rows, columns)
 
 
 def as_rows(numbers: np.ndarray, width: int) -> np.ndarray:
-    """A view with a record for each `width` numbers. Its type tells a kernel the width."""
+    """Return a view with one record for each `width` of the `numbers`. Its type tells a kernel the width."""
     return numbers.reshape(-1).view(_record(numbers.dtype, width))
 
 
@@ -34,121 +48,178 @@ def _record(dtype: np.dtype, width: int) -> np.dtype:
 
 
 class Lanes(types.Type):
-    def __init__(self, dtype: Any, width: int) -> None:
-        self.dtype, self.width = dtype, width
+    """Numba's type for `width` numbers of one `dtype` as one value."""
+
+    def __init__(self, dtype: types.Float, width: int) -> None:
+        self.dtype = dtype
+        self.width = width
         super().__init__(f"Lanes({dtype}, {width})")
 
 
-def _row_of(array: Any, width: int = LANES) -> Lanes:
-    if isinstance(array.dtype, types.Record):
-        row: Any = array.dtype.typeof("row")
-        return Lanes(row.dtype, row.nitems)
-    return Lanes(array.dtype, width)
-
-
 @register_model(Lanes)
-class _Model(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: Lanes) -> None:
-        super().__init__(
-            manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), kind.width)
-        )
+class _AsVector(models.PrimitiveModel):
+    """Tells Numba to hold `Lanes` as an LLVM vector."""
+
+    def __init__(self, manager: DataModelManager, lanes_type: Lanes) -> None:
+        number_type = manager.lookup(lanes_type.dtype).get_value_type()
+        super().__init__(manager, lanes_type, ir.VectorType(number_type, lanes_type.width))
 
 
-def _converted(context: Any, builder: Any, value: Any, source: Any, target: Lanes) -> Any:
-    vector = context.get_value_type(target)
+def _row_of(array_type: types.Array, width: int = LANES) -> Lanes:
+    """Return the type of an array's rows: that of its records, or else of `width` of its numbers."""
+    item_type: Any = array_type.dtype
+    if isinstance(item_type, types.Record):
+        row: Any = item_type.typeof("row")
+        return Lanes(row.dtype, row.nitems)
+    return Lanes(item_type, width)
+
+
+def _converted(
+    context: BaseContext, builder: ir.IRBuilder, value: ir.Value, source: types.Type, target: Lanes
+) -> ir.Value:
+    """Emit the cast of a `value` of the type `source` to `target`. A single number goes into every lane."""
+    vector_type = context.get_value_type(target)
     if not isinstance(source, Lanes):
+        int32 = ir.IntType(32)
         number = context.cast(builder, value, source, target.dtype)
-        first = builder.insert_element(vector(ir.Undefined), number, ir.IntType(32)(0))
-        return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), target.width)(None))
+        in_first_lane = builder.insert_element(vector_type(ir.Undefined), number, int32(0))
+        all_from_first_lane = ir.VectorType(int32, target.width)(None)
+        return builder.shuffle_vector(in_first_lane, in_first_lane, all_from_first_lane)
     if source == target:
         return value
-    return (builder.fpext if source.dtype < target.dtype else builder.fptrunc)(value, vector)
+    if source.dtype < target.dtype:
+        return builder.fpext(value, vector_type)
+    return builder.fptrunc(value, vector_type)
 
 
-def _define(function: Callable[..., Any], build: Callable[..., Any]) -> None:
-    def result(left: Any, right: Any) -> Lanes | None:
-        if isinstance(right, Lanes) and isinstance(left, Lanes | types.Float):
-            return Lanes(max(left.dtype if isinstance(left, Lanes) else left, right.dtype), right.width)
-        return None
+def _define(
+    function: Callable[..., object], emit: Callable[[ir.IRBuilder, ir.Value, ir.Value], ir.Value]
+) -> None:
+    """Let kernels call `function(left, right)`, where `right` is a row and `left` is a row or a float.
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pairs = zip(args, signature.args, strict=True)
-        return build(builder, *(_converted(context, builder, *pair, signature.return_type) for pair in pairs))
+    Both are cast to the wider precision, and `emit` then makes the code for the two vectors.
+    """
 
-    type_callable(function)(lambda _: result)
-    for left in (Lanes, types.Float):
-        lower_builtin(function, left, Lanes)(generate)
+    def result_type(left: types.Type, right: types.Type) -> Lanes | None:
+        if not isinstance(right, Lanes) or not isinstance(left, Lanes | types.Float):
+            return None
+        left_dtype = left.dtype if isinstance(left, Lanes) else left
+        return Lanes(max(left_dtype, right.dtype), right.width)
+
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: list[ir.Value]
+    ) -> ir.Value:
+        left, right = (
+            _converted(context, builder, value, value_type, signature.return_type)
+            for value, value_type in zip(args, signature.args, strict=True)
+        )
+        return emit(builder, left, right)
+
+    type_callable(function)(lambda typing_context: result_type)
+    for left_type in (Lanes, types.Float):
+        lower_builtin(function, left_type, Lanes)(generate)
 
 
 def peak(so_far: Any, values: Any) -> Any:
-    """In a kernel, the larger of `so_far` and |values|. A NaN among the values is passed over."""
+    """In a kernel, return the larger of `so_far` and |values| in each lane. A NaN value is passed over."""
     raise NotImplementedError
 
 
-def _peak(builder: Any, so_far: Any, values: Any) -> Any:
+def _emit_peak(builder: ir.IRBuilder, so_far: ir.Value, values: ir.Value) -> ir.Value:
     for candidate in (values, builder.fneg(values)):
-        so_far = builder.select(builder.fcmp_ordered(">", candidate, so_far), candidate, so_far)
+        is_larger = builder.fcmp_ordered(">", candidate, so_far)
+        so_far = builder.select(is_larger, candidate, so_far)
     return so_far
 
 
 def unless_zero(switches: Any, values: Any) -> Any:
-    """In a kernel, the values, with 0 in each lane where `switches` has 0."""
+    """In a kernel, return `values` with 0 in each lane where `switches` has 0."""
     raise NotImplementedError
 
 
-def _unless_zero(builder: Any, switches: Any, values: Any) -> Any:
+def _emit_unless_zero(builder: ir.IRBuilder, switches: ir.Value, values: ir.Value) -> ir.Value:
     zeros = values.type(None)
-    return builder.select(builder.fcmp_ordered("==", switches, zeros), zeros, values)
+    is_off = builder.fcmp_ordered("==", switches, zeros)
+    return builder.select(is_off, zeros, values)
 
 
-_define(peak, _peak)
-_define(unless_zero, _unless_zero)
-_define(operator.add, lambda builder, *pair: builder.fadd(*pair, flags=["contract"]))
-_define(operator.sub, lambda builder, *pair: builder.fsub(*pair, flags=["contract"]))
-_define(operator.mul, lambda builder, *pair: builder.fmul(*pair, flags=["contract"]))
+_define(peak, _emit_peak)
+_define(unless_zero, _emit_unless_zero)
+# The flag lets a product and a sum become one fused instruction.
+_define(operator.add, lambda builder, left, right: builder.fadd(left, right, flags=["contract"]))
+_define(operator.sub, lambda builder, left, right: builder.fsub(left, right, flags=["contract"]))
+_define(operator.mul, lambda builder, left, right: builder.fmul(left, right, flags=["contract"]))
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any, row: Lanes) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, args[0]).data
-    place = context.cast(builder, args[1], signature.args[1], types.int64)
-    return builder.bitcast(builder.gep(data, [place]), context.get_value_type(row).as_pointer())
+def _address(
+    context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: list[ir.Value], row_type: Lanes
+) -> ir.Value:
+    """Emit a pointer to the row at `array[place]`, where those two are the first of a call's `args`."""
+    array, place, *_ = args
+    array_type, place_type, *_ = signature.args
+    data = context.make_array(array_type)(context, builder, array).data
+    item = builder.gep(data, [context.cast(builder, place, place_type, types.int64)])
+    return builder.bitcast(item, context.get_value_type(row_type).as_pointer())
 
 
-def _loaded(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    return builder.load(_address(context, builder, signature, args, signature.return_type), align=4)
+def _generate_load(
+    context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: list[ir.Value]
+) -> ir.Value:
+    address = _address(context, builder, signature, args, signature.return_type)
+    return builder.load(address, align=_ALIGNMENT)
 
 
 @intrinsic
-def _load(_: Any, array: Any, place: Any) -> Any:
-    return _row_of(array)(array, place), _loaded
+def _load(_: object, array: types.Array, place: types.Integer) -> Intrinsic:
+    row_type = _row_of(array)
+    return row_type(array, place), _generate_load
 
 
 @intrinsic
-def _load_for(_: Any, array: Any, place: Any, rows: Any) -> Any:
-    return _row_of(array, _row_of(rows).width)(array, place, rows), _loaded
+def _load_for(_: object, array: types.Array, place: types.Integer, rows: types.Array) -> Intrinsic:
+    row_type = _row_of(array, _row_of(rows).width)
+    return row_type(array, place, rows), _generate_load
 
 
 @intrinsic
-def _store(_: Any, array: Any, place: Any, values: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        row = _row_of(array, values.width)
-        converted = _converted(context, builder, args[2], values, row)
-        builder.store(converted, _address(context, builder, signature, args, row), align=4)
+def _store(_: object, array: types.Array, place: types.Integer, values: Lanes) -> Intrinsic:
+    row_type = _row_of(array, values.width)
+
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: list[ir.Value]
+    ) -> ir.Value:
+        *_, row = args
+        converted = _converted(context, builder, row, values, row_type)
+        builder.store(converted, _address(context, builder, signature, args, row_type), align=_ALIGNMENT)
         return context.get_dummy_value()
 
     return types.void(array, place, values), generate
 
 
 @intrinsic
-def _lanes(_: Any, values: Any, like: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _converted(context, builder, args[0], values, signature.return_type)
+def _lanes(_: object, values: Lanes | types.Float, like: types.Array | types.Float) -> Intrinsic:
+    if isinstance(like, types.Array):
+        row_type = _row_of(like)
+    else:
+        row_type = Lanes(like, values.width if isinstance(values, Lanes) else LANES)
 
-    row = _row_of(like) if isinstance(like, types.Array) else Lanes(like, getattr(values, "width", LANES))
-    return row(values, like), generate
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: list[ir.Value]
+    ) -> ir.Value:
+        value, _ = args
+        return _converted(context, builder, value, values, row_type)
+
+    return row_type(values, like), generate
 
 
-load: Any = _load  # load(array, i) is row i of `as_rows`, or `LANES` numbers of a vector from entry i on.
-load_for: Any = _load_for  # load_for(vector, i, rows) takes as many numbers as one of `rows` has.
-store: Any = _store  # store(array, i, values) writes them, in the array's precision.
-lanes: Any = _lanes  # lanes(values, like) is a row, or a float in every lane, like a float or like some rows.
+# These are called with values, where the definitions above see their types.
+
+# `load(array, i)` is row i of an array from `as_rows`, or `LANES` numbers of a plain one from entry i on.
+load: Any = _load
+# `load_for(array, i, rows)` is as many numbers of a plain array, from entry i on, as one of `rows` has.
+load_for: Any = _load_for
+# `store(array, i, values)` writes a row to where `load` would find it, in the array's precision.
+store: Any = _store
+# `lanes(values, like)` is a row, or a float in every lane, in the precision of the float `like`. If `like`
+# is an array, it has the precision and the width of that array's rows.
+lanes: Any = _lanes

@@ -1,7 +1,10 @@
-"""Searches that look up a node for each edge. Each one's twin stands beside its call."""
+"""Searches that look up a node for each edge. Their plain twins stand beside their calls, in `data/`.
+
+Indices are cast to `uint64`, since Numba checks a signed one for counting from the end.
+"""
 
 import numpy as np
-from numpy import ndarray
+from numpy import ndarray, uint64
 
 from .compiler import kernel
 
@@ -10,77 +13,120 @@ from .compiler import kernel
 def number(
     col: ndarray, num_unknown: int, links: ndarray, nodes: ndarray, places: ndarray
 ) -> tuple[int, int]:
-    """For `region._numbered`, which is its twin. Returns the numbers of relays and of all nodes."""
-    for j in col:
-        links[np.uint64(j)] += 1
-    for j in nodes[:num_unknown]:
-        links[j] = 0
-    relays = num_unknown
+    """List the unknown nodes, then the others that are next to several of them, then those next to one.
+
+    Args:
+        col: The far end of each edge of the unknown nodes, [entries].
+        num_unknown: How many unknown nodes there are.
+        links: Zeros, [graph nodes], to work in.
+        nodes: The list, which comes with the unknown nodes in its first places.
+        places: Gets the place in that list of each entry of `col`.
+
+    Returns:
+        The number of nodes in the first two groups, which are the relays, and that in all three.
+    """
+    for node in col:
+        links[uint64(node)] += 1
+    for node in nodes[:num_unknown]:
+        links[node] = 0
+    num_relays = num_unknown
     for count in links:
-        relays += count > 1
-    shared, size = num_unknown, relays
-    for j, count in enumerate(links):
+        num_relays += count > 1
+
+    # From here on, `links` takes each listed node's place in place of its count.
+    next_shared = num_unknown
+    next_single = num_relays
+    for node, count in enumerate(links):
         if count:
-            links[j] = place = shared if count > 1 else size
-            nodes[place], shared, size = j, shared + (count > 1), size + (count == 1)
+            place = next_shared if count > 1 else next_single
+            links[node] = place
+            nodes[place] = node
+            next_shared += count > 1
+            next_single += count == 1
     for place in range(num_unknown):
         links[nodes[place]] = place
-    for entry, j in enumerate(col):
-        places[entry] = links[np.uint64(j)]
-    return relays, size
+    for entry, node in enumerate(col):
+        places[entry] = links[uint64(node)]
+    return num_relays, next_single
 
 
 @kernel
-def unreached(rowptr: ndarray, col: ndarray, touches: ndarray) -> ndarray:
-    """The mask of nodes with no path to one that `touches` marks. Its twin is `Region._spread`."""
-    left, stack, size = np.empty(len(touches), np.bool_), np.empty(len(touches), np.int64), 0
-    for i in range(len(touches)):
-        left[i], stack[size] = not touches[i], i
-        size += touches[i]
-    while size:
-        size -= 1
-        for j in col[rowptr[stack[size]] : rowptr[stack[size] + 1]]:
-            if left[j]:
-                left[j], stack[size] = False, j
-                size += 1
-    return left
+def unreached(rowptr: ndarray, col: ndarray, is_source: ndarray) -> ndarray:
+    """Return a mask, [nodes], of the nodes of a CSR graph with no path to one that `is_source` marks."""
+    num_nodes = len(is_source)
+    is_unreached = np.empty(num_nodes, np.bool_)
+    stack = np.empty(num_nodes, np.int64)
+    height = 0
+    for node in range(num_nodes):
+        is_unreached[node] = not is_source[node]
+        stack[height] = node  # Writing first and then deciding avoids a hard-to-predict branch.
+        height += is_source[node]
+    while height:
+        height -= 1
+        node = stack[height]
+        for neighbour in col[rowptr[node] : rowptr[node + 1]]:
+            if is_unreached[neighbour]:
+                is_unreached[neighbour] = False
+                stack[height] = neighbour
+                height += 1
+    return is_unreached
 
 
 @kernel
 def mark_neighbours(
     row: ndarray, col: ndarray, nodes: ndarray, marked: ndarray, first: int, last: int
 ) -> None:
-    for e in range(np.uint64(first), np.uint64(last)):
-        i, j = np.uint64(row[e]), np.uint64(col[e])
-        if nodes[i] | nodes[j]:
-            marked[i] = marked[j] = True
+    """Of the edges `first` to `last`, find those that touch the mask `nodes`, and mark both their ends.
+
+    `row` and `col` are [edges], and the masks `nodes` and `marked` are [nodes].
+    """
+    for edge in range(uint64(first), uint64(last)):
+        source = uint64(row[edge])
+        target = uint64(col[edge])
+        if nodes[source] | nodes[target]:
+            marked[source] = True
+            marked[target] = True
 
 
 @kernel
 def touching(row: ndarray, col: ndarray, marked: ndarray, first: int, last: int) -> ndarray:
-    kept, size = np.empty(last - first, np.int64), np.uint64(0)
-    for e in range(np.uint64(first), np.uint64(last)):
-        kept[size] = e  # Writing first and then deciding avoids a hard-to-predict branch.
-        size += np.uint64(marked[np.uint64(row[e])] | marked[np.uint64(col[e])])
-    return kept[:size]
+    """Return the places of those of the edges `first` to `last` that have an end in the mask `marked`."""
+    kept = np.empty(last - first, np.int64)
+    num_kept = uint64(0)
+    for edge in range(uint64(first), uint64(last)):
+        kept[num_kept] = edge  # Writing first and then deciding avoids a hard-to-predict branch.
+        num_kept += uint64(marked[uint64(row[edge])] | marked[uint64(col[edge])])
+    return kept[:num_kept]
 
 
 @kernel
-def two_colour(rowptr: np.ndarray, col: np.ndarray) -> tuple[bool, np.ndarray, np.ndarray]:
-    """For `graph.two_sides`, its twin. It goes breadth-first, so most graphs show an odd cycle at once."""
-    n = len(rowptr) - 1
-    side, part, queue = np.zeros(n, np.int8), np.zeros(n, np.int64), np.zeros(n, np.int64)
-    for root in range(n):
+def two_colour(rowptr: ndarray, col: ndarray) -> tuple[bool, ndarray, ndarray]:
+    """Return whether a CSR graph is bipartite, and if so each node's side and its component, both [nodes].
+
+    A component is named by its first node, whose side is 1. The other side is -1. The search goes
+    breadth-first, so most graphs show an odd cycle at once.
+    """
+    num_nodes = len(rowptr) - 1
+    side = np.zeros(num_nodes, np.int8)
+    component = np.zeros(num_nodes, np.int64)
+    queue = np.zeros(num_nodes, np.int64)
+    for root in range(num_nodes):
         if side[root]:
             continue
-        side[root], part[root], queue[0], head, tail = 1, root, root, 0, 1
+        side[root] = 1
+        component[root] = root
+        queue[0] = root
+        head = 0
+        tail = 1
         while head < tail:
             node = queue[head]
             head += 1
-            for other in col[rowptr[node] : rowptr[node + 1]]:
-                if side[other] == side[node]:
-                    return False, side, part
-                if side[other] == 0:
-                    side[other], part[other], queue[tail] = -side[node], root, other
+            for neighbour in col[rowptr[node] : rowptr[node + 1]]:
+                if side[neighbour] == side[node]:
+                    return False, side, component
+                if side[neighbour] == 0:
+                    side[neighbour] = -side[node]
+                    component[neighbour] = root
+                    queue[tail] = neighbour
                     tail += 1
-    return True, side, part
+    return True, side, component

@@ -1,10 +1,13 @@
 """Two sparse products in one kernel, which reads a graph and its table where they lie.
 
-The rows between the two products are never stored. They would be the largest array of a prediction.
+The rows between the two products are never stored. They would be the largest array of a prediction. The
+plain twin is `Backend.sums_over` followed by `precision.orders`.
+
+Indices are cast to `uint64`, since Numba checks a signed one for counting from the end.
 """
 
 import numpy as np
-from numpy import ndarray
+from numpy import ndarray, uint64
 
 from .compiler import inlined, kernel
 from .lanes import LANES, aligned, lanes, load, store
@@ -13,106 +16,161 @@ from .products import LONGEST_SUM, weighted
 from .threads import over_rows
 
 _BATCH = 2048  # Entries that are looked up before their rows are added, so that those can be asked for early.
-_LOOK_AHEAD = 16
+_LOOK_AHEAD = 16  # Entries between asking for a row and needing it.
 
-Edges = tuple[ndarray, ...]
+# A run is at most `LONGEST_SUM` entries of one node. It is noted as a row with these columns:
+_RUN_END = 0  # Where its kept entries end in the batch.
+_RUN_PLACE = 1  # Its node's place in `nodes`.
+_RUN_FLAGS = 2  # The sum of those of the next two that apply. Only a hub's runs have any.
+_GOES_ON = 1  # The node has a further run.
+_BEGAN_EARLIER = 2  # The node has had a run before.
+
+Csr = tuple[ndarray, ...]  # Row pointers, columns and weights. Empty weights stand for ones.
 
 
 def two_steps(
-    graph: Edges,
+    graph: Csr,
     nodes: ndarray,
     keep: ndarray,
     factor: ndarray,
     v: ndarray,
-    back: Edges,
+    back: Csr,
     relay: ndarray,
     size: int,
 ) -> tuple[ndarray, ndarray, ndarray]:
-    """With S = `graph.take(nodes, keep) @ diag(factor)`: (S v)[:size], `back`' (relay * S v), and S 1.
+    """Sum rows of a table over each node's neighbours, and pass those sums on along a second edge.
 
-    Empty weights or factors stand for ones. Threads share the columns, of which there are `LANES` or more.
+    Args:
+        graph: The adjacency matrix, [N, N].
+        nodes: The ids of the m nodes that take sums. The first `size` also get the second step.
+        keep: A mask, [N], of the neighbours that count.
+        factor: A factor for each row of `v`. Empty stands for ones.
+        v: The table, which has a row for each node in `keep` and at least `LANES` columns.
+        back: The edges of the second step, [m, size].
+        relay: A factor on each sum that is passed on, [m]. Empty stands for ones.
+        size: How many nodes the results are for.
+
+    Returns:
+        The first nodes' own sums and the sums that reach them, both [size, columns], and the total weight in
+        each node's own sum, [m, 1].
     """
     width = v.shape[1]
-    first, second = aligned(size, width, v.dtype), aligned(size, width, v.dtype)
+    first = aligned(size, width, v.dtype)
+    second = aligned(size, width, v.dtype)
     mass = np.empty((len(nodes), 1), v.dtype)
     places = nodes.argsort(kind="stable")  # Nodes with close ids often share neighbours.
-    kept = keep.astype(v.dtype)  # So an entry costs one look-up, not two.
-    kept[: len(factor)] *= factor
+    factor_if_kept = keep.astype(v.dtype)  # So an entry costs one look-up, not two.
+    factor_if_kept[: len(factor)] *= factor
+    num_blocks = width // LANES
 
-    def some_blocks(start: int, stop: int) -> None:
-        columns = start * LANES, width if stop == width // LANES else stop * LANES
-        second[:, columns[0] : columns[1]] = 0
-        _two_steps(graph, nodes, places, kept, v, back, relay, first, second, mass, *columns)
+    # Threads share out the columns, since several nodes add to the same row of `second`.
+    def some_blocks(first_block: int, last_block: int) -> None:
+        low = first_block * LANES
+        high = width if last_block == num_blocks else last_block * LANES
+        second[:, low:high] = 0
+        _two_steps(graph, nodes, places, factor_if_kept, v, back, relay, first, second, mass, low, high)
 
-    over_rows(some_blocks, rows=width // LANES, work=8 * len(nodes) * width)
+    over_rows(some_blocks, rows=num_blocks, work=8 * len(nodes) * width)
     return first, second, mass
 
 
 @kernel
 def _two_steps(
-    graph: Edges, nodes: ndarray, places: ndarray, factor: ndarray, v: ndarray, back: Edges, relay: ndarray,
+    graph: Csr, nodes: ndarray, places: ndarray, factor: ndarray, v: ndarray, back: Csr, relay: ndarray,
     first: ndarray, second: ndarray, mass: ndarray, low: int, high: int,
 ) -> None:  # fmt: skip
+    """Do the work of `two_steps` on the columns `low` to `high`, taking `nodes` in the order of `places`.
+
+    A neighbour whose `factor`, [N], is 0 does not count. The others are gathered into batches of runs.
+    """
     rowptr, col, weight = graph
     room = _BATCH + LONGEST_SUM + _LOOK_AHEAD
-    source, share, partial = np.zeros(room, np.int64), np.empty(room, v.dtype), np.zeros(2 * v.shape[1])
-    runs, size, num_runs = np.empty((_BATCH, 3), np.int64), np.uint64(0), 0
+    senders = np.zeros(room, np.int64)
+    shares = np.empty(room, v.dtype)
+    runs = np.empty((_BATCH, 3), np.int64)
+    hub_sum = np.zeros(2 * v.shape[1])  # With room for a last block that passes the last column.
+    num_senders = uint64(0)
+    num_runs = 0
     for turn, place in enumerate(places):
-        start, end, total = rowptr[nodes[place]], rowptr[nodes[place] + 1], 0.0
-        for run in range(start, max(end, start + 1), LONGEST_SUM):
-            for e in range(np.uint64(run), np.uint64(min(run + LONGEST_SUM, end))):
-                prefetch(factor, ahead(col, np.int64(e) + 2 * _LOOK_AHEAD))
-                j = np.uint64(col[e])  # Writing first and then deciding avoids a hard-to-predict branch.
-                source[size], share[size] = j, weighted(factor[j], weight, e)
-                total += share[size]
-                size += np.uint64(factor[j] != 0)
-            goes_on = run + LONGEST_SUM < end
-            runs[num_runs, 0], runs[num_runs, 1], runs[num_runs, 2] = size, place, 2 * (run > start) + goes_on
+        start = rowptr[nodes[place]]
+        end = rowptr[nodes[place] + 1]
+        total_share = 0.0
+        for run_start in range(start, max(end, start + 1), LONGEST_SUM):  # An empty row too has a run.
+            for entry in range(uint64(run_start), uint64(min(run_start + LONGEST_SUM, end))):
+                prefetch(factor, ahead(col, np.int64(entry) + 2 * _LOOK_AHEAD))
+                sender = uint64(col[entry])
+                share = weighted(factor[sender], weight, entry)
+                # Writing first and then deciding avoids a hard-to-predict branch.
+                senders[num_senders] = sender
+                shares[num_senders] = share
+                total_share += shares[num_senders]
+                num_senders += uint64(factor[sender] != 0)
+            goes_on = run_start + LONGEST_SUM < end
+            runs[num_runs, _RUN_END] = num_senders
+            runs[num_runs, _RUN_PLACE] = place
+            runs[num_runs, _RUN_FLAGS] = _BEGAN_EARLIER * (run_start > start) + _GOES_ON * goes_on
             num_runs += 1
-            if size >= _BATCH or num_runs == _BATCH or (turn + 1 == len(places) and not goes_on):
-                _add_runs(runs[:num_runs], source, share, v, back, relay, first, second, partial, low, high)
-                size, num_runs = np.uint64(0), 0
-        if low == 0:
-            mass[place, 0] = total
+            if num_senders >= _BATCH or num_runs == _BATCH or (turn + 1 == len(places) and not goes_on):
+                _add_runs(runs[:num_runs], senders, shares, v, back, relay, first, second, hub_sum, low, high)
+                num_senders = uint64(0)
+                num_runs = 0
+        if low == 0:  # One thread writes what all have found.
+            mass[place, 0] = total_share
 
 
 @inlined
-def _ask(flat: ndarray, start: int) -> None:
-    """Start loading a block. A caller's table need not start on a cache line, so a block may span three."""
-    prefetch(flat, start)
-    prefetch(flat, start + LANES // 2)
-    prefetch(flat, start + LANES - 1)
+def _ask_for_block(numbers: ndarray, start: int) -> None:
+    """Start loading `LANES` of the `numbers`. They need not start on a cache line, and so may span three."""
+    prefetch(numbers, start)
+    prefetch(numbers, start + LANES // 2)
+    prefetch(numbers, start + LANES - 1)
 
 
 @kernel
 def _add_runs(
-    runs: ndarray, source: ndarray, share: ndarray, v: ndarray, back: Edges, relay: ndarray, first: ndarray,
-    second: ndarray, partial: ndarray, low: int, high: int,
+    runs: ndarray, senders: ndarray, shares: ndarray, v: ndarray, back: Csr, relay: ndarray, first: ndarray,
+    second: ndarray, hub_sum: ndarray, low: int, high: int,
 ) -> None:  # fmt: skip
-    """A run is (its last entry + 1, its node's place, 2 if its row began earlier + 1 if it goes on)."""
+    """Sum the rows of `v` that each of the `runs` has in `senders`, times their `shares`.
+
+    A node's finished sum is written to `first`, if that has a row for it. It is also added, times the node's
+    `relay`, to the rows of `second` that `back` ties it to. `hub_sum` carries an unfinished one, in float64.
+    Only the columns `low` to `high` are touched.
+    """
     rowptr, col, weight = back
-    width, one, start = v.shape[1], v.dtype.type(1), np.uint64(0)
-    flat, flat_first, flat_second = v.reshape(-1), first.reshape(-1), second.reshape(-1)
-    # A last block overlaps the one before it, and must not add to the shared columns again.
-    fresh = np.ones(2 * LANES, v.dtype)
-    fresh[:LANES] = 0
+    width = v.shape[1]
+    one = v.dtype.type(1)
+    flat_v = v.reshape(-1)
+    flat_first = first.reshape(-1)
+    flat_second = second.reshape(-1)
+    # A last block overlaps the one before it, and must not add to the shared columns again. A window into
+    # these zeros and ones masks them.
+    zeros_then_ones = np.ones(2 * LANES, v.dtype)
+    zeros_then_ones[:LANES] = 0
+    start = uint64(0)
     for run in range(len(runs)):
-        end, place, flags = np.uint64(runs[run, 0]), runs[run, 1], runs[run, 2]
+        end = uint64(runs[run, _RUN_END])
+        place = runs[run, _RUN_PLACE]
+        flags = runs[run, _RUN_FLAGS]
         for block in range(low, high, LANES):
-            at, total = min(block, high - LANES), lanes(0.0, one)
-            for e in range(start, end):
-                _ask(flat, source[e + np.uint64(_LOOK_AHEAD)] * width + at)
-                total = total + share[e] * load(flat, source[e] * width + at)
-            if flags:  # A hub's partial sums are added in float64.
-                store(partial, block, load(partial, block) + total if flags > 1 else lanes(total, 1.0))
-                if flags & 1:
+            column = min(block, high - LANES)
+            total = lanes(0.0, one)
+            for term in range(start, end):
+                _ask_for_block(flat_v, senders[term + uint64(_LOOK_AHEAD)] * width + column)
+                total = total + shares[term] * load(flat_v, senders[term] * width + column)
+            if flags:
+                so_far = load(hub_sum, block) + total if flags & _BEGAN_EARLIER else lanes(total, 1.0)
+                store(hub_sum, block, so_far)
+                if flags & _GOES_ON:
                     continue
-                total = lanes(load(partial, block), one)
+                total = lanes(so_far, one)
             if place < len(first):
-                store(flat_first, place * width + at, total)
-            total = weighted(one, relay, place) * load(fresh, LANES - (block - at)) * total
-            for entry in range(np.uint64(rowptr[place]), np.uint64(rowptr[place + 1])):
-                _ask(flat_second, ahead(col, np.int64(entry) + _LOOK_AHEAD // 4) * width + at)
-                to = col[entry] * width + at
-                store(flat_second, to, load(flat_second, to) + weighted(one, weight, entry) * total)
+                store(flat_first, place * width + column, total)
+
+            overlap = block - column
+            relayed = weighted(one, relay, place) * load(zeros_then_ones, LANES - overlap) * total
+            for entry in range(uint64(rowptr[place]), uint64(rowptr[place + 1])):
+                _ask_for_block(flat_second, ahead(col, np.int64(entry) + _LOOK_AHEAD // 4) * width + column)
+                target = col[entry] * width + column
+                store(flat_second, target, load(flat_second, target) + weighted(one, weight, entry) * relayed)
         start = end

@@ -11,9 +11,9 @@ from ..kernels.block_matrix import Laplacian
 from ..kernels.lanes import LANES
 from ..kernels.threads import over_rows
 from .backend import Backend, SharedSystem, TwoSteps, needs_gradient
+from .tables import NUMPY_DTYPES
 
 _FEWEST_FOR_TWO_STEPS = 500  # Fewer nodes would not repay compiling the kernel.
-_NUMPY = {torch.float32: np.float32, torch.float64: np.float64}
 
 
 class BlockSolve:
@@ -116,7 +116,7 @@ def _arrays(matrix: CsrMatrix, dtype: torch.dtype) -> tuple[np.ndarray, ...]:
 
 def _column(factor: Tensor | None, dtype: torch.dtype) -> np.ndarray:
     """A factor as a vector. To a kernel, an empty array stands for ones."""
-    return np.empty(0, _NUMPY[dtype]) if factor is None else _array(factor).reshape(-1)
+    return np.empty(0, NUMPY_DTYPES[dtype]) if factor is None else _array(factor).reshape(-1)
 
 
 def _array(tensor: Tensor) -> np.ndarray:

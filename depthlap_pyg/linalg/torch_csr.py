@@ -8,6 +8,8 @@ from .backend import Backend
 
 
 class CsrBackend(Backend):
+    """Hands `propagate` the matrix as a sparse tensor, so that no message is formed."""
+
     def multiply(self, matrix: CsrMatrix, v: Tensor) -> Tensor:
         if len(matrix.col) == 0:
             return v.new_zeros(matrix.num_rows, v.size(1))

@@ -4,21 +4,33 @@ import numpy as np
 import torch
 from torch import Tensor
 
-REGRESSION_ROWS = 20_000
+from .waits import marked
+
+REGRESSION_ROWS = 20_000  # The most examples that a regression is fitted on.
 FEWEST = 8  # Fewer examples decide nothing.
 
 
 def sample(mask: Tensor, size: int, rng: np.random.Generator) -> Tensor:
-    """Up to `size` of the marked ids, in order."""
-    ids = mask.nonzero().view(-1)
+    """Return up to `size` of the places that the vector `mask` marks, drawn at random and in rising order."""
+    ids = marked(mask)
     if len(ids) <= size:
         return ids
-    return ids[torch.from_numpy(np.sort(rng.choice(len(ids), size, replace=False))).to(ids.device)]
+    chosen = np.sort(rng.choice(len(ids), size, replace=False))
+    return ids[torch.from_numpy(chosen).to(ids.device)]
 
 
 def thinned(node: Tensor, rng: np.random.Generator) -> Tensor:
-    """Marks from one to all but one of each node's entries, as new nodes often have few edges."""
+    """Return a mask, [edges], of a random part of each node's edges, given the `node` of each, [edges].
+
+    A node keeps from one to all but one, and a single edge is kept. Few are likelier than many, as new nodes
+    often have few edges.
+    """
     degree = node.bincount()
-    chance, shuffle = (torch.from_numpy(rng.random(n)).to(node.device) for n in (len(degree), len(node)))
-    place = (node + shuffle).argsort().argsort() - (degree.cumsum(0) - degree)[node]
-    return place < (degree**chance).floor()[node]
+    power = torch.from_numpy(rng.random(len(degree))).to(node.device)
+    num_kept = (degree**power).floor()
+
+    chance = torch.from_numpy(rng.random(len(node))).to(node.device)
+    shuffled_by_node = (node + chance).argsort()
+    first_place = degree.cumsum(0) - degree
+    rank_within_node = shuffled_by_node.argsort() - first_place[node]
+    return rank_within_node < num_kept[node]
