@@ -43,6 +43,6 @@ def test_an_interrupt_that_is_pending_as_the_threads_start_is_not_lost(monkeypat
 
 def test_kernels_compile_off_the_main_thread_where_no_signal_reaches(monkeypatch):
     seen, scope = [], {}
-    monkeypatch.setattr(compiler, "_say_why", lambda: seen.append(threading.current_thread()))
+    monkeypatch.setattr(compiler, "_explain_the_wait", lambda: seen.append(threading.current_thread()))
     exec("def one(): return 1", scope)
     assert compiler.kernel(scope["one"])() == 1 and seen and threading.main_thread() not in seen
