@@ -12,9 +12,8 @@ from ..data.csr import CsrMatrix
 from ..data.region import Region
 from .solver import Iterate
 
-MESSAGE_BUDGET = (
-    2**26
-)  # The bytes that rows along edges may take at one time, unless a GPU has more to spare.
+# The bytes that rows along edges may take at one time, unless a GPU has more to spare.
+MESSAGE_BUDGET = 2**26
 _SHARE_OF_SPARE_MEMORY = 4
 
 
@@ -44,7 +43,10 @@ class TwoSteps(NamedTuple):
 
 
 class Backend(ABC):
-    """Operands are [rows, columns]. A factor is [rows, columns or 1], and None stands for 1."""
+    """A way to multiply sparse matrices with tables.
+
+    A table `v` is [rows, columns]. A `factor` on it is [rows, columns or 1], and None stands for ones.
+    """
 
     def __init__(self, send: Callable[..., Tensor], message_budget: int | None, observed: bool) -> None:
         """`send` is a layer's way into `propagate`. If that is `observed`, it must see plain products."""
@@ -100,7 +102,11 @@ class Backend(ABC):
         a: Tensor | None,
         v: Tensor,
     ) -> TwoSteps | None:
-        """`sums_over` a region, passed on with the region nodes' a^2, if one kernel does both."""
+        """Return what the nodes in `keep` send to the unknown ones of `region`, or None if no kernel can.
+
+        Each node of the region sums `factor * v` over its neighbours in `keep`. Over a second edge, that
+        sum goes on times the square of the node's weight in `a`, [region nodes, 1].
+        """
         return None
 
     def entry_chunks(self, matrix: CsrMatrix, v: Tensor) -> list[slice]:
@@ -133,10 +139,12 @@ class Backend(ABC):
 
 
 def times(factor: Tensor | None, v: Tensor) -> Tensor:
+    """Return `factor * v`, where a `factor` of None stands for 1."""
     return v if factor is None else factor * v
 
 
 def needs_gradient(*tensors: Tensor | None) -> bool:
+    """Whether autograd would record an operation on these tensors now."""
     return torch.is_grad_enabled() and any(one is not None and one.requires_grad for one in tensors)
 
 

@@ -25,12 +25,19 @@ class BlockSolve:
     def __call__(
         self, rhs: Tensor, tol: float, max_iter: int, doubtful: Tensor | None, unknown: Tensor | None
     ) -> tuple[Tensor, float]:
+        """Return the solution for `rhs`, [rows, columns], and its largest relative residual.
+
+        The rows in the mask `doubtful` are checked in float64. A table `unknown` of ones and zeros keeps each
+        column to its ones.
+        """
         masks = [None if mask is None else _array(mask) for mask in (doubtful, unknown)]
         z, residual = self._solver(_array(rhs), tol, max_iter, *masks)
         return torch.from_numpy(z), residual
 
 
 class FusedBackend(Backend):
+    """Runs the CPU's kernels. While anything watches `propagate`, it takes torch's CSR product instead."""
+
     def longest_sum(self, dtype: torch.dtype) -> int:
         return products.LONGEST_SUM
 
@@ -120,4 +127,7 @@ def _column(factor: Tensor | None, dtype: torch.dtype) -> np.ndarray:
 
 
 def _array(tensor: Tensor) -> np.ndarray:
-    return (tensor.detach() if tensor.requires_grad else tensor).contiguous().numpy()
+    """A tensor as a contiguous array, which shares its memory where it can."""
+    if tensor.requires_grad:
+        tensor = tensor.detach()
+    return tensor.contiguous().numpy()

@@ -126,7 +126,10 @@ def at_size_one(
 def conjugate_gradients(
     system: System, rhs: Tensor, tol: float, max_iter: int, roughly: Roughly | None = None
 ) -> Attempt:
-    """The plain `Iterate`. `roughly` takes the place of a division by the diagonal."""
+    """Solve `system` for `rhs`, [rows, columns], until each column is within `tol` or `max_iter` is reached.
+
+    The preconditioner is `roughly`, or else a division by the diagonal.
+    """
     return at_size_one(rhs, system.anchor, lambda r: _steps(system, r, tol, max_iter, roughly))
 
 
@@ -134,7 +137,8 @@ def _steps(system: System, r: Tensor, tol: float, max_iter: int, roughly: Roughl
     """Conjugate gradients from zero, for a right side `r` of size 1, which becomes the residual."""
     by_anchor = system.anchor.reciprocal()
     by_diagonal = system.diagonal.reciprocal()
-    solution = z = torch.zeros_like(r)
+    solution = torch.zeros_like(r)
+    z = solution  # Its columns that are still worked on.
     residual = (r * by_anchor).abs_().amax(0)
     active = residual > tol
     unfinished = int(active.sum())

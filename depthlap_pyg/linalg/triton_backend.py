@@ -18,7 +18,7 @@ _LEAST_SHARE_IN_PLACE = 1 / 16
 
 
 class TritonBackend(CsrBackend):
-    """It takes torch's CSR product in float64, and while anything watches `propagate`."""
+    """Runs the GPU's kernels. In float64, or while anything watches `propagate`, it is the CSR backend."""
 
     def fuses_steps(self, dtype: torch.dtype) -> bool:
         return dtype == torch.float32 and not self.observed
@@ -91,7 +91,7 @@ def _product(
 
 
 def _arrays(matrix: CsrMatrix) -> Csr:
-    """A kernel takes bare pointers, so each tensor must be contiguous."""
+    """The matrix as contiguous tensors with float32 weights, since a kernel takes bare pointers."""
 
     def build() -> Csr:
         weight = None if matrix.weight is None else _vector(matrix.weight.detach().float())
@@ -101,4 +101,5 @@ def _arrays(matrix: CsrMatrix) -> Csr:
 
 
 def _vector(factor: Tensor) -> Tensor:
+    """A factor, [n] or [n, 1], as a contiguous vector."""
     return factor.contiguous().view(-1)

@@ -20,13 +20,16 @@ Arguments = ParamSpec("Arguments")
 
 
 def refusing_two_widths(constructor: Callable[Arguments, None]) -> Callable[Arguments, None]:
-    """Most of PyG's layers take two widths, and here the second would pass for eta."""
+    """Decorate the layer's constructor so that it refuses an integer as its second positional argument.
+
+    Most of PyG's layers take two widths, and here the second would pass for eta.
+    """
 
     @functools.wraps(constructor)
     def construct(*args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
-        positional: list[object] = list(args)[1:]  # After the layer itself.
-        if len(positional) > 1 and isinstance(positional[1], Integral):
-            width, second, *_ = positional
+        positional: list[object] = list(args)
+        _layer, width, second, *_ = [*positional, None, None]  # Either may be a keyword, or be left out.
+        if isinstance(second, Integral):
             raise InputError(
                 f"DepthLapConv({width}, {second}) looks like two widths, but the layer keeps the width of "
                 f"its input. Put a Linear({width}, {second}) before DepthLapConv({second}), or write "
@@ -92,7 +95,8 @@ def rows(x: Tensor, new_mask: OptTensor, prior: OptTensor, channels: int, parame
         checks.some_old_nodes(int((~new).sum()))
     # One sum is quickest, and nearly always shows that all is finite.
     if not math.isfinite(x.detach().sum()):
-        checks.finite_old_rows(_finite_rows(x if new is None else x.detach().masked_fill(as_cells(new), 0)))
+        known_cells = x if new is None else x.detach().masked_fill(as_cells(new), 0)
+        checks.finite_old_rows(_finite_rows(known_cells))
     return Rows(x, new, prior)
 
 
@@ -112,11 +116,12 @@ def mask(new_mask: Tensor, num_nodes: int | None, channels: int, device: torch.d
 
 
 def as_cells(new: Tensor) -> Tensor:
-    """A mask of rows or of cells, as one that broadcasts against a table."""
+    """Return a mask of rows, [nodes], as [nodes, 1], and one of cells as it is, so that either broadcasts."""
     return new[:, None] if new.dim() == 1 else new
 
 
 def _finite_rows(table: Tensor) -> Tensor:
+    """Return a mask, [rows], of the rows of `table` that hold no NaN and no infinity."""
     return (table.detach() * 0).sum(1) == 0  # Several times faster than isfinite and all.
 
 

@@ -34,8 +34,8 @@ def posterior_mean(whole: Operator, x: Tensor, unknown: Tensor, prior: Tensor | 
 class _Posterior:
     """Each column's M_UU, for `implicit.solve`. Its solutions are 0 in the known cells."""
 
-    whole: Operator
-    unknown: Tensor
+    whole: Operator  # M on all nodes.
+    unknown: Tensor  # [nodes, columns]: the mask of the unknown cells.
 
     @property
     def operands(self) -> tuple[Tensor | None, ...]:
@@ -49,9 +49,12 @@ class _Posterior:
         if self.whole.solves_in_blocks(rhs):
             return self.whole.solution_in_blocks(rhs, name, refine=False, unknown=self.unknown.to(rhs.dtype))
         out = torch.zeros_like(rhs)
-        columns = marked(rhs.any(0))  # Most words are in no known row, if those are few.
+        # A column of zeros has the solution 0. Sparse features with few known rows have many such.
+        columns = marked(rhs.any(0))
+        if not len(columns):
+            return out
         at_a_time = max(_NUMBERS_IN_CACHE // len(rhs), _FEWEST_COLUMNS) if rhs.is_cpu else rhs.size(1)
-        for block in columns.split(at_a_time) if len(columns) else ():
+        for block in columns.split(at_a_time):
             system = _Masked.of(self.whole.columns(block), self.unknown[:, block])
             out[:, block] = self.whole.solver.solve(system, rhs[:, block], name)
         return out
@@ -67,6 +70,7 @@ class _Masked:
 
     @classmethod
     def of(cls, whole: Operator, unknown: Tensor) -> "_Masked":
+        """Return M_UU, given M on all nodes and the mask of the `unknown` cells, [nodes, columns]."""
         is_unknown = unknown.to(whole.anchor.dtype)
         return cls(whole, is_unknown, 1 + whole.proximity(1 - is_unknown))
 

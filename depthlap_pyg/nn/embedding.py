@@ -55,11 +55,11 @@ class DepthLapEmbedding(ModuleWithConstants):
         (4, torch.Size([41, 8]))
     """
 
-    ids: Tensor  # Of the nodes whose rows follow the mean's in `table`, as `Numbered` counts them.
-    sizes: Tensor  # The nodes on each side when those were last chosen.
-    share: Tensor  # The rows and the nodes that it began with, whose ratio `grow` keeps.
-    log_unit: Tensor  # Of the median weight.
-    mean_degree: Tensor
+    ids: Tensor  # The nodes that have the rows of `table` after its first. Two sides' ids take turns.
+    sizes: Tensor  # The number of nodes on each side when `ids` were last chosen.
+    share: Tensor  # [2]: the numbers of rows and of nodes that it began with, whose ratio `grow` keeps.
+    log_unit: Tensor  # The logarithm of the first graph's median weight.
+    mean_degree: Tensor  # That of the first graph.
     constants = ("log_unit", "mean_degree", "ids", "sizes", "share")
 
     def __init__(
@@ -102,7 +102,10 @@ class DepthLapEmbedding(ModuleWithConstants):
         num_nodes: Sizes | None = None,
         n_id: Tensor | tuple[Tensor, Tensor] | None = None,
     ) -> Any:
-        """A vector for each node of a graph, which may have grown or changed. `n_id` names a batch's."""
+        """Return a vector for each node of a graph, [N, embedding_dim], or a pair of those for two sides.
+
+        The graph may have grown or changed. For a batch, `n_id` has each node's id in the whole graph.
+        """
         device = self.ids.device
         with_gradients = torch.is_grad_enabled()
         with (
@@ -116,8 +119,9 @@ class DepthLapEmbedding(ModuleWithConstants):
             rows = self.table(nn.functional.pad(plan.slots, (1, 0)))  # The table's first row is the mean.
             mean, learned_rows = rows.tensor_split([1])
             h = plan.states(learned_rows)
-            out = plan.scale * ((h + plan.backend.product(plan.graph, h)) / plan.degree + mean)
-            return given.split(tied(out.to(rows.dtype), given.edges.weight, *self.conv.parameters()))
+            averaged = (h + plan.backend.product(plan.graph, h)) / plan.degree
+            out = (plan.scale * (averaged + mean)).to(rows.dtype)
+            return given.split(tied(out, given.edges.weight, *self.conv.parameters()))
 
     @classmethod
     @torch.inference_mode(False)
@@ -142,7 +146,8 @@ class DepthLapEmbedding(ModuleWithConstants):
 
         def error() -> Tensor:
             out = embedding(edge_index, edge_weight, num_nodes=sizes)
-            loss = ((torch.cat(out) if is_pair else out) - target / unit).square().sum()
+            vectors = torch.cat(out) if is_pair else out
+            loss = (vectors - target / unit).square().sum()
             (rows.grad,) = torch.autograd.grad(loss, rows)
             return loss.detach()
 
@@ -183,11 +188,13 @@ class DepthLapEmbedding(ModuleWithConstants):
         ids = state.get(prefix + "ids")
         rows = state.get(prefix + "table.weight")
         own = self.table.weight
-        if ids is not None and rows is not None and own.shape != rows.shape == (1 + len(ids), own.size(1)):
-            self.ids = self.ids.new_empty(len(ids))
-            self.table.num_embeddings = len(rows)
-            own.grad = None
-            set_data(own, own.new_empty(rows.shape))
+        if ids is not None and rows is not None:
+            rows_fit_ids = rows.shape == (1 + len(ids), own.size(1))
+            if rows_fit_ids and rows.shape != own.shape:
+                self.ids = self.ids.new_empty(len(ids))
+                self.table.num_embeddings = len(rows)
+                own.grad = None
+                set_data(own, own.new_empty(rows.shape))
         super()._load_from_state_dict(state, prefix, *rest)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -212,7 +219,10 @@ class _KeptPlan(NamedTuple):
 
 
 def _same(one: OptTensor, other: OptTensor) -> bool:
-    return one is other if one is None or other is None else torch.equal(one, other)
+    """Whether two tensors are equal, or both are None."""
+    if one is None or other is None:
+        return one is other
+    return torch.equal(one, other)
 
 
 def _median_weight(edges: Edges) -> Tensor:

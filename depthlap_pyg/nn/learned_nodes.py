@@ -19,7 +19,10 @@ Learned = float | Tensor | Sequence[int] | Sequence[Tensor]  # A share, a count,
 
 
 def ids(learned: Learned, given: Numbered, graph: Graph, conv: DepthLapConv) -> Tensor:
-    """The lasting ids of the nodes that `learned` asks for, as a share, as a count or by name."""
+    """Return the ids, as `given` has them, of the nodes that `learned` lists.
+
+    If it is a share or a count, that many nodes of `graph` are chosen, from which `conv` reaches the others.
+    """
     if not isinstance(learned, Real):
         return given.ids_of("learned", learned)
     is_count = isinstance(learned, Integral)
@@ -31,12 +34,13 @@ def ids(learned: Learned, given: Numbered, graph: Graph, conv: DepthLapConv) -> 
         )
     count = float(learned) if is_count else float(learned) * graph.num_nodes
     everyone = torch.ones_like(given.n_id, dtype=torch.bool)
-    return given.n_id[choose(graph, conv, max(1, round(count)), ~everyone, everyone)]
+    chosen = choose(graph, conv, max(1, round(count)), taken=~everyone, allowed=everyone)
+    return given.n_id[chosen]
 
 
 @torch.no_grad()
 def choose(graph: Graph, conv: DepthLapConv, count: int, taken: Tensor, allowed: Tensor) -> Tensor:
-    """The ids of so many of the nodes that the mask `allowed` marks, beside those that `taken` marks.
+    """Return `count` more nodes to get a row, beside those in the mask `taken`, from the mask `allowed`.
 
     Each round takes nodes that have many edges, hear little from the chosen ones, and lead their neighbours.
     """
@@ -45,8 +49,10 @@ def choose(graph: Graph, conv: DepthLapConv, count: int, taken: Tensor, allowed:
     goal = int(taken.sum()) + count
     degree = graph.row_sums(torch.float32)
     node = torch.arange(graph.num_nodes, device=graph.device)
-    luck = 1 + (node * 0x9E3779B1 % 2**32) / 2**42  # Ties fall all over the graph, the same way each time.
-    chosen = taken.index_fill(0, _one_for_each_component(graph, degree * luck * allowed, taken, count), True)
+    # A factor just above 1, from a hash of the id. It breaks ties all over the graph, the same way each time.
+    luck = 1 + (node * 0x9E3779B1 % 2**32) / 2**42
+    first_ones = _one_for_each_component(graph, degree * luck * allowed, taken, count)
+    chosen = taken.index_fill(0, first_ones, True)
     for rounds_left in range(_ROUNDS, 0, -1):
         unheard = (~chosen).float()  # The prior's share in a node's posterior.
         for _ in range(_SWEEPS):
@@ -56,12 +62,13 @@ def choose(graph: Graph, conv: DepthLapConv, count: int, taken: Tensor, allowed:
         is_needier = need[graph.col] > need[graph.row]
         needier_neighbours = torch.zeros_like(need).index_add_(0, graph.row, is_needier.float())
         merit = (need / (1 + needier_neighbours)).masked_fill(chosen | ~allowed, -1)
-        chosen[merit.topk((goal - int(chosen.sum())) // rounds_left).indices] = True
+        count_of_round = (goal - int(chosen.sum())) // rounds_left
+        chosen[merit.topk(count_of_round).indices] = True
     return marked(chosen & ~taken)
 
 
 def _one_for_each_component(graph: Graph, merit: Tensor, taken: Tensor, count: int) -> Tensor:
-    """The node of most merit in each connected component that has no `taken` one, from the largest on.
+    """Return the node of most `merit`, [nodes], in each component that has no `taken` one, largest first.
 
     Where there are more of them than the `count` of rows, those with under half a row's share of the nodes
     get a quarter of the rows at most.

@@ -69,6 +69,7 @@ class Operator(Precision):
 
     @cached_property
     def _doubled(self) -> "Operator":
+        """The operator in float64."""
         return self.map(Tensor.double)
 
     @property
@@ -144,7 +145,11 @@ class Operator(Precision):
     def solution_in_blocks(
         self, rhs: Tensor, name: str, refine: bool, unknown: Tensor | None = None
     ) -> Tensor:
-        """The `solution` by that solver. A table `unknown` of 1 and 0 keeps each column to its ones."""
+        """Return `inverse(M_UU) @ rhs`, [unknown, columns], by the CPU's compiled solver.
+
+        With `refine`, rows that rounding may spoil are checked in float64. A table `unknown` of ones and
+        zeros keeps each column to its ones. An error calls the solve by its `name`.
+        """
         solver = self.solver
         doubtful = self._errors[:, 0] > solver.tol if refine else None
         z, residual = self._block_solver(rhs, solver.tol, solver.max_iter, doubtful, unknown)
@@ -153,7 +158,10 @@ class Operator(Precision):
 
     @property
     def _is_small(self) -> bool:
-        """Whether to form the matrix, which takes a message as long as one of its rows along each edge."""
+        """Whether the matrix is small enough to form and solve directly.
+
+        Forming it sends one of its rows along each edge, and those must fit the budget for messages.
+        """
         size = len(self.anchor)
         message_bytes = 8 * size * len(self.proximity.region.to_relays.col)
         fits = message_bytes <= (self.backend.message_budget or MESSAGE_BUDGET)
@@ -162,6 +170,7 @@ class Operator(Precision):
 
     @property
     def _shared_system(self) -> SharedSystem:
+        """The matrix as the compiled solvers take it, where all columns share it."""
         proximity = self.proximity
         region = proximity.region
         return SharedSystem(
@@ -181,6 +190,7 @@ class Operator(Precision):
 
     @cached_property
     def _block_solver(self) -> BlockSolve:
+        """The CPU's compiled solver. A factorisation preconditions it, unless the solve is tiny and loose."""
         assert isinstance(self.backend, FusedBackend)
         if self.solver.tol > _LOOSE_TOL and len(self.proximity.region.to_relays.col) < _FEWEST_TO_FACTORISE:
             return self.backend.block_solver(self._shared_system, self.diagonal, None)
@@ -202,19 +212,27 @@ class Operator(Precision):
         g_at_relays = proximity.first_step(g)
         z_at_relays = proximity.first_step(z)
 
-        def to_first_step() -> Tensor:
+        def to_degree() -> Tensor:
+            return _dots(g, z, self.degree)
+
+        def to_relay() -> Tensor:
+            return -_dots(g_at_relays, z_at_relays, proximity.relay)
+
+        def to_eta() -> Tensor:
+            return -_dots(sent_g, z_at_relays[: len(z)], proximity.eta)
+
+        def to_own() -> Tensor:
+            return -(g * proximity.second_step(z_at_relays) + z * proximity.second_step(g_at_relays))
+
+        def to_first_weights() -> Tensor:
             through = proximity.relay * g_at_relays
             through[: len(z)] += proximity.eta * sent_g
             return -self.backend.entry_dots(region.from_unknown, through, sent_z)
 
-        formulas: list[Callable[[], Tensor]] = [
-            lambda: _dots(g, z, self.degree),
-            lambda: -_dots(g_at_relays, z_at_relays, proximity.relay),
-            lambda: -_dots(sent_g, z_at_relays[: len(z)], proximity.eta),
-            lambda: -(g * proximity.second_step(z_at_relays) + z * proximity.second_step(g_at_relays)),
-            to_first_step,
-            lambda: -self.backend.entry_dots(region.to_relays, sent_g, proximity.relay * z_at_relays),
-        ]
+        def to_second_weights() -> Tensor:
+            return -self.backend.entry_dots(region.to_relays, sent_g, proximity.relay * z_at_relays)
+
+        formulas = (to_degree, to_relay, to_eta, to_own, to_first_weights, to_second_weights)
         return [formula() if is_wanted else None for formula, is_wanted in zip(formulas, wanted, strict=True)]
 
     def _rough(self) -> tuple[Tensor, CsrMatrix]:
@@ -235,7 +253,8 @@ class Operator(Precision):
         second_order = at_both_ends(times(proximity.own, proximity.relay * self.mass).sqrt())
         both_orders = first_order + second_order.minimum(_MOST_FOLDED * first_order)
         coupling = edges.with_weight(times(edges.weight, both_orders))
-        # This diagonal is exact on rows that move together. Where far more lies off the edges, that counts.
+        # With this diagonal, the two matrices agree on rows that are all equal. Where much second order
+        # joins nodes without an edge, it would be far below the true diagonal, so most of that is a floor.
         together = self.anchor + coupling.row_sums(first_order.dtype)[:, None]
         return torch.maximum(together, 0.75 * self.diagonal), coupling
 

@@ -6,6 +6,8 @@ Write W = eta B + zeta B B, U for the unknown nodes and O for the known ones. Th
 
 M_UU has a non-negative inverse and M_UU 1 = anchor, so no row's error exceeds max |residual / anchor|.
 That makes the solver's stopping rule a bound, however uneven the degrees are.
+
+The *relays* are the unknown nodes, and after them the known ones that lie between two of those.
 """
 
 from collections.abc import Callable
@@ -24,10 +26,15 @@ _MOST_HELD = 2**26  # The bytes of a table that a view of its first rows may kee
 
 
 def orders(backend: Backend, region: Region, a: Tensor | None, sums: Tensor) -> tuple[Tensor, Tensor]:
-    """B_UO h and (B B)_UO h, from each region node's sum of a h over its known neighbours."""
+    """Return B_UO h and (B B)_UO h, both [unknown, columns]: what comes over one edge, and over two.
+
+    `sums`, [region nodes, columns], is each node's sum of a h over its known neighbours. `a` is their own a.
+    """
     second = backend.weighted_product(region.rows, None if a is None else a.square(), sums)
     first = sums[: region.size]
-    return first.clone() if sums.nbytes > _MOST_HELD else first, second
+    if sums.nbytes > _MOST_HELD:
+        first = first.clone()
+    return first, second
 
 
 @dataclass(frozen=True)
@@ -69,11 +76,11 @@ class Proximity:
         return times(self.own, self.second_step(self.first_step(v)))
 
     def first_step(self, v: Tensor) -> Tensor:
-        """A (a v), at the unknown nodes and the other relays."""
+        """Return A (a v) at the relays, [relays, columns], for the unknown nodes' rows `v`."""
         return self.backend.product(self.region.from_unknown, times(self.own, v))
 
     def second_step(self, sums: Tensor) -> Tensor:
-        """eta s + zeta A (a^2 s) at the unknown nodes, from the relays' `sums` s."""
+        """Return eta s + zeta A (a^2 s), [unknown, columns], for the relays' `sums` s, [relays, columns]."""
         relayed = self.backend.product(self.region.to_relays, self.relay * sums)
         return torch.addcmul(relayed, self.eta, sums[: self.region.size])
 
@@ -88,11 +95,11 @@ class Proximity:
         return self.zeta if self.a is None else self.zeta * self.a[: self.region.to_relays.num_cols].square()
 
     def pull(self, first: Tensor, second: Tensor) -> Tensor:
-        """W_UO h, from its two `orders`."""
+        """Return W_UO h, [unknown, columns], from `first`, B_UO h, and `second`, (B B)_UO h."""
         out = room_for(first, second, self.eta, self.zeta)
         return torch.addcmul(torch.mul(self.eta, first, out=out), self.zeta, second, out=out)
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Proximity":
-        """The same with `change` made to eta, zeta and a."""
+        """Return the proximity with `change` made to each of eta, zeta and a."""
         a = None if self.a is None else change(self.a)
         return replace(self, eta=change(self.eta), zeta=change(self.zeta), a=a)

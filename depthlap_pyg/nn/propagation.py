@@ -12,6 +12,7 @@ from torch_geometric.utils import scatter
 from .. import linalg
 from ..utils import checks
 
+# For each step of `propagate`, the attributes in which PyG keeps the hooks that run after it and before it.
 _HOOKS = {
     step: (f"_{step}_forward_hooks", f"_{step}_forward_pre_hooks")
     for step in ("propagate", "message", "aggregate", "message_and_aggregate", "update")
@@ -20,7 +21,7 @@ _HOOKS = {
 
 @cache
 def _generated_modules(classes: tuple[type, ...]) -> set[str]:
-    """PyG generates a `propagate` for each class of layer, in a module with one of these names."""
+    """Return the names of the modules in which PyG generates a `propagate` for these classes of layer."""
     return {f"{kind.__module__}_{kind.__name__}_propagate" for kind in classes}
 
 
@@ -31,9 +32,9 @@ class SparseProducts(MessagePassing):
         super().__init__(aggr="sum", node_dim=0)
         checks.choice("backend", backend, linalg.NAMES)
         self.backend = backend
-        self.message_budget = (
-            None if message_budget is None else checks.count("message_budget", message_budget)
-        )
+        if message_budget is not None:
+            message_budget = checks.count("message_budget", message_budget)
+        self.message_budget = message_budget
 
     def backend_on(self, device: torch.device) -> linalg.Backend:
         """The backend for inputs on this device, given the hooks and overrides that the layer has now."""
@@ -53,12 +54,12 @@ class SparseProducts(MessagePassing):
         ]
 
     def _is_ours(self, step: str) -> bool:
+        """Whether the method for this `step` is still this class's, or the `propagate` that PyG generated."""
         method = getattr(self, step)
         if getattr(method, "__func__", None) is getattr(SparseProducts, step):
             return True
-        return step == "propagate" and getattr(method, "__module__", None) in _generated_modules(
-            type(self).__mro__
-        )
+        module = getattr(method, "__module__", None)
+        return step == "propagate" and module in _generated_modules(type(self).__mro__)
 
     def _send(self, edges: Tensor, x: Tensor, weight: OptTensor = None, rows: int | None = None) -> Tensor:
         """Sum `x` along a sparse CSR matrix, or along [2, E] edges with their weights into so many rows."""
@@ -82,8 +83,9 @@ class SparseProducts(MessagePassing):
 
 
 def _has_segment_kernels(device: torch.device) -> bool:
-    """A CPU build of torch_scatter has the CUDA version -1, and raises on CUDA tensors."""
+    """Whether torch_scatter is installed, and was built for this `device`."""
     if not torch_geometric.typing.WITH_TORCH_SCATTER:
         return False
-    on_cuda = device.type == "cuda" and torch_geometric.typing.torch_scatter.cuda_version != -1
-    return device.type == "cpu" or on_cuda
+    if device.type == "cuda":
+        return torch_geometric.typing.torch_scatter.cuda_version != -1  # That is a CPU build's.
+    return device.type == "cpu"

@@ -22,6 +22,7 @@ def is_interpreted() -> bool:
 
 @cache
 def _compiles_for(device: torch.device) -> bool:
+    """Whether this CUDA device is an NVIDIA card that Triton supports, and Triton's driver starts."""
     if not torch.cuda.is_available() or torch.version.hip:
         return False
     if torch.cuda.get_device_capability(device) < _OLDEST_CAPABILITY:

@@ -39,17 +39,15 @@ class Launch:
         self._ready(*self._bare, stream=stream)
 
     def _key(self, device: int) -> tuple[object, ...]:
-        """All that the machine code depends on."""
+        """Return all that the kernel's machine code depends on, by which to look that up."""
         key: list[object] = [self.kernel.fn, device, self.warps]
         for value, bare in zip(self.arguments, self._bare, strict=True):
-            if value is bare:
+            if value is bare:  # It is no tensor. A large integer needs code for 64 bits.
                 key.append(value >= 2**31 if type(value) is int else type(value))
             else:
                 key += (value.dtype, bare % _ALIGNMENT == 0)
-        constants = getattr(
-            self.kernel, "constexprs", []
-        )  # Their places, which the interpreter does not list.
-        return (*key, *[self.arguments[place] for place in constants])
+        places_of_constants = getattr(self.kernel, "constexprs", [])  # The interpreter lists none.
+        return (*key, *[self.arguments[place] for place in places_of_constants])
 
 
 def run(launches: Sequence[Launch]) -> None:

@@ -44,7 +44,7 @@ def iterate(system: System, rhs: Tensor, tol: float, max_iter: int) -> tuple[Ten
 
 @triton.jit
 def _pack(rowptr, col, num_rows, num_entries, packed, NODES: tl.constexpr, CHUNK: tl.constexpr):
-    """Write each entry's column, times two, and plus one if the entry is the first of its row."""
+    """Write to `packed` twice the column of each entry of a matrix, plus 1 if it is the first of its row."""
     for first in range(0, num_entries, CHUNK):
         entry = first + tl.arange(0, CHUNK)
         tl.store(packed + entry, 2 * tl.load(col + entry, entry < num_entries, 0).to(tl.int32))
@@ -64,7 +64,7 @@ def _add_within_row(left, left_starts, right, right_starts):
 
 @triton.jit
 def _product(rowptr, packed, weight, num_rows, num_entries, v, NODES: tl.constexpr, CHUNK: tl.constexpr):
-    """The matrix times the vector `v`. Both vectors have the length NODES."""
+    """A matrix, whose columns `_pack` has written, times the vector `v`. Both vectors are NODES long."""
     row = tl.arange(0, NODES)
     start = tl.load(rowptr + row, row < num_rows, 0).to(tl.int32)
     end = tl.load(rowptr + row + 1, row < num_rows, 0).to(tl.int32)
@@ -89,7 +89,11 @@ def _solve(
     own, relay, eta, degree, diagonal, anchor, height, width, num_relays, num_entries,
     out, packed, outcome, tol, max_iter, NODES: tl.constexpr, CHUNK: tl.constexpr,
 ):  # fmt: skip
-    """Each column gets its solution in `out`, and its residual and steps in the two rows of `outcome`."""
+    """Solve for one column of `rhs` by conjugate gradients. The arguments after `rhs` are those of `System`.
+
+    The solution goes to `out`, and the residual and the steps to the two rows of `outcome`. `packed` is room
+    for the program's own copy of both matrices' columns.
+    """
     column = tl.program_id(0)
     room = tl.cdiv(num_entries, CHUNK) * CHUNK
     forth = packed + 2 * column * room
@@ -102,7 +106,8 @@ def _solve(
     by_diagonal = 1 / tl.load(diagonal + node, is_unknown, 1)
     by_anchor = 1 / tl.load(anchor + node, is_unknown, 1)
     own_factor = 1.0 if own is None else tl.load(own + node, is_unknown, 0)
-    # As `solver.at_size_one` does. The sum is 0, or NaN if the column is not finite.
+    # The column is scaled to size 1, so that tiny numbers do not vanish when squared. The sum below is 0, or
+    # NaN if the column is not finite.
     r = tl.load(rhs + node * width + column, is_unknown, 0)
     size = tl.max(larger(0.0, tl.abs(r) * by_anchor)) + tl.sum(r - r)
     r /= tl.maximum(size, 1e-37)

@@ -71,8 +71,8 @@ def product(
     if height:
         grid = blocks_for(height, tile_rows), across
         base_height = 0 if base is None else len(base)
-        finish = (rows, scale, base, base_scale, out, height, base_height)
-        launches.append(Launch(_sum_rows, grid, *shared, *finish, warps=_WARPS))
+        for_rows = (rows, scale, base, base_scale, out, height, base_height)
+        launches.append(Launch(_sum_rows, grid, *shared, *for_rows, warps=_WARPS))
     return launches
 
 
@@ -86,13 +86,14 @@ def entry_dots(row: Tensor, col: Tensor, left: Tensor, right: Tensor, out: Tenso
 
 
 def _piece_for(num_entries: int) -> int:
+    """The entries in one piece of a matrix with so many. For a tiny one it is more than all: it has none."""
     if num_entries <= _MOST_UNCUT:
         return 2 * _MOST_UNCUT
     return _SHORT_PIECE if num_entries <= _MOST_FOR_SHORT_PIECES else _LONG_PIECE
 
 
 def _tile(width: int) -> tuple[int, int]:
-    """The rows and the columns that one program sums."""
+    """How many rows and columns one program sums, of a table of this `width`."""
     columns = min(power_of_two(width), WIDEST_TILE)
     return min(TILE_NUMBERS // columns, MOST_TILE_ROWS), columns
 
@@ -201,6 +202,7 @@ def _sum_rows(
 def _entry_dots(
     row, col, left, right, out, num_entries, WIDTH: tl.constexpr, ENTRIES: tl.constexpr, COLUMNS: tl.constexpr
 ):
+    """Set `out[e]` to the dot product of `left[row[e]]` and `right[col[e]]`, for a tile of entries e."""
     entry = tl.program_id(0).to(tl.int64) * ENTRIES + tl.arange(0, ENTRIES)
     exists = entry < num_entries
     left_start = tl.load(row + entry, exists, 0)[:, None] * WIDTH

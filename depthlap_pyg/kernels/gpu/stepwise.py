@@ -3,6 +3,9 @@
 It takes Chronopoulos and Gear's form, which needs both of a step's dot products at one time. So one kernel
 takes those, and a second does all the rest. Partial sums are added in a fixed order, and so a result repeats
 bit for bit.
+
+With the residual r, u = r / diagonal and its *image* M u, a column's *energy* is r . u and its *curvature*
+u . M u. A *block* is the rows that one program takes.
 """
 
 import triton
@@ -77,7 +80,7 @@ def _dot_products(
     r, image, diagonal, anchor, partial_sums, height,
     WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ):  # fmt: skip
-    """Each block's share of each column's energy, curvature and largest relative residual."""
+    """Write each block's energy, curvature and largest residual to `partial_sums`, [3, blocks, WIDTH]."""
     block = tl.program_id(0)
     num_blocks = tl.num_programs(0)
     column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
@@ -122,7 +125,11 @@ def _update(
     WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
     z, direction, direction_image, sent, sent_scale, before, after, residuals, tol,
 ):  # fmt: skip
-    """Turn the direction and step along it. A column that is within `tol` stands still."""
+    """Take one step: turn the direction, and move z and r along it. A column within `tol` stands still.
+
+    `before` has the last step's energy and length, [2, WIDTH], and `after` gets this one's. `residuals` gets
+    each program's largest, and `sent` the table that the next product starts from.
+    """
     block = tl.program_id(0)
     num_blocks = tl.num_programs(0)
     column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
