@@ -17,7 +17,7 @@ from depthlap_pyg.inference.messages import Reader
 from depthlap_pyg.kernels import two_steps
 from tests.support import reference
 from tests.support.model_cases import MODELS, allow_unreached, communities, fitted, on_every_model
-from tests.support.problems import BACKENDS, path
+from tests.support.problems import BACKENDS, path, slopes
 
 
 def near(actual, expected, tol=5e-3):
@@ -115,6 +115,14 @@ def test_calling_the_model_gives_the_same_rows_with_gradients(kind):
     for gradient in (x.grad, weight.grad, *(parameter.grad for parameter in model.parameters())):
         assert gradient.isfinite().all() and gradient.any()
 
+    model.predictor.conv.tol = 1e-12
+    by_gradient, by_difference = slopes(
+        lambda x, weight: model(x, case.edges, weight, case.new)[case.new].square().sum(),
+        case.truth.double(),
+        weight.detach().double(),
+    )
+    assert by_gradient == pytest.approx(by_difference, rel=1e-3)
+
 
 def test_model_gradients_are_right():
     case = communities(nodes=24, width=2, degree=2)
@@ -168,8 +176,17 @@ def test_degenerate_graphs(kind):
     assert model.predict(x, none, num_nodes=7).reached.tolist() == [True] * 5 + [False] * 2
     chain = model.predict(x, path(1001) + 4)
     assert chain.x.isfinite().all() and chain.variance.isfinite().all() and chain.reached.all()
+    # The chain starts at the last old node, and fades into the prior mean.
+    has_center = kind != "published"
+    center = x.mean(0) * has_center
+    assert torch.cosine_similarity(chain.x[5] - center, x[4] - center, dim=0) > 0.99
+    near(chain.x[-1], center)
+    assert 0 < chain.variance[5] < chain.variance[6] < chain.variance[-1]
     for rows in (x[:1], x[:1].expand(4, -1)):
-        assert MODELS[kind]().fit(rows, path(5)).predict(rows, path(5)).x.isfinite().all()
+        inferred = MODELS[kind]().fit(rows, path(5)).predict(rows, path(5)).x
+        assert torch.cosine_similarity(inferred, x[:1]).min() > 0.99
+        if has_center:
+            near(inferred, x[:1].expand(5, -1))
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])

@@ -10,6 +10,7 @@ from torch_geometric.transforms import ToUndirected
 from depthlap_pyg import DepthLap, EmbedNewNodes, InputError
 from tests.support import trained_tables
 from tests.support.model_cases import allow_unreached
+from tests.support.problems import slopes
 from tests.support.stars import ITEMS, USERS, stars
 
 
@@ -93,11 +94,19 @@ def test_a_budget_a_file_and_the_layer_give_the_same_rows(tmp_path):
     model().save(tmp_path / "model")
     assert torch.equal(DepthLap.load(tmp_path / "model").predict(**stars().given).x, rows())
     assert_close(rows(memory_budget=2000), rows())
-    x, values = stars().truth.clone().requires_grad_(), stars().ratings.clone().requires_grad_()
-    out = model()(**stars().given | {"x": x, "edge_weight": values})
-    out[stars().new].square().sum().backward()
-    assert_close(out, rows())
-    assert all(grad.isfinite().all() and grad.any() for grad in (x.grad, values.grad))
+    assert_close(model()(**stars().given), rows())
+
+
+def test_gradients_reach_the_rows_and_the_ratings():
+    case = stars()
+    has_an_old_end = ~case.new[case.edges].all(0)  # How far two new nodes trust each other has no gradient.
+
+    def loss(x, ratings):
+        given = case.given | {"x": x, "edge_index": case.edges[:, has_an_old_end], "edge_weight": ratings}
+        return model()(**given)[case.new].square().sum()
+
+    by_gradient, by_difference = slopes(loss, case.truth.double(), case.ratings[has_an_old_end].double())
+    assert by_gradient == pytest.approx(by_difference, rel=1e-3) and all(by_gradient)
 
 
 def test_the_transform_reads_ratings_of_any_sign():
@@ -167,7 +176,10 @@ def test_ratings_on_another_scale_than_in_fit_are_refused(in_fit, later):
     second = case.given | {"edge_weight": later * case.ratings}
     with pytest.raises(InputError, match="same scale"):
         DepthLap().fit(**first).predict(**second)
-    assert DepthLap(strict=False).fit(**first).predict(**second).x.isfinite().all()
+    # Taken at their word, the ratings move the new nodes' scores as far as they move themselves.
+    found = DepthLap(strict=False).fit(**first).predict(**second).x
+    scores = found[case.edges].prod(0).sum(1)[case.new[case.edges].any(0)]
+    assert scores.mean() == pytest.approx(9.0 * (later / in_fit - 1), rel=0.15)
 
 
 @pytest.mark.parametrize("unit", [0.1, 20])

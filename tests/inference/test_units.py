@@ -26,7 +26,7 @@ def test_another_unit_is_refused(unit, only_arrivals):
     weight = torch.where(ARRIVES | (not only_arrivals), unit, 1)
     with pytest.raises(InputError, match=r"same unit.*strict=False"):
         CASE.predict(fitted(), edge_weight=weight)
-    assert CASE.predict(fitted(strict=False), edge_weight=weight).x.isfinite().all()
+    assert CASE.accuracy(CASE.predict(fitted(strict=False), edge_weight=weight).x) > 0.6  # Chance is 0.25.
 
 
 def test_weights_that_are_left_out_are_refused():

@@ -5,7 +5,7 @@ import torch
 
 from depthlap_pyg import DepthLapConv, InputError
 from tests.support import reference
-from tests.support.problems import assert_near, on_every_backend, random_problem, without
+from tests.support.problems import affordable_width, assert_near, on_every_backend, random_problem, without
 
 
 def with_cells(problem):
@@ -44,10 +44,10 @@ def test_values_and_gradients_are_those_of_the_formula(backend, device, by_colum
 
 @on_every_backend
 def test_float32_keeps_known_cells_and_meets_its_tolerance(backend, device):
-    problem = with_cells(
-        without(random_problem(0, 60, 150, 37, torch.float32, device), "node_weight", "prior")
-    )
-    conv = DepthLapConv(37, 20.0, 1.0, tol=1e-3, backend=backend).to(device)
+    width = affordable_width(backend, 37)
+    problem = random_problem(0, 60, 150, width, torch.float32, device)
+    problem = with_cells(without(problem, "node_weight", "prior"))
+    conv = DepthLapConv(width, 20.0, 1.0, tol=1e-3, backend=backend).to(device)
     out = conv(**problem)
     known = ~problem["new_mask"]
     assert torch.equal(out[known], problem["x"][known])

@@ -8,6 +8,7 @@ from torch.func import functional_call
 from depthlap_pyg import DepthLapConv, InputError
 from tests.support import reference
 from tests.support.problems import (
+    affordable_width,
     assert_near,
     expected_of,
     in_both_modes,
@@ -53,8 +54,10 @@ def test_values_and_gradients_match_the_reference(backend, device, mode, per_col
 @in_both_modes
 @pytest.mark.parametrize("left_out", ["edge_weight", "node_weight", "prior", "edge_weight node_weight prior"])
 def test_float32_with_default_settings(backend, device, mode, left_out):
-    problem = in_mode(random_problem(1, 120, 400, 17, torch.float32, device), mode)
-    problem, conv = without(problem, *left_out.split()), DepthLapConv(17, backend=backend).to(device)
+    width = affordable_width(backend, 17)
+    problem = in_mode(random_problem(1, 120, 400, width, torch.float32, device), mode)
+    problem = without(problem, *left_out.split())
+    conv = DepthLapConv(width, backend=backend).to(device)
     with torch.no_grad():
         out = conv(**problem)
     assert out.dtype == torch.float32
@@ -131,12 +134,20 @@ def test_one_direction_equals_both(seed):
 @pytest.mark.parametrize("per_column", [(), ("a",)], ids="+".join)
 def test_what_is_ignored_may_be_nan(backend, device, per_column):
     conv, problem = layer_and_problem(backend, device, "posterior", per_column)
-    expected, new = conv(**problem), problem["new_mask"]
+
+    def values_and_gradients():
+        given = {
+            name: part.clone().requires_grad_(part.is_floating_point()) for name, part in problem.items()
+        }
+        leaves = [*conv.parameters(), *(part for part in given.values() if part.requires_grad)]
+        out = conv(**given)
+        return [out, *torch.autograd.grad(out.sum(), leaves)]
+
+    expected = values_and_gradients()
+    new = problem["new_mask"]
     problem["x"][new] = problem["node_weight"][new] = problem["prior"][~new] = torch.nan
-    leaves = [*conv.parameters(), *(t.requires_grad_() for t in problem.values() if t.is_floating_point())]
-    out = conv(**problem)
-    assert_near(out, expected)
-    assert all(gradient.isfinite().all() for gradient in torch.autograd.grad(out.sum(), leaves))
+    for found, wanted in zip(values_and_gradients(), expected, strict=True):
+        assert_near(found, wanted)
 
 
 @on_every_backend

@@ -285,11 +285,14 @@ def test_to_another_dtype_or_device(device, dtype):
     data = grown_graph()
     graph = data.edge_index, 1e6 * data.edge_weight
     embedding = exact(graph[0], 4, graph[1])
-    expected = embedding(*graph).detach()
+    expected = embedding(*graph)
+    (expected_gradient,) = torch.autograd.grad(expected.sum(), embedding.table.weight)
     out = embedding.to(device, dtype)(*(part.to(device) for part in graph))
     out.sum().backward()
-    assert (out.dtype, out.device.type) == (dtype, device) and embedding.table.weight.grad.isfinite().all()
-    assert_near(out, expected, max(1e-4, 8 * torch.finfo(dtype).eps))
+    assert (out.dtype, out.device.type) == (dtype, device)
+    tolerance = max(1e-4, 8 * torch.finfo(dtype).eps)
+    assert_near(out, expected, tolerance)
+    assert_near(embedding.table.weight.grad, expected_gradient, tolerance)
 
 
 def test_it_makes_no_tensor_on_the_default_device(edges):

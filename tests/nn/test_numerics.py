@@ -60,25 +60,19 @@ def test_float32_meets_a_tolerance_below_its_rounding_with_one_check_in_float64(
     assert dtypes.count((torch.float64, 5)) == 2 and dtypes[-1][0] == torch.float32
 
 
-def error_or_warning(conv, problem):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", ConvergenceWarning)
-        try:
-            error = (conv(**problem).cpu() - expected_of(conv, **problem)).abs().max()
-        except ConvergenceError:
-            return torch.inf, True
-    assert error < 1e-2, "a warning does not excuse wrong rows"
-    return float(error.detach()), any(issubclass(one.category, ConvergenceWarning) for one in caught)
+def error_without_a_warning(conv, problem):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", ConvergenceWarning)
+        return (conv(**problem).cpu() - expected_of(conv, **problem)).abs().max()
 
 
 @on_every_backend
 @pytest.mark.parametrize("decades", [2, 4, 6])
-def test_extreme_weights_are_right_or_warn(backend, device, decades):
+def test_extreme_weights_give_right_rows(backend, device, decades):
     for seed in range(3):
         problem = without(random_problem(seed, 60, 120, dtype=torch.float32, device=device), "prior")
         problem["edge_weight"] = 10 ** torch.empty(120, device=device).uniform_(-decades, decades)
-        error, warned = error_or_warning(DepthLapConv(3, 1.0, 1.0, backend=backend).to(device), problem)
-        assert error < 1e-4 or (warned and decades == 6)
+        assert error_without_a_warning(DepthLapConv(3, 1.0, 1.0, backend=backend).to(device), problem) < 1e-4
 
 
 @on_every_backend
@@ -91,8 +85,7 @@ def test_one_heavy_edge(backend, device, heavy):
         "new_mask": torch.tensor([False, True, True, False, False]),
     }
     problem = {name: value.to(device) for name, value in problem.items()}
-    error, warned = error_or_warning(DepthLapConv(1, 1.0, 1.0, backend=backend).to(device), problem)
-    assert error < 1e-4 or warned
+    assert error_without_a_warning(DepthLapConv(1, 1.0, 1.0, backend=backend).to(device), problem) < 1e-4
 
 
 @on_every_backend

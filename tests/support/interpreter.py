@@ -1,6 +1,7 @@
 """Triton's kernels on the simulated device: the interpreter runs them, and each counts as one launch."""
 
 import contextlib
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -15,6 +16,10 @@ from depthlap_pyg.kernels import gpu
 def triton_on_the_simulated_device():
     launcher = pytest.importorskip("depthlap_pyg.kernels.gpu.launch").Launch
     launch_on = launcher.on
+    interpreter = pytest.importorskip("triton.runtime.interpreter")
+    # The interpreter works out whether each sum of integers overflows, and then ignores the answer.
+    builder = interpreter.interpreter_builder
+    options = replace(builder.options, sanitize_overflow=builder.options.debug)
 
     def interpreted(launch, device, stream):
         counter = _get_current_dispatch_mode()
@@ -23,14 +28,29 @@ def triton_on_the_simulated_device():
         with torch._C.DisableTorchFunction(), _disable_current_modes():
             tensors = [value for value in launch.arguments if isinstance(value, torch.Tensor)]
             assert all(tensor.is_contiguous() for tensor in tensors), "a kernel ignores strides"
-            launch_on(launch, device, stream)
+            with _patching_the_language_once(interpreter):
+                launch_on(launch, device, stream)
 
     with (
         mock.patch.object(gpu, "can_run_on", lambda device: device.type == "cuda"),
         mock.patch.object(launcher, "on", interpreted),
-        mock.patch("triton.runtime.interpreter.ScanOps.generic_scan", _scan_by_doubling),
+        mock.patch.object(interpreter.ScanOps, "generic_scan", _scan_by_doubling),
+        mock.patch.object(builder, "options", options),
     ):
         yield
+
+
+def _patching_the_language_once(interpreter):
+    """The interpreter puts its own functions into `triton.language` anew at each call inside a kernel."""
+    patch_language = interpreter._patch_lang
+    by_module = {}
+
+    def once(function):
+        if function.__module__ not in by_module:
+            by_module[function.__module__] = patch_language(function)
+        return by_module[function.__module__]
+
+    return mock.patch.object(interpreter, "_patch_lang", once)
 
 
 def _scan_by_doubling(scan, inputs):

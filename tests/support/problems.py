@@ -23,6 +23,11 @@ on_every_quick_backend = pytest.mark.parametrize(
 )
 
 
+def affordable_width(backend, width):
+    """Triton's interpreter solves one column after another, all by the same code, so a few are enough."""
+    return 4 if backend == "triton" and not torch.cuda.is_available() else width
+
+
 def random_problem(seed, nodes=24, edges=60, width=3, dtype=torch.float64, device="cpu"):
     """The layer's arguments. Edges have repeats and self-loops, and the last two nodes have none."""
     torch.manual_seed(seed)
@@ -60,6 +65,21 @@ def expected_of(conv, **problem):
 
 def assert_near(actual, expected, tol=1e-7):
     assert_close(actual.detach().cpu().double(), expected.detach().cpu().double(), rtol=tol, atol=tol)
+
+
+def slopes(loss, *tensors):
+    """How `loss(*tensors)` changes along a random step in each tensor: by gradient, and by difference."""
+    leaves = [tensor.clone().requires_grad_() for tensor in tensors]
+    gradients = torch.autograd.grad(loss(*leaves), leaves)
+    by_gradient, by_difference = [], []
+    for place, (tensor, gradient) in enumerate(zip(tensors, gradients, strict=True)):
+        step = 1e-5 * torch.randn_like(tensor)
+        before, after = (
+            loss(*tensors[:place], moved, *tensors[place + 1 :]) for moved in (tensor - step, tensor + step)
+        )
+        by_gradient.append(float((gradient * step).sum()))
+        by_difference.append(float((after - before).detach()) / 2)
+    return by_gradient, by_difference
 
 
 def path(nodes):
