@@ -60,7 +60,7 @@ def test_the_layer(both_ways, nodes, has_mask):
         out = conv(x, case.edges, new_mask=case.new if has_mask else None)
         return values_and_gradients(out, x, *conv.parameters())
 
-    both_ways(run, tol=1e-4)
+    both_ways(run, tol=5e-4)  # The gradients of eta and zeta add up the errors of all cells.
 
 
 @on_both_sizes

@@ -76,9 +76,9 @@ def unreached(rowptr: ndarray, col: ndarray, is_source: ndarray) -> ndarray:
 def mark_neighbours(
     row: ndarray, col: ndarray, nodes: ndarray, marked: ndarray, first: int, last: int
 ) -> None:
-    """Of the edges `first` to `last`, find those that touch the mask `nodes`, and mark both their ends.
+    """Set `marked` to True at both ends of each of the edges `first` to `last` that has an end in `nodes`.
 
-    `row` and `col` are [edges], and the masks `nodes` and `marked` are [nodes].
+    The edges go from `row` to `col`. `nodes` and `marked` are masks over all the graph's nodes.
     """
     for edge in range(uint64(first), uint64(last)):
         source = uint64(row[edge])

@@ -53,6 +53,7 @@ class TritonBackend(CsrBackend):
         return out
 
     def iteration(self, system: SharedSystem) -> Iterate:
+        """Conjugate gradients on `system` as kernels: in one launch if it is small, or else step by step."""
         arrays = System(
             forth=_arrays(system.forth),
             back=_arrays(system.back),

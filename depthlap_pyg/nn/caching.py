@@ -95,4 +95,5 @@ class CachingLayer(SparseProducts):
         return kept.precision
 
     def __getstate__(self) -> dict[str, Any]:
+        # The matrix holds a backend and compiled solvers, and the next call makes it again.
         return super().__getstate__() | {"_kept_precision": None}

@@ -163,10 +163,13 @@ class Operator(Precision):
         Forming it sends one of its rows along each edge, and those must fit the budget for messages.
         """
         size = len(self.anchor)
-        message_bytes = 8 * size * len(self.proximity.region.to_relays.col)
-        fits = message_bytes <= (self.backend.message_budget or MESSAGE_BUDGET)
-        is_small = fits and size <= min(_MOST_DENSE, self.solver.max_iter)
-        return is_small and self.is_shared and self.rounding <= self.solver.tol <= _LOOSE_TOL
+        if size > min(_MOST_DENSE, self.solver.max_iter):  # A direct solve counts as a step for each node.
+            return False
+        message_bytes = torch.float64.itemsize * size * len(self.proximity.region.to_relays.col)
+        if message_bytes > (self.backend.message_budget or MESSAGE_BUDGET):
+            return False
+        # It is not refined, so rounding must be within `tol`. A loose solve would differ from the kernels'.
+        return self.is_shared and self.rounding <= self.solver.tol <= _LOOSE_TOL
 
     @property
     def _shared_system(self) -> SharedSystem:

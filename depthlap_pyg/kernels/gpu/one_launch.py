@@ -48,7 +48,7 @@ def _pack(rowptr, col, num_rows, num_entries, packed, NODES: tl.constexpr, CHUNK
     for first in range(0, num_entries, CHUNK):
         entry = first + tl.arange(0, CHUNK)
         tl.store(packed + entry, 2 * tl.load(col + entry, entry < num_entries, 0).to(tl.int32))
-    tl.debug_barrier()
+    tl.debug_barrier()  # The program's threads overwrite and read what other ones have stored.
     row = tl.arange(0, NODES)
     start = tl.load(rowptr + row, row < num_rows, 0)
     has_entries = start < tl.load(rowptr + row + 1, row < num_rows, 0)

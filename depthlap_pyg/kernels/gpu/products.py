@@ -165,7 +165,11 @@ def _sum_rows(
     WIDTH: tl.constexpr, PIECE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
     AT_ONCE: tl.constexpr, rows, scale, base, base_scale, out, height, base_height,
 ):  # fmt: skip
-    """Sum each row from its whole pieces and from the loose entries before and after them."""
+    """Set a tile of `out`, [height, WIDTH], to `scale * (matrix[rows] @ (factor * x)) + base_scale * base`.
+
+    The matrix is `rowptr`, `col` and `weight`. A row's sum comes from its whole pieces, whose sums are in
+    `piece_sums`, and from the loose entries before and after them.
+    """
     place = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
     exists = place < height
