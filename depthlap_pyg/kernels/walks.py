@@ -9,7 +9,7 @@ from .compiler import helper, kernel
 
 # Rejection sampling can stall (a large p at a leaf), so after this many tries the row is scanned.
 _TRIES = 32
-_NO_NODE = -1
+_NO_NODE = -1  # It is told by its sign, which makes a walk a little quicker than comparing does.
 
 
 def random_walks(
@@ -101,12 +101,12 @@ def _walk(
                 candidate = col[low + offset]
                 if (
                     not is_biased
-                    or previous == _NO_NODE
+                    or previous < 0
                     or rng.random() * largest_bias < _bias(rowptr, col, previous, candidate, back, away)
                 ):
                     chosen = candidate
                     break
-            if chosen == _NO_NODE:
+            if chosen < 0:
                 chosen = _draw_by_scanning(rowptr, col, cumulative, previous, node, back, away, rng)
             previous = node
             node = chosen
