@@ -100,3 +100,8 @@ def embedding_state(state: State) -> State:
     if "ids" in state:
         return state
     return state | state["_buffers"] | {"_buffers": {}}
+
+
+def prediction_state(state: State) -> State:
+    """The state of a `Prediction`, which before 0.3.0 had no disagreement."""
+    return {"_disagreement": float("nan")} | state

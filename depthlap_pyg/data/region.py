@@ -1,6 +1,7 @@
 """The part of a graph that a solve needs: the unknown nodes and their neighbours."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -64,7 +65,7 @@ class Region:
     def is_whole(self) -> bool:
         return isinstance(self.rows, Graph)
 
-    @property
+    @cached_property
     def unknown(self) -> Tensor:
         """The unknown nodes' ids in the graph."""
         return self.nodes[: self.size]

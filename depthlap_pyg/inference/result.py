@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .. import migrations
 from ..data.region import Region
 from ..nn import covariance
 from ..nn.operator import Operator
@@ -29,8 +30,6 @@ class Prediction:
             alike, and about 1 if they are no more alike than strangers. NaN if under 8 nodes have two. It is
             computed on first read, from the tensors that `predict` was given.
     """
-
-    _disagreement: float | Callable[[], float] = math.nan
 
     def __init__(
         self,
@@ -69,6 +68,9 @@ class Prediction:
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_variance": self.variance, "_disagreement": self.disagreement}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(migrations.prediction_state(state))
 
     def __repr__(self) -> str:
         return f"Prediction(x={list(self.x.shape)}, unreached={int((~self.reached).sum())})"

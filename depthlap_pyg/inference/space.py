@@ -93,9 +93,9 @@ def by_kind(rows: Tensor, kind: Tensor | None, num_kinds: int) -> list[Tensor]:
 
 def of_kind(values: Tensor, kind: Tensor | None) -> Tensor:
     """Look up each entry of `kind`, [n], in `values`, [kinds + 1, ...]. Without kinds, return the last."""
-    if kind is None or len(values) == 1:
-        return values[POOLED:]
-    return values[kind]
+    if values.size(0) == 1:
+        return values
+    return values[POOLED:] if kind is None else values[kind]
 
 
 def is_constant(rows: Tensor) -> Tensor:

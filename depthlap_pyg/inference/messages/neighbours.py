@@ -43,7 +43,8 @@ class Neighbours(Messages):
 
     def evidence(self, reader: Reader, region: Region) -> Evidence:
         table = reader.table
-        a = reader.model.node_weights(table.fit_id[region.nodes], table.dtype)
+        model = reader.model
+        a = model.node_weights(table.fit_id[region.nodes], table.dtype) if model.has_node_weights else None
         return Evidence(region, a, *_both_orders(reader, region, a), reader.kinds(region))
 
     def examples(self, reader: Reader, ids: Tensor, shown: Shown | None) -> Evidence:
