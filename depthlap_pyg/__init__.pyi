@@ -15,9 +15,9 @@ from .growth.description import Tables as Tables
 from .growth.result import Growth as Growth
 from .inference.result import Prediction as Prediction
 from .models.depthlap import DepthLap as DepthLap
+from .models.embed import embed as embed
 from .models.node2vec import node2vec as node2vec
 from .models.node2vec_plus import Node2VecPlusPlus as Node2VecPlusPlus
-from .named.embedding import embed as embed
 from .nn.conv import DepthLapConv as DepthLapConv
 from .nn.embedding import DepthLapEmbedding as DepthLapEmbedding
 from .stream import NodeStream as NodeStream

@@ -17,8 +17,8 @@ from torch import Tensor
 from torch_geometric.typing import Adj
 
 from .data.csr import CsrMatrix
+from .data.embedded_graph import EmbeddedGraph
 from .data.graph import Graph
-from .data.inputs import Inputs
 from .errors import DepthLapError, InputError
 from .inference import grown_table, suitability
 from .inference.evidence import Evidence
@@ -66,7 +66,7 @@ def predict(
                 f"A model with {whole.messages.name} mixes all columns. Use its predict, with memory_budget."
             )
         predictor = _RankPredictor(whole, ranks)
-        inputs = Inputs.read(
+        inputs = EmbeddedGraph.by_number(
             x, edge_index, edge_weight, new_mask, features=features, trusted=trusted, num_nodes=num_nodes,
             n_id=n_id, node_type=node_type,
         )  # fmt: skip

@@ -1,8 +1,9 @@
 """Exceptions and warnings, and the import of optional packages."""
 
+import re
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from importlib import import_module
@@ -59,6 +60,7 @@ class UnseenRelationWarning(DepthLapWarning):
 
 @contextmanager
 def _holding(variable: ContextVar, value: object) -> Iterator[None]:
+    """Give a context variable this value within a block."""
     token = variable.set(value)
     try:
         yield
@@ -77,25 +79,47 @@ def printed_by(printer: Callable[[str], None]) -> AbstractContextManager[None]:
 
 
 def rows_named_by(name: Callable[[int], str] | None) -> AbstractContextManager[None]:
-    """For a caller that has joined or renumbered the user's tables, so that a row's number would mislead."""
+    """Let errors within a block call a row by `name(row)`, since its number would mislead the user."""
     return _holding(_ROW_NAME, name)
 
 
 def row_name(row: int) -> str:
+    """Return the words by which an error names a row of the table: see `rows_named_by`."""
     name = _ROW_NAME.get()
     return name(row) if name else f"row {row}"
+
+
+@contextmanager
+def reworded(wordings: Mapping[str, str], prefix: str = "") -> Iterator[None]:
+    """Put an `InputError` of the block in the caller's terms: each key's wording for it, after a `prefix`.
+
+    A key stays where it is part of a longer name, is quoted as a user's id is, or follows a number.
+    """
+    try:
+        yield
+    except InputError as error:
+        message = str(error)
+        if wordings:
+            keys = "|".join(map(re.escape, wordings))
+            pattern = rf"(?<![\w'.])(?<!\d )({keys})(?![\w'])"
+            message = re.sub(pattern, lambda found: wordings[found[1]], message)
+        error.args = (prefix + message,)
+        raise
 
 
 def warn(message: str, category: type[Warning] = DepthLapWarning) -> None:
     """Warn at the line of the user's program, however deep the call is."""
     if issubclass(category, _SILENCED.get()):
         return
-    if printer := _PRINTER.get():
-        return printer(message)
+    printer = _PRINTER.get()
+    if printer is not None:
+        printer(message)
+        return
     frame: FrameType | None = sys._getframe()
     level = 1
     while frame and frame.f_globals.get("__name__", "").startswith(("depthlap_pyg", "torch")):
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level += 1
     warnings.warn(message, category, stacklevel=level)
 
 

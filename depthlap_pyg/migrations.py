@@ -30,9 +30,10 @@ _MOVED_MODULES = {
     "parts.space": "inference.space",
     "prediction": "inference.result",
     "predictor": "inference.predictor",
-    "pyg_data": "transforms.pyg_data",
+    "pyg_data": "reading.arguments",
     "settings": "fitting.settings",
     "transform": "transforms.embed_new_nodes",
+    "transforms.pyg_data": "reading.arguments",
 }
 _RENAMED_CLASSES = {"Nodes": "FittedRows"}
 _FORMER_STRETCH = 0.6  # What `stretch=True` stood for, and the default until there was a length law.
@@ -93,6 +94,11 @@ def layer_state(state: State) -> State:
     if "_starts" not in state:
         state["_starts"] = {name: state["_buffers"][name].tolist() for name in ("eta_start", "zeta_start")}
     return state
+
+
+def transform_state(state: State) -> State:
+    """The state of an `EmbedNewNodes`. Earlier ones had no `reached_attr`, and warned of every batch."""
+    return {"_reached_attr": None, "_said_of_samples": ()} | state
 
 
 def embedding_state(state: State) -> State:

@@ -8,21 +8,24 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..errors import InputError, require, rows_named_by
+from ..errors import InputError, require, reworded
 from ..io.ids import read_labels
 from ..io.outputs import Writers, check_outputs, write_outputs
 from ..io.write import REPORT_SUFFIXES, VECTOR_SUFFIXES, check_suffix, table_writers, write_report
-from ..named.matching import Matched
-from ..named.records import SIDES, NewRows, counted
+from ..named.graphs import TWO_SIDED, TWO_SIDED_IN_PYTHON
+from ..named.records import SIDES, NewRows, SideId, counted
 from .inputs import InputFiles, Say
 
 if TYPE_CHECKING:
+    from ..data.embedded_graph import EmbeddedGraph
     from ..models.depthlap import DepthLap
 
 _FLAG_OF_KEYWORD = {
     "strict=False": "--set strict=false",
     "ratings=False": "--no-ratings",
     "ratings=True": "--ratings",
+    "Pass edge_type, or facts as (head, relation, tail).": "See --relations.",
+    TWO_SIDED_IN_PYTHON: TWO_SIDED,
 }
 
 
@@ -38,28 +41,42 @@ def embed(say: Say, *, report: Path | None, model: Path | None, only_new: bool, 
         check_suffix(path, VECTOR_SUFFIXES)
     if report:
         check_suffix(report, REPORT_SUFFIXES)
-    matched = files.matched()
+    graph = files.embedded(flags["device"])
+    refreshed = files.refreshed(graph)
 
     def writers_of(new: list[NewRows]) -> Writers:
+        """Return what writes each side's table with its `new` rows, or without any if the list is empty."""
         writers = Writers()
-        for side, table in enumerate(matched.tables):
-            if path := outs[side]:
-                names, start = matched.names_on(side), len(table.x) if only_new else 0
-                ids = new[side].ids if new and only_new else names[start:]
-                x = table.x if not new else new[side].x if only_new else new[side].grown(table.x)
-                form = {"form": table.form, "ids_out": ids_outs[side], "keep": flags["keep_schema"]}
-                writers |= table_writers(path, [*map(str, ids)], x, first_id=table.first_id + start, **form)
+        for side, block in enumerate(graph.blocks):
+            path = outs[side]
+            if not path:
+                continue
+            table = block.table
+            start = len(table.x) if only_new else 0
+            ids = graph.names_in(block)[start:]
+            x = table.x
+            if new and only_new:
+                ids = new[side].ids
+                x = new[side].x
+            elif new:
+                x = new[side].grown(table.x)
+            form = {"form": table.form, "ids_out": ids_outs[side], "keep": flags["keep_schema"]}
+            writers |= table_writers(path, [*map(str, ids)], x, first_id=table.first_id + start, **form)
         return writers
 
+    from ..models.embed import new_rows
+
     writers_of([])  # Check before the work.
-    writers = writers_of(new := _new_rows(say, matched, model, flags))
+    with fitted(say, graph, model, flags) as ready:
+        new = new_rows(ready, graph, refreshed, flags["error_column"])
+    writers = writers_of(new)
     if report:
         writers[report] = partial(_write_report, new=new)
     write_outputs(writers)
-    for side, rows in enumerate(new):
-        say(_summary(rows, len(matched.tables[side].x), SIDES[side] if files.two_sided else "node"))
+    for side, (block, rows) in enumerate(zip(graph.blocks, new, strict=True)):
+        say(_summary(rows, len(block.table.x), SIDES[side] if files.two_sided else "node"))
         if outs[side]:
-            written = len(rows.ids if only_new else matched.names_on(side))
+            written = len(rows.ids if only_new else graph.names_in(block))
             say(f"wrote {outs[side]}: {counted(written, 'vector')}")
         elif rows.ids:
             say(f"note: they were not written; pass {'--target-out' if side else '--out'}")
@@ -81,39 +98,33 @@ def _summary(rows: NewRows, num_old: int, noun: str) -> str:
     return f"{nodes}: {counts}"
 
 
-def _new_rows(say: Say, matched: Matched, saved: Path | None, flags: dict[str, Any]) -> list[NewRows]:
-    from ..named.model_calls import checked_device, predict_by_name
-
-    with fitted(say, matched, saved, flags) as model:
-        return predict_by_name(model, matched, checked_device(flags["device"]), flags["error_column"])
-
-
 @contextmanager
 def fitted(
-    say: Say, matched: Matched, saved: Path | None, flags: dict[str, Any], gives_rows: bool = True
+    say: Say, graph: "EmbeddedGraph", saved: Path | None, flags: dict[str, Any], gives_rows: bool = True
 ) -> Iterator["DepthLap"]:
     """Yield the `saved` model, which is then blamed for errors, or one that is fitted as the flags say.
 
     A command that `gives_rows` stops here if the graph says nothing about the table.
     """
-    from ..models.depthlap import DepthLap, is_strict
-    from ..named.model_calls import check_numbering, checked_device, fit_by_name
+    from ..models.depthlap import DepthLap, check_numbering, fit_on, is_strict
 
-    with _advice_as_flags():
+    with reworded(_FLAG_OF_KEYWORD):
         model = DepthLap.load(saved) if saved else _unfitted(flags)
         if not saved:
-            fit_by_name(model, matched, checked_device(flags["device"]))
+            fit_on(model, graph)
         if gives_rows and model.is_blind and is_strict(model):
-            graph = f"The graph that {saved} was fitted on" if saved else matched.old_edges.origin
+            origin = (
+                f"The graph that {saved} was fitted on" if saved else (graph.old_edges or graph.edges).origin
+            )
             raise InputError(
-                f"{graph} says nothing about the vectors, or about one side's, so new nodes would get their "
+                f"{origin} says nothing about the vectors, or about one side's, so new nodes would get their "
                 "mean. Check that the edges number the nodes as the table does. If they do, fit with "
                 "strict=False."
             )
-        _say_what_the_numbers_are(say, model, matched)
+        _say_what_the_numbers_are(say, model, graph)
         try:
             if saved:
-                check_numbering(model, matched)
+                check_numbering(model, graph)
             yield model
         except InputError as error:
             if not saved:
@@ -121,7 +132,7 @@ def fitted(
             raise InputError(f"{saved}: does not go with these files. {error}") from error
 
 
-def _say_what_the_numbers_are(say: Say, model: "DepthLap", matched: Matched) -> None:
+def _say_what_the_numbers_are(say: Say, model: "DepthLap", graph: "EmbeddedGraph") -> None:
     """Note whether `model` takes the edges' numbers for ratings or for weights, where either could be."""
     from ..models.depthlap import predictor_of
 
@@ -133,20 +144,8 @@ def _say_what_the_numbers_are(say: Say, model: "DepthLap", matched: Matched) -> 
         if ratings.offset:
             meaning += f" plus {float(ratings.offset):.4g}"
         say(f"note: took the edges' numbers for ratings, each {meaning} (see --no-ratings)")
-    elif matched.edges.weight is not None and matched.node_type is not None:
+    elif graph.edges.weight is not None and graph.node_type is not None:
         say("note: took the edges' numbers for weights, so a low one is mild liking (see --ratings)")
-
-
-@contextmanager
-def _advice_as_flags() -> Iterator[None]:
-    """Reword the keywords that the model's errors advise, as the flags that set them."""
-    try:
-        yield
-    except InputError as error:
-        message = str(error)
-        for keyword, flag in _FLAG_OF_KEYWORD.items():
-            message = message.replace(keyword, flag)
-        raise InputError(message) from error
 
 
 def check_handing_back(outs: list, ids_outs: list, keep_schema: bool, error_column: bool) -> None:
@@ -180,11 +179,12 @@ def _write_report(path: Path, new: list[NewRows]) -> None:
 def fit(say: Say, *, out: Path, **flags: Any) -> None:
     files = InputFiles(say, **flags)
     check_outputs([out], files.paths)
-    matched = files.matched()
-    with fitted(say, matched, None, flags, gives_rows=False) as model:
+    graph = files.embedded(flags["device"])
+    with fitted(say, graph, None, flags, gives_rows=False) as model:
         write_outputs({out: model.save})
-    edges = counted(matched.old_edges.index.shape[1], "edge")
-    say(f"wrote {out}: a model of {counted(matched.num_fitted, 'node')} and the {edges} among them")
+    is_fitted = graph.fitted_nodes()
+    edges = counted(int(is_fitted[(graph.old_edges or graph.edges).index].all(0).sum()), "edge")
+    say(f"wrote {out}: a model of {counted(int(is_fitted.sum()), 'node')} and the {edges} among them")
 
 
 def evaluate(
@@ -195,21 +195,19 @@ def evaluate(
     if figure:
         check_suffix(figure, (".png", ".svg", ".pdf"))
         require("matplotlib", "report")
-    matched = files.matched()
+    graph = files.embedded(device)
     classes: Any = None
     if labels:
-        first = matched.names_on(0)[: len(matched.tables[0].x)]  # Those of a second side go by "target:7".
-        ids = [*first, *matched.ids[len(first) : len(matched.x)]]
+        first, *second = (block.table.row_ids for block in graph.blocks)
+        ids = [*first, *(SideId(1, name) for names in second for name in names)]  # Those go by "target:7".
         classes, summary = read_labels(labels, ids, files.encoding)
         say(f"read {labels}: {summary}")
 
     from .. import evaluation
-    from ..named.model_calls import checked_device, fit_arguments
 
     model = _unfitted(flags)
-    with _advice_as_flags(), rows_named_by(matched.row_name):
-        arguments = fit_arguments(model, matched, checked_device(device))
-        report = evaluation.evaluate(**arguments, labels=classes, model=model, seed=flags["seed"])
+    with reworded(_FLAG_OF_KEYWORD):
+        report = evaluation.evaluate(graph, labels=classes, model=model, seed=flags["seed"])
     writers = Writers()
     if json_path:
         writers[json_path] = lambda path: path.write_text(report.to_json() + "\n", encoding="utf-8")

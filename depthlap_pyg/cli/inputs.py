@@ -1,9 +1,9 @@
-"""The files that a command's flags name: read, summarised, and matched by their ids. This needs no torch."""
+"""The files that a command's flags name: read, summarised, and matched by id, which alone needs torch."""
 
 from collections.abc import Callable, Hashable, Set
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import scipy.sparse
 
@@ -13,7 +13,8 @@ from ..io.ids import read_listed
 from ..io.names import read_names
 from ..io.orientation import seems_transposed
 from ..io.read import read_edges, read_vectors
-from ..named.matching import Matched, find_rows, known_ids, mark_refreshed, match
+from ..named.matching import known_ids, no_table
+from ..named.mismatch import Ends, sign_of_swap
 from ..named.records import (
     SIDES,
     EdgeOptions,
@@ -23,8 +24,13 @@ from ..named.records import (
     Vectors,
     checked_vectors,
     counted,
+    find_rows,
 )
-from ..named.sides import match_sides, no_table, sign_of_swap
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from ..data.embedded_graph import EmbeddedGraph
 
 Say = Callable[[str], None]
 """Prints a line of the summary."""
@@ -50,6 +56,9 @@ class InputFiles:
         self.id_column: str | None = flags.get("id_column")
         self.paths = [value for value in flags.values() if isinstance(value, Path)]
         self.two_sided: bool | None = True if flags.get("target_vectors") else flags.get("two_sided")
+        self.edge_reading: dict[str, Any] = {}
+        """How `embedded` read the file of edges. See `NamedEdges.reading`."""
+        self._has_swapped_sides = False
         self._flags = flags
         self._like = like or {}
         self._in_place = in_place
@@ -67,8 +76,8 @@ class InputFiles:
         if any(self._own("ids", side) and not self._own("vectors", side) for side in _BOTH_SIDES):
             raise InputError("--ids goes with --vectors, and --target-ids with --target-vectors.")
 
-    def matched(self) -> Matched:
-        """Read the tables, the graphs and the features, and join them by their ids."""
+    def embedded(self, device: str = "cpu") -> "EmbeddedGraph":
+        """Read the tables, the graphs and the features, and join them by their ids on this `device`."""
         assert self.edges
         given = [self.table(side) for side in _BOTH_SIDES]
         first_table = given[_SOURCES] or given[_TARGETS]
@@ -87,22 +96,36 @@ class InputFiles:
                 if table.ids is None and (table.first_id or first_table.ids is not None):
                     self.say(f"note: {table.origin} has no ids, so its first row is node {table.first_id}")
                 self._check_orientation(table, edges, side)
-        for side, table in enumerate(tables):
-            path = self._own("refresh", side)
-            if path:
-                mark_refreshed(table, read_listed(path, known, None, self.encoding), str(path))
+        if self.two_sided and not given[_TARGETS] and self._is_table_of_targets(tables, edges):
+            tables.reverse()
+            features.reverse()
+            self._has_swapped_sides = True
+        self.edge_reading = edges.reading
 
-        if not self.two_sided:
-            matched = match(first_table, edges, old_edges, features[_SOURCES])
-        else:
-            if not given[_TARGETS] and self._is_table_of_targets(tables, edges):
-                tables.reverse()
-                features.reverse()
-            matched = match_sides(tables, edges, old_edges, features)
-        if matched.note:
-            self.say(f"note: {matched.note}")
-        self._note_spare_features(features, matched)
-        return matched
+        from ..models.embed import checked_device
+        from ..reading import by_name
+        from ..reading.arguments import Arguments
+
+        sides = slice(2 if self.two_sided else 1)
+        arguments = Arguments(None, old_graph=old_edges)
+        graph = by_name.joined(
+            tables[sides], edges, old_edges, features[sides], arguments, checked_device(device)
+        )
+        if old_edges is not None and graph.edges.index.size(1) > edges.index.shape[1]:
+            self.say(f"note: {edges.origin} lacks most edges of {old_edges.origin}, so they were joined")
+        self._note_spare_features(features[sides], graph)
+        return graph
+
+    def refreshed(self, graph: "EmbeddedGraph") -> "Tensor":
+        """Return the mask of the nodes of `graph` that --refresh and --target-refresh list."""
+        from ..reading import by_name
+
+        paths = [self._own("refresh", side) for side in range(len(graph.blocks))]
+        if self._has_swapped_sides:
+            paths.reverse()
+        known = known_ids(block.table for block in graph.blocks) if any(paths) else set()
+        lists = [read_listed(path, known, None, self.encoding) if path else None for path in paths]
+        return by_name.refreshed(graph, lists, list(map(str, paths)))
 
     def _check_orientation(self, table: Vectors, edges: NamedEdges, side: int) -> None:
         """Refuse a table that seems to have a column for each node, unless --first-id was given."""
@@ -112,8 +135,8 @@ class InputFiles:
             or self._shared("first_id", side) is not None
         ):
             return
-        names = self._names.get(side, [])
-        if seems_transposed(table, edges, side if self.two_sided else None, names):
+        ends = Ends.by_side(edges, 2 if self.two_sided else 1)[side]
+        if seems_transposed(table, ends, self._names.get(side, [])):
             raise InputError(
                 f"{table.origin}: has {_size_of(table)}, but its columns fit the nodes of {edges.origin} "
                 "better than its rows. Transpose it. If each row is a node after all, pass "
@@ -130,10 +153,10 @@ class InputFiles:
             self.say(f"note: took {origin} for the sources; if not, pass it as --target-vectors")
         return bool(evidence)
 
-    def _note_spare_features(self, features: list[Vectors | None], matched: Matched) -> None:
+    def _note_spare_features(self, features: list[Vectors | None], graph: "EmbeddedGraph") -> None:
         """Count the rows of features whose nodes are in no other file."""
-        for side, table in enumerate(features):
-            num_spare = (find_rows(table.row_ids, matched.names_on(side)) < 0).sum() if table else 0
+        for block, table in zip(graph.blocks, features, strict=True):
+            num_spare = (find_rows(table.row_ids, graph.names_in(block)) < 0).sum() if table else 0
             if table and num_spare:
                 rows = f"{counted(num_spare, 'row')} of {table.origin}"
                 self.say(f"note: left out {rows} without a vector or an edge; an edge to itself adds a node")

@@ -9,13 +9,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError, warn
+from ..errors import InputError, reworded, warn
 from ..io.outputs import Writers
 from ..io.write import write_list
 from ..named.records import counted
 from ..stream import NodeStream
 from ..stream.arrivals import MissingRelationsError
 from ..stream.folder import check_unused
+from ..stream.node_stream import state_of
 from .commands import check_handing_back, check_settings, fitted
 from .inputs import InputFiles, Say
 from .stream_inputs import StreamFiles, lasting_flags
@@ -26,7 +27,7 @@ _AS_FLAGS = {
     "force=True": "--force",
     "missing_ok=True": "--missing-ok",
     "fit with strict=False": "create the stream with --set strict=false",
-    " For an index that goes by id, pass by_id=True.": "",
+    "For an index that goes by id, pass by_id=True.": "",
 }
 
 
@@ -34,28 +35,26 @@ _AS_FLAGS = {
 def _opened(folder: Path, read_only: bool = False) -> Iterator[NodeStream]:
     """Open a stream for the block, whose errors then name flags in place of Python's keywords."""
     try:
-        with NodeStream.open(folder, read_only=read_only) as stream:
+        with reworded(_AS_FLAGS), NodeStream.open(folder, read_only=read_only) as stream:
             yield stream
     except MissingRelationsError as error:
         raise InputError(
             "The stream holds facts, and these edges have no relations. Name their column with --relations."
         ) from error
-    except InputError as error:
-        message = str(error)
-        for keyword, flag in _AS_FLAGS.items():
-            message = message.replace(keyword, flag)
-        raise InputError(message) from error
 
 
 def create(say: Say, *, folder: Path, model: Path | None, **flags: Any) -> None:
     """Write a new stream to `folder` from the files in `flags`, with the saved `model` or one fitted here."""
     check_unused(folder)
     check_settings(model, flags["settings"])
-    matched = InputFiles(say, **flags).matched()
-    # The stream stores how its edges were read, and these flags with that.
-    matched.edges.reading["flags"] = lasting_flags(flags, matched)
-    with fitted(say, matched, model, flags) as ready:
-        stream = NodeStream(ready, matched, None)
+    files = InputFiles(say, **flags)
+    graph = files.embedded()
+    with fitted(say, graph, model, flags) as ready:
+        stream = NodeStream(ready, graph)
+    # The stream stores how its files were read, to read later ones alike.
+    tables = [block.table for block in graph.blocks]
+    reading = files.edge_reading | {"flags": lasting_flags(flags, tables)}
+    state_of(stream).forms = {"edges": reading, "tables": [table.form for table in tables]}
     stream.save(folder)
     _say_written(say, folder, stream)
 

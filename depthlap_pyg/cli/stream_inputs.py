@@ -13,13 +13,13 @@ from numpy import ndarray
 from ..errors import InputError, warn
 from ..io.ids import read_listed
 from ..io.read import read_vectors
-from ..named.matching import Matched, find_rows, take_rows
-from ..named.mismatch import _respelled_ids
-from ..named.records import SIDES, NamedEdges, SideId, VectorOptions, Vectors, shown
+from ..named.matching import take_rows
+from ..named.mismatch import Ends, respelled_ids
+from ..named.records import SIDES, NamedEdges, SideId, VectorOptions, Vectors, find_rows, shown
 from ..stream import NodeStream
 from ..stream.names import own_name, side_of
 from ..stream.node_stream import state_of
-from ..stream.suitability import links_strangers
+from ..stream.suitability import is_misnumbered
 from .inputs import InputFiles, Say
 
 _LASTING = re.compile("negative_weights|encoding|(target_)?feature_(id_column|columns)")
@@ -34,10 +34,10 @@ _FEWEST_EDGES_PER_NODE = 0.25  # A smaller batch is not worth comparing with the
 Tables = Vectors | tuple[Vectors | None, Vectors | None] | None  # A pair is for two sides.
 
 
-def lasting_flags(flags: dict[str, Any], matched: Matched) -> dict[str, Any]:
+def lasting_flags(flags: dict[str, Any], tables: Sequence[Vectors]) -> dict[str, Any]:
     """Return those flags of `create` that hold for later files too, with each table's first id."""
     lasting = {name: value for name, value in flags.items() if value and _LASTING.fullmatch(name)}
-    for name, table in zip(("first_id", "target_first_id"), matched.tables, strict=False):
+    for name, table in zip(("first_id", "target_first_id"), tables, strict=False):
         lasting[name] = table.first_id
     return lasting
 
@@ -98,8 +98,8 @@ class StreamFiles:
         If it `refuses`, raise `InputError` instead where they look like a mistake rather than chance.
         """
         old = [*self._texts]
-        table = Vectors(ids=old, x=None, origin="the stream")
-        suspicion = _respelled_ids(table, old, graph, find_rows(map(str, graph.ids), old))
+        [ends] = Ends.by_side(graph, 1)
+        suspicion = respelled_ids(old, "the stream", ends, find_rows(map(str, graph.ids), old))
         if suspicion is None:
             return
         if refuses and suspicion.is_grave:
@@ -110,7 +110,7 @@ class StreamFiles:
 
     def check_numbering(self, graph: NamedEdges) -> None:
         """Refuse a graph that says nothing about the stream's rows, if the graph of its fit did."""
-        if links_strangers(self._state, graph.index, self._ids_of(graph)):
+        if is_misnumbered(self._state, graph.index, self._ids_of(graph)):
             raise InputError(
                 f"{graph.origin} says nothing about the stream's vectors, though its own graph does. "
                 "Check that it numbers the nodes as the stream does. If it does, pass --force."

@@ -1,5 +1,7 @@
 """Node features, dense or sparse, behind one checked interface."""
 
+from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -15,52 +17,56 @@ from .csr import CsrMatrix, pointers
 _REMEDY = "Fill in the missing values, or give a node without features a row of zeros."
 
 
-def as_tensor(name: str, features: Any, device: torch.device) -> Tensor:
-    """Return a tensor, a NumPy array or a SciPy sparse matrix as a real tensor, [nodes, columns].
-
-    A SciPy matrix stays sparse, and is moved to `device`. An error calls the argument `name`.
-    """
-    if sp.issparse(features) and features.ndim == 2:
-        entries = features.tocoo()
-        index = torch.stack([checks.tensor(name, entries.row), checks.tensor(name, entries.col)])
-        # torch can do little with the wide unsigned integers in which counts are often kept.
-        values = entries.data.astype(np.float64) if entries.dtype.kind in "biu" else entries.data
-        features = torch.sparse_coo_tensor(
-            index.to(device),
-            checks.tensor(name, values).to(device),
-            entries.shape,
-            device=device,
-            check_invariants=False,
-        )
-    features = checks.tensor(name, features, device).detach()
-    if features.dim() != 2 or features.size(1) == 0 or features.is_complex():
-        raise InputError(
-            f"{name} must be a real matrix of shape [nodes, columns], but is "
-            f"{checks.describe(features)}. Give it one row per node."
-        )
-    if features.dtype in (torch.uint16, torch.uint32, torch.uint64):
-        return features.float()
-    return features
-
-
 class Features:
     """A matrix of finite numbers or Booleans with a row for each node. A row of zeros means no features."""
 
-    def __init__(self, features: Any, device: torch.device) -> None:
-        matrix = as_tensor("features", features, device)
-        self.num_rows, self.width = matrix.shape
-        self._matrix: Tensor | CsrMatrix
-        if matrix.layout == torch.strided:
-            self._matrix = matrix
-            if matrix.is_floating_point():
-                step = rows_per_piece(self.width)
-                largest = in_pieces(lambda rows: matrix[rows].abs().amax(1), len(matrix), step)
-                checks.finite_rows("features", largest.isfinite(), _REMEDY)
-        else:
+    def __init__(self, matrix: Tensor | CsrMatrix) -> None:
+        self._matrix = matrix
+        self.num_rows = len(matrix) if isinstance(matrix, Tensor) else matrix.num_rows
+        self.width = matrix.size(1) if isinstance(matrix, Tensor) else matrix.num_cols
+
+    @classmethod
+    def read(cls, features: Any, device: torch.device) -> "Features":
+        """Check a dense or sparse tensor, a NumPy array or a SciPy matrix of shape [nodes, columns]."""
+        matrix = _as_tensor(features, device)
+        if matrix.layout != torch.strided:
             entries = matrix.to_sparse_coo().coalesce()
             row, col = entries.indices()
-            self._matrix = _from_entries(row, col, entries.values(), self.num_rows, self.width)
-            checks.finite_rows("features", self._matrix.row_sums(torch.float64).isfinite(), _REMEDY)
+            sparse = _from_entries(row, col, entries.values(), *matrix.shape)
+            checks.finite_rows("features", sparse.row_sums(torch.float64).isfinite(), _REMEDY)
+            return cls(sparse)
+        if matrix.is_floating_point():
+            step = rows_per_piece(matrix.size(1))
+            largest = in_pieces(lambda rows: matrix[rows].abs().amax(1), len(matrix), step)
+            checks.finite_rows("features", largest.isfinite(), _REMEDY)
+        return cls(matrix)
+
+    @classmethod
+    def none(cls, num_rows: int, device: torch.device) -> "Features":
+        """Return a matrix without columns."""
+        return cls(torch.zeros(num_rows, 0, device=device))
+
+    @classmethod
+    def block_diagonal(cls, parts: Sequence["Features"], device: torch.device) -> "Features":
+        """Give each part rows and columns of its own in one matrix, which is sparse if any part is."""
+        dense = [part._matrix for part in parts if isinstance(part._matrix, Tensor)]
+        if len(dense) == len(parts):
+            dtype = reduce(torch.promote_types, (matrix.dtype for matrix in dense), torch.float32)
+            return cls(torch.block_diag(*(matrix.to(dtype) for matrix in dense)))
+        entries = []
+        num_rows = 0
+        width = 0
+        for part in parts:
+            own = part.sparse(torch.arange(part.num_rows, device=device))
+            entries.append((own.row + num_rows, own.col + width, own.weights(torch.float64)))
+            num_rows += part.num_rows
+            width += part.width
+        row, col, values = map(torch.cat, zip(*entries, strict=True))
+        return cls(_from_entries(row, col, values, num_rows, width))
+
+    def take(self, ids: Tensor) -> "Features":
+        """Return the features of the nodes `ids`."""
+        return Features(self._matrix[ids] if isinstance(self._matrix, Tensor) else self._matrix.take(ids))
 
     def present(self, ids: Tensor) -> Tensor:
         """Return a mask of those of the nodes `ids` that have features."""
@@ -94,6 +100,28 @@ class Features:
         rows = self._matrix[ids]
         row, col = rows.nonzero(as_tuple=True)
         return _from_entries(row, col, rows[row, col], len(ids), self.width)
+
+
+def _as_tensor(features: Any, device: torch.device) -> Tensor:
+    """Return the caller's `features` as a real tensor, [nodes, columns]. A SciPy matrix stays sparse."""
+    if sp.issparse(features) and features.ndim == 2:
+        entries = features.tocoo()
+        index = checks.moved(np.stack([entries.row, entries.col]), device)
+        # torch can do little with the wide unsigned integers in which counts are often kept.
+        values = entries.data.astype(np.float64) if entries.dtype.kind in "biu" else entries.data
+        values = checks.tensor("features", values).to(device)
+        features = torch.sparse_coo_tensor(
+            index, values, entries.shape, device=device, check_invariants=False
+        )
+    features = checks.tensor("features", features, device).detach()
+    if features.dim() != 2 or features.size(1) == 0 or features.is_complex():
+        raise InputError(
+            f"features must be a real matrix of shape [nodes, columns], but is "
+            f"{checks.describe(features)}. Give it one row per node."
+        )
+    if features.dtype in (torch.uint16, torch.uint32, torch.uint64):
+        return features.float()
+    return features
 
 
 def _from_entries(row: Tensor, col: Tensor, values: Tensor, num_rows: int, num_cols: int) -> CsrMatrix:

@@ -15,10 +15,14 @@ _FEWEST_EDGES_ON_GPU = 2_000_000  # It sorts fewer in less time than the launche
 _MOST_NODES = 0.05  # Two steps from a larger share of the nodes reach most edges.
 
 
+def may_be_few(edges: Edges) -> bool:
+    """Whether there are so many edges that it can pay to pick out those around some nodes."""
+    return edges.index.size(1) >= (_FEWEST_EDGES_ON_CPU if edges.index.is_cpu else _FEWEST_EDGES_ON_GPU)
+
+
 def are_few(edges: Edges, nodes: Tensor) -> bool:
     """Whether it pays to pick out the edges around the nodes of a mask."""
-    fewest = _FEWEST_EDGES_ON_CPU if nodes.is_cpu else _FEWEST_EDGES_ON_GPU
-    return edges.index.size(1) >= fewest and int(nodes.count_nonzero()) <= _MOST_NODES * len(nodes)
+    return may_be_few(edges) and int(nodes.count_nonzero()) <= _MOST_NODES * len(nodes)
 
 
 def near(edges: Edges, nodes: Tensor) -> Edges:

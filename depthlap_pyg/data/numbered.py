@@ -1,4 +1,4 @@
-"""A graph of one or two sides, whose nodes have ids that last as it grows or is sampled."""
+"""A graph of one or two sides, whose nodes have ids that stay as it grows or is sampled."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,11 +16,11 @@ Sizes = int | tuple[int, int]
 
 @dataclass(frozen=True)
 class Numbered:
-    """The second side's nodes follow the first's. Their lasting ids take turns, so that neither shifts."""
+    """The graph of a `DepthLapEmbedding`, in which the second side's N2 nodes follow the first side's N1."""
 
     edges: Edges
-    sizes: list[int]
-    n_id: Tensor
+    sizes: list[int]  # [N1], or [N1, N2].
+    n_id: Tensor  # [N1 + N2]. These stable ids interleave the two sides, so growing one renumbers nothing.
 
     @classmethod
     def read(
@@ -32,45 +32,63 @@ class Numbered:
         least: list[int] | None = None,
         device: torch.device | None = None,
     ) -> "Numbered":
-        """Where nothing counts the nodes, each side has at `least` so many."""
-        least = least or [0] * (2 if isinstance(num_nodes, tuple | list) else 1)
-        read = Edges.read if len(least) == 1 else Edges.listed
-        edges, ids = read(edge_index, edge_weight, device), []
-        device, sides = edges.index.device, len(least)
-        counts, given = each_side("num_nodes", num_nodes, sides), each_side("n_id", n_id, sides)
-        for side, (count, own) in enumerate(zip(counts, given, strict=True)):
-            ends = edges if sides == 1 else Edges.read(edges.index[side].expand(2, -1))
-            if own is None:
-                own = torch.arange(ends.count_nodes(least[side], count), device=device)
+        """Check an embedding's arguments. Where nothing counts a side's nodes, it has at `least` so many."""
+        if least is None:
+            least = [0, 0] if isinstance(num_nodes, tuple | list) else [0]
+        num_sides = len(least)
+        read = Edges.signed if num_sides == 1 else Edges.between_kinds
+        edges = read(edge_index, edge_weight, device).meaning(ratings=False)
+        device = edges.index.device
+        if num_sides == 2:
+            edges = replace(edges, shape=None)
+
+        counts = each_side("num_nodes", num_nodes, num_sides)
+        stable_ids = []
+        for side, ids in enumerate(each_side("n_id", n_id, num_sides)):
+            ends = edges if num_sides == 1 else edges.one_end(side)
+            if ids is None:
+                ids = torch.arange(ends.count_nodes(least[side], counts[side]), device=device)
             else:
-                own = checks.ids("n_id", own, device)
-            checks.one_per_node("n_id", len(own), [len(own) if count is None else count])
-            ends.check_fit(len(own))
-            ids.append(own * sides + side)
-        if len(ids) == 2:
-            edges = replace(edges, index=edges.index + edges.index.new_tensor([[0], [len(ids[0])]]))
-        return cls(edges, [*map(len, ids)], torch.cat(ids))
+                ids = checks.ids("n_id", ids, device)
+            if counts[side] is not None:
+                checks.one_per_node("n_id", len(ids), [counts[side]])
+            ends.check_fit(len(ids))
+            stable_ids.append(ids * num_sides + side)
+        sizes = [len(ids) for ids in stable_ids]
+        if num_sides == 2:
+            edges = replace(edges, index=edges.index + edges.index.new_tensor([[0], [sizes[0]]]))
+        return cls(edges, sizes, torch.cat(stable_ids))
 
     def ids_of(self, name: str, given: Any) -> Tensor:
-        """The lasting ids of some distinct nodes."""
-        ids = []
-        for side, own in enumerate(each_side(name, given, len(self.sizes))):
-            if isinstance(own, list | tuple | range):
-                own = np.array(own, None if own else int)
-            own = checks.tensor(name, own)
-            own = (own.nonzero().view(-1) if own.dtype == torch.bool else own).to(self.n_id.device)
-            ids.append(checks.ids(name, own, own.device, self.sizes[side]) * len(self.sizes) + side)
-        joined = torch.cat(ids)
-        if not 0 < len(joined) == len(joined.unique()):
+        """Return the stable ids of the distinct nodes that the argument `name` lists or marks, by side."""
+        device = self.n_id.device
+        stable_ids = []
+        for side, ids in enumerate(each_side(name, given, len(self.sizes))):
+            if isinstance(ids, list | tuple | range):
+                ids = np.array(ids, None if ids else int)
+            ids = checks.tensor(name, ids).to(device)
+            if ids.dtype == torch.bool:
+                ids = ids.nonzero().view(-1)
+            stable_ids.append(checks.ids(name, ids, device, self.sizes[side]) * len(self.sizes) + side)
+        joined = torch.cat(stable_ids)
+        if not len(joined) or len(joined.unique()) < len(joined):
             raise InputError(f"{name} must name at least one node, and each only once.")
         return joined
 
-    def split(self, rows: Tensor) -> Any:
-        """By side, as slices: autograd forbids changing the parts of `Tensor.split` in place."""
-        return rows if len(self.sizes) == 1 else (rows[: self.sizes[0]], rows[self.sizes[0] :])
+    def split(self, rows: Tensor) -> Tensor | tuple[Tensor, Tensor]:
+        """Return `rows`, [N1 + N2, ...], as they are for one side, and as a pair for two."""
+        if len(self.sizes) == 1:
+            return rows
+        # Autograd forbids changing the parts of `Tensor.split` in place, so these are slices.
+        return rows[: self.sizes[0]], rows[self.sizes[0] :]
 
 
-def each_side(name: str, value: Any, sides: int) -> list[Any]:
-    if sides == 2 and value is not None and not (isinstance(value, tuple | list) and len(value) == 2):
-        raise InputError(f"With two sides, {name} must be a pair, but is {checks.describe(value)}.")
-    return [value] * sides if sides == 1 or value is None else [*value]
+def each_side(name: str, value: Any, num_sides: int) -> list[Any]:
+    """Return the argument `name` as a list with an entry for each side. For two, it is a pair or None."""
+    if num_sides == 1 or value is None:
+        return [value] * num_sides
+    if not isinstance(value, tuple | list) or len(value) != 2:
+        raise InputError(
+            f"{name} must be a pair for two sides, such as (users, items), but is {checks.describe(value)}."
+        )
+    return list(value)

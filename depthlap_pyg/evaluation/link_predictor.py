@@ -7,7 +7,7 @@ from scipy.special import expit
 
 from .links import LinkTask
 from .measures import auc
-from .problem import Links, has_edge
+from .study import Links, has_edge
 from .terms import ByMethod
 from .trial import Trial
 
@@ -22,11 +22,11 @@ def frozen_auc(trial: Trial, task: LinkTask, inferred: ByMethod, rng: np.random.
     for a node without a withheld edge. One threshold serves all nodes, as in a deployed predictor, so a row's
     length counts. Each of the commonest kinds of edge has a predictor of its own.
     """
-    adjacency = trial.problem.adjacency
+    adjacency = trial.study.adjacency
     most_pairs = max(_MOST_ENTRIES // trial.table.shape[1], 1000)
     teachers = rng.permutation(np.flatnonzero(trial.visible))
     training_links = trial.old_links(teachers)
-    test_links = trial.problem.links(task.nodes, task.withheld)
+    test_links = trial.study.links(task.nodes, task.withheld)
 
     def true_rows(ids: np.ndarray) -> np.ndarray:
         return trial.centered(trial.table[ids])

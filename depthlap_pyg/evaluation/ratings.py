@@ -33,7 +33,7 @@ def squared_errors(trial: Trial, task: LinkTask, ours: np.ndarray) -> Scored:
     `ours` has DepthLap's rows for those nodes. Least squares gets, on each side, the penalty that is best on
     the scored ratings themselves.
     """
-    facts = trial.problem.facts
+    facts = trial.study.facts
     learned = predictor_of(trial.model).ratings
     assert learned is not None and facts is not None and facts.weight is not None
     offset = float(learned.offset)
@@ -45,7 +45,7 @@ def squared_errors(trial: Trial, task: LinkTask, ours: np.ndarray) -> Scored:
     mean_rating = old_ratings.mean()
     bounds = old_ratings.min(), old_ratings.max()
 
-    side = trial.problem.side
+    side = trial.study.side
     if side is None:
         side = np.zeros(len(trial.table), bool)
     mean_rows = {own: trial.table[trial.visible & (side == own)].mean(0) for own in set(side[trial.visible])}

@@ -2,23 +2,24 @@
 
 import math
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from ..data.inputs import Inputs
-from ..errors import BlindFitWarning, DepthLapWarning, InputError, rows_named_by, silenced
-from ..models.depthlap import DepthLap, finds_ratings, is_strict
-from ..named.embedding import match_given
-from ..named.model_calls import fit_arguments
+from ..errors import BlindFitWarning, DepthLapWarning, InputError, silenced
+from ..fitting.ratings import are_ratings
+from ..models import numbering
+from ..models.depthlap import DepthLap, checked_model, is_strict, settings_of
+from ..reading.arguments import Arguments
+from ..reading.reader import read
 from ..utils import checks
 from ..utils.progress import progress_bar
 from .links import SEARCHED_NODES
-from .problem import Problem, degrees
 from .report import Report
 from .scoring import STEPS, ByMeasure, score_round
+from .study import Study, degrees
 from .summary import summarise
 from .terms import ALL
 from .verdict import verdict
@@ -27,8 +28,8 @@ _MOST_ROUNDS = 5
 
 
 def evaluate(
-    x: Tensor | tuple[Any, Any],
-    edge_index: Any,
+    x: Any,
+    edge_index: Any = None,
     edge_weight: Tensor | None = None,
     new_mask: Tensor | None = None,
     *,
@@ -48,10 +49,8 @@ def evaluate(
     go on until 2,000 nodes are scored, five times at most.
 
     Args:
-        x: The embedding, [nodes, columns]. For two sides, `(users, items)` or `(None, items)`, in any
-            form that `embed` takes.
-        edge_index: The graph that was embedded, as for `DepthLap.fit`. For a pair of tables, their
-            interactions, as for `embed`.
+        x: The embedding, in any form that `DepthLap.fit` takes, such as `(users, items)` or `(None, items)`.
+        edge_index: The graph that was embedded, likewise.
         edge_weight: Its weights, or its ratings, which are then scored by the RMSE.
         new_mask: Nodes without a vector. They take no part, like those past the last row of `x`.
         features: Node features, which DepthLap gets and the baselines cannot use.
@@ -72,49 +71,34 @@ def evaluate(
     seed = checks.count("seed", seed, 0, 2**63 - 1)
     if checks.number("share", share, positive=True) > 0.9:
         raise InputError(f"share must be at most 0.9, but is {share!r}. For a fifth of the nodes, pass 0.2.")
-    if model is not None and not isinstance(model, DepthLap):
-        raise InputError(f"model must be a DepthLap, but is {checks.describe(model)}. Or leave it out.")
-    if model is None:
-        model = DepthLap(seed=seed)
-    given: dict[str, Any] = {
-        "edge_weight": edge_weight,
-        "edge_type": edge_type,
-        "node_type": node_type,
-        "new_mask": new_mask,
-        "trusted": trusted,
-    }
-    if isinstance(x, tuple):
-        _refuse_beside_a_pair(given | {"labels": labels})
-        devices = [table.device for table in x if isinstance(table, Tensor)]
-        matched = match_given(x, edge_index, None, features, "weight")
-        as_one_table = fit_arguments(model, matched, devices[0] if devices else torch.device("cpu"))
-        with rows_named_by(matched.row_name):
-            return evaluate(**as_one_table, model=model, share=share, seed=seed, progress=progress)
-
-    inputs = Inputs.read(x, edge_index, features=features, **given)
-    with inputs.computing(), silenced(BlindFitWarning):  # That one points to this report.
+    model = checked_model(model) or DepthLap(seed=seed)
+    if labels is not None and isinstance(x, tuple):
+        raise InputError(
+            "labels cannot go with a pair of tables. Stack the tables into one, add the number of users to "
+            "the items' ids, and pass node_type."
+        )
+    given = read(
+        Arguments(
+            x, edge_index, edge_weight, new_mask, features, trusted, node_type=node_type, edge_type=edge_type
+        )
+    )
+    graph = numbering.for_fit(given, settings_of(model))
+    graph = replace(
+        graph, edges=replace(graph.edges, relation_names=None)
+    )  # Every round keeps these numbers.
+    with graph.computing(), graph.naming_rows(), silenced(BlindFitWarning):  # That one points to this report.
         # Where a fit would refuse a table as useless, the report is to show how useless it is.
         lenient = model.unfitted(strict=False)
-        rated = finds_ratings(lenient, inputs)  # Once, so that every round is scored alike.
-        lenient = lenient.unfitted(ratings=rated)
-        problem = Problem.of(inputs.meaning(rated), features, labels, lenient, is_strict(model))
-        return _report(problem, share, seed, progress)
+        is_rated = are_ratings(graph, settings_of(lenient))  # Once, so that every round is scored alike.
+        lenient = lenient.unfitted(ratings=is_rated)
+        study = Study.of(graph.meaning(is_rated), labels, lenient, is_strict(model))
+        return _report(study, share, seed, progress)
 
 
-def _refuse_beside_a_pair(arguments: dict[str, object]) -> None:
-    """Refuse any of these named `arguments` that was given, since they cannot go with a pair of tables."""
-    for name, value in arguments.items():
-        if value is not None:
-            raise InputError(
-                f"{name} cannot go with a pair of tables, whose interactions carry their own weights. "
-                "Stack the tables into one, add the number of users to the items' ids, and pass node_type."
-            )
-
-
-def _report(problem: Problem, share: float, seed: int, progress: bool | None) -> Report:
-    """Hide a `share` of the problem's nodes in each of a few rounds, and sum their scores up."""
+def _report(study: Study, share: float, seed: int, progress: bool | None) -> Report:
+    """Hide a `share` of the study's nodes in each of a few rounds, and sum their scores up."""
     rng = np.random.default_rng(seed)
-    hideable = rng.permutation(np.flatnonzero(problem.hideable))
+    hideable = rng.permutation(np.flatnonzero(study.hideable))
     per_round = max(int(share * len(hideable)), 1)
     num_rounds = min(math.ceil(SEARCHED_NODES / per_round), len(hideable) // per_round, _MOST_ROUNDS)
     num_hidden = num_rounds * per_round
@@ -124,20 +108,20 @@ def _report(problem: Problem, share: float, seed: int, progress: bool | None) ->
         for hidden in np.split(hideable[:num_hidden], num_rounds):
             # What a later round would warn of, the first has said.
             with silenced(DepthLapWarning) if rounds else nullcontext():
-                rounds.append(score_round(problem, hidden, rng, bar.update))
+                rounds.append(score_round(study, hidden, rng, bar.update))
 
     setup = {
         "nodes": len(hideable),
         "hidden": num_hidden,
         "rounds": num_rounds,
         "seed": seed,
-        "features": problem.features is not None,
-        "labels": problem.labels is not None,
-        "two_sided": problem.side is not None,
-        "relations": problem.has_relations,
-        "ratings": problem.has_ratings,
+        "features": study.graph.features is not None,
+        "labels": study.labels is not None,
+        "two_sided": study.side is not None,
+        "relations": study.has_relations,
+        "ratings": study.has_ratings,
     }
-    scores = summarise(rounds, degrees(problem.adjacency))
+    scores = summarise(rounds, degrees(study.adjacency))
     overall = {measure: by_group[ALL] for measure, by_group in scores.items()}
-    outcome, sentence = verdict(overall, problem.features is not None)
+    outcome, sentence = verdict(overall, study.graph.features is not None)
     return Report(setup, scores, outcome, sentence)

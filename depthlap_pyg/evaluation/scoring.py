@@ -11,8 +11,8 @@ import torch
 from . import link_predictor, measures, ratings, stand_ins
 from .labels import FrozenClassifier
 from .links import MOST_CANDIDATES, SEARCHED_NODES, LinkTask
-from .problem import Problem, degrees
 from .search import Search
+from .study import Study, degrees
 from .terms import CHANCE, ERROR_COLUMN, OURS, TRUE_ROWS, ByMethod, Scored
 from .trial import Trial
 
@@ -24,13 +24,13 @@ ByMeasure = dict[str, Scored]
 
 
 def score_round(
-    problem: Problem, hidden: np.ndarray, rng: np.random.Generator, step_done: Callable[[], object]
+    study: Study, hidden: np.ndarray, rng: np.random.Generator, step_done: Callable[[], object]
 ) -> ByMeasure:
     """Hide the nodes `hidden`, which are in random order, and score them by every measure that applies.
 
     `step_done` is called `STEPS` times along the way.
     """
-    trial = Trial(problem, hidden)
+    trial = Trial(study, hidden)
     step_done()
     scores = _on_the_users_table(trial, rng, step_done)
     step_done()
@@ -38,37 +38,37 @@ def score_round(
     old_adjacency = trial.old_adjacency
     visible = trial.visible
     del trial  # Its copy of the table and its model need not stay beside the stand-ins'.
-    if old_adjacency.nnz and not problem.has_ratings:
-        scores |= _on_stand_ins(problem, hidden, old_adjacency, visible, rng)
+    if old_adjacency.nnz and not study.has_ratings:
+        scores |= _on_stand_ins(study, hidden, old_adjacency, visible, rng)
     step_done()
     return scores
 
 
 def _on_the_users_table(trial: Trial, rng: np.random.Generator, step_done: Callable[[], object]) -> ByMeasure:
     """Score the hidden nodes first with half of their edges withheld, and then with all of them."""
-    problem = trial.problem
-    searches_by_distance = problem.side is None and not problem.has_ratings
+    study = trial.study
+    searches_by_distance = study.side is None and not study.has_ratings
     # In a large round so few nodes lose edges that the others can be scored from the same inference.
     is_large = len(trial.hidden) >= 10 * SEARCHED_NODES
-    needs_error_column = searches_by_distance and (is_large or problem.has_relations)
+    needs_error_column = searches_by_distance and (is_large or study.has_relations)
     task, inferred = _with_edges_withheld(trial, rng, needs_error_column)
     step_done()
 
-    if problem.has_ratings:
+    if study.has_ratings:
         scores = {"rmse": ratings.squared_errors(trial, task, inferred[OURS])}
     else:
         scores = _link_measures(trial, task, _rows_of(inferred, slice(SEARCHED_NODES)), rng)
-    if not problem.has_true_rows:
+    if not study.has_true_rows:
         return scores
 
-    search = None if problem.has_ratings else Search(trial, rng.spawn(1)[0])
-    if search is not None and problem.has_relations:
+    search = None if study.has_ratings else Search(trial, rng.spawn(1)[0])
+    if search is not None and study.has_relations:
         scores["fact_mrr"] = search.withheld_facts(task, inferred)
     if is_large:
         with_all_edges = slice(SEARCHED_NODES, None)
     else:
         with_all_edges = slice(None)
-        inferred = trial.infer(problem.adjacency, searches_by_distance)
+        inferred = trial.infer(study.adjacency, searches_by_distance)
     nodes = trial.hidden[with_all_edges]
     scores |= _row_measures(trial, nodes, _rows_of(inferred, with_all_edges), rng)
     if search is not None:
@@ -78,7 +78,7 @@ def _on_the_users_table(trial: Trial, rng: np.random.Generator, step_done: Calla
 
 
 def _on_stand_ins(
-    problem: Problem,
+    study: Study,
     hidden: np.ndarray,
     old_adjacency: sp.csr_array,
     visible: np.ndarray,
@@ -87,18 +87,18 @@ def _on_stand_ins(
     """Score the `hidden` nodes' links on tables made from `old_adjacency`, which lacks those nodes."""
 
     def score(table: np.ndarray, measure: Callable[[Trial, LinkTask, ByMethod], Scored]) -> Scored:
-        x = torch.from_numpy(table).to(problem.x.device)
-        trial = Trial(replace(problem, x=x, trusted=x.any(1).cpu().numpy()), hidden)
+        x = torch.from_numpy(table).to(study.x.device)
+        trial = Trial(replace(study, graph=replace(study.graph, x=x), trusted=x.any(1).cpu().numpy()), hidden)
         task, inferred = _with_edges_withheld(trial, rng)
         return measure(trial, task, _rows_of(inferred, slice(SEARCHED_NODES)))
 
     scores = {}
-    if problem.has_true_rows:
+    if study.has_true_rows:
         table = stand_ins.diffused(old_adjacency, rng)
         if table.any():
             scores["stand_in_auc"] = score(table, _cosine_auc)
-    if problem.side is not None:
-        table = stand_ins.rebuilt(problem.x.cpu().numpy(), old_adjacency, visible, problem.side)
+    if study.side is not None:
+        table = stand_ins.rebuilt(study.x.cpu().numpy(), old_adjacency, visible, study.side)
         if table.any():
             scores["stand_in_ndcg"] = score(table, partial(_ndcg, rng=rng))
     return scores
@@ -108,8 +108,8 @@ def _with_edges_withheld(
     trial: Trial, rng: np.random.Generator, with_error_column: bool = False
 ) -> tuple[LinkTask, ByMethod]:
     """Withhold half of the first hidden nodes' edges. Return that task, and the rows of all hidden nodes."""
-    adjacency = trial.problem.adjacency
-    task = LinkTask.draw(adjacency, trial.hidden[:SEARCHED_NODES], trial.visible, rng, trial.problem.side)
+    adjacency = trial.study.adjacency
+    task = LinkTask.draw(adjacency, trial.hidden[:SEARCHED_NODES], trial.visible, rng, trial.study.side)
     return task, trial.infer(task.remaining(adjacency), with_error_column)
 
 
@@ -130,10 +130,10 @@ def _row_measures(trial: Trial, nodes: np.ndarray, inferred: ByMethod, rng: np.r
     scores = {"cosine": against_true(measures.cosine)}
     scores["retrieval"] = Scored(nodes[:SEARCHED_NODES], _retrieval(trial, rows, true, rng))
     # With sides or relations, a mean lies in the wrong place, and its length is right only by accident.
-    if trial.problem.side is None and trial.problem.facts is None:
+    if trial.study.side is None and trial.study.facts is None:
         scores["length"] = against_true(measures.length)
 
-    labels = trial.problem.labels
+    labels = trial.study.labels
     if labels is not None and labels[trial.visible].any():
         training = rng.permutation(np.flatnonzero(trial.visible & labels.any(1)))[:_TRAINING_NODES]
         classifier = FrozenClassifier(trial.centered(trial.table[training]), labels[training])
@@ -161,16 +161,16 @@ def _retrieval(trial: Trial, rows: ByMethod, true: np.ndarray, rng: np.random.Ge
 
 def _link_measures(trial: Trial, task: LinkTask, rows: ByMethod, rng: np.random.Generator) -> ByMeasure:
     """Score how well each method's `rows` for the nodes of `task` find their withheld edges."""
-    problem = trial.problem
+    study = trial.study
     scores = {}
-    if problem.has_true_rows:
+    if study.has_true_rows:
         rows = rows | {TRUE_ROWS: trial.table[task.nodes]}
         scores["link_auc"] = _cosine_auc(trial, task, rows)
         scores["frozen_link_auc"] = _with_chance_auc(task, link_predictor.frozen_auc(trial, task, rows, rng))
-    if problem.side is not None:
+    if study.side is not None:
         scores["ndcg"] = _ndcg(trial, task, rows, rng)
-        if problem.has_true_rows:
-            scores["catalogue_ndcg"] = _catalogue_ndcg(trial, task, problem.side, rows, rng)
+        if study.has_true_rows:
+            scores["catalogue_ndcg"] = _catalogue_ndcg(trial, task, study.side, rows, rng)
     return scores
 
 

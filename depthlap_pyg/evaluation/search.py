@@ -7,7 +7,7 @@ import scipy.sparse as sp
 
 from .links import MOST_CANDIDATES, SEARCHED_NODES, LinkTask
 from .measures import reciprocal_ranks
-from .problem import Links
+from .study import Links
 from .terms import BEFORE, OURS, TRUE_ROWS, ByMethod, Scored
 from .trial import Trial
 
@@ -30,7 +30,7 @@ class Search:
     def __init__(self, trial: Trial, rng: np.random.Generator) -> None:
         self.trial = trial
         self.rng = rng
-        self.side = trial.problem.side
+        self.side = trial.study.side
         self.askers, teachers = np.array_split(rng.permutation(np.flatnonzero(trial.visible)), 2)
         self.moves: dict[int, _Move] = {}
         lessons = trial.old_links(teachers)
@@ -54,7 +54,7 @@ class Search:
 
     def withheld_facts(self, task: LinkTask, inferred: ByMethod) -> Scored:
         """Score the nodes of `task`, of which each asks for one withheld fact's far end and is asked for."""
-        links = self._one_of_each_node(self.trial.problem.links(task.nodes, task.withheld), both_ways=True)
+        links = self._one_of_each_node(self.trial.study.links(task.nodes, task.withheld), both_ways=True)
         links = links.take(links.own < self._most_hidden())
         nodes = task.nodes[links.own]
         there_and_back = Links(
@@ -99,7 +99,7 @@ class Search:
         place[ids] = np.arange(len(ids))
         asker = place[asked.own]
         answer = place[asked.other]
-        excluded = (trial.problem.adjacency[ids][:, ids] + sp.eye_array(len(ids))).tocsr()[asker]
+        excluded = (trial.study.adjacency[ids][:, ids] + sp.eye_array(len(ids))).tocsr()[asker]
 
         ranks = {}
         for name, rows in (inferred | {TRUE_ROWS: trial.table[hidden]}).items():

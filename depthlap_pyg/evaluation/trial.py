@@ -1,8 +1,8 @@
 """One round as the methods see it: hidden rows are NaN, and a fresh model is fitted without them."""
 
+from dataclasses import replace
 from functools import cached_property
 from itertools import product
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,7 +11,7 @@ import torch
 from ..errors import UnreachedWarning, UnseenRelationWarning, silenced
 from . import baselines
 from .links import LinkTask
-from .problem import Links, Problem, degrees, edge_arguments, without
+from .study import Links, Study, degrees, edges_in, without
 from .terms import ERROR_COLUMN, FOLD_IN, HARMONIC, MEAN, OURS, ByMethod
 
 # The settings that fold-in chooses among, and on how many nodes.
@@ -22,7 +22,7 @@ _MOST_TEACHERS = 5000
 
 
 class Trial:
-    """Hides the nodes `hidden` of `problem`, and fits a model on the others.
+    """Hides the nodes `hidden` of `study`, and fits a model on the others.
 
     Attributes:
         table: The true rows of all nodes, [nodes, d].
@@ -32,38 +32,34 @@ class Trial:
         model: The fitted `DepthLap`.
     """
 
-    def __init__(self, problem: Problem, hidden: np.ndarray) -> None:
-        self.problem = problem
+    def __init__(self, study: Study, hidden: np.ndarray) -> None:
+        self.study = study
         self.hidden = hidden
-        is_hidden = np.isin(np.arange(len(problem.x)), hidden)
-        self.visible = problem.trusted & ~is_hidden
-        self.table = problem.x.cpu().numpy()
+        is_hidden = np.isin(np.arange(len(study.x)), hidden)
+        self.visible = study.trusted & ~is_hidden
+        self.table = study.x.cpu().numpy()
         self.center = self.table.mean(0, np.float64, where=self.visible[:, None]).astype(self.table.dtype)
-        self.old_adjacency = without(problem.adjacency, is_hidden)
+        self.old_adjacency = without(study.adjacency, is_hidden)
 
-        device = problem.x.device
-        new_mask = torch.from_numpy(problem.new | is_hidden).to(device)
-        self._x = problem.x.masked_fill(new_mask[:, None], torch.nan)
-        self._of_nodes: dict[str, Any] = {
-            "new_mask": new_mask,
-            "trusted": torch.from_numpy(self.visible).to(device),
-            "features": problem.features,
-            "node_type": problem.node_type,
-        }
-        index, weight, relation = edge_arguments(self.old_adjacency, problem.facts, device)
-        self.model = problem.model.unfitted().to(device)
-        self.model.fit(self._x, index, weight, edge_type=relation, **self._of_nodes)
+        device = study.x.device
+        new_mask = study.graph.new | torch.from_numpy(is_hidden).to(device)
+        self._graph = replace(
+            study.graph,
+            x=study.x.masked_fill(new_mask[:, None], torch.nan),
+            edges=edges_in(self.old_adjacency, study.facts, device),
+            new_mask=new_mask,
+            trusted=torch.from_numpy(self.visible).to(device),
+        )
+        self.model = study.model.unfitted().fit(self._graph)
 
     def infer(self, adjacency: sp.csr_array, with_error_column: bool = False) -> ByMethod:
         """Return each method's rows, [hidden, d], for the hidden nodes of the graph `adjacency`.
 
         `with_error_column` adds DepthLap's rows once more, with their error in a last column.
         """
-        index, weight, relation = edge_arguments(adjacency, self.problem.facts, self._x.device)
+        graph = replace(self._graph, edges=edges_in(adjacency, self.study.facts, self._graph.x.device))
         with silenced(UnreachedWarning, UnseenRelationWarning):  # Hiding causes both.
-            result = self.model.predict(
-                self._x, index, weight, edge_type=relation, **self._of_nodes, only_new=True
-            )
+            result = self.model.predict(graph, only_new=True)
         place = result.n_id.cpu().numpy().searchsorted(self.hidden)
         rows = {OURS: result.x.cpu().numpy()[place]}
         if with_error_column:
@@ -74,8 +70,8 @@ class Trial:
         rows[MEAN] = averages.mean()[place]
         rows[HARMONIC] = averages.harmonic()[place]
 
-        side = self.problem.side
-        if side is not None and not self.problem.has_ratings:
+        side = self.study.side
+        if side is not None and not self.study.has_ratings:
             rows[FOLD_IN] = np.zeros_like(rows[MEAN])
             for own_side, fold_in in self._fold_ins.items():
                 members = side[self.hidden] == own_side
@@ -86,12 +82,12 @@ class Trial:
     def old_links(self, nodes: np.ndarray) -> Links:
         """Return the links to visible nodes of the first few thousand `nodes`, to fit a predictor on."""
         nodes = nodes[:_MOST_TEACHERS]
-        links = self.problem.links(nodes, self.old_adjacency[nodes])
+        links = self.study.links(nodes, self.old_adjacency[nodes])
         return links.take(self.visible[links.other])
 
     def facing(self, side: bool) -> np.ndarray:
         """Return the ids of the visible nodes that are not on this side. The users' side is False."""
-        return np.flatnonzero(self.visible & (self.problem.side != side))
+        return np.flatnonzero(self.visible & (self.study.side != side))
 
     def centered(self, rows: np.ndarray) -> np.ndarray:
         """Return `rows`, [n, d], less the mean visible row."""
@@ -114,7 +110,7 @@ class Trial:
         rng = np.random.default_rng(0)
         targets = self.facing(side)
         can_withhold = degrees(self.old_adjacency) > 1
-        nodes = rng.permutation(np.flatnonzero((self.problem.side == side) & can_withhold))
+        nodes = rng.permutation(np.flatnonzero((self.study.side == side) & can_withhold))
         task = LinkTask.draw(self.old_adjacency, nodes[:_TUNING_NODES], self.visible, rng)
         ranked = task.candidates(targets, rng)
 
@@ -122,7 +118,7 @@ class Trial:
             return np.nansum(task.ndcg(fold_in.rows(task.shown[:, targets]), self.table, ranked))
 
         target_rows = self.table[targets]
-        mean_weight = self.problem.adjacency.data.mean()
+        mean_weight = self.study.adjacency.data.mean()
         fold_ins = (
             baselines.FoldIn(target_rows, confidence / mean_weight, ridge)
             for confidence, ridge in product(_CONFIDENCES, _RIDGES)

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from ..data.edges import Edges
 from ..data.graph import Graph
 from ..inference.fitted_rows import OldRows
 from ..utils.sampling import sample
@@ -24,6 +25,8 @@ _FEWEST_PAIRS = 30
 _LARGEST_ERROR = 0.1
 _SURE = 3  # Standard errors.
 _NEGLIGIBLE = 0.02
+_LIKENESS_OF_ARRIVALS = 0.15
+_MOST_EDGES = 200_000  # That the numbering of a graph is checked on.
 
 
 class Likeness(NamedTuple):
@@ -69,9 +72,21 @@ def likeness_by_type(graph: Graph, table: OldRows, column_scale: Tensor | None =
     return by_type
 
 
-def likeness(graph: Graph, table: OldRows) -> Likeness | None:
-    """Return the `likeness_by_type` that is most surely low, or None if no type has enough pairs to tell."""
-    return min(likeness_by_type(graph, table).values(), key=lambda found: found.at_most, default=None)
+def links_strangers(index: Tensor, table: OldRows, usual: float | None) -> bool:
+    """Whether the edges `index`, [2, E], show hardly any likeness in `table`, whose graph had `usual`.
+
+    That is the mark of edges in another numbering. `table.known` has an entry for each node.
+    """
+    if not usual:
+        return False
+    if index.size(1) > _MOST_EDGES:  # Keep all edges of some nodes, so that their neighbours come in pairs.
+        index = index[:, (index % (2 * index.size(1) // _MOST_EDGES + 1) == 0).any(0)]
+    num_nodes = len(table.known)
+    graph = Graph.of(Edges(index, None, None, num_nodes), num_nodes)
+    lowest = min(likeness_by_type(graph, table).values(), key=lambda found: found.at_most, default=None)
+    # Nodes that have really just arrived show far less likeness than those that the table was trained on.
+    least_expected = min(usual / 3, _LIKENESS_OF_ARRIVALS)
+    return lowest is not None and not lowest.is_real and lowest.at_most < least_expected
 
 
 def shows_any_likeness(graph: Graph, table: OldRows) -> bool:

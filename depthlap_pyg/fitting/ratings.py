@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ..data.inputs import Inputs
+from ..data.embedded_graph import EmbeddedGraph
 from ..errors import InputError
 from ..utils.sampling import FEWEST, REGRESSION_ROWS, sample
 from .losses import beats
@@ -25,7 +25,7 @@ _FEWEST_PAIRS = 50  # For a verdict that does not rest on a plain match of ratin
 _MOST_RATERS = 2000
 
 
-def are_ratings(inputs: Inputs, settings: Settings) -> bool:
+def are_ratings(inputs: EmbeddedGraph, settings: Settings) -> bool:
     """Whether `fit` should take the edges' numbers for ratings.
 
     Refuses numbers that look like ratings and cannot be used as such, since a low one would count as liking.
@@ -74,10 +74,15 @@ class _RatedPairs(NamedTuple):
     centered_scores: Tensor  # The same as `scores`, of rows less their side's mean.
 
     @classmethod
-    def draw(cls, inputs: Inputs, rng: np.random.Generator) -> "_RatedPairs":
+    def draw(cls, inputs: EmbeddedGraph, rng: np.random.Generator) -> "_RatedPairs":
         edges = inputs.edges
         assert edges.weight is not None
-        chosen = sample(~inputs.new[edges.index].any(0), REGRESSION_ROWS, rng)
+        is_eligible = ~inputs.new[edges.index].any(0)
+        if edges.filled_in and edges.relation is not None:
+            # Relations without numbers would hide ratings. Their facts weigh 1, or half if listed both ways.
+            has_a_number = (edges.weight != 1) & (edges.weight != 0.5)
+            is_eligible &= torch.isin(edges.relation, edges.relation[has_a_number])
+        chosen = sample(is_eligible, REGRESSION_ROWS, rng)
         chosen = chosen[torch.from_numpy(rng.permutation(len(chosen))).to(chosen.device)]
         ends = edges.index[:, chosen]
         # The same side must come first in each pair, whichever way round it is listed.
@@ -140,7 +145,7 @@ class _RatedPairs(NamedTuple):
         return not is_centered and mean_unrated_score < 0.75 * mean_score
 
 
-def _new_nodes_give_ratings(inputs: Inputs, rng: np.random.Generator) -> bool:
+def _new_nodes_give_ratings(inputs: EmbeddedGraph, rng: np.random.Generator) -> bool:
     """Whether the numbers on the edges from new nodes to old ones look like ratings.
 
     Two old nodes to which one new node gave very different numbers are compared. In a table of likings they
@@ -177,7 +182,7 @@ def _new_nodes_give_ratings(inputs: Inputs, rng: np.random.Generator) -> bool:
     return standard_errors < (2 if _are_on_a_scale(values) else -3)
 
 
-def _rows(inputs: Inputs, ids: Tensor) -> Tensor:
+def _rows(inputs: EmbeddedGraph, ids: Tensor) -> Tensor:
     """Return the old rows `ids` of the table, in float32 at least."""
     return inputs.x[ids].to(torch.promote_types(inputs.x.dtype, torch.float32))
 

@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ..data.edges import Edges
+from ..data.embedded_graph import EmbeddedGraph
 from ..data.graph import Graph, two_sides
-from ..data.inputs import Inputs
 from ..errors import InputError
 from ..inference.fitted_rows import OldRows, project
 from ..inference.messages import kind_for
@@ -55,7 +55,7 @@ def are_two_sides(graph: Graph, kind: Tensor | None) -> bool:
     return bool((kind[graph.row] != kind[graph.col]).all())
 
 
-def with_stand_ins(inputs: Inputs, graph: Graph, settings: Settings) -> tuple[Inputs, Tensor]:
+def with_stand_ins(inputs: EmbeddedGraph, graph: Graph, settings: Settings) -> tuple[EmbeddedGraph, Tensor]:
     """If one of two sides has no table, least-squares rows to fit on in its place. Also returns their ids."""
     x, old, node_type = inputs.x.detach(), ~inputs.new, inputs.node_type
     unchanged = inputs, graph.col[:0]
@@ -74,10 +74,10 @@ def with_stand_ins(inputs: Inputs, graph: Graph, settings: Settings) -> tuple[In
         0, ids, backend.product(edges, rows) @ inverse_power(rows, 1)
     )
     trusted = None if trusted is None else pad(trusted, (0, more)).index_fill(0, ids, True)
-    return replace(inputs, x=x, new=inputs.new.index_fill(0, ids, False), trusted=trusted), ids
+    return replace(inputs, x=x, new_mask=inputs.new.index_fill(0, ids, False), trusted=trusted), ids
 
 
-def loose_edges(inputs: Inputs) -> Edges:
+def loose_edges(inputs: EmbeddedGraph) -> Edges:
     """Those with an end whose type has no table."""
     edges, node_type = inputs.edges.detached(), inputs.node_type
     if node_type is None:

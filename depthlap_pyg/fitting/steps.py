@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..data.embedded_graph import EmbeddedGraph
 from ..data.features import Features
 from ..data.graph import Graph
-from ..data.inputs import Inputs
 from ..errors import InputError
 from ..inference.calibration import ANY_WEIGHT
 from ..inference.fitted_rows import FittedRows, OldRows, with_default
@@ -57,7 +57,7 @@ class Fitted:
     likeness: float | None = None  # Of the rows of nodes with a shared neighbour, if it is beyond chance.
 
 
-def fit(inputs: Inputs, settings: Settings) -> Fitted:
+def fit(inputs: EmbeddedGraph, settings: Settings) -> Fitted:
     """Learn a predictor from the old rows of `inputs` and the edges among them."""
     inputs = inputs.meaning(are_ratings(inputs, settings))
     _check_keywords(inputs, settings)
@@ -66,7 +66,7 @@ def fit(inputs: Inputs, settings: Settings) -> Fitted:
         return _fit(inputs, settings, bar.update)
 
 
-def _check_keywords(inputs: Inputs, settings: Settings) -> None:
+def _check_keywords(inputs: EmbeddedGraph, settings: Settings) -> None:
     """Refuse keywords that cannot go with the features, node types or relations of `inputs`."""
     if settings.center_shift and inputs.features is not None and settings.feature_weight != 0:
         raise InputError("center_shift cannot go with features, which set the prior themselves. Drop one.")
@@ -77,7 +77,7 @@ def _check_keywords(inputs: Inputs, settings: Settings) -> None:
         raise InputError(f"{keyword}={getattr(settings, keyword)!r} cannot go with edge_type. Drop one.")
 
 
-def _fit(inputs: Inputs, settings: Settings, step_done: Callable[[], object]) -> Fitted:
+def _fit(inputs: EmbeddedGraph, settings: Settings, step_done: Callable[[], object]) -> Fitted:
     """Find the rows that are evidence, build the plain posterior on them, and then improve on it."""
     rng = np.random.default_rng(settings.seed)
     whole_graph = Graph.of(inputs.edges.detached(), inputs.num_nodes)

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from ..data.embedded_graph import EmbeddedGraph
 from ..data.graph import Graph
-from ..data.inputs import Inputs
 from ..errors import warn
 from ..inference.fitted_rows import UNSEEN, FittedRows, OldRows, project, with_default, zero_rows
 from ..utils import checks
@@ -28,7 +28,7 @@ class Survey(NamedTuple):
 
 
 def survey(
-    inputs: Inputs, graph: Graph, stand_ins: Tensor, settings: Settings, rng: np.random.Generator
+    inputs: EmbeddedGraph, graph: Graph, stand_ins: Tensor, settings: Settings, rng: np.random.Generator
 ) -> Survey:
     """Check the old rows of `inputs`, and decide which are evidence. `graph` has the edges among them.
 

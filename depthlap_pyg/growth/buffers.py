@@ -2,8 +2,8 @@
 
 import torch
 
+from ..data.embedded_graph import Block
 from ..inference.result import Prediction
-from ..transforms.flat_graph import Block
 from .reading import Job
 
 _NEAREST = 10
@@ -19,12 +19,12 @@ def fill(job: Job, block: Block, inferred: Prediction) -> None:
     tables = [table for table in job.layout.beside_row[block.key] if table.holds_numbers]
     if not tables:
         return
-    is_new = job.flat.nodes.new_mask[block.rows]
+    is_new = job.graph.new[block.rows]
     old_ids = (~is_new).nonzero().view(-1)
     old_ids = old_ids[:: len(old_ids) // _MOST_COMPARED + 1]
-    old_rows = job.flat.nodes.x[block.rows.start + old_ids, block.columns].float()
+    old_rows = job.graph.x[block.rows.start + old_ids, block.columns].float()
     new_ids = is_new.nonzero().view(-1)
-    first_new = int(job.flat.nodes.new_mask[: block.rows.start].sum())
+    first_new = int(job.graph.new[: block.rows.start].sum())
     new_rows = inferred.x[first_new : first_new + len(new_ids), block.columns].float()
 
     first_row = job.layout.first_row(job.data, block.key)

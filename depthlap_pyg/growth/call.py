@@ -7,15 +7,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
+from torch_geometric.data import HeteroData
 
-from ..errors import DepthLapWarning, InputError, silenced
+from ..data.embedded_graph import Block
+from ..errors import DepthLapWarning, InputError, reworded, silenced
+from ..fitting.old_edges import check_has_old_edges
 from ..inference.result import Prediction
-from ..models.depthlap import DepthLap
+from ..models.depthlap import DepthLap, fit_on, predict_on
 from ..nn.embedding import DepthLapEmbedding
-from ..transforms import pyg_data
-from ..transforms.flat_graph import Block
-from ..transforms.model_calls import fitted, predicted
+from ..reading.arguments import Arguments
+from ..reading.graphs import has_node_types
+from ..reading.pyg_data import node_store
 from ..utils import checks
 from ..utils.progress import progress_bar
 from . import buffers, describing, layout, objective, reading
@@ -63,8 +65,8 @@ def grow(
             row for each node grows, with the attributes that count nodes. Or those tensors themselves: an
             embedding or a parameter, a list of them, or a dict of those by node type. `Tables` describes a
             class for which neither will do.
-        edge_index: The whole grown graph, as ids, a sparse matrix or a `Data`, whose attributes stand in for
-            the next four arguments. With node types it is a `HeteroData` or a dict by edge type, and
+        edge_index: The whole grown graph, in any form that `DepthLap.predict` takes. A `Data`'s attributes
+            stand in for the keywords. With node types it is a `HeteroData` or a dict by edge type, and
             `edge_weight`, `num_nodes`, `new_mask` and `features` are dicts by type too. A type
             without a table gets none, and passes evidence on between its neighbours.
         edge_weight: One weight or rating per edge.
@@ -82,7 +84,8 @@ def grow(
         depthlap: A `DepthLap` whose keywords to fit with. It is not changed.
         seed: Fixes every random draw, those that `loss` takes from torch, NumPy or `random` too.
         progress: Show bars. None shows them on a terminal only.
-        force: Go on even if the table's rows do not seem to belong to the graph's nodes.
+        force: Go on even if the table's rows do not seem to belong to the graph's nodes, or the graph has
+            hardly any old edges.
 
     Example:
         >>> embedding = torch.nn.Embedding.from_pretrained(torch.tensor([[1.0, 0.0], [0.9, 0.2], [0.0, 1.0]]))
@@ -90,28 +93,31 @@ def grow(
         >>> embedding.num_embeddings, growth.new_mask.tolist()
         (4, [False, False, False, True])
     """
-    keywords = {"edge_weight": edge_weight, "num_nodes": num_nodes, "new_mask": new_mask}
-    with changing(model) as change, change.on_all_ranks():
+    arguments = Arguments(
+        model, edge_index, edge_weight, new_mask, features, num_nodes=num_nodes, edge_type=edge_type
+    )
+    with reworded({"x": "the table"}), changing(model) as change, change.on_all_ranks():
         known = describing.known_model(model, change.parts)
         if isinstance(known, DepthLapEmbedding):
             if any(value is not None for value in (edge_type, loss, refine_steps, features, depthlap)):
                 raise InputError(
                     "A DepthLapEmbedding takes only a graph, its weights, its nodes and an optimizer."
                 )
-            return grow_embedding(change, known, edge_index, keywords, optimizer)
+            return grow_embedding(change, known, arguments, optimizer)
 
         seed = checks.count("seed", seed, 0)
         fitter = _fitter(depthlap, seed, progress)
-        keywords |= {"edge_type": edge_type, "features": features}
-        job = reading.read(model, known, change.parts, edge_index, keywords, optimizer)
+        job = reading.read(arguments, known, change.parts, optimizer)
         _check_refining(job, loss, refine_steps)
         if not force:
+            check_has_old_edges(job.graph, "pass force=True")
             reading.check_alignment(job, fitter)
 
         grown = _resize(change, job, known)
         if not job.shares:
             return _result(job, fitter, None, None, grown)
         inferred = _infer(job, fitter)
+        loss = _loss_on_edges(job, loss, has_node_types(edge_index))
         refined = _refine(change, job, fitter, inferred, loss, refine_steps, seed, progress)
         _hand_over(change, job, refined.rows)
         return _result(job, fitter, inferred, refined, grown)
@@ -148,7 +154,8 @@ def _resize(change: Change, job: Job, known: object) -> list[str]:
 
 def _infer(job: Job, fitter: DepthLap) -> Prediction:
     """Fit on the old rows, and put the posterior's rows for the new nodes in the tables."""
-    inferred = predicted(fitted(fitter, job.flat), job.flat, only_new=True)
+    fit_on(fitter, job.graph, needs_old_edges=False)
+    inferred = predict_on(fitter, job.graph, only_new=True)
     for block in job.blocks_with_new_rows:
         buffers.fill(job, block, inferred)
     inferred.x = layout.in_own_units(job.shares, inferred.x)
@@ -161,25 +168,23 @@ def _refine(
     job: Job,
     fitter: DepthLap,
     inferred: Prediction,
-    loss: Callable[[Any], Tensor] | None,
+    loss: Callable[[Tensor], Tensor] | None,
     steps: int | None,
     seed: int,
     progress: bool | None,
 ) -> _Refined:
     """Move the inferred rows by the loss, if there is one. Without `steps`, held-out edges say how far."""
     description = job.layout.description
-    if loss is None and description.loss is not None:
-        loss = partial(description.loss, job.data)
     if loss is None or steps == 0:
         return _Refined(inferred.x)
 
     score = partial(description.score, job.data) if description.score else None
-    gets_a_row = torch.cat([pyg_data.node_store(job.data, block.key).new_mask for block in job.blocks])
+    gets_a_row = torch.cat([node_store(job.data, block.key).new_mask for block in job.graph.blocks])
     with (
-        objective.guarded(change, job.shares, partial(_loss_on, job, loss), score, seed) as guarded,
+        objective.guarded(change, job.shares, loss, score, seed) as guarded,
         progress_bar("refine", steps or 2 * STEPS[-1], progress) as bar,
     ):
-        refinement = Refinement(guarded, job.flat.edges, gets_a_row, seed)
+        refinement = Refinement(guarded, job.graph.edges, gets_a_row, seed)
         merits = {}
         if steps is None:
             merits = refinement.merits(partial(_inferred_from, job, fitter), bar.update)
@@ -206,30 +211,43 @@ def _store(job: Job, rows: Tensor) -> None:
 def _inferred_from(job: Job, fitter: DepthLap, edge_mask: Tensor) -> Prediction:
     """The new rows that some of the edges give."""
     with silenced(DepthLapWarning):  # What was worth saying was said of the whole graph.
-        inferred = predicted(fitter, replace(job.flat, edges=job.flat.edges.where(edge_mask)), only_new=True)
+        inferred = predict_on(
+            fitter, replace(job.graph, edges=job.graph.edges.where(edge_mask)), only_new=True
+        )
     inferred.x = layout.in_own_units(job.shares, inferred.x)
     return inferred
 
 
-def _loss_on(job: Job, loss: Callable[[Any], Tensor], ids: Tensor) -> Tensor:
-    """The loss on some edges of the flat graph, which numbers those of a `HeteroData` type after type."""
-    if isinstance(job.data, Data):
-        return loss(ids)
-    ids_by_type = {}
-    start = 0
-    for key, store in job.data.edge_items():
-        end = start + store.num_edges
-        ids_by_type[key] = ids[(ids >= start) & (ids < end)] - start
-        start = end
-    return loss(ids_by_type)
+def _loss_on_edges(
+    job: Job, loss: Callable[[Any], Tensor] | None, takes_types: bool
+) -> Callable[[Tensor], Tensor] | None:
+    """The caller's `loss`, or else the model's own, as a function of some edges' places in `job.graph`.
+
+    The caller's gets those places by edge type if it `takes_types`, as the graph came so.
+    """
+    own_loss = job.layout.description.loss
+    if loss is None and own_loss is not None:
+        return _loss_on_edges(job, partial(own_loss, job.data), isinstance(job.data, HeteroData))
+    if loss is None or not takes_types:
+        return loss
+
+    def on_edges(ids: Tensor) -> Tensor:
+        ids_by_type = {}
+        start = 0
+        for key, count in job.edges_by_type.items():
+            ids_by_type[key] = ids[(ids >= start) & (ids < start + count)] - start
+            start += count
+        return loss(ids_by_type)
+
+    return on_edges
 
 
 def _result(
     job: Job, fitter: DepthLap, inferred: Prediction | None, refined: _Refined | None, grown: list[str]
 ) -> Growth:
     """Report by node type. `inferred` and `refined` are None if no node got a row."""
-    x = job.flat.nodes.x
-    is_new = job.flat.nodes.new_mask
+    x = job.graph.x
+    is_new = job.graph.new
     variance = x.new_zeros(len(is_new), dtype=torch.promote_types(x.dtype, torch.float32))
     reached = ~is_new
     if inferred is not None:
@@ -237,13 +255,13 @@ def _result(
         reached[is_new] = inferred.reached
 
     def by_type(value_of: Callable[[Block], Tensor]) -> Tensor | dict[str | None, Tensor]:
-        values = {block.key: value_of(block) for block in job.blocks if block.key in job.layout.sizes}
+        values = {block.key: value_of(block) for block in job.graph.blocks if block.key in job.layout.sizes}
         return values.get(None, values)
 
     return Growth(
         new_mask=by_type(lambda block: is_new[block.rows].clone()),
         old_ids=by_type(lambda block: (~is_new[block.rows]).nonzero().view(-1)),
-        variance=by_type(lambda block: block.own_variance(variance, x.size(1))),
+        variance=by_type(lambda block: block.own_variance(variance[block.rows], x.size(1))),
         reached=by_type(lambda block: reached[block.rows]),
         choices=fitter.choices | {"refine_steps": refined.steps if refined else 0},
         scores=fitter.scores | {"refine_steps": refined.merits if refined else {}},

@@ -1,7 +1,7 @@
 """From whatever `grow` was given as a model to its description."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 from torch import Tensor, nn
@@ -11,7 +11,6 @@ from ..nn.embedding import DepthLapEmbedding
 from ..utils import checks
 from . import finding, pyg_models  # noqa: F401  (Importing PyG's descriptions registers them.)
 from .description import Tables, as_list, is_registered, tables_of
-from .graphs import Outline
 from .parts import EMBEDDINGS, Parts
 from .table import Table
 
@@ -35,17 +34,14 @@ def known_model(model: object, parts: Parts) -> object | None:
     return outermost[0].value if outermost else None
 
 
-def describe(
-    model: object, known: object | None, parts: Parts, has_node_types: bool, outline: Callable[[], Outline]
-) -> Tables:
-    """Say where the model keeps its rows.
+def describe(model: object, known: object | None, parts: Parts, has_node_types: bool) -> Tables | None:
+    """Say where the model keeps its rows, or return None for a module in which they have to be found.
 
     Args:
         model: The argument of `grow`.
         known: What `known_model` found in it.
         parts: Its modules and tensors.
         has_node_types: Whether the graph has any.
-        outline: Counts the graph's nodes, which only a module of an unknown class needs.
     """
     if known is model:
         return tables_of(model)
@@ -65,7 +61,7 @@ def describe(
     if isinstance(model, Tensor | list | tuple):
         return Tables(model)
     if isinstance(model, nn.Module):
-        return finding.find(parts, outline())
+        return None
     raise InputError(
         f"model must be a module, a parameter, or a list or a dict of tables, but is "
         f"{checks.describe(model)}. Pass the part that holds the rows, or describe it with grow.register."

@@ -1,35 +1,36 @@
 """Giving some of a `DepthLapEmbedding`'s later nodes rows of their own."""
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
 
+from ..data.edges import is_matrix
 from ..data.numbered import Numbered, each_side
 from ..errors import InputError
+from ..named.records import SIDES
 from ..nn import learned_nodes
 from ..nn.embedding import DepthLapEmbedding
+from ..reading.arguments import Arguments
+from ..reading.graphs import has_node_types, read_graph
 from ..utils import checks
-from . import describing, finding, graphs, optimizers
+from . import describing, finding, optimizers
 from .change import Change
 from .resizing import RowMap, assign
 from .result import Growth
 
 
 def grow_embedding(
-    change: Change, model: DepthLapEmbedding, graph: Any, keywords: dict[str, Any], optimizer: object
+    change: Change, model: DepthLapEmbedding, arguments: Arguments, optimizer: object
 ) -> Growth:
     """Add rows for as many new nodes as keep the share of nodes that have one.
 
-    A row starts as the state that was inferred for its node, so no vector moves. `keywords` has the
-    `edge_weight`, `num_nodes` and `new_mask` that `grow` was given.
+    A row starts as the state that was inferred for its node, so no vector moves.
     """
     weight = model.table.weight
     given_optimizers = optimizers.checked(optimizer, [weight])
     _check_holds_all_rows(change, model)
-    nodes, new_mask = _read(model, graph, keywords)
+    nodes, new_mask = _read(model, arguments)
 
     moved_ids = _moved_ids(model, nodes, new_mask)
     assign(change.undo, model, ids=moved_ids, sizes=model.sizes.new_tensor(nodes.sizes))
@@ -69,35 +70,43 @@ def _check_holds_all_rows(change: Change, model: DepthLapEmbedding) -> None:
         )
 
 
-def _read(model: DepthLapEmbedding, graph: Any, keywords: dict[str, Any]) -> tuple[Numbered, Tensor]:
-    """The grown graph, and the mask of its new nodes over both sides."""
+def _read(model: DepthLapEmbedding, arguments: Arguments) -> tuple[Numbered, Tensor]:
+    """The grown graph, and the mask of its new nodes over both sides, [N]."""
     old_sizes = model.sizes.tolist()
     device = model.ids.device
-    if isinstance(graph, Data) and len(old_sizes) == 1:
-        data = graphs.read(graph, keywords, {None: old_sizes[0]}, device, model.embedding_dim)
-        graph = data.get("edge_index", data.get("adj_t"))
-        keywords = {"edge_weight": data.edge_weight, "num_nodes": data.num_nodes, "new_mask": data.new_mask}
+    num_sides = len(old_sizes)
+    masks = each_side("new_mask", arguments.new_mask, num_sides)
+    counts = each_side("num_nodes", arguments.num_nodes, num_sides)
+    graph = arguments.graph
+    if num_sides == 2 and is_matrix(graph):  # The embedding reads it as `adj_t`, as under an edge type.
+        graph = {("source", "to", "target"): graph}
+    table_keys = SIDES if num_sides == 2 and not has_node_types(graph) else ()
+    edges, sides = read_graph(Arguments(None, graph, arguments.edge_weight), device, table_keys).as_sides(
+        num_sides
+    )
 
-    masks = each_side("new_mask", keywords["new_mask"], len(old_sizes))
-    counts = each_side("num_nodes", keywords["num_nodes"], len(old_sizes))
-    for side, mask in enumerate(masks):
-        if mask is not None:
-            lengths = [] if counts[side] is None else [counts[side]]
-            masks[side] = checks.mask("new_mask", mask, device, lengths)
-            counts[side] = len(mask)
-    num_nodes = counts[0] if len(old_sizes) == 1 else counts
-    nodes = Numbered.read(graph, keywords["edge_weight"], num_nodes, None, old_sizes, device)
-
-    for side, (old_size, size) in enumerate(zip(old_sizes, nodes.sizes, strict=True)):
-        if masks[side] is None:
-            masks[side] = torch.arange(size, device=device) >= old_size
-        unmarked = size - int(masks[side].sum())
-        if unmarked != old_size:
+    new_masks = []
+    sizes = []
+    for side, (said, old_size) in enumerate(zip(sides, old_sizes, strict=True)):
+        mask = said.get("new_mask") if masks[side] is None else masks[side]
+        count = said.get("num_nodes") if counts[side] is None else counts[side]
+        if mask is None:
+            ends = edges if num_sides == 1 else edges.one_end(side)
+            mask = (
+                torch.arange(ends.count_nodes(max(old_size, said.get("counted", 0)), count), device=device)
+                >= old_size
+            )
+        mask = checks.mask("new_mask", checks.moved(mask, device), device, [] if count is None else [count])
+        num_unmarked = len(mask) - int(mask.sum())
+        if num_unmarked != old_size:
             raise InputError(
-                f"The graph has {unmarked:,} old nodes where the embedding has {old_size:,}. Count every "
+                f"The graph has {num_unmarked:,} old nodes where the embedding has {old_size:,}. Count every "
                 "node, and mark exactly those that came since it was made or last grown."
             )
-    return nodes, torch.cat(masks)
+        new_masks.append(mask)
+        sizes.append(len(mask))
+    num_nodes = sizes[0] if num_sides == 1 else sizes
+    return Numbered.read(edges.merged(), None, num_nodes, None, old_sizes, device), torch.cat(new_masks)
 
 
 def _moved_ids(model: DepthLapEmbedding, nodes: Numbered, new_mask: Tensor) -> Tensor:

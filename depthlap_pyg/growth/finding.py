@@ -10,14 +10,13 @@ from typing import NoReturn
 import torch
 from torch import Tensor
 
+from ..data.embedded_graph import Key
 from ..errors import InputError
 from .counters import NODE_WORDS, check_undivided, counters_of
 from .description import Tables
 from .graphs import Outline
 from .parts import EMBEDDINGS, Part, Parts, is_layer, words_of
 from .table import TableLike
-
-Key = str | None  # A node type, or None in a graph without types.
 
 _RELATION_WORDS = {"rel", "relation"}
 _MOST_ROWS_OF_A_SIDE_TABLE = 64  # Such as one of weekdays or genres.

@@ -1,21 +1,19 @@
 """A model's tables as one row for each node, and the way back."""
 
-import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data, HeteroData
 
+from ..data.embedded_graph import Block, Key
 from ..errors import InputError
-from ..transforms import pyg_data
-from ..transforms.flat_graph import Block, FlatGraph
+from ..reading.graphs import blaming
+from ..reading.pyg_data import node_store
 from .description import Tables, as_list
 from .resizing import RowMap
 from .table import Table
-
-Key = str | None  # A node type, or None in a graph without types.
 
 _MOST_VARIANCE_OF_A_BIAS = 0.5  # As a share of that of all other columns together.
 _SAMPLED_ROWS = 10_000
@@ -54,7 +52,7 @@ class Layout:
         self.sizes: dict[Key, int] = {}
         given = description.embeddings
         for key, own in given.items() if isinstance(given, Mapping) else [(None, given)]:
-            with pyg_data.blaming(key):
+            with blaming(key):
                 tables = [self._checked(one) for one in as_list(own)]
                 self.in_row[key] = _making_the_row(tables)
             self.beside_row[key] = [table for table in tables if table not in self.in_row[key]]
@@ -89,7 +87,7 @@ class Layout:
 
     def row_map(self, data: Data | HeteroData, key: Key) -> RowMap:
         """Where the rows of one type go in the grown graph `data`."""
-        return RowMap.of_mask(pyg_data.node_store(data, key).new_mask, self.sizes[key])
+        return RowMap.of_mask(node_store(data, key).new_mask, self.sizes[key])
 
     def row_maps(self, data: Data | HeteroData) -> dict[Tensor, RowMap]:
         """Where the rows of each tensor go in the grown graph `data`."""
@@ -103,21 +101,7 @@ class Layout:
             maps[tensor] = RowMap.end_to_end([*of_type.values(), further])
         return maps
 
-    def flattened(self, data: Data | HeteroData) -> tuple[FlatGraph, list[Block]]:
-        """The grown graph with the old rows at their new ids, and each type's block in it.
-
-        Call it before the tables are resized. All nodes of a type without a table are unknown in it.
-        """
-        data = copy.copy(data)
-        for key in self.sizes:
-            rows = self._old_rows(key)
-            row_map = self.row_map(data, key)
-            moves_rows = row_map.lengthens and not row_map.only_appends
-            pyg_data.node_store(data, key).x = row_map.spread(rows) if moves_rows else rows
-        has_features = any("features" in store for store in data.node_stores)
-        return pyg_data.read(data, pyg_data.Attributes("x", "new_mask", "features" if has_features else None))
-
-    def shares(self, data: Data | HeteroData, blocks: list[Block], new_mask: Tensor) -> list[Share]:
+    def shares(self, data: Data | HeteroData, blocks: Sequence[Block], new_mask: Tensor) -> list[Share]:
         """Which table holds which part of the new rows. `new_mask` covers the nodes of all blocks."""
         found = []
         for block in blocks:
@@ -149,8 +133,11 @@ class Layout:
         constraints = self.description.constraints or {}
         return Table.of(given, next((rule for table, rule in constraints.items() if table is given), None))
 
-    def _old_rows(self, key: Key) -> Tensor:
-        """A type's rows as the model uses them, as [rows, columns], with each bias over its unit."""
+    def old_rows(self, key: Key, new_mask: Tensor | None) -> Tensor:
+        """A type's rows as the model uses them, as [rows, columns], with each bias over its unit.
+
+        If its `new_mask` puts new nodes among them, those get rows of zeros. Call it before any resizing.
+        """
         start = sum(self.sizes[earlier] for earlier in self._types_ahead_of(key))
         own_rows = slice(start, start + self.sizes[key])
         pieces = {table: table.as_looked_up()[own_rows].to(self.device) for table in self.in_row[key]}
@@ -161,7 +148,11 @@ class Layout:
             pieces |= {table: piece * factor for table, piece in vectors.items()}
         pieces |= {bias: pieces[bias] / self._units[bias] for bias in biases}
         columns = list(pieces.values())
-        return columns[0] if len(columns) == 1 else torch.cat(columns, 1)
+        rows = columns[0] if len(columns) == 1 else torch.cat(columns, 1)
+        if new_mask is None:
+            return rows
+        row_map = RowMap.of_mask(new_mask, len(rows))
+        return row_map.spread(rows) if row_map.lengthens and not row_map.only_appends else rows
 
     def _units_of_biases(self, key: Key) -> dict[Table, float]:
         """What to divide each bias by for inference, so that one on a large scale does not drown the row."""

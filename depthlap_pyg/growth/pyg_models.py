@@ -2,13 +2,11 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.nn import LightGCN, MetaPath2Vec, Node2Vec
 from torch_geometric.nn.kge import KGEModel, TransE
 
-from ..data.edges import Edges
 from ..errors import InputError
 from . import finding
 from .description import Tables, tables_of
@@ -49,7 +47,7 @@ def _knowledge_graph(model: KGEModel) -> Tables:
 @tables_of.register
 def _node2vec(model: Node2Vec) -> Tables:
     def attributes(graph: Data) -> dict[str, Any]:
-        walker = Node2Vec(edge_ids(graph, model), 1, 1, 1, num_nodes=graph.num_nodes)
+        walker = Node2Vec(graph.edge_index, 1, 1, 1, num_nodes=graph.num_nodes)
         return {name: getattr(walker, name) for name in _OF_NODE2VEC_GRAPH}
 
     return Tables(finding.with_rows(Parts.of(model), len(model.embedding.weight)), attributes)
@@ -62,7 +60,7 @@ def _metapath2vec(model: MetaPath2Vec) -> Tables:
         if lacking:
             raise InputError(f"The graph lacks {min(lacking)}, which the metapath follows. Add those edges.")
         walker = MetaPath2Vec(
-            {key: edge_ids(graph[key], model) for key in model.metapath},
+            {key: graph[key].edge_index for key in model.metapath},
             embedding_dim=1,
             metapath=model.metapath,
             walk_length=model.walk_length,
@@ -73,11 +71,3 @@ def _metapath2vec(model: MetaPath2Vec) -> Tables:
 
     sizes = {key: model.end[key] - start for key, start in model.start.items()}
     return Tables(dict.fromkeys(sizes, model.embedding), attributes, sizes=sizes)
-
-
-def edge_ids(store: Any, model: object) -> Tensor:
-    """The [2, E] edges of a `Data` or of one edge type, for a model that reads them itself."""
-    edges = store.get("edge_index")
-    if not isinstance(edges, Tensor) or edges.layout != torch.strided:
-        raise InputError(f"A {type(model).__name__} takes no sparse matrix. Pass a [2, E] edge_index.")
-    return Edges.read(edges).index

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from ..data.edges import Edges
+from ..data.embedded_graph import EmbeddedGraph, as_complex
 from ..data.graph import Graph
-from ..data.inputs import Inputs, as_complex
-from ..data.nearby import are_few, near
+from ..data.nearby import are_few, may_be_few, near
 from ..data.region import Region
 from ..linalg import tables
 from ..utils.waits import marked
@@ -25,9 +25,12 @@ from .suitability import check_units, usable_features, warn_unreached
 
 
 def read_table(
-    predictor: Predictor, inputs: Inputs, copy_to: Tensor | None = None, may_train: bool = False
+    predictor: Predictor, inputs: EmbeddedGraph, copy_to: Tensor | None = None, may_train: bool = False
 ) -> OldRows:
-    """The rows of inputs that have passed `check_against`, as the fitted model sees them."""
+    """Return the rows of `inputs`, which have passed `check_against`, as the fitted model sees them.
+
+    `copy_to`, [rows, d], gets a copy of them. If the table `may_train`, they may have moved since `fit`.
+    """
     table = predictor.nodes.read(
         inputs.x,
         inputs.new,
@@ -39,7 +42,7 @@ def read_table(
         copy_to=copy_to,
         may_train=may_train,
     )
-    return replace(table, node_type=inputs.node_type)
+    return table if inputs.node_type is None else replace(table, node_type=inputs.node_type)
 
 
 class _Nearby(NamedTuple):
@@ -47,10 +50,10 @@ class _Nearby(NamedTuple):
     edges: Edges
 
 
-def _read_nearby(predictor: Predictor, inputs: Inputs) -> _Nearby | None:
-    """The table and the edges around a few new nodes, having read no other row.
+def _read_nearby(predictor: Predictor, inputs: EmbeddedGraph) -> _Nearby | None:
+    """Return the table and the edges around a few new nodes, having read no other row.
 
-    None if there are many, or if a row that they depend on has changed: all rows must be checked then.
+    Returns None if there are many, or if a row that they depend on has changed: all must be checked then.
     """
     edges = inputs.edges.detached()
     if inputs.n_id is not None or not are_few(edges, inputs.new):
@@ -71,13 +74,13 @@ class _Solved(NamedTuple):
     """What the variance needs of some unknown nodes that were solved for together."""
 
     uncertainty: Uncertainty
-    wanted: Tensor | slice  # The places of the new nodes among them,
+    wanted: Tensor | None  # The places of the new nodes among them, or None if all are new,
     places: Tensor  # and those nodes' places in the result.
 
 
 def extend(
     predictor: Predictor,
-    inputs: Inputs,
+    inputs: EmbeddedGraph,
     graph: Graph | None = None,
     *,
     only_new: bool = False,
@@ -86,77 +89,96 @@ def extend(
     may_train: bool = False,
     checks_unit: bool = False,
 ) -> Prediction:
-    """The grown table, or its new rows alone, for inputs that have passed `check_against`.
+    """Return the grown table, or its new rows alone, for `inputs` that have passed `check_against`.
 
-    Without a `graph`, as much of one as is needed is made from the edges, with no gradients to them.
+    Without a `graph`, as much of one as is needed is made from the edges, with no gradients to them. See
+    `DepthLap.predict` and `read_table` for the keywords. With `checks_unit`, weights in another unit than
+    those of `fit` are refused.
     """
     x = inputs.x
     new = inputs.new
-    new_ids = marked(new)
-    out = tables.allocate(len(new_ids) if only_new else len(new), x)
+    ids = _ids_of_result(inputs, only_new)
+    out = tables.allocate(len(ids), x)
     nearby = _read_nearby(predictor, inputs) if only_new and graph is None else None
     if nearby is None:
         table = read_table(predictor, inputs, None if only_new else out[: len(x)], may_train)
     else:
         table = nearby.table
     features = usable_features(predictor, inputs.features)
-    lacks_row = ~table.known
     if graph is None:
         edges = inputs.edges.detached() if nearby is None else nearby.edges
-        if nearby is None and not smoothing:
-            edges = near(edges, lacks_row)
-        graph = Graph.of(edges, len(new), sort=False)
-    unknown = marked(lacks_row)
-    are_all_new = len(unknown) == len(new_ids)
-    if not are_all_new:
-        # An untrusted old node with edges is solved for too, since it passes evidence on. Its row stays.
-        unknown = unknown[new[unknown] | (graph.rowptr[unknown + 1] > graph.rowptr[unknown])]
-    reached = torch.ones(len(out), dtype=torch.bool, device=x.device)
+        if nearby is None and not smoothing and may_be_few(edges):
+            edges = near(edges, ~table.known)
+        graph = Graph.of(edges, inputs.num_nodes, sort=False)
+
+    # An untrusted old node with edges is solved for too, since it passes evidence on. Its row stays.
+    takes_part = torch.logical_or(new, graph.rowptr.diff())
+    unknown = marked(takes_part > table.known)  # This is "and not" in one operation.
+    num_new = len(ids) if only_new else _count_new(inputs)
+    are_all_new = len(unknown) == num_new
+    reached = torch.ones(len(ids), dtype=torch.bool, device=x.device)
     solved: list[_Solved] = []
 
-    def places_of(ids: Tensor) -> Tensor:
-        return torch.searchsorted(new_ids, ids) if only_new else ids
+    def places_of(nodes: Tensor) -> Tensor:
+        return torch.searchsorted(ids, nodes) if only_new else nodes
 
-    if len(new_ids) or (smoothing and len(unknown)):
+    if num_new or (smoothing and len(unknown)):
         whole = Region.of(graph, unknown)
         if checks_unit and (inputs.edges.weight is not None or predictor.recipe.edge_weight != 1):
             check_units(predictor, [graph, whole.rows])
-        unreached = unknown[whole.unreached(new[unknown])]
-        reached.index_fill_(0, places_of(unreached), False)
+        unreached = whole.unreached(new[unknown])
         reader = Reader(predictor, graph, table, features, memory_budget)
         for region in [whole] if memory_budget is None else budget.packs(reader, whole):
             if memory_budget is None:
                 rows, uncertainty = predictor.infer(predictor.evidence(reader, region))
             else:
                 rows, uncertainty = budget.infer(predictor, reader, region)
-            wanted = slice(None) if are_all_new else marked(new[region.unknown])
-            places = places_of(region.unknown[wanted])
+            wanted = None if are_all_new else marked(new[region.unknown])
+            places = places_of(_at(region.unknown, wanted))
             solved.append(_Solved(uncertainty, wanted, places))
             if smoothing:
                 out[region.unknown] = rows.to(x.dtype)
             else:
-                out.index_copy_(0, places, rows[wanted].to(x.dtype))
+                out.index_copy_(0, places, _at(rows, wanted).to(x.dtype))
             del rows
-        with_features = (
-            0 if features is None or not len(unreached) else int(features.present(unreached).sum())
-        )
-        warn_unreached(len(unreached), len(new_ids), with_features)
+        if len(unreached):
+            unreached = unknown[unreached]
+            reached.index_fill_(0, places_of(unreached), False)
+            num_with_features = 0 if features is None else int(features.present(unreached).sum())
+            warn_unreached(len(unreached), num_new, num_with_features)
     if smoothing:
         out = smoothed(predictor, out.to(table.dtype), graph, features, smoothing).to(x.dtype)
 
-    ids = new_ids if only_new else torch.arange(len(new), device=x.device)
     return Prediction(
         as_complex(out) if inputs.is_complex else out,
-        partial(_variance, solved, len(out), table.dtype, x.device),
+        partial(_variance, solved, len(ids), table.dtype, x.device),
         reached,
         ids if inputs.n_id is None else inputs.n_id[ids],
         partial(disagreement, predictor, table, inputs.edges, new),
     )
 
 
+def _ids_of_result(inputs: EmbeddedGraph, only_new: bool) -> Tensor:
+    """Return the ids of all nodes, or `only_new` ones. Without a mask, those need no wait."""
+    if only_new and inputs.new_mask is not None:
+        return marked(inputs.new_mask)
+    return torch.arange(len(inputs.x) if only_new else 0, inputs.num_nodes, device=inputs.x.device)
+
+
+def _count_new(inputs: EmbeddedGraph) -> int:
+    if inputs.new_mask is None:
+        return inputs.num_nodes - len(inputs.x)
+    return int(inputs.new_mask.count_nonzero())
+
+
+def _at(values: Tensor, places: Tensor | None) -> Tensor:
+    """Return the entries of `values` at these `places`, or all of them for None."""
+    return values if places is None else values[places]
+
+
 def _variance(solved: list[_Solved], size: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """The variance of each of the result's rows, which is 0 for an old one."""
+    """Return the variance of each of the result's `size` rows, which is 0 for an old one."""
     variance = torch.zeros(size, dtype=dtype, device=device)
     for some in solved:
-        variance[some.places] = some.uncertainty.variance()[some.wanted]
+        variance[some.places] = _at(some.uncertainty.variance(), some.wanted)
     return variance

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import torch
 
 from ..data.csr import CsrMatrix
+from ..data.embedded_graph import EmbeddedGraph
 from ..data.features import Features
-from ..data.inputs import Inputs
 from ..errors import DepthLapWarning, InputError, UnreachedWarning, warn
 from ..utils import checks
 from ..utils.sampling import FEWEST
@@ -23,25 +23,35 @@ class GraphAloneWarning(DepthLapWarning):
     """A model that uses features was called without any."""
 
 
-def check_against(predictor: Predictor, inputs: Inputs) -> Inputs:
+def check_against(predictor: Predictor, inputs: EmbeddedGraph) -> EmbeddedGraph:
     """Refuse `inputs` that do not suit `predictor`, and return them with their weights or ratings checked.
 
     These are the checks that need neither a pass over the table nor another process.
     """
     x = inputs.x
-    checks.table("x", x, predictor.space.width)
-    checks.tensor("The model", predictor.space.centers, x.device)
-
     num_types = predictor.recipe.num_types
     if (inputs.node_type is None) != (num_types is None):
-        raise InputError("node_type must be given to both fit and predict, or to neither.")
+        raise InputError(
+            "The model was fitted on other node types than the graph has. Tables by type or node_type "
+            "must be given to both fit and predict, or to neither."
+        )
+    checks.table("x", x, predictor.space.width)
+    checks.tensor("The model", predictor.space.centers, x.device)
     if num_types is not None:
         checks.ids("node_type", inputs.node_type, x.device, num_types)
 
-    if (inputs.edges.relation is None) != (predictor.relations is None):
-        raise InputError("edge_type must be given to both fit and predict, or to neither.")
-    if inputs.edges.relation is not None and predictor.relations is not None:
-        predictor.relations.warn_of_unseen(inputs.edges.relation)
+    edges = inputs.edges
+    if predictor.relations is None:
+        if edges.relation is not None:
+            raise InputError("edge_type must be given to both fit and predict, or to neither.")
+    elif edges.relation is None:
+        raise InputError(
+            f"The model was fitted with relations, and {edges.origin} has none. Pass edge_type, or facts as "
+            "(head, relation, tail)."
+        )
+    else:
+        names = [str(name) for name in edges.relation_names or ()]
+        predictor.relations.warn_of_unseen(edges.relation, names)
 
     inputs = inputs.meaning(ratings=predictor.ratings is not None)
     if inputs.edges.weight is not None and predictor.ratings is not None:

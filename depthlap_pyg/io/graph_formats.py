@@ -57,7 +57,7 @@ def read_graph(kind: str, source: Source, options: EdgeOptions) -> NamedEdges:
 
     edges = from_networkx(graph, None if weight is None else names[weight], source.name, options.two_sided)
     if relation is not None:
-        edges = with_relations(edges, columns[relation])
+        edges = with_relations(edges, columns[relation], "Add it, or see --relations none.")
     layout = f"{kind}, ids in {id_attribute or 'id'!r}, {weights_in(weight, names)}"
     return replace(edges, ids=ids, layout=layout)
 

@@ -8,8 +8,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..named.headers import is_id_name, plain
-from ..named.matching import as_text, find_rows
-from ..named.records import Ids, VectorOptions, counted, shown
+from ..named.records import Ids, VectorOptions, as_text, counted, find_rows, shown
 from .commented_headers import commented_header
 from .formulas import SPREADSHEET_DELIMITERS, unescaped
 from .names import Rows, read_names

@@ -3,27 +3,31 @@
 import copy
 import os
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, Never, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch_geometric.typing import Adj
 
 from .. import migrations
-from ..data.inputs import Inputs, as_real
+from ..data.embedded_graph import EmbeddedGraph, as_real
 from ..errors import InputError, NotFittedError
 from ..fitting import steps
-from ..fitting.ratings import are_ratings
+from ..fitting.likeness import links_strangers
+from ..fitting.old_edges import check_has_old_edges
 from ..fitting.settings import Keyword, Settings
 from ..inference import grown_table, suitability
+from ..inference.fitted_rows import UNSEEN, OldRows
 from ..inference.predictor import Predictor
 from ..inference.result import Prediction
 from ..inference.smoothing import smoothing_strength
+from ..reading.arguments import Arguments
+from ..reading.reader import read
+from ..reading.results import handed_back
 from ..utils import checks
 from ..utils.modules import eager, tied
-from . import storage
+from . import numbering, storage
 
 Rows = Tensor | np.ndarray
 
@@ -106,7 +110,7 @@ class DepthLap(nn.Module):
         likeness: After `fit`, how like the rows of two nodes with a shared neighbour are, from 0 for
             strangers to 1. None if that is not beyond chance.
         nodes_per_type: After `fit` with `node_type`, how many nodes of each type it was given.
-        names: Optional names of the fitted table's rows, which `save` keeps and `fit` clears.
+        names: After `fit` on a table with names, those of its rows. `save` keeps them.
         relation_names: The same for the relations.
 
     Example:
@@ -195,52 +199,40 @@ class DepthLap(nn.Module):
 
     def fit(
         self,
-        x: Rows,
-        edge_index: Adj,
-        edge_weight: Tensor | None = None,
-        new_mask: Tensor | None = None,
+        x: Any,
+        edge_index: Any = None,
+        edge_weight: Any = None,
+        new_mask: Any = None,
         *,
         features: Any = None,
-        trusted: Tensor | str | None = None,
-        node_type: Tensor | None = None,
-        edge_type: Tensor | None = None,
+        trusted: Any = None,
+        node_type: Any = None,
+        edge_type: Any = None,
     ) -> Self:
         """Learn from the old nodes and the edges among them. Pass the graph that was embedded if you have it.
 
         The arguments are those of `predict`. If `fit` fails, the model stays as it was.
         """
+        arguments = Arguments(
+            x, edge_index, edge_weight, new_mask, features, trusted, node_type=node_type, edge_type=edge_type
+        )
         with torch.inference_mode(False), torch.no_grad():
-            inputs = Inputs.read(
-                x, edge_index, edge_weight, new_mask, features=features, trusted=trusted, node_type=node_type,
-                edge_type=edge_type,
-            )  # fmt: skip
-            with inputs.computing():
-                fitted = steps.fit(inputs, self._settings)
-        self.predictor = fitted.predictor
-        self.choices = fitted.choices
-        self.scores = fitted.scores
-        self.is_blind = fitted.is_blind
-        self.likeness = fitted.likeness
-        self.nodes_per_type = None if inputs.node_type is None else inputs.node_type.bincount().tolist()
-        self.names = None
-        self.relation_names = None
-        self._place = inputs.x.new_empty(0)
+            fit_on(self, read(arguments))
         return self
 
-    @torch.no_grad()
     def predict(
         self,
-        x: Rows,
-        edge_index: Adj,
-        edge_weight: Tensor | None = None,
-        new_mask: Tensor | None = None,
+        x: Any,
+        edge_index: Any = None,
+        edge_weight: Any = None,
+        new_mask: Any = None,
         *,
         features: Any = None,
-        trusted: Tensor | str | None = None,
-        num_nodes: int | None = None,
-        n_id: Tensor | None = None,
-        node_type: Tensor | None = None,
-        edge_type: Tensor | None = None,
+        trusted: Any = None,
+        num_nodes: Any = None,
+        n_id: Any = None,
+        node_type: Any = None,
+        edge_type: Any = None,
         only_new: bool = False,
         memory_budget: int | None = None,
         smooth_old: bool | float = False,
@@ -248,8 +240,13 @@ class DepthLap(nn.Module):
         """Embed the new nodes of the grown graph. Old rows come back bit for bit.
 
         Args:
-            x: The old table, real or complex, as a tensor or a NumPy array, which may be memory-mapped.
-            edge_index: The grown graph, undirected, as [2, E] ids or a sparse matrix.
+            x: The old table, real or complex, as a tensor or a NumPy array, which may be memory-mapped. Or a
+                dict of those by node type, for which the keywords and the results are dicts too. Or any table
+                or pair of tables that `embed` takes, which comes back in the same kind of container. Or,
+                without `edge_index`, a `Data` or `HeteroData` that holds the table as `x`.
+            edge_index: The grown graph, undirected: [2, E] ids, a sparse matrix, a NetworkX graph, a frame of
+                edges, a list of pairs, of (source, target, weight) or of (head, relation, tail), a dict of
+                those by edge type, or a `Data` or `HeteroData`, whose attributes stand in for the keywords.
             edge_weight: One weight >= 0 per edge, or one rating if `fit` found ratings.
             new_mask: The rows to infer. Nodes past the end of `x` are new in any case.
             features: A dense or sparse matrix with a row per node. A row of zeros means none.
@@ -270,53 +267,65 @@ class DepthLap(nn.Module):
             memory_budget = checks.count("memory_budget", memory_budget)
         if smoothing and (only_new or memory_budget):
             raise InputError("smooth_old rewrites the whole table, so drop only_new and memory_budget.")
-        inputs = Inputs.read(
-            x, edge_index, edge_weight, new_mask, features=features, trusted=trusted, num_nodes=num_nodes,
-            n_id=n_id, node_type=node_type, edge_type=edge_type,
-        )  # fmt: skip
-        inputs = suitability.check_against(predictor, inputs)
-        with inputs.computing():
-            return grown_table.extend(
+        graph = read(
+            Arguments(
+                x,
+                edge_index,
+                edge_weight,
+                new_mask,
+                features,
+                trusted,
+                num_nodes,
+                n_id,
+                node_type,
+                edge_type,
                 predictor,
-                inputs,
-                only_new=only_new,
-                smoothing=smoothing,
-                memory_budget=memory_budget,
-                checks_unit=True,
             )
+        )
+        result = predict_on(self, graph, only_new=only_new, smoothing=smoothing, memory_budget=memory_budget)
+        return handed_back(graph, result, only_new)
 
     @eager
     def forward(
         self,
-        x: Rows,
-        edge_index: Adj,
-        edge_weight: Tensor | None = None,
-        new_mask: Tensor | None = None,
+        x: Any,
+        edge_index: Any = None,
+        edge_weight: Any = None,
+        new_mask: Any = None,
         *,
         features: Any = None,
-        trusted: Tensor | str | None = None,
-        num_nodes: int | None = None,
-        n_id: Tensor | None = None,
-        node_type: Tensor | None = None,
-        edge_type: Tensor | None = None,
+        trusted: Any = None,
+        num_nodes: Any = None,
+        n_id: Any = None,
+        node_type: Any = None,
+        edge_type: Any = None,
     ) -> Tensor:
         """The rows of `predict`, with gradients to `x`, `edge_weight` and the model's parameters.
 
         `x` may be in training: unlike `predict`, this does not object that its rows have moved since `fit`.
         """
         predictor = predictor_of(self)
-        inputs = Inputs.read(
-            x, edge_index, edge_weight, new_mask, features=features, trusted=trusted, num_nodes=num_nodes,
-            n_id=n_id, node_type=node_type, edge_type=edge_type,
-        )  # fmt: skip
-        inputs = suitability.check_against(predictor, inputs)
-        with inputs.computing():
-            graph = predictor.conv.graph(inputs.edges, inputs.num_nodes)
-            return tied(
-                grown_table.extend(predictor, inputs, graph, may_train=True).x,
-                *self.parameters(),
-                graph.weight,
+        given = read(
+            Arguments(
+                x,
+                edge_index,
+                edge_weight,
+                new_mask,
+                features,
+                trusted,
+                num_nodes,
+                n_id,
+                node_type,
+                edge_type,
+                predictor,
             )
+        )
+        graph = suitability.check_against(predictor, as_in_fit(self, given))
+        with graph.computing():
+            adjacency = predictor.conv.graph(graph.edges, graph.num_nodes)
+            result = grown_table.extend(predictor, graph, adjacency, may_train=True)
+            result.x = tied(result.x, *self.parameters(), adjacency.weight)
+        return handed_back(given, result, only_new=False).x
 
     def trusted_rows(self, x: Rows, new_mask: Tensor | None = None, n_id: Tensor | None = None) -> Tensor:
         """Which nodes `predict` takes as evidence by default.
@@ -327,9 +336,9 @@ class DepthLap(nn.Module):
         real_x, _ = as_real(x)
         table = checks.table("x", real_x, predictor.space.width, predictor.space.centers.device)
         no_edges = table.new_zeros(2, 0, dtype=torch.long)
-        inputs = Inputs.read(table, no_edges, None, new_mask, n_id=n_id)
+        graph = EmbeddedGraph.by_number(table, no_edges, None, new_mask, n_id=n_id)
         trust_zero_rows = predictor.recipe.trust_zero_rows
-        return predictor.nodes.read(table, inputs.new, inputs.n_id, None, trust_zero_rows).known
+        return predictor.nodes.read(table, graph.new, graph.n_id, None, trust_zero_rows).known
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one safetensors file, atomically."""
@@ -458,11 +467,94 @@ def is_strict(model: DepthLap) -> bool:
     return model._settings.strict
 
 
-def takes_relations(model: DepthLap) -> bool:
-    """Whether the keywords of `model` can go with `edge_type`."""
-    return model._settings.against_relations is None
+def checked_model(model: object) -> DepthLap | None:
+    """Return the argument `model` if it is a `DepthLap` or None, and else refuse it."""
+    if not isinstance(model, DepthLap | None):
+        raise InputError(
+            f"model must be a DepthLap or None, but is {checks.describe(model)}. Read a saved one with "
+            "DepthLap.load, and take a transform's from its .model."
+        )
+    return model
 
 
-def finds_ratings(model: DepthLap, inputs: Inputs) -> bool:
-    """Whether `fit` would take the edges' numbers for ratings."""
-    return are_ratings(inputs, model._settings)
+def settings_of(model: DepthLap) -> Settings:
+    return model._settings
+
+
+def fit_on(model: DepthLap, graph: EmbeddedGraph, needs_old_edges: bool = True) -> None:
+    """Fit `model` in place on a graph that has been read. Every entry point that fits comes here.
+
+    Unless it `needs_old_edges`, the caller answers for a graph that has hardly any.
+    """
+    with torch.inference_mode(False), torch.no_grad(), graph.computing():
+        given = graph
+        graph = numbering.for_fit(given, model._settings)
+        # A mean of the neighbours is a fair guess for one kind of node and edge, and for no other graph.
+        has_kinds = graph.node_type is not None or graph.edges.relation is not None
+        if needs_old_edges and has_kinds and is_strict(model):
+            check_has_old_edges(given, "fit with strict=False")
+        with graph.naming_rows():
+            fitted = steps.fit(graph, model._settings)
+        model._place = graph.x.new_empty(0)
+    model.predictor = fitted.predictor
+    model.choices = fitted.choices
+    model.scores = fitted.scores
+    model.is_blind = fitted.is_blind
+    model.likeness = fitted.likeness
+    model.nodes_per_type = None if graph.node_type is None else graph.node_type.bincount().tolist()
+    model.names = None if graph.names is None else [str(name) for name in graph.names[: len(graph.x)]]
+    relation_names = graph.edges.relation_names
+    model.relation_names = None if relation_names is None else [str(name) for name in relation_names]
+
+
+def predict_on(
+    model: DepthLap,
+    graph: EmbeddedGraph,
+    *,
+    only_new: bool = False,
+    smoothing: float = 0.0,
+    memory_budget: int | None = None,
+) -> Prediction:
+    """Infer the new nodes of a graph that has been read. Every entry point that predicts comes here."""
+    predictor = predictor_of(model)
+    graph = suitability.check_against(predictor, as_in_fit(model, graph))
+    with torch.no_grad(), graph.computing(), graph.naming_rows():
+        return grown_table.extend(
+            predictor,
+            graph,
+            only_new=only_new,
+            smoothing=smoothing,
+            memory_budget=memory_budget,
+            checks_unit=True,
+        )
+
+
+def as_in_fit(model: DepthLap, graph: EmbeddedGraph) -> EmbeddedGraph:
+    """Return `graph` with the numbers that the fitted `model` has for its nodes and relations."""
+    if not (graph.blocks or graph.may_merge):  # It came as plain tensors.
+        return graph
+    numbering.refuse_mismatches(graph, model._settings)
+    has_relations = predictor_of(model).relations is not None
+    return replace(
+        graph,
+        edges=numbering.relations_in_fit(graph.edges, graph.may_merge, has_relations, model.relation_names),
+        n_id=numbering.ids_in_fit(graph, model.names, model.nodes_per_type),
+    )
+
+
+def usual_likeness(model: DepthLap) -> float | None:
+    """Return the likeness against which to check the numbering of a graph, or None if `model` checks none."""
+    # One side of a table of ratings may show no likeness at all, and a batch may touch only that side.
+    return model.likeness if is_strict(model) and predictor_of(model).ratings is None else None
+
+
+def check_numbering(model: DepthLap, graph: EmbeddedGraph) -> None:
+    """Refuse a graph that says nothing about its table, if the one that `model` was fitted on did."""
+    table = OldRows(
+        graph.x, ~graph.new, torch.full_like(graph.new, UNSEEN, dtype=torch.long), node_type=graph.node_type
+    )
+    if links_strangers(graph.edges.index, table, usual_likeness(model)):
+        raise InputError(
+            f"{graph.edges.origin} says nothing about the vectors, though the graph that the model was "
+            "fitted on did. Check that it numbers the nodes as the table does. If so, fit with strict=False."
+        )

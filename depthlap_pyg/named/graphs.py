@@ -1,4 +1,4 @@
-"""Graphs held by NetworkX, SciPy or NumPy as `NamedEdges`, of one kind of node or two."""
+"""Edges from triples, NetworkX, matrices and arrays, of one kind of node or two."""
 
 import re
 from array import array
@@ -14,21 +14,26 @@ from .headers import two_kinds
 from .records import Ids, NamedEdges, SideId, advice, counted, shown
 
 TWO_SIDED = "For two kinds of node, pass --target-vectors or --two-sided."
+TWO_SIDED_IN_PYTHON = "For two kinds of node, pass a pair of tables, or a dict of them by type."
+
+_SIDE_OF_MARK = {"0": 0, "1": 1, "False": 0, "True": 1}  # As NetworkX's attribute "bipartite" may spell it.
 
 
 def two_sided_advice(edges: NamedEdges) -> str:
     """Say how to pass two kinds of node, to the caller who gave `edges`."""
-    return advice(edges, "For two kinds of node, pass a pair of tables.", TWO_SIDED)
+    return advice(edges, TWO_SIDED_IN_PYTHON, TWO_SIDED)
 
 
 def from_triples(triples: Iterable[tuple], origin: str, nodes: Iterable = ()) -> NamedEdges:
-    """Edges from (source, target, weight). A weight of None is 1; `nodes` may add some without edges."""
+    """Read (source, target, weight), where a weight of None is 1. `nodes` may add some without edges."""
     position = {node: at for at, node in enumerate(nodes)}
-    ends, weights, weighted = [], [], False
+    ends = []
+    weights = []
+    is_weighted = False
     for source, target, weight in triples:
         ends.append(position.setdefault(source, len(position)))
         ends.append(position.setdefault(target, len(position)))
-        weighted |= weight is not None
+        is_weighted |= weight is not None
         try:
             weights.append(1.0 if weight is None else float(weight))
         except (TypeError, ValueError):
@@ -37,18 +42,19 @@ def from_triples(triples: Iterable[tuple], origin: str, nodes: Iterable = ()) ->
                 f"the weight {shown(weight)} is not a number. A fact is (head, relation, tail)."
             ) from None
     index = np.array(ends, np.int64).reshape(-1, 2).T
-    return NamedEdges(list(position), index, np.array(weights) if weighted else None, origin)
+    return NamedEdges(list(position), index, np.array(weights) if is_weighted else None, origin)
 
 
 def from_networkx(graph: Any, weight: str | None, origin: str, two_sided: bool | None = None) -> NamedEdges:
+    """Read a NetworkX graph with the attribute `weight`. With two sides, each edge begins on the first."""
     triples = ((u, v, None if weight is None else data.get(weight)) for u, v, data in graph.edges(data=True))
     edges = from_triples(triples, origin, graph.nodes)
     if not two_sided:
         return edges
-    marks = [{"0": 0, "1": 1, "False": 0, "True": 1}.get(str(m)) for _, m in graph.nodes(data="bipartite")]
-    if None in marks and graph.is_directed():
+    side = np.array([_SIDE_OF_MARK.get(str(mark), -1) for _, mark in graph.nodes(data="bipartite")])
+    if -1 in side and graph.is_directed():
         return edges
-    if None in marks or ((side := np.array(marks))[edges.index].sum(axis=0) != 1).any():
+    if -1 in side or (side[edges.index].sum(axis=0) != 1).any():
         raise InputError(
             f"{origin}: does not tell its two sides apart. Give each node the attribute 'bipartite', 0 or 1, "
             "and link only unlike nodes; or direct each edge from the first side to the second."
@@ -58,7 +64,7 @@ def from_networkx(graph: Any, weight: str | None, origin: str, two_sided: bool |
 
 
 def with_relations(
-    edges: NamedEdges, relations: Iterable[Hashable], remedy: str = "Add it, or see --relations none."
+    edges: NamedEdges, relations: Iterable[Hashable], remedy: str = "Add it, or leave all out."
 ) -> NamedEdges:
     """Return `edges` as facts with these relations, one each. An error for a missing one ends in `remedy`."""
     number: dict[Hashable, int] = {}
@@ -69,35 +75,41 @@ def with_relations(
 
 
 def are_facts(columns: Sequence[Sequence[str]], known: Set[str]) -> bool:
-    """Whether a sample of three columns holds head, relation and tail, rather than two ends and more."""
+    """Whether three `columns` of text hold head, relation and tail. `known` has the ids with a vector."""
     heads, relations, tails = map(set, columns)
-    nodes = relations & known | relations & heads | relations & tails
-    if 2 * len(nodes) >= len(relations):
+    also_nodes = relations & known | relations & heads | relations & tails
+    if 2 * len(also_nodes) >= len(relations):
         return False
-    linked = not (tails.isdisjoint(known) and tails.isdisjoint(heads))
-    if 2 * sum(re.match(r"[-+.\d]|$", tail) is None for tail in tails) > len(tails):
-        return linked or (not nodes and len(relations) <= len(tails))
-    # Numbered entities, which ratings resemble.
-    named = not any(re.fullmatch(r"[-+.,\d]*", relation) for relation in relations)
-    return named and linked and len(relations) <= len(tails) and all(map(str.isdecimal, tails))
+    tails_are_nodes = not (tails.isdisjoint(known) and tails.isdisjoint(heads))
+    are_few = len(relations) <= len(tails)
+    num_worded_tails = sum(re.match(r"[-+.\d]|$", tail) is None for tail in tails)
+    if 2 * num_worded_tails > len(tails):
+        return tails_are_nodes or (not also_nodes and are_few)
+    # Numbered entities resemble ratings, so it takes more signs.
+    are_worded = not any(re.fullmatch(r"[-+.,\d]*", relation) for relation in relations)
+    return are_worded and tails_are_nodes and are_few and all(map(str.isdecimal, tails))
 
 
 def could_be_facts(edges: NamedEdges, known: Set[str], two_sided: bool | None) -> bool:
-    """Whether the targets are few, as relations are, and the weights many, as numbered tails are."""
+    """Whether weighted `edges` have as few targets as facts have relations, and weights that could be ids."""
     if edges.weight is None or (edges.weight % 1).any():
         return False
     targets = [str(edges.ids[at]) for at in np.unique(edges.index[1])]
-    if len(tails := np.unique(edges.weight)) <= 2 * len(targets) + 4:
+    weights = np.unique(edges.weight)
+    if len(weights) <= 2 * len(targets) + 4:
         return False
     if not all(map(str.isdecimal, targets)):
         return bool(two_sided) and known.isdisjoint(targets)
-    last = max(len(known), *map(float, filter(str.isdecimal, map(str, edges.ids))))
-    return max(map(float, targets)) < tails[-1] <= 2 * last
+    highest_id = max(len(known), *map(float, filter(str.isdecimal, map(str, edges.ids))))
+    return max(map(float, targets)) < weights.max() <= 2 * highest_id
 
 
 def from_neighbours(rows: Iterable[Ids], origin: str, two_sided: bool | None) -> NamedEdges:
+    """Read adjacency lists, each of which is a node and then its neighbours."""
     position: dict[Hashable, int] = {}
-    heads, sources, targets = set(), array("q"), array("q")
+    heads = set()
+    sources = array("q")
+    targets = array("q")
     for row in rows:
         node, *neighbours = (position.setdefault(name, len(position)) for name in row)
         heads.add(node)
@@ -108,37 +120,42 @@ def from_neighbours(rows: Iterable[Ids], origin: str, two_sided: bool | None) ->
 
 
 def from_matrix(matrix: Any, origin: str, ids: Ids | None = None, columns: Ids | None = None) -> NamedEdges:
-    """Edges from a matrix, whose row i is node `ids[i]`, or node i. `columns` names those if they differ."""
+    """Read a matrix whose row i is node `ids[i]`, or node i. `columns` names those, if they differ."""
     if len(matrix.shape) != 2 or matrix.dtype.kind not in "fiub":
         raise InputError(f"{origin}: expected a real matrix, but found {matrix.dtype} {list(matrix.shape)}.")
-    is_native = matrix.dtype.isnative and matrix.dtype != np.float16
-    entries = scipy.sparse.coo_array(matrix if is_native else matrix.astype(float))
+    suits_scipy = matrix.dtype.isnative and matrix.dtype != np.float16
+    entries = scipy.sparse.coo_array(matrix if suits_scipy else matrix.astype(float))
     index = np.stack([entries.row, entries.col], dtype=np.int64)  # A stored 0 may be a rating.
-    ids = range(max(matrix.shape)) if ids is None else ids
+    if ids is None:
+        ids = range(max(matrix.shape))
     sides: list[Sequence[int]] = [range(count) for count in matrix.shape]
     if columns is not None:
         position = {name: at for at, name in enumerate(dict.fromkeys([*ids, *columns]))}
-        ids, sides[1] = list(position), [position[name] for name in columns]
+        ids = list(position)
+        sides[1] = [position[name] for name in columns]
         index[1] = np.array(sides[1])[index[1]]
     return NamedEdges(ids, index, entries.data.astype(float), origin, sides=sides)
 
 
 def from_ends(ends: np.ndarray, weight: np.ndarray | None, origin: str) -> NamedEdges:
+    """Read the ids of the edges' `ends`, [2, E], with a `weight` for each, [E], or none."""
     if weight is not None and (weight.shape != ends.shape[1:] or weight.dtype.kind not in "fiub"):
         raise InputError(f"{origin}: needs a number for each of {ends.shape[1]:,} edges as their weights.")
     if ends.dtype.kind == "i" and ends.size and 0 <= ends.min() <= ends.max() < 4 * ends.size:
-        present = np.bincount(ends.ravel()) > 0  # Needs no sorting.
-        ids, index = np.flatnonzero(present), (present.cumsum() - 1)[ends]
+        is_present = np.bincount(ends.ravel()) > 0  # This needs no sorting.
+        ids = np.flatnonzero(is_present)
+        index = (is_present.cumsum() - 1)[ends]
     else:
         ids, index = np.unique(ends, return_inverse=True)
-    weight = None if weight is None else weight.astype(float)
-    return NamedEdges(ids.tolist(), index.reshape(ends.shape), weight, origin)
+    return NamedEdges(
+        ids.tolist(), index.reshape(ends.shape), None if weight is None else weight.astype(float), origin
+    )
 
 
 def with_kinds(edges: NamedEdges, two_sided: bool | None) -> NamedEdges:
     """Give two sides their own ids. If `two_sided` is None, take one kind, but object to signs of two."""
     if two_sided:
-        return _split(edges)
+        return _with_side_ids(edges)
     if edges.sides and set(edges.sides[0]) != set(edges.sides[1]):
         size = " x ".join(f"{len(side):,}" for side in edges.sides)
         remedy = two_sided_advice(edges)
@@ -146,25 +163,28 @@ def with_kinds(edges: NamedEdges, two_sided: bool | None) -> NamedEdges:
     if two_sided is False or not two_kinds(edges.end_names):
         return replace(edges, end_names=("", ""))
     columns = " and ".join(map(shown, edges.end_names))
-    if len(both := np.intersect1d(*edges.index)):
+    in_both = np.intersect1d(*edges.index)
+    if len(in_both):
         one_kind = advice(edges, "name the columns source and target", "pass --no-two-sided")
         raise InputError(
-            f"{edges.origin} has {counted(len(both), 'id')}, such as {shown(edges.ids[both[0]])}, in both "
-            f"{columns}. {two_sided_advice(edges)} If such an id is one node, {one_kind}."
+            f"{edges.origin} has {counted(len(in_both), 'id')}, such as {shown(edges.ids[in_both[0]])}, in "
+            f"both {columns}. {two_sided_advice(edges)} If such an id is one node, {one_kind}."
         )
     return replace(edges, notes=[*edges.notes, f"read {columns} as one kind of node (see --two-sided)"])
 
 
-def _split(edges: NamedEdges) -> NamedEdges:
+def _with_side_ids(edges: NamedEdges) -> NamedEdges:
+    """Return the edges with a `SideId` for each source, and then one for each target."""
     ids: list[SideId] = []
-    index, sideless = np.empty_like(edges.index), np.ones(len(edges.ids), bool)
+    index = np.empty_like(edges.index)
+    is_sideless = np.ones(len(edges.ids), bool)
     for side, ends in enumerate(edges.index):
         nodes = np.array(edges.sides[side], np.int64) if edges.sides else np.flatnonzero(np.bincount(ends))
-        sideless[nodes] = False
+        is_sideless[nodes] = False
         position = np.empty(len(edges.ids), np.int64)
         position[nodes] = len(ids) + np.arange(len(nodes))
         index[side] = position[ends]
         ids += [SideId(side, edges.ids[node]) for node in nodes.tolist()]
-    if sideless.any():
-        warn(f"{edges.origin}: left out the nodes without an edge or a side ({sideless.sum():,}).")
+    if is_sideless.any():
+        warn(f"{edges.origin}: left out the nodes without an edge or a side ({is_sideless.sum():,}).")
     return replace(edges, ids=ids, index=index, sides=())

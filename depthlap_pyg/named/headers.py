@@ -38,9 +38,10 @@ _ID_NAME = re.compile(
 
 
 def plain(name: str) -> str:
-    """A column's name without case or punctuation, or a type as RecBole and Neo4j add it."""
-    if typed := re.search(r"(?i):(start|end)_id(\(.*\))?$|:id(\(.*\))?$", name):
-        name = typed[1] or "id"
+    """Return a column's name without case, punctuation, or the type that RecBole and Neo4j add to it."""
+    of_neo4j = re.search(r"(?i):(start|end)_id(\(.*\))?$|:id(\(.*\))?$", name)
+    if of_neo4j:
+        name = of_neo4j[1] or "id"
     return re.sub(r"[\W_]+", "", (_TYPE.sub("", name) or name).casefold())
 
 
@@ -49,9 +50,10 @@ def is_id_name(name: str) -> bool:
 
 
 def named_ends(names: list[str]) -> tuple[int, int] | None:
-    for patterns in (("source", "target"), (_SOURCE, _TARGET)):
-        if ends := _columns_like(patterns, names):
-            return ends
+    """Return the places of the sources and the targets among the columns' `names`, if those tell."""
+    ends = _columns_like(["source", "target"], names) or _columns_like([_SOURCE, _TARGET], names)
+    if ends:
+        return ends
     spelled = [plain(name) for name in names[:100]]
     if spelled in _INITIALS:
         return 0, 2
@@ -62,19 +64,23 @@ def named_ends(names: list[str]) -> tuple[int, int] | None:
 
 
 def two_kinds(names: Sequence[str]) -> tuple[int, int] | None:
-    """The columns with names such as user and item, in that order."""
+    """Return the places of two `names` such as user and item, in that order, or None."""
     return _columns_like([f"({kinds})s?(id|idx|index|name|key|no)?" for kinds in _TWO_KINDS], names)
 
 
 def _columns_like(patterns: Sequence[str | re.Pattern], names: Sequence[str]) -> tuple[int, int] | None:
-    found = [[c for c, name in enumerate(names) if re.fullmatch(p, plain(name))] for p in patterns]
-    return (found[0][0], found[1][0]) if all(found) else None
+    """Return the place of the first of `names` that matches each of two `patterns`, if both have one."""
+    first, second = (
+        [at for at, name in enumerate(names) if re.fullmatch(pattern, plain(name))] for pattern in patterns
+    )
+    return (first[0], second[0]) if first and second else None
 
 
 def relation_column(names: Sequence[str]) -> int | None:
+    """Return the place of the relations among the columns' `names`, if those tell."""
     if list(map(plain, names)) in _INITIALS:
         return 1
-    return next((c for c, n in enumerate(names) if is_relation(n)), None)
+    return next((at for at, name in enumerate(names) if is_relation(name)), None)
 
 
 def is_relation(name: str) -> bool:
@@ -90,5 +96,5 @@ def is_time_name(name: str) -> bool:
 
 
 def names_a_kind(name: str) -> bool:
-    """Such as author or customer_id, but not David."""
+    """Whether a word names a kind of node, as author and customer_id do, and not a node, as David does."""
     return _KIND.fullmatch(plain(name)) is not None or re.search(r"(_id|_ID|[a-z]I[dD])$", name) is not None

@@ -1,8 +1,6 @@
-"""Join a table, a graph and features by their ids. Nodes are numbered by row: the old ones, then the new."""
+"""Look a graph's nodes up in tables by their names. A table's nodes keep its order, and new ones follow."""
 
-import unicodedata
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -12,216 +10,158 @@ from ..errors import InputError, warn
 from .containers import as_int
 from .graphs import two_sided_advice
 from .headers import two_kinds
-from .mismatch import Ends, respelled, suspect_mismatch
-from .records import Ids, NamedEdges, Vectors, counted, shown
-
-
-@dataclass
-class Matched:
-    ids: list[Hashable]
-    x: np.ndarray
-    """The old rows."""
-    tables: Sequence[Vectors]
-    """As they were given: one, or one for each side."""
-    num_fitted: int
-    """The first nodes, on which a model is fitted: the old ones, and then those of a side without a table."""
-    edges: NamedEdges
-    old_edges: NamedEdges
-    relation_names: list[Hashable]
-    features: Any = None
-    """A row for each node, dense or sparse."""
-    node_type: np.ndarray | None = None
-    """Each node's side, if there are two. The ids are then `SideId`s."""
-    feature_widths: Sequence[int] = (0, 0)
-    """With two sides, the columns of `features` that each has."""
-    note: str = ""
-    as_read: Sequence[NamedEdges] = ()
-    """The graphs that `edges` and `old_edges` came from."""
-
-    def row_name(self, row: int) -> str:
-        return f"the vector of {shown(self.ids[row])}"
-
-    def names_on(self, side: int) -> list[Hashable]:
-        """The nodes of one table, old and then new, as the caller spelled them."""
-        return self.ids if self.node_type is None else self.edges.names_on(side)
-
-
-def as_text(name: Hashable) -> str:
-    """What two ids must share to be one node: 7 is "7", and an accent is the same however it is encoded."""
-    text = str(name)
-    return text if text.isascii() else unicodedata.normalize("NFC", text)
-
-
-def find_rows(wanted: Iterable[Hashable], ids: Ids) -> np.ndarray:
-    """The position in `ids` of each wanted id, or -1. An exact match comes before one as text."""
-    exact = {name: row for row, name in enumerate(ids)}
-    wanted = list(wanted)
-    rows = np.array([exact.get(name, -1) for name in wanted], np.int64)
-    if len(missing := np.flatnonzero(rows < 0)):
-        loose = {as_text(name): row for row, name in enumerate(ids)}
-        rows[missing] = [loose.get(as_text(wanted[at]), -1) for at in missing]
-    return rows
-
-
-def mark_refreshed(table: Vectors, names: Ids, origin: str) -> None:
-    rows = find_rows(names, table.row_ids)
-    if lacking := [names[at] for at in np.flatnonzero(rows < 0).tolist()]:
-        raise InputError(
-            f"{origin} names {counted(len(lacking), 'node')} with no vector in {table.origin}, such as "
-            f"{_examples(lacking)}. Name old nodes only: the new ones are inferred in any case."
-        )
-    table.refresh = rows.tolist()
-
-
-def places_in_fit(ids: Ids, num_old: int, fitted: list[str] | None) -> np.ndarray:
-    """Number nodes as the `fitted` names do, and the rest after those. A node that is gone leaves a gap."""
-    if fitted is None:
-        return np.arange(len(ids))
-    place = find_rows(map(str, ids), fitted)
-    if (place[:num_old] < 0).all():
-        raise InputError(f"The model was fitted on other nodes, such as {shown(fitted[0])}. Fit another.")
-    _, first = np.unique(place, return_index=True)
-    unseen = (place < 0) | ~np.isin(np.arange(len(place)), first)  # 1 and "1" may be two nodes in Python.
-    place[unseen] = len(fitted) + np.arange(unseen.sum())
-    return place
+from .mismatch import Ends, respelled, sign_of_swap, suspect_mismatch
+from .records import Ids, NamedEdges, Vectors, advice, as_text, counted, examples, find_rows, shown
 
 
 def known_ids(tables: Iterable[Vectors | None]) -> set[str]:
+    """Return the ids that have a vector in any of the `tables`, as text."""
     return {str(name) for table in filter(None, tables) for name in table.row_ids}
 
 
+def no_table(other: Vectors, is_numbered: bool = False) -> Vectors:
+    """Return an empty table for a side without vectors, whose nodes go by name unless it `is_numbered`."""
+    return Vectors(None if is_numbered else [], other.x[:0], f"The side that goes with {other.origin}")
+
+
 def match(
-    table: Vectors, edges: NamedEdges, old_edges: NamedEdges | None = None, features: Vectors | None = None
-) -> Matched:
-    ids, rows = number_nodes(table, edges)
-    if old_edges is not None:
-        _rows_in_table(table, old_edges)
-    if two_kinds(edges.end_names) and (rows[edges.index] >= len(table.x)).all(axis=1).any():
-        columns = _examples(edges.end_names)
+    tables: Sequence[Vectors], edges: NamedEdges, old_edges: NamedEdges | None = None
+) -> tuple[list[list[Hashable]], np.ndarray]:
+    """Number the nodes of one table, or of one for each side, and note any signs of a mismatch in those.
+
+    Returns the names of each table's nodes, old and new, and the places of the edges' ends there, [2, E].
+    """
+    sides = Ends.by_side(edges, len(tables))
+    rows = [find_rows(ends.ids, table.row_ids) for ends, table in zip(sides, tables, strict=True)]
+    has_row = _at_each_end(rows, sides) >= 0
+    if len(tables) == 2:
+        _check_pair(tables, edges)
+    elif two_kinds(edges.end_names) and not has_row.any(axis=0).all():
+        columns = examples(edges.end_names)
         warn(f"{edges.origin} has the columns {columns}, read as one kind. {two_sided_advice(edges)}")
-    grown = replace(edges, ids=ids, index=rows[edges.index])
-    matched = joined_with_graphs([table], len(table.x), grown, old_edges)
-    matched.features = features and features_by_row(features, ids, table)
-    return matched
+
+    names = []
+    shares_an_id = any(
+        (own >= 0).any() for own in rows
+    )  # Arrivals may all be new on one side, but not on both.
+    for side, (table, ends) in enumerate(zip(tables, sides, strict=True)):
+        if len(table.x):
+            _check_ids(table, ends, rows[side], has_row, shares_an_id)
+            names.append(_with_new_nodes(table, ends, rows[side]))
+        else:
+            names.append(_all_nodes(table, ends, old_edges.names_on(side) if old_edges else []))
+            rows[side] = find_rows(ends.ids, names[side])
+    if old_edges is not None and len(tables) == 1:
+        [ends] = Ends.by_side(old_edges, 1)
+        old_rows = find_rows(ends.ids, tables[0].row_ids)
+        _check_ids(tables[0], ends, old_rows, old_rows[ends.node] >= 0, bool((old_rows >= 0).any()))
+    return names, _at_each_end(rows, sides)
 
 
-def number_nodes(
-    table: Vectors, edges: NamedEdges, must_share: bool = True, ends: Ends | None = None
-) -> tuple[list, np.ndarray]:
-    """The ids of the table and then the new ones, and the position among them of each of the graph's ids."""
-    rows = _rows_in_table(table, edges, must_share, ends) if len(table.x) else np.full(len(edges.ids), -1)
-    if table.ids is None:
-        return _continue_numbering(table, edges, rows), rows
-    return _appended([*table.ids, *table.coming], edges.ids, rows, len(table.ids)), rows
+def places_of(edges: NamedEdges, names: Sequence[Ids]) -> np.ndarray:
+    """Return the places of the edges' ends among each table's `names`, [2, E], with -1 for a stranger."""
+    sides = Ends.by_side(edges, len(names))
+    return _at_each_end([find_rows(ends.ids, own) for ends, own in zip(sides, names, strict=True)], sides)
 
 
-def joined_with_graphs(
-    tables: Sequence[Vectors], num_fitted: int, grown: NamedEdges, old_edges: NamedEdges | None
-) -> Matched:
-    """The ids of `grown` are all the nodes, by row."""
-    ids = list(grown.ids)
-    x = np.concatenate([table.x for table in tables]) if tables[1:] else tables[0].x
-    matched = Matched(ids, x, tables, num_fitted, grown, grown.among(num_fitted), list(grown.relation_names))
-    matched.as_read = [grown, old_edges] if old_edges else [grown]
-    if old_edges is None:
-        return matched
-    if (old_edges.relation is None) != (grown.relation is None):
-        raise InputError(f"Only one of {grown.origin} and {old_edges.origin} has relations. Give both some.")
-    old = replace(old_edges, ids=ids, index=find_rows(old_edges.ids, ids)[old_edges.index])
-    if old_edges.relation is not None:
-        numbers = find_rows(old_edges.relation_names, grown.relation_names)
-        matched.relation_names = _appended(matched.relation_names, old_edges.relation_names, numbers)
-        old.relation = numbers[old_edges.relation]
-    matched.old_edges = old.among(num_fitted)
-    if 2 * _also_in(matched.old_edges, grown).sum() < matched.old_edges.index.shape[1]:
-        matched.edges = _joined(old.among(len(ids)), grown)
-        matched.note = f"{grown.origin} lacks most edges of {old_edges.origin}, so they were joined"
-    return matched
+def _at_each_end(values: Sequence[np.ndarray], sides: Sequence[Ends]) -> np.ndarray:
+    """Turn `values` for the ids of each of the `sides` into those of the edges' ends, [2, E]."""
+    return np.concatenate([own[ends.node] for own, ends in zip(values, sides, strict=True)])
 
 
-def _rows_in_table(
-    table: Vectors, edges: NamedEdges, must_share: bool = True, ends: Ends | None = None
-) -> np.ndarray:
-    """Return the table's row for each of the graph's ids, or -1. Note any mismatch in `table`."""
-    rows = find_rows(edges.ids, table.row_ids)
-    suspicions = suspect_mismatch(table, edges, rows, ends)
-    if must_share and len(rows) and (rows < 0).all():
-        numbered = " (its rows' numbers)" * (table.ids is None)
+def _check_pair(tables: Sequence[Vectors], edges: NamedEdges) -> None:
+    """Refuse two tables of different widths, and note in them if they are equal or seem to be swapped."""
+    first, second = tables
+    widths = [f"{one.x.shape[1]} {'complex ' * (one.x.dtype.kind == 'c')}numbers" for one in tables]
+    if widths[0] != widths[1]:
+        raise InputError(
+            f"{first.origin} has rows of {widths[0]}, and {second.origin} of {widths[1]}. "
+            "Pass the two tables of one embedding."
+        )
+    if np.array_equal(first.x, second.x):
+        remedy = advice(first, "Give each its own.", "See --target-vector-columns.")
+        first.mismatches.append(f"both sides have the same table, {first.origin}. {remedy}")
+    evidence = sign_of_swap(tables, edges)
+    if evidence:
+        flag = advice(edges, "", " (see --endpoints)")
+        for table in tables:
+            table.mismatches.append(f"{evidence} Swap the tables, or the graph's columns{flag}.")
+
+
+def _check_ids(table: Vectors, ends: Ends, rows: np.ndarray, has_row: np.ndarray, shares_an_id: bool) -> None:
+    """Refuse a graph that shares no id with any table. Note grave suspicions in `table`, and warn of others.
+
+    `rows` has the table's row for each of `ends.ids`, or -1. `has_row`, [2, E], marks the ends with a vector.
+    """
+    share_with_a_row = float(has_row.any(axis=0).mean()) if has_row.size else 1.0
+    suspicions = suspect_mismatch(table, ends, rows, share_with_a_row)
+    if len(rows) and not shares_an_id:
+        numbered = " (its rows' numbers)" if table.ids is None else ""
         signs = [*table.mismatches, *(one.sentence for one in suspicions)]
         cause = f" Suspected mismatch: {signs[0]}" if signs else ""
         raise InputError(
-            f"No id is shared by {edges.origin}, with ids like {_examples(edges.ids)}, and {table.origin}, "
-            f"with {_examples(table.row_ids)}{numbered}. Spell them alike.{cause}"
+            f"No id is shared by {ends.origin}, with ids like {examples(ends.ids)}, and {table.origin}, "
+            f"with {examples(table.row_ids)}{numbered}. Spell them alike.{cause}"
         )
     table.mismatches += [one.sentence for one in suspicions if one.is_grave]
     if not table.mismatches:
         for one in suspicions:
             warn(f"Suspected mismatch: {one.sentence}")
-    return rows
 
 
-def _examples(ids: Ids) -> str:
-    return ", ".join(map(shown, ids[:3]))
+def _with_new_nodes(table: Vectors, ends: Ends, rows: np.ndarray) -> list[Hashable]:
+    """Return the table's ids, and then those of `ends` whose entry in `rows` is -1, which gets their place.
 
+    Where an id is a row's number, the numbers that no edge mentions are nodes too.
+    """
+    new = np.flatnonzero(rows < 0).tolist()
+    if table.ids is not None:
+        names = [*table.ids, *table.coming]
+        place = {as_text(name): row for row, name in enumerate(table.coming, len(table.ids))}
+        for at in new:
+            rows[at] = place.setdefault(as_text(ends.ids[at]), len(names))
+            if rows[at] == len(names):
+                names.append(ends.ids[at])
+        return names
 
-def _appended(ids: list, names: Ids, rows: np.ndarray, old: int = 0) -> list:
-    """`ids` and then the `names` without a row, which get theirs in `rows`. None is among the first `old`."""
-    place = {as_text(name): row for row, name in enumerate(ids[old:], old)}
-    for at in np.flatnonzero(rows < 0).tolist():
-        rows[at] = place.setdefault(as_text(names[at]), len(ids))
-        if rows[at] == len(ids):
-            ids.append(names[at])
-    return ids
-
-
-def _continue_numbering(table: Vectors, edges: NamedEdges, rows: np.ndarray) -> list[Hashable]:
-    """As `_appended`, where an id is a row's number. Numbers that no edge mentions are nodes too."""
-    first_id, most = table.first_id, len(table.x) + len(rows) + edges.index.shape[1]
-    for at in np.flatnonzero(rows < 0).tolist():
-        name = as_int(edges.ids[at])
-        row = int(name) - first_id if isinstance(name, Integral) else -1
-        if not 0 <= row < most:
+    most_rows = len(table.x) + len(rows) + ends.node.shape[1]
+    for at in new:
+        name = as_int(ends.ids[at])
+        row = int(name) - table.first_id if isinstance(name, Integral) else -1
+        if not 0 <= row < most_rows:
             raise InputError(
                 f"{table.origin} has no ids but its rows' numbers. New nodes must count on from there, but "
-                f"{edges.origin} has {shown(name)}. Give the table ids, or renumber the new nodes."
+                f"{ends.origin} has {shown(name)}. Give the table ids, or renumber the new nodes."
             )
         rows[at] = row
-    return list(range(first_id, first_id + max(len(table.x), int(rows.max(initial=-1)) + 1)))
+    num_nodes = max(len(table.x), int(rows.max(initial=-1)) + 1)
+    return list(range(table.first_id, table.first_id + num_nodes))
 
 
-def _also_in(edges: NamedEdges, others: NamedEdges) -> np.ndarray:
-    """Which edges are among the others: as pairs in either order, or as the same facts."""
-    count = int(max(edges.index.max(initial=0), others.index.max(initial=0))) + 1
-
-    def keys(part: NamedEdges) -> np.ndarray:
-        if part.relation is None:
-            return part.index.min(axis=0) * count + part.index.max(axis=0)
-        return (part.relation * count + part.index[0]) * count + part.index[1]
-
-    return np.isin(keys(edges), keys(others))
-
-
-def _joined(old: NamedEdges, arrivals: NamedEdges) -> NamedEdges:
-    """Both sets of edges. One that is in both has the weight that arrived."""
-    parts = (old.where(~_also_in(old, arrivals)), arrivals)
-    weights = [np.ones(part.index.shape[1]) if part.weight is None else part.weight for part in parts]
-    relation = None if old.relation is None else np.r_[parts[0].relation, arrivals.relation]
-    index = np.concatenate([part.index for part in parts], axis=1)
-    return replace(arrivals, index=index, weight=np.concatenate(weights), relation=relation)
+def _all_nodes(table: Vectors, ends: Ends, in_old_graph: Ids) -> list[Hashable]:
+    """Return the nodes of a side whose `table` is empty: in the order of their ids, if those are numbers."""
+    mentioned = ends._replace(ids=[*ends.ids, *in_old_graph])
+    names = _with_new_nodes(table, mentioned, np.full(len(mentioned.ids), -1))
+    if all(str(name).isdecimal() for name in names):
+        names.sort(key=lambda name: int(str(name)))
+    return names
 
 
 def features_by_row(features: Vectors, nodes: Ids, table: Vectors) -> Any:
-    """A row for each of `nodes`, which begin with those of `table`."""
+    """Return a row of `features` for each of `nodes`, which begin with those of `table`, in float32."""
     if features.x.dtype.kind == "c":
         raise InputError(f"{features.origin}: features must be real. Give each part a column of its own.")
-    rows = find_rows(nodes, ids := features.row_ids)
-    if lacking := [str(nodes[at]) for at in np.flatnonzero(rows < 0).tolist()]:
-        twins = respelled(lacking, list(map(str, ids)), "the graph", features.origin)
+    ids = features.row_ids
+    rows = find_rows(nodes, ids)
+    lacking = [str(nodes[at]) for at in np.flatnonzero(rows < 0).tolist()]
+    if lacking:
         message = (
-            f"{features.origin}, with ids like {_examples(ids)}, has no row for {len(lacking):,} of "
-            f"{counted(len(rows), 'node')}, such as {_examples(lacking)}."
-            + (f" Suspected mismatch: {twins}" if twins else "")
+            f"{features.origin}, with ids like {examples(ids)}, has no row for {len(lacking):,} of "
+            f"{counted(len(rows), 'node')}, such as {examples(lacking)}."
         )
+        twins = respelled(lacking, list(map(str, ids)), "the graph", features.origin)
+        if twins:
+            message += f" Suspected mismatch: {twins}"
         # Without ids, a node that has no row means that the rows are not numbered as assumed.
         if features.ids is None or (rows[: len(table.x) or None] < 0).all():
             raise InputError(f"{message} Give each row the id of its node, spelled as in the graph.")
@@ -229,11 +169,32 @@ def features_by_row(features: Vectors, nodes: Ids, table: Vectors) -> Any:
     return take_rows(features.x, rows).astype(np.float32, copy=False)
 
 
+def types_of(node_type: Any, names: Ids) -> np.ndarray | None:
+    """Return the type of each of these nodes from a mapping of names to types, or None if that is None."""
+    if node_type is None:
+        return None
+    if not hasattr(node_type, "keys"):
+        raise InputError(
+            f"node_type must have names, like the nodes, but is a {type(node_type).__name__}. "
+            "Pass a dict from name to type."
+        )
+    if not all(name in node_type for name in names):
+        node_type = {as_text(name): kind for name, kind in node_type.items()}
+        names = [as_text(name) for name in names]
+    lacking = [name for name in names if name not in node_type]
+    if lacking:
+        raise InputError(
+            f"node_type lacks {counted(len(lacking), 'node')}, such as {shown(lacking[0])}. Add them."
+        )
+    return np.array([node_type[name] for name in names], None if names else np.int64)
+
+
 def take_rows(table: Any, rows: np.ndarray) -> Any:
-    """Rows of a dense or sparse table, with zeros for row -1."""
-    taken = table[rows]
-    if isinstance(taken, np.ndarray):
+    """Return these `rows` of a dense or sparse table, with zeros for row -1."""
+    if isinstance(table, np.ndarray):
+        taken = table[rows]
         taken[rows < 0] = 0
     else:
+        taken = table.tocsr()[rows]
         taken.data[np.repeat(rows < 0, np.diff(taken.indptr))] = 0
     return taken

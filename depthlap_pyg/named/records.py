@@ -1,6 +1,7 @@
-"""What the readers return, and the checks that every format shares."""
+"""Tables and edges whose nodes have names, as they are read from files and from Python's containers."""
 
-from collections.abc import Callable, Hashable, Sequence, Set
+import unicodedata
+from collections.abc import Callable, Hashable, Iterable, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -35,10 +36,12 @@ class SideId(NamedTuple):
 
 @dataclass
 class Vectors:
+    """A table with a row for each of some nodes."""
+
     ids: Ids | None
     """None when the table has no ids, and a row's position is its id."""
     x: Any
-    """A NumPy array. Features may be a SciPy CSR array."""
+    """[rows, d]: a NumPy array, a SciPy CSR array of features, or a tensor whose row i is node i."""
     origin: str
     """The file or the argument that it came from, for messages."""
     layout: str = ""
@@ -47,10 +50,10 @@ class Vectors:
     first_id: int = 0
     coming: Ids = ()
     """New nodes that must get the next rows."""
-    refresh: Sequence[int] = ()
-    """Rows to infer again."""
+    container: Any = None
+    """The Python object that it was read from, to hand rows back in one like it."""
     form: dict[str, Any] = field(default_factory=dict)
-    """To write it as it came, fit for JSON: its "schema", and the layout of its "names"."""
+    """What it takes to write a file like the one that it came from, fit for JSON."""
     mismatches: list[str] = field(default_factory=list)
     """Signs that it does not go with the graph that it was matched to. A strict model refuses these."""
 
@@ -60,17 +63,18 @@ class Vectors:
 
 
 class NewRows(NamedTuple):
+    """The n rows that were inferred for one table."""
+
     ids: list[Hashable]
-    places: np.ndarray
-    """In the grown table, in order. A refreshed row keeps its own."""
-    x: np.ndarray
-    report: dict[str, np.ndarray]
-    disagreement: float = np.nan
-    """Of all sides together."""
+    places: np.ndarray  # [n]: their ascending places in the grown table. A refreshed row keeps its own.
+    x: np.ndarray  # [n, d], or [n, d + 1] with an error column.
+    report: dict[str, np.ndarray]  # What is known of each, such as its "variance", [n].
+    disagreement: float = np.nan  # As in a `Prediction`, of all tables together.
 
     def grown(self, old: np.ndarray) -> np.ndarray:
-        """Old rows have 0 in an error column."""
-        x = np.zeros((self.places.max(initial=len(old) - 1) + 1, self.x.shape[1]), old.dtype)
+        """Return the table `old`, [rows, d], with these rows in it. Old ones have 0 in an error column."""
+        num_rows = self.places.max(initial=len(old) - 1) + 1
+        x = np.zeros((num_rows, self.x.shape[1]), old.dtype)
         x[: len(old), : old.shape[1]] = old
         x[self.places] = self.x
         return x
@@ -78,6 +82,8 @@ class NewRows(NamedTuple):
 
 @dataclass
 class NamedEdges:
+    """Edges before their nodes have been looked up in a table. Files are read into these without torch."""
+
     ids: Ids
     index: np.ndarray
     """[2, E] positions in `ids`."""
@@ -100,19 +106,13 @@ class NamedEdges:
     """What the reader settled on, fit for JSON."""
 
     def names_on(self, side: int) -> list[Hashable]:
+        """Return the names of the sources (0) or the targets (1) of a graph with two sides."""
         return [node.name for node in self.ids if isinstance(node, SideId) and node.side == side]
-
-    def where(self, mask: np.ndarray) -> "NamedEdges":
-        weight, relation = (None if v is None else v[mask] for v in (self.weight, self.relation))
-        return replace(self, index=self.index[:, mask], weight=weight, relation=relation)
-
-    def among(self, count: int) -> "NamedEdges":
-        return self.where((self.index.min(axis=0) >= 0) & (self.index.max(axis=0) < count))
 
 
 @dataclass(frozen=True)
 class VectorOptions:
-    """Here and in `EdgeOptions`, None leaves the choice to the reader."""
+    """How to read a file of vectors. None leaves a choice to the reader."""
 
     id_column: str | None = None
     header: bool | None = None
@@ -130,6 +130,8 @@ class VectorOptions:
 
 @dataclass(frozen=True)
 class EdgeOptions:
+    """How to read a file of edges. None leaves a choice to the reader."""
+
     layout: str | None = None
     endpoints: tuple[str, str] | None = None
     weights: str | None = None
@@ -156,8 +158,31 @@ class EdgeOptions:
         return (self.weights or "").casefold() == "none"
 
 
-def shown(value: Any) -> str:
-    """A value as a message quotes it: short, and with control characters escaped."""
+def as_text(name: Hashable) -> str:
+    """Return what two ids must share to be one node: 7 is "7", and an accent's encoding does not matter."""
+    text = str(name)
+    return text if text.isascii() else unicodedata.normalize("NFC", text)
+
+
+def find_rows(wanted: Iterable[Hashable], ids: Ids) -> np.ndarray:
+    """Return the position in `ids` of each wanted id, or -1. An exact match comes before one as text."""
+    exact = {name: row for row, name in enumerate(ids)}
+    wanted = list(wanted)
+    rows = np.array([exact.get(name, -1) for name in wanted], np.int64)
+    missing = np.flatnonzero(rows < 0)
+    if len(missing):
+        by_text = {as_text(name): row for row, name in enumerate(ids)}
+        rows[missing] = [by_text.get(as_text(wanted[at]), -1) for at in missing]
+    return rows
+
+
+def examples(ids: Ids) -> str:
+    """Return the first few `ids` as a message quotes them."""
+    return ", ".join(map(shown, ids[:3]))
+
+
+def shown(value: object) -> str:
+    """Return a value as a message quotes it: short, and with control characters escaped."""
     text = repr(value.item() if isinstance(value, np.generic) else value)
     return text if len(text) <= 60 else f"{text[:56]}...{text[-1]}"
 
@@ -168,16 +193,17 @@ def advice(read: Vectors | NamedEdges, in_python: str, on_the_command_line: str)
 
 
 def counted(count: int, noun: str) -> str:
+    """Return such as "1 node" or "1,200 nodes"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def as_real(x: np.ndarray) -> np.ndarray:
-    """A complex table as twice as many real columns."""
+    """View a complex table, [rows, d], as a real one, [rows, 2 d]. A real one stays as it is."""
     return x.view(x.real.dtype)
 
 
 def checked_vectors(table: Vectors, keep: str | None = None) -> Vectors:
-    """Require a finite, non-empty matrix with one row for each id. Integers become floats."""
+    """Return `table` as finite floats with one row for each id. Of repeats, `keep` the "first" or "last"."""
     x = table.x
     if x.ndim != 2 or x.dtype.kind not in "fiubc":
         raise InputError(f"{table.origin}: expected a table of numbers, not {x.dtype} of shape {[*x.shape]}.")
@@ -187,7 +213,8 @@ def checked_vectors(table: Vectors, keep: str | None = None) -> Vectors:
         raise InputError(f"{table.origin}: has {len(table.ids):,} ids for {x.shape[0]:,} rows.")
     dtype = np.dtype(np.float32)
     if x.dtype.kind in "fc":
-        dtype = np.dtype(f"{x.dtype.kind}{min(x.dtype.itemsize, 8 if x.dtype.kind == 'f' else 16)}")
+        most_bytes = 8 if x.dtype.kind == "f" else 16  # Torch has no longer numbers.
+        dtype = np.dtype(f"{x.dtype.kind}{min(x.dtype.itemsize, most_bytes)}")
     if scipy.sparse.issparse(x):
         x = scipy.sparse.csr_array(x, dtype=np.complex64 if x.dtype.kind == "c" else np.float32)
         extremes = [x.sum(axis=1, dtype=complex)]
@@ -195,7 +222,8 @@ def checked_vectors(table: Vectors, keep: str | None = None) -> Vectors:
         x = np.ascontiguousarray(x, dtype)
         # NaN and infinity both reach a row's extremes, which need no second table in memory.
         extremes = [as_real(x).min(axis=1), as_real(x).max(axis=1)]
-    if (bad := ~np.isfinite(extremes).all(axis=0)).any():
+    bad = ~np.isfinite(extremes).all(axis=0)
+    if bad.any():
         row = int(bad.argmax())
         name = "" if table.ids is None else f" of {shown(table.ids[row])}"
         raise InputError(
@@ -206,7 +234,7 @@ def checked_vectors(table: Vectors, keep: str | None = None) -> Vectors:
 
 
 def _without_repeats(table: Vectors, keep: str | None) -> Vectors:
-    """Rows that differ are an error unless `keep` is "first" or "last"."""
+    """Return `table` with each id once. Repeats that differ are refused unless `keep` says which."""
     if table.ids is None or len(set(table.ids)) == len(table.ids):
         return table
     row_of: dict[Hashable, int] = {}
@@ -226,8 +254,13 @@ def _without_repeats(table: Vectors, keep: str | None) -> Vectors:
 
 
 def checked_edges(edges: NamedEdges, negative: str | None, remedy: str) -> NamedEdges:
-    """Require finite weights. Negative ones are an error, unless `negative` is "drop", "abs" or "keep"."""
-    weight, locate, edges = edges.weight, edges.locate, replace(edges, locate=None)
+    """Return `edges` with finite weights. Negative ones are refused unless `negative` is "drop" or "abs".
+
+    With "keep", that error, which ends in `remedy`, is left in `refusal`, since they may be ratings.
+    """
+    weight = edges.weight
+    locate = edges.locate
+    edges = replace(edges, locate=None)  # It may hold the file's whole text.
     if weight is None:
         return edges
 
@@ -236,15 +269,21 @@ def checked_edges(edges: NamedEdges, negative: str | None, remedy: str) -> Named
         place = locate(entry) if locate else f"edge {source} - {target}"
         return f"{edges.origin}, {place}: the weight {weight[entry]:g} is"
 
-    if (bad := ~np.isfinite(weight)).any():
+    bad = ~np.isfinite(weight)
+    if bad.any():
         raise InputError(f"{fault(int(bad.argmax()))} not finite. Correct or remove it.")
-    if not (below := weight < 0).any():
+    below = weight < 0
+    if not below.any():
         return edges
     count = counted(int(below.sum()), "negative weight")
     if negative == "abs":
         return replace(edges, weight=np.abs(weight), notes=[*edges.notes, f"made {count} positive"])
     if negative == "drop":
-        return replace(edges.where(~below), notes=[*edges.notes, f"dropped the edges of {count}"])
+        relation = None if edges.relation is None else edges.relation[~below]
+        notes = [*edges.notes, f"dropped the edges of {count}"]
+        return replace(
+            edges, index=edges.index[:, ~below], weight=weight[~below], relation=relation, notes=notes
+        )
     refusal = f"{fault(int(below.argmax()))} negative ({count} in all). {remedy}"
     if negative != "keep":
         raise InputError(refusal)

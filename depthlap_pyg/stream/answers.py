@@ -88,7 +88,7 @@ def guessed(state: State, batch: Arrivals) -> Guesses:
             is_finite = regress(dense, *regression, rows, has_any)
             if is_finite:
                 return Guesses(rows, has_any)
-    features = suitability.usable_features(state.predictor, Features(batch.features, CPU))
+    features = suitability.usable_features(state.predictor, Features.read(batch.features, CPU))
     if features is None or not batch.num_new:
         return state.no_guesses
     with torch.no_grad(), torch.autocast("cpu", enabled=False):

@@ -63,7 +63,7 @@ class Arrivals(NamedTuple):
             edges = Edges.signed(on_cpu(edge_index), on_cpu(edge_weight), CPU).meaning(rated).detached()
             index = edges.index.contiguous().numpy()
             end = edges.end
-            size = edges.size
+            size = None if edges.shape is None else edges.shape[0]
             if edges.weight is not None:
                 fits = edges.weight.abs() <= _HEAVIEST
                 checks.entries("edge_weight", edges.weight, fits, "at most 1e18", "Scale the weights down.")
@@ -128,9 +128,7 @@ class Arrivals(NamedTuple):
 
 def on_cpu(value: Any) -> Any:
     """Return a dense or sparse tensor on the CPU, where a stream runs, and any other value as it is."""
-    if hasattr(value, "cpu") and not getattr(value, "is_meta", False):
-        return value.cpu()
-    return value
+    return value if isinstance(value, ndarray) else checks.moved(value, CPU)
 
 
 def relations_of(edge_type: Any, edges: ndarray, typed: bool) -> ndarray:

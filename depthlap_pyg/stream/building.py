@@ -8,8 +8,8 @@ import torch
 from numpy import ndarray
 
 from ..data.edges import Edges
+from ..data.embedded_graph import EmbeddedGraph
 from ..data.graph import Graph
-from ..data.inputs import Inputs
 from ..inference import grown_table, suitability
 from ..kernels.threads import over_rows
 from ..models.depthlap import DepthLap
@@ -22,7 +22,9 @@ from .state import Arrays, State
 from .store import NO_FIT_ROW, NODE
 
 
-def build(model: DepthLap, inputs: Inputs, names: Names | None, removed: ndarray | None = None) -> State:
+def build(
+    model: DepthLap, inputs: EmbeddedGraph, names: Names | None, removed: ndarray | None = None
+) -> State:
     """Return a stream that holds copies of the model and the inputs, with inferred rows for the new nodes.
 
     The nodes in the mask `removed`, which must be new in the inputs, start as erased ones.
@@ -61,7 +63,7 @@ def build(model: DepthLap, inputs: Inputs, names: Names | None, removed: ndarray
     return state
 
 
-def _first_nodes(state: State, inputs: Inputs) -> tuple[ndarray, ndarray]:
+def _first_nodes(state: State, inputs: EmbeddedGraph) -> tuple[ndarray, ndarray]:
     """Return a record and a row of numbers for each node, as yet without edges. A new node gets zeros."""
     layout = state.layout
     size = inputs.num_nodes

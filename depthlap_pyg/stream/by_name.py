@@ -1,4 +1,4 @@
-"""Tables, features and node types that are given by name, as rows in the order of a list of nodes."""
+"""Features that are given by name, as rows in the order of a list of nodes."""
 
 from collections.abc import Hashable, Mapping, Sequence, Sized
 from typing import Any, TypeAlias
@@ -8,45 +8,12 @@ import scipy.sparse
 from numpy import ndarray
 
 from ..errors import InputError
-from ..named.containers import to_vectors
-from ..named.matching import find_rows, take_rows
-from ..named.records import SIDES, SideId, Vectors, counted, shown
-from .adjacency import NO_IDS
+from ..named.containers import has_names, to_vectors
+from ..named.matching import take_rows
+from ..named.records import SIDES, SideId, counted, find_rows
 from .names import Names, text_of
 
 FeatureRows: TypeAlias = ndarray | scipy.sparse.csr_array
-
-
-def has_names(table: object) -> bool:
-    """Return whether a table is a dict, a frame or gensim's vectors, or a gensim model in their place."""
-    if isinstance(table, Mapping | Vectors):
-        return True
-    return any(hasattr(table, mark) for mark in ("iloc", "key_to_index", "wv"))
-
-
-def as_vectors(table: object, argument: str) -> Vectors:
-    """Read the table that was passed as `argument`, unless the command line has read it already."""
-    return table if isinstance(table, Vectors) else to_vectors(table, argument)
-
-
-def types_of(node_type: Any, names: Sequence[Hashable]) -> ndarray | None:
-    """Return the type of each of these nodes from a mapping of names to types, or None if that is None."""
-    if node_type is None:
-        return None
-    if not hasattr(node_type, "keys"):
-        raise InputError(
-            f"node_type must have names, like the stream's nodes, but is a {type(node_type).__name__}. "
-            "Pass a dict from name to type."
-        )
-    if not all(name in node_type for name in names):
-        node_type = {text_of(name): kind for name, kind in node_type.items()}
-        names = [text_of(name) for name in names]
-    lacking = [name for name in names if name not in node_type]
-    if lacking:
-        raise InputError(
-            f"node_type lacks {counted(len(lacking), 'node')}, such as {shown(lacking[0])}. Add them."
-        )
-    return np.array([node_type[name] for name in names]) if names else NO_IDS
 
 
 def feature_rows(features: Any, nodes: Sequence[Any], names: Names) -> FeatureRows | None:
@@ -69,7 +36,7 @@ def _rows_of(features: Any, nodes: Sequence[Hashable]) -> FeatureRows | None:
         features = {node: features[node] for node in nodes}  # So that a large dict costs nothing.
     if isinstance(features, Sized) and not len(features):
         return None
-    table = as_vectors(features, "features")
+    table = to_vectors(features, "features")
     rows = find_rows(map(text_of, nodes), [text_of(name) for name in table.row_ids])
     return None if (rows < 0).all() else take_rows(table.x, rows)
 

@@ -1,6 +1,6 @@
 """The arguments of a stream's calls, by id or by name, as checked ids."""
 
-from collections.abc import Hashable, Iterator, Sequence, Sized
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,14 +10,19 @@ from torch import Tensor
 
 from ..data.edges import Edges
 from ..errors import InputError
+from ..models.numbering import relations_in_fit
+from ..named.matching import types_of
+from ..reading.arguments import Arguments
+from ..reading.by_name import as_list
+from ..reading.graphs import read_graph
 from ..utils import checks
 from . import receipts
 from .adjacency import NO_IDS, NO_WEIGHTS, EdgeList
 from .arrivals import CPU, Arrivals, on_cpu, relations_of
-from .by_name import feature_rows, types_of
+from .by_name import feature_rows
 from .changes import Action
 from .mentions import Mentions
-from .names import ABSENT, as_list, check_found, check_writable
+from .names import ABSENT, check_found, check_writable
 from .state import State
 from .suitability import check_batch
 
@@ -213,17 +218,16 @@ class Pairs(NamedTuple):
     @classmethod
     def read(cls, state: State, edge_index: Any, edge_type: Any, missing_ok: bool) -> "Pairs":
         if state.names is not None:
-            if isinstance(edge_index, Iterator):
-                edge_index = list(edge_index)
-            holds_facts = state.typed and not _starts_with_a_pair(edge_index)
             mentions = Mentions.read(
-                edge_index, None, edge_type, typed=holds_facts, two_sided=state.two_sided, signed=True
+                edge_index, None, edge_type, typed=state.typed, two_sided=state.two_sided, signed=True
             ).sorted()
             nodes = Nodes(NO_IDS, mentions.names)
             ends = mentions.ends
             edge_type, _ = mentions.edge_type(state.names)
         else:
-            index = Edges.signed(on_cpu(edge_index), None, CPU).index
+            edges = _by_id(state, edge_index, None, None)
+            index = edges.index
+            edge_type = edges.relation if edge_type is None else edge_type
             limit = checks.MAX_NODES if missing_ok else state.num_nodes
             checks.entries("edge_index", index, index < limit, f"below {limit:,}", "Check the ids.")
             ids, places = torch.unique(index, return_inverse=True)
@@ -246,8 +250,26 @@ class Pairs(NamedTuple):
         return receipts.fingerprint(Action.REMOVE_EDGES, [np.unique(edges, axis=1)], nodes)
 
 
-def _starts_with_a_pair(edges: object) -> bool:
-    """Return whether `edges` is a list or an array whose first edge has two entries, and so no relation."""
-    if not isinstance(edges, list | tuple | ndarray) or not len(edges):
-        return False
-    return isinstance(edges[0], Sized) and len(edges[0]) == 2
+def read(state: State, given: ById) -> ById | ByName:
+    """Return a call of `query` or `add` with its graph read: by name if the stream has names, or by id."""
+    if state.names is not None:
+        return ByName.read(state, given)
+    if isinstance(given.edge_index, Tensor | ndarray) and given.edge_index.shape[:1] == (2,):
+        return given
+    edges = _by_id(state, given.edge_index, given.edge_weight, given.edge_type)
+    if edges.refusal and not state.rated:
+        raise InputError(edges.refusal)
+    if edges.shape is not None:  # A matrix also says how many nodes there are.
+        return given._replace(edge_index=edges, edge_weight=None)
+    return given._replace(edge_index=edges.index, edge_weight=edges.weight, edge_type=edges.relation)
+
+
+def _by_id(state: State, edge_index: Any, edge_weight: Any, edge_type: Any) -> Edges:
+    """Read a graph of ids in any form."""
+    if isinstance(edge_type, list | tuple):
+        edge_type = np.array(edge_type, None if edge_type else np.int64)
+    arguments = Arguments(
+        None, edge_index, edge_weight, edge_type=edge_type, predictor=state.predictor, holds_facts=state.typed
+    )
+    edges, _ = read_graph(arguments, CPU).as_sides(1)
+    return relations_in_fit(edges, edge_type is None, state.typed, state.model.relation_names)

@@ -41,7 +41,7 @@ def disagreement(state: State, batch: Arrivals, chosen: ndarray = NO_IDS) -> flo
     task = local.task_of(state, batch, chosen, state.no_guesses)
     inputs = local.subgraph(state, task, ids, batch.listed(state.num_nodes, state.rated), SAMPLED)
     predictor = state.predictor.changed(nodes=state.lenient_rows)
-    table = grown_table.read_table(predictor, replace(inputs, new=torch.zeros_like(inputs.new)))
+    table = grown_table.read_table(predictor, replace(inputs, new_mask=torch.zeros_like(inputs.new)))
     return agreement.disagreement(predictor, table, inputs.edges, inputs.new)
 
 

@@ -12,8 +12,8 @@ from numpy import ndarray
 from torch import Tensor, nn
 
 from ..data.arcs import Arcs
+from ..data.embedded_graph import EmbeddedGraph
 from ..data.features import Features
-from ..data.inputs import Inputs
 from ..inference import grown_table
 from ..inference.fitted_rows import UNSEEN, OldRows
 from ..inference.messages import Reader
@@ -123,7 +123,7 @@ class _StoredGuess(nn.Module):
         return features.dense(ids)[:, :-1]
 
 
-def subgraph(state: State, task: Task, near: ndarray, arriving: EdgeList, most_trusted: int) -> Inputs:
+def subgraph(state: State, task: Task, near: ndarray, arriving: EdgeList, most_trusted: int) -> EmbeddedGraph:
     """Return the arguments of a `predict` for the task, on the `arriving` edges and those of the `near` ids.
 
     `most_trusted` cuts a hub's edges short. The subgraph's nodes keep the order of their ids. It has one more
@@ -160,7 +160,7 @@ def subgraph(state: State, task: Task, near: ndarray, arriving: EdgeList, most_t
         guesses = np.concatenate([state.numbers(stored, state.layout.guess_start), task.guesses])
         has_guess = np.concatenate([nodes["has_guess"] > 0, task.has_guess])[:, None]
         features = padded(np.hstack([guesses * has_guess, has_guess]))
-    inputs = Inputs.read(
+    inputs = EmbeddedGraph.by_number(
         padded(state.row_array(stored)),
         edge_index,
         weights.astype(state.number),
@@ -177,7 +177,7 @@ def subgraph(state: State, task: Task, near: ndarray, arriving: EdgeList, most_t
 
 @torch.no_grad()
 @torch.autocast("cpu", enabled=False)
-def predict(state: State, inputs: Inputs) -> Solved:
+def predict(state: State, inputs: EmbeddedGraph) -> Solved:
     """Infer the new nodes of a `subgraph` with the model's own code, which warns of unreached ones."""
     features = inputs.features
     recipe = replace(state.predictor.recipe, num_features=None if features is None else features.width)

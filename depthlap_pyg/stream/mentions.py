@@ -9,10 +9,13 @@ import torch
 from numpy import ndarray
 
 from ..errors import InputError, warn
-from ..named.edge_containers import to_edges
-from ..named.graphs import from_triples, with_relations
+from ..named.edge_containers import Hints
+from ..named.graphs import from_triples
 from ..named.records import NamedEdges
-from .names import Names, as_list, text_of
+from ..reading.arguments import Arguments
+from ..reading.by_name import named_edges
+from ..reading.graphs import is_of_pyg
+from .names import Names, text_of
 
 
 class Mentions(NamedTuple):
@@ -33,13 +36,10 @@ class Mentions(NamedTuple):
 
         `typed` says whether triples are facts, and `signed` whether the edges' numbers may be negative.
         """
-        edges = _named_edges(graph, edge_type, typed, two_sided)
+        edges = _named_edges(graph, weight, edge_type, typed, two_sided)
         if edges.refusal and not signed:
             raise InputError(edges.refusal)
-        if edges.weight is not None:
-            if weight is not None:
-                raise InputError("edge_weight cannot go with edges that carry their own weights. Drop one.")
-            weight = torch.from_numpy(edges.weight)
+        weight = None if edges.weight is None else torch.from_numpy(edges.weight)
         names = list(edges.ids)
         texts = list(map(text_of, names))
         graph = cls(
@@ -75,27 +75,19 @@ class Mentions(NamedTuple):
         return numbers[self.relation], new
 
 
-def _named_edges(graph: Any, edge_type: Any, typed: bool, two_sided: bool) -> NamedEdges:
+def _named_edges(graph: Any, weight: Any, edge_type: Any, typed: bool, two_sided: bool) -> NamedEdges:
     """Read a graph. `typed` decides whether triples are facts, since a few edges are too few to tell from."""
-    if edge_type is None and not typed and not two_sided:
+    if weight is None and edge_type is None and not typed and not two_sided:
         plain = _plain_edges(graph)
         if plain is not None:
             return plain
-    if isinstance(graph, NamedEdges):  # The command line has read it from a file.
-        edges = graph
-    else:
-        holds_facts = typed and edge_type is None
-        edges = to_edges(graph, "weight", "edge_index", holds_facts, two_sided, signed=True)
-    if two_sided and edges.index.size and not isinstance(graph, list):
+    hints = Hints("edge_index", two_sided, holds_facts=typed and edge_type is None)
+    edges, _ = named_edges(Arguments(None, graph, weight, edge_type=edge_type), hints)
+    if (two_sided or is_of_pyg(graph)) and edges.index.size and not isinstance(graph, list):
         # A matrix has a row for every node, also for one that was removed.
         used, index = np.unique(edges.index.ravel(), return_inverse=True)
         edges = replace(edges, ids=[edges.ids[place] for place in used.tolist()], index=index.reshape(2, -1))
-    if edge_type is not None:
-        relations = as_list(edge_type, "edge_type")
-        if edges.relation is not None or len(relations) != edges.index.shape[1]:
-            raise InputError("edge_type must name a relation for each edge, and the edges must carry none.")
-        return with_relations(edges, relations)
-    if edges.relation is not None and not typed:
+    if edges.relation is not None and not typed and edge_type is None:
         warn(f"{edges.origin} has relations, which are ignored, since the model was fitted without any.")
         return replace(edges, relation=None, relation_names=())
     return edges

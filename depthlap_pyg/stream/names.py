@@ -12,8 +12,7 @@ from numpy import ndarray
 
 from ..errors import InputError
 from ..inference.result import Prediction
-from ..named.matching import as_text
-from ..named.records import SIDES, SideId, counted, shown
+from ..named.records import SIDES, SideId, as_text, counted, shown
 from .changes import Action, Change
 from .lock import Step
 
@@ -140,13 +139,6 @@ class Names:
         check_writable(new)
         number_of.update(zip(new, itertools.count(len(number_of))))
         return np.array([number_of[text] for text in texts], np.int64), new
-
-
-def as_list(names: Any, argument: str) -> list[Hashable]:
-    """Return the names in any collection as a list. A single name is refused, as the value of `argument`."""
-    if isinstance(names, str | bytes) or not isinstance(names, Iterable):
-        raise InputError(f"{argument} must be a list of names, but is {shown(names)}. Put it in a list.")
-    return names.tolist() if hasattr(names, "tolist") else list(names)
 
 
 def check_found(ids: ndarray, names: Sequence[Hashable], argument: str, remedy: str) -> None:

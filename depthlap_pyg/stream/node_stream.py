@@ -16,6 +16,7 @@ from torch import Tensor
 from ..errors import InputError
 from ..inference.result import Prediction
 from ..models.depthlap import DepthLap
+from ..reading.arguments import Arguments
 from ..utils import checks
 from ..utils.sampling import FEWEST
 from . import answers, calls, edits, receipts, views
@@ -25,7 +26,7 @@ from .arrivals import Arrivals
 from .building import build
 from .changes import Action, Change
 from .drift import disagreement, drift
-from .first_graph import Given, read_first_graph
+from .first_graph import read_first_graph
 from .formulas import VARIANCE
 from .home import Folder, Memory
 from .lock import holding
@@ -76,9 +77,10 @@ class NodeStream:
     Args:
         model: A fitted `DepthLap`.
         x: The table, a row for every node so far. If it is a dict, a frame or gensim's `KeyedVectors`, nodes
-            go by name from then on, and graphs and features take the forms that `embed` accepts. So they do
-            for two sides, `(users, items)` or `(None, items)`, whose nodes are "source:7" and "target:7".
-        edge_index: The graph among those nodes.
+            go by name from then on, and features take the forms that `embed` accepts. So they do for two
+            sides, `(users, items)` or `(None, items)`, whose nodes are "source:7" and "target:7". For a dict
+            by node type, the ids run through the types in the order of their names.
+        edge_index: The graph among those nodes, in any form that `DepthLap.predict` takes.
         edge_weight: One weight >= 0 per edge.
         features: A row per node of `x`, if the model was fitted with features.
         trusted: Which rows are evidence, as in `DepthLap.predict`.
@@ -99,7 +101,7 @@ class NodeStream:
         self,
         model: DepthLap,
         x: Any,
-        edge_index: Any,
+        edge_index: Any = None,
         edge_weight: Tensor | None = None,
         *,
         features: Any = None,
@@ -113,10 +115,17 @@ class NodeStream:
                 f"model must be a DepthLap, but is {checks.describe(model)}. Open a file with DepthLap.load."
             )
         with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
-            given = Given(x, edge_index, edge_weight, features, trusted, new_mask, node_type, edge_type)
-            first = read_first_graph(model, given)
-            state = build(model, first.inputs, first.names)
-        state.forms = first.forms
+            arguments = Arguments(
+                x,
+                edge_index,
+                edge_weight,
+                new_mask,
+                features,
+                trusted,
+                node_type=node_type,
+                edge_type=edge_type,
+            )
+            state = build(model, *read_first_graph(model, arguments))
         self._home = Memory(state)
         self._writer = threading.Lock()
 
@@ -210,7 +219,7 @@ class NodeStream:
         """
         state = self._home.state
         given = calls.ById(edge_index, edge_weight, features, num_new, first_id, node_type, edge_type)
-        call = given if state.names is None else calls.ByName.read(state, given)
+        call = calls.read(state, given)
         batch = call.batch(state)
         chosen = NO_IDS
         ids = batch.ids
@@ -250,7 +259,7 @@ class NodeStream:
         """
         state, earlier = self._to_change(batch_id)
         given = calls.ById(edge_index, edge_weight, features, num_new, first_id, node_type, edge_type)
-        call = given if state.names is None else calls.ByName.read(state, given)
+        call = calls.read(state, given)
         if earlier is not None:
             return _repeated(state, call, batch_id, earlier)
         batch = call.batch(state)

@@ -99,6 +99,6 @@ def arrays_of(batch: Arrivals) -> list[ndarray]:
     arrays = [np.array([batch.num_new]), batch.types]
     arrays += [column[order] for column in columns]
     if batch.features is not None:
-        rows = Features(batch.features, CPU).sparse(torch.arange(batch.num_new, device=CPU))
+        rows = Features.read(batch.features, CPU).sparse(torch.arange(batch.num_new, device=CPU))
         arrays += [rows.rowptr.numpy(), rows.col.numpy(), rows.weights(torch.float64).numpy()]
     return arrays

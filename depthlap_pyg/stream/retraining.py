@@ -9,16 +9,17 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from ..data.inputs import Inputs, as_complex, as_real
+from ..data.embedded_graph import EmbeddedGraph, as_complex, as_real
 from ..errors import BlindFitWarning, InputError, rows_named_by, silenced, warn
 from ..models.depthlap import DepthLap, predictor_of
+from ..named.containers import has_names, to_vectors
 from ..named.records import SideId, Vectors, counted, shown
 from ..utils import checks
 from . import erasure
 from .alignment import Tables, misalignment
 from .arrivals import on_cpu
 from .building import build
-from .by_name import as_vectors, feature_rows, has_names
+from .by_name import feature_rows
 from .names import ABSENT, Names, own_name
 from .state import State
 from .store import FIRST
@@ -72,21 +73,21 @@ def retrained(old: State, vectors: Any, features: Any, missing_ok: bool, force: 
         dependants = erasure.dependants(old)
         new[dependants] |= (rows[dependants] == old_rows[dependants]).all(1)
     graph = old.whole_graph(edges)
-    arguments: dict[str, Any] = {
-        "x": table.x,
-        "edge_index": graph.edge_index,
-        "edge_weight": graph.weight,
-        "new_mask": new,
-        "features": _features_by_id(old, features, nodes["type"]),
+    inputs = EmbeddedGraph.by_number(
+        table.x,
+        graph.edge_index,
+        graph.weight,
+        new,
+        features=_features_by_id(old, features, nodes["type"]),
         # A removed node has the last type, so that a type outlasts its nodes.
-        "node_type": np.where(removed, old.num_types - 1, nodes["type"]) if old.num_types else None,
-        "edge_type": graph.relation,
-    }
-    model = _fitted(old, arguments, force)
+        node_type=np.where(removed, old.num_types - 1, nodes["type"]) if old.num_types else None,
+        edge_type=graph.relation,
+    )
+    model = _fitted(old, inputs, force)
     _warn_of_differences(old, table, np.flatnonzero(is_trained & ~has_row))
 
     names = None if old.names is None else old.names.erased(old.num_nodes)
-    state = build(model, Inputs.read(**arguments), names, removed)
+    state = build(model, inputs, names, removed)
     version = old.version + 1
     state.totals["version"] = version
     state.store.nodes[FIRST]["version"] = np.where(removed, nodes["version"], version)
@@ -129,11 +130,11 @@ def _check_features_given(state: State, features: Any) -> None:
         )
 
 
-def _fitted(old: State, arguments: dict[str, Any], force: bool) -> DepthLap:
-    """Return a model with the keywords of the stream's own, fitted with these arguments."""
+def _fitted(old: State, inputs: EmbeddedGraph, force: bool) -> DepthLap:
+    """Return a model with the keywords of the stream's own, fitted on `inputs`."""
     row_name = None if old.names is None else lambda row: f"the vector of {old.shown(row)}"
     with rows_named_by(row_name), silenced(BlindFitWarning):
-        model = old.model.unfitted(ratings=old.rated).fit(**arguments)
+        model = old.model.unfitted(ratings=old.rated).fit(inputs)
     if model.is_blind and not force:
         raise InputError(
             "The stream's graph says nothing about vectors: on held-out nodes, no prediction beats a blind "
@@ -141,7 +142,7 @@ def _fitted(old: State, arguments: dict[str, Any], force: bool) -> DepthLap:
             "was replaced."
         )
     model.relation_names = None if old.names is None else old.names.relations
-    if arguments["features"] is None:  # Batches may go on bringing them.
+    if inputs.features is None:  # Batches may go on bringing them.
         predictor = predictor_of(model)
         predictor.recipe = replace(predictor.recipe, num_features=old.predictor.recipe.num_features)
     return model
@@ -162,10 +163,10 @@ def _warn_of_differences(state: State, table: _Table, lacking: ndarray) -> None:
 def _read_table(state: State, vectors: Any) -> _Table:
     """Read a table with names, a pair of tables for two sides, or rows in the order of the ids."""
     if state.two_sided and isinstance(vectors, tuple) and len(vectors) == 2:
-        sides = [None if table is None else as_vectors(table, "vectors") for table in vectors]
+        sides = [None if table is None else to_vectors(table, "vectors") for table in vectors]
         return _placed_by_name(state, sides)
     if has_names(vectors):
-        return _placed_by_name(state, [as_vectors(vectors, "vectors")])
+        return _placed_by_name(state, [to_vectors(vectors, "vectors")])
     if state.names is not None:
         raise InputError(
             f"vectors must have names, like the stream's nodes, but is a {type(vectors).__name__}. Pass a "

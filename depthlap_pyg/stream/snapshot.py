@@ -13,7 +13,7 @@ from numpy import ndarray
 from ..inference.fitted_rows import UNSEEN
 from ..kernels.compiler import kernel
 from ..models.depthlap import DepthLap, predictor_of
-from ..named.matching import as_text
+from ..named.records import as_text
 from ..utils.pieces import rows_per_piece
 from .state import Arrays, State
 from .store import NO_FIT_ROW, Store, add_message, copy, fill, node_of, seal

@@ -10,8 +10,8 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
+from ..data.embedded_graph import as_complex
 from ..data.features import Features
-from ..data.inputs import as_complex
 from ..errors import InputError
 from ..inference.fitted_rows import FittedRows
 from ..kernels.choice import change_over

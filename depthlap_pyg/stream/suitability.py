@@ -6,12 +6,11 @@ from numpy import ndarray
 
 from ..data.edges import Edges
 from ..data.graph import Graph
-from ..fitting.likeness import MOST_NODES, likeness
+from ..fitting.likeness import MOST_NODES, links_strangers
 from ..inference.fitted_rows import UNSEEN, OldRows
 from ..inference.messages import Ratings, Relations
 from ..inference.suitability import check_units
-from ..models.depthlap import is_strict
-from ..named.model_calls import _LIKENESS_OF_ARRIVALS
+from ..models.depthlap import usual_likeness
 from ..utils.sampling import FEWEST
 from .arrivals import Arrivals
 from .state import State
@@ -51,15 +50,12 @@ def _check_unit(state: State, batch: Arrivals) -> None:
     check_units(state.predictor, [Graph.of(edges, len(ids), sort=False)])
 
 
-def links_strangers(state: State, edges: ndarray, ids: ndarray) -> bool:
+def is_misnumbered(state: State, edges: ndarray, ids: ndarray) -> bool:
     """Return whether nodes that share a neighbour in a batch are hardly more alike than strangers.
 
     That is the mark of edges in another numbering. `edges` is [2, E], with places in `ids`, which has the
     stream's id of each node or -1.
     """
-    usual = state.model.likeness
-    if not usual or not is_strict(state.model) or state.rated:  # One side of ratings may show no likeness.
-        return False
     # Nodes from all over the stream show how alike strangers are.
     others = np.arange(0, state.num_nodes, state.num_nodes // MOST_NODES + 1)
     ids = np.concatenate([ids, others])
@@ -72,7 +68,4 @@ def links_strangers(state: State, edges: ndarray, ids: ndarray) -> bool:
         fit_id=torch.full((len(ids),), UNSEEN, device="cpu"),
         node_type=torch.from_numpy(nodes["type"].astype(np.int64)) if state.num_types else None,
     )
-    found = likeness(Graph.from_edges(torch.from_numpy(edges), None, len(ids)), table)
-    # Nodes that have really just arrived show far less likeness than those that the table was trained on.
-    least_expected = min(usual / 3, _LIKENESS_OF_ARRIVALS)
-    return found is not None and not found.is_real and found.at_most < least_expected
+    return links_strangers(torch.from_numpy(edges), table, usual_likeness(state.model))

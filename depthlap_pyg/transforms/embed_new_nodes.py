@@ -1,24 +1,24 @@
 """The model as a PyG transform."""
 
-import copy
 import hashlib
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, Self, TypeVar
 
 import torch
-from torch import Tensor
 from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.transforms import BaseTransform
 
-from ..data.features import Features
-from ..data.inputs import as_complex, as_real
-from ..errors import InputError, UnreachedWarning, rows_named_by, silenced
+from .. import migrations
+from ..data.embedded_graph import EmbeddedGraph, as_real
+from ..errors import InputError, UnreachedWarning, reworded, silenced
+from ..inference.result import Prediction
 from ..inference.suitability import GraphAloneWarning, warn_unreached
-from ..models.depthlap import DepthLap
+from ..models.depthlap import DepthLap, checked_model, fit_on, predict_on
+from ..reading.arguments import RELATIONS, WEIGHTS, Attributes
+from ..reading.pyg_data import node_store
+from ..reading.results import Share
 from ..utils import checks
-from . import pyg_data
-from .flat_graph import FlatGraph
-from .model_calls import checked_model, fitted, fitted_width, model_ids, predicted
+from .data_objects import OPTIONAL, graphs_of, read_data, split_like, terms_of
 
 AnyData = TypeVar("AnyData", Data, HeteroData)
 
@@ -54,9 +54,6 @@ class EmbedNewNodes(BaseTransform):
         0
     """
 
-    _reached_attr: str | None = None  # For transforms that were pickled without one.
-    _said_of_samples: tuple[type[Warning], ...] = ()  # The warnings that a loader's batches have had.
-
     def __init__(
         self,
         model: DepthLap | None = None,
@@ -67,16 +64,18 @@ class EmbedNewNodes(BaseTransform):
         features_attr: str | None = None,
         variance_attr: str | None = None,
         old_edges_attr: str | None = None,
-        weight_attr: str | None = pyg_data.WEIGHTS,
-        relation_attr: str | None = pyg_data.RELATIONS,
+        weight_attr: str | None = WEIGHTS,
+        relation_attr: str | None = RELATIONS,
         reached_attr: str | None = None,
     ) -> None:
         self.model = checked_model(model)
-        self._inputs = pyg_data.Attributes(
-            attr, mask_attr, features_attr, old_edges_attr, weight_attr, relation_attr
-        )
-        self._out_attr, self._variance_attr = attr if out_attr is None else out_attr, variance_attr
+        self._inputs = Attributes(attr, mask_attr, features_attr, old_edges_attr, weight_attr, relation_attr)
+        self._out_attr = attr if out_attr is None else out_attr
+        self._variance_attr = variance_attr
         self._reached_attr = reached_attr
+        self._said_of_samples: tuple[
+            type[Warning], ...
+        ] = ()  # The warnings that a loader's batches have had.
         for argument, name in self._names().items():
             if not (isinstance(name, str) or (name is None and argument != "attr")):
                 raise InputError(f"{argument} must be an attribute's name, but is {checks.describe(name)}.")
@@ -89,111 +88,99 @@ class EmbedNewNodes(BaseTransform):
         if isinstance(data, Batch):
             raise InputError("A model belongs to one graph, but data is a Batch. Fit on one of its graphs.")
         model = DepthLap() if self.model is None else self.model
-        self.model = fitted(model, pyg_data.read(data, self._inputs)[0])
+        graph = read_data(data, self._inputs, None)
+        with reworded(terms_of(self._inputs)):
+            fit_on(model, graph)
+        self.model = model
         return self
 
     def forward(self, data: AnyData) -> AnyData:
-        flat, blocks = pyg_data.read(data, self._inputs, fitted_width(self.model))
+        graph = read_data(data, self._inputs, self.model)
         is_sampled = any("n_id" in store for store in data.node_stores)
         # A loader calls this for each of its batches, and the first warning of a kind holds for all.
         already_said = self._said_of_samples if is_sampled else ()
-        with silenced(*already_said):
-            if isinstance(data, Batch):
-                x, variance, reached = self._embed_each(flat, len(blocks))
-            else:
-                x, variance, reached = self._embed(flat, len(blocks))
+        with reworded(terms_of(self._inputs)), silenced(*already_said):
+            result = self._embed_each(data, graph) if isinstance(data, Batch) else self._embed(graph)
         if is_sampled and UnreachedWarning not in already_said:
-            self._said_of_samples = (GraphAloneWarning,) if bool(reached.all()) else _OF_EVERY_BATCH
-        attr = self._inputs.attr
-        tables = [store[attr] for store in data.node_stores if attr in store]
-        for block in blocks:
-            store = pyg_data.node_store(data, block.key)
-            given, is_complex = as_real(store.get(attr, tables[0]))
-            own = x[block.rows, block.columns].to(checks.tensor("attr", given).dtype).contiguous()
-            outputs = {self._out_attr: as_complex(own) if is_complex else own}
+            self._said_of_samples = (GraphAloneWarning,) if bool(result.reached.all()) else _OF_EVERY_BATCH
+
+        for block in graph.blocks:
+            share = Share(result, block, block.rows)
+            outputs = {self._out_attr: share.rows()}
             if self._variance_attr is not None:
-                outputs[self._variance_attr] = block.own_variance(variance, x.size(1))
+                outputs[self._variance_attr] = share.variance()
             if self._reached_attr is not None:
-                outputs[self._reached_attr] = reached[block.rows]
+                outputs[self._reached_attr] = result.reached[block.rows]
             for name, value in outputs.items():
-                store[name] = value
+                node_store(data, block.key)[name] = value
                 if isinstance(data, Batch):
-                    _split_like(data, block.key, name, attr)
+                    split_like(data, block.key, name, self._inputs.attr)
         return data
 
-    def _embed_each(self, batch: FlatGraph, num_types: int) -> tuple[Tensor, Tensor, Tensor]:
-        """Return what `_embed` does, for each graph of a batch by itself. It warns once for them all."""
-        x = torch.empty_like(batch.nodes.x)
-        variance = x.new_empty(len(x), dtype=torch.promote_types(x.dtype, torch.float32))
-        reached = torch.empty_like(batch.nodes.new_mask)
+    def _embed_each(self, batch: Batch, whole: EmbeddedGraph) -> Prediction:
+        """Return what `_embed` does, for each graph of a `batch` by itself. It warns once for them all."""
+        result = _unchanged(whole)
         already_said: tuple[type[Warning], ...] = (UnreachedWarning,)
-        for ids, graph in batch.graphs():
+        for ids, graph in graphs_of(batch, whole):
             with silenced(*already_said):
-                x[ids], variance[ids], reached[ids] = self._embed(graph, num_types)
+                own = self._embed(graph)
+            result.x[ids] = as_real(own.x)[0]
+            result.reached[ids] = own.reached
+            if self._variance_attr is not None:
+                result.variance[ids] = own.variance
             already_said = _OF_EVERY_BATCH
 
-        unreached = (~reached).nonzero().view(-1)
+        unreached = (~result.reached).nonzero().view(-1)
         num_with_features = 0
-        if len(unreached) and batch.nodes.features is not None:
-            num_with_features = int(Features(batch.nodes.features, x.device).present(unreached).sum())
-        warn_unreached(len(unreached), int(batch.nodes.new_mask.sum()), num_with_features)
-        return x, variance, reached
+        if len(unreached) and whole.features is not None:
+            num_with_features = int(whole.features.present(unreached).sum())
+        warn_unreached(len(unreached), int(whole.new.sum()), num_with_features)
+        return result
 
-    def _embed(self, flat: FlatGraph, num_types: int) -> tuple[Tensor, Tensor, Tensor]:
-        """The whole table, the variances if they are wanted, and which nodes are reached."""
-        nodes, model = flat.nodes, self.model
-        variance_dtype = torch.promote_types(nodes.x.dtype, torch.float32)
-        zeros = torch.zeros_like(nodes.new_mask, dtype=variance_dtype)
-        if model is not None:
-            n_id = model_ids(model, flat, num_types)
-            if n_id is None and nodes.new_mask.all():  # Only old nodes need their true ids.
-                n_id = torch.arange(len(zeros), device=zeros.device)
-        elif len(zeros) and nodes.new_mask.all():
+    def _embed(self, graph: EmbeddedGraph) -> Prediction:
+        """Return a row for each node of one `graph`, from the transform's model or from one fitted here."""
+        num_new = int(graph.new.sum()) if graph.n_id is None or self.model is None else 0
+        if self.model is not None:
+            if num_new == graph.num_nodes:  # It is a sample without ids, which only old nodes would need.
+                graph = replace(graph, n_id=torch.arange(num_new, device=graph.x.device))
+            return predict_on(self.model, graph)
+        if num_new == 0:
+            with graph.naming_rows():
+                checks.finite_old_rows(graph.x.isfinite().all(1))
+            return _unchanged(graph)
+        if num_new == graph.num_nodes:
             raise InputError(
                 "There are no old nodes to fit a model on. Mark only the nodes that lack a vector, or, ahead "
                 "of a loader, fit on the whole graph with EmbedNewNodes().fit(data)."
             )
-        elif nodes.new_mask.any():
-            # Its ids are the rows, even on a subgraph.
-            model, n_id = fitted(DepthLap(progress=False), flat), None
-        else:
-            with rows_named_by(flat.row_name):
-                checks.finite_old_rows(nodes.x.isfinite().all(1))
-            return nodes.x.detach().clone(), zeros, ~nodes.new_mask
-        result = predicted(model, flat, n_id)
-        variance = zeros if self._variance_attr is None else result.variance.to(variance_dtype)
-        return result.x, variance, result.reached
+        model = DepthLap(progress=False)
+        fit_on(model, graph)
+        return predict_on(model, replace(graph, n_id=None))  # Its ids are the rows, even on a subgraph.
 
     def _names(self) -> dict[str, Any]:
+        """Return the value of each argument that names an attribute."""
         outputs = {"out_attr": self._out_attr, "variance_attr": self._variance_attr}
         return asdict(self._inputs) | outputs | {"reached_attr": self._reached_attr}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(migrations.transform_state(state))
 
     def __repr__(self) -> str:
         # A data set compares its pre_transform by repr, so that must change with the weights.
         settings = [] if self.model is None else [f"model={_digest(self.model)}"]
-        unsaid = pyg_data.OPTIONAL
-        settings += [f"{key}={name!r}" for key, name in self._names().items() if name != unsaid.get(key)]
+        settings += [f"{key}={name!r}" for key, name in self._names().items() if name != OPTIONAL.get(key)]
         return f"{type(self).__name__}({', '.join(settings)})"
 
 
-def _split_like(batch: Any, key: str | None, name: str, like: str) -> None:
-    """Let `to_data_list` cut the attribute `name` as it cuts `like`."""
-    for plan_name in ("_slice_dict", "_inc_dict"):
-        if not hasattr(batch, plan_name):
-            return
-        plan = copy.copy(getattr(batch, plan_name))  # The input batch shares the original.
-        entries = plan
-        if key is not None:
-            entries = plan[key] = dict(plan.get(key, {}))
-        if like in entries:
-            entries[name] = entries[like]
-        elif key is not None:  # The type had no table.
-            entries[name] = batch[key].ptr if plan_name == "_slice_dict" else None
-        setattr(batch, plan_name, plan)
+def _unchanged(graph: EmbeddedGraph) -> Prediction:
+    """Return a copy of the table of `graph` as the prediction for a graph without new nodes."""
+    variance = graph.x.new_zeros(graph.num_nodes, dtype=torch.promote_types(graph.x.dtype, torch.float32))
+    ids = torch.arange(graph.num_nodes, device=graph.x.device)
+    return Prediction(graph.x.detach().clone(), variance, torch.ones_like(graph.new), ids)
 
 
 def _digest(model: DepthLap) -> str:
-    """Not `storage.digest`: processed data sets have stored this one, and would warn if it changed."""
+    """Return a short hash of a model. Processed data sets have stored it, and would warn if it changed."""
     digest = hashlib.sha256(repr((model, sorted(model.choices.items()), model.nodes_per_type)).encode())
     tensors = {} if model.predictor is None else model.predictor.state_dict(prefix="predictor.")
     for name, value in sorted(tensors.items()):

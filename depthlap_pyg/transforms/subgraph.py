@@ -1,6 +1,7 @@
 """The part of a graph on which a few nodes get the same vectors as on all of it."""
 
 import copy
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,15 +9,18 @@ from torch import Tensor
 from torch_geometric.data import Batch, HeteroData
 
 from ..data.edges import Edges
+from ..data.embedded_graph import Block, EmbeddedGraph
 from ..data.graph import Graph
 from ..data.region import Region
-from ..errors import InputError
-from ..models.depthlap import DepthLap
+from ..errors import InputError, reworded
+from ..models.depthlap import DepthLap, checked_model
+from ..models.numbering import ids_in_fit
+from ..reading.arguments import Attributes
+from ..reading.pyg_data import node_store
 from ..utils import checks
-from . import pyg_data
+from ..utils.waits import marked
+from .data_objects import read_data, terms_of
 from .embed_new_nodes import AnyData
-from .flat_graph import Block, FlatGraph
-from .model_calls import checked_model, fitted_width, model_ids
 
 
 def exact_subgraph(
@@ -42,18 +46,18 @@ def exact_subgraph(
     """
     if isinstance(data, Batch):
         raise InputError("data must be one graph, but is a Batch. Take the graph that holds the targets.")
-    names = pyg_data.Attributes(attr, mask_attr, weight_attr=None, relation_attr=None)
-    flat, blocks = pyg_data.read(data, names, fitted_width(checked_model(model)))
-    rows, targets = _target_rows(targets, blocks, flat.nodes.x.device)
-    graph = Graph.of(flat.edges, len(flat.nodes.new_mask))
-    kept = _needed(graph, _unknown(flat, len(blocks), model), targets + rows.start)
-
-    subgraph = _cut(data, blocks, kept, [attr, mask_attr])
+    names = Attributes(attr, mask_attr, weight_attr=None, relation_attr=None)
+    graph = read_data(data, names, checked_model(model))
+    rows, targets = _target_rows(targets, graph.blocks, graph.x.device)
+    with reworded(terms_of(names)):
+        unknown = _unknown(graph, model)
+    kept = _needed(Graph.of(graph.edges, graph.num_nodes), unknown, targets + rows.start)
+    subgraph = _cut(data, graph.blocks, kept, [attr, mask_attr])
     return subgraph, kept[rows].cumsum(0)[targets] - 1
 
 
-def _target_rows(targets: Any, blocks: list[Block], device: torch.device) -> tuple[slice, Tensor]:
-    """The rows of the targets' node type, and the targets among them."""
+def _target_rows(targets: Any, blocks: Sequence[Block], device: torch.device) -> tuple[slice, Tensor]:
+    """Return the rows that the node type of the argument `targets` has, and the targets' ids among those."""
     rows_of = {block.key: block.rows for block in blocks}
     key, ids = targets if isinstance(targets, tuple) and len(targets) == 2 else (None, targets)
     if not isinstance(key, str | None) or key not in rows_of:
@@ -61,46 +65,53 @@ def _target_rows(targets: Any, blocks: list[Block], device: torch.device) -> tup
             "a tensor of rows" if None in rows_of else f"a pair of a type in {list(rows_of)} and its rows"
         )
         raise InputError(f"targets must be {wanted}, but is {checks.describe(targets)}.")
-    return rows_of[key], checks.ids("targets", ids, device, rows_of[key].stop - rows_of[key].start)
+    rows = rows_of[key]
+    return rows, checks.ids("targets", ids, device, rows.stop - rows.start)
 
 
-def _unknown(flat: FlatGraph, num_types: int, model: DepthLap | None) -> Tensor:
-    nodes = flat.nodes
+def _unknown(graph: EmbeddedGraph, model: DepthLap | None) -> Tensor:
+    """Return the mask, [N], of the nodes that are new, or whose rows the `model` does not trust."""
     if model is None:
-        return nodes.new_mask
-    return ~model.trusted_rows(nodes.x, nodes.new_mask, model_ids(model, flat, num_types))
+        return graph.new
+    return ~model.trusted_rows(graph.x, graph.new, ids_in_fit(graph, model.names, model.nodes_per_type))
 
 
 def _needed(graph: Graph, unknown: Tensor, targets: Tensor) -> Tensor:
-    ids = unknown.nonzero().view(-1)
-    kept = torch.zeros_like(unknown).index_fill_(0, targets, True)
-    group = Region.of(graph, ids).groups()
-    reach = torch.zeros_like(unknown).index_fill_(0, ids[torch.isin(group, group[kept[ids]])], True)
+    """Return the mask of the nodes on which the ids `targets` depend, given the mask `unknown`."""
+    unknown_ids = marked(unknown)
+    is_target = torch.zeros_like(unknown).index_fill_(0, targets, True)
+    group = Region.of(graph, unknown_ids).groups()
+    is_chained = torch.isin(group, group[is_target[unknown_ids]])
+    kept = torch.zeros_like(unknown).index_fill_(0, unknown_ids[is_chained], True)
     for _ in range(2):
-        reach.index_fill_(0, graph.take(reach.nonzero().view(-1)).col, True)
-    kept |= reach
+        kept.index_fill_(0, graph.take(marked(kept)).col, True)
+    kept |= is_target
     if not (kept & ~unknown).any():
-        kept[(~unknown).nonzero()[:1, 0]] = True  # It touches no target, but a graph needs an old node.
+        kept[marked(~unknown)[:1]] = True  # It touches no target, but a graph needs an old node.
     return kept
 
 
-def _cut(data: AnyData, blocks: list[Block], kept: Tensor, short: list[str | None]) -> AnyData:
-    """PyG's `subgraph`, which by itself would miss `adj_t` and the attributes that may be `short` of rows."""
+def _cut(data: AnyData, blocks: Sequence[Block], kept: Tensor, short: list[str | None]) -> AnyData:
+    """Return the part of `data` that the mask `kept` marks over all `blocks`.
+
+    PyG's `subgraph` by itself would miss `adj_t`, and the attributes that may be `short` of rows.
+    """
     whole = copy.copy(data)
     for block in blocks:
-        store = pyg_data.node_store(whole, block.key)
+        store = node_store(whole, block.key)
         store.num_nodes = block.rows.stop - block.rows.start
         if "n_id" not in store:
             store.n_id = torch.arange(store.num_nodes, device=kept.device)
     for store in whole.edge_stores:
         if "edge_index" not in store and "adj_t" in store:
-            edges = Edges.between(store.adj_t, None, kept.device, list(store.size()))
-            store.edge_index, store.edge_weight = edges.index, edges.weight
+            edges = Edges.between_kinds(store.adj_t, None, kept.device)
+            store.edge_index = edges.index
+            store.edge_weight = edges.weight
         store.adj_t = None
-    subsets = {block.key: kept[block.rows].nonzero().view(-1) for block in blocks}
+    subsets = {block.key: marked(kept[block.rows]) for block in blocks}
     subgraph = whole.subgraph(subsets if isinstance(data, HeteroData) else subsets[None])
     for key, subset in subsets.items():
-        for name, value in pyg_data.node_store(data, key).items():
+        for name, value in node_store(data, key).items():
             if name in short:
-                pyg_data.node_store(subgraph, key)[name] = value[subset[subset < len(value)]]
+                node_store(subgraph, key)[name] = value[subset[subset < len(value)]]
     return subgraph

@@ -19,7 +19,7 @@ from depthlap_pyg.cli import main
 from depthlap_pyg.io import write
 from depthlap_pyg.io.read import read_vectors
 from depthlap_pyg.io.write import write_vectors
-from depthlap_pyg.named.embedding import embed
+from depthlap_pyg.models.embed import embed
 from tests.support.lines import write_lines
 
 OLD, ALL = 100, 120

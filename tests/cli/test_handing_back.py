@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -24,13 +25,15 @@ NAMED = "embed --vectors old.npy --edges named.csv --out all.npy"
 def files(tmp_path, monkeypatch):
     """Each new row is all 7, which needs no fit."""
 
-    def sevens(say, matched, *_):
-        for side, table in enumerate(matched.tables):
-            ids = matched.names_on(side)[len(table.x) :]
+    def sevens(_model, graph, *_):
+        for block in graph.blocks:
+            table = block.table
+            ids = graph.names_in(block)[len(table.x) :]
             report = dict.fromkeys(["reached", "uncertain"], np.ones(len(ids), bool))
             yield NewRows(ids, len(table.x) + np.arange(len(ids)), np.full((len(ids), 2), 7.0, "f4"), report)
 
-    monkeypatch.setattr(commands, "_new_rows", lambda *given: list(sevens(*given)))
+    monkeypatch.setattr(commands, "fitted", lambda *_: nullcontext())
+    monkeypatch.setattr("depthlap_pyg.models.embed.new_rows", lambda *given: list(sevens(*given)))
     monkeypatch.chdir(tmp_path)
     np.save("old.npy", OLD)
     Path("named.csv").write_text('source,target\na,b\n"c, d",a\ne,b\n')

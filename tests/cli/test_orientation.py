@@ -35,7 +35,7 @@ def files(tmp_path, monkeypatch):
 
 def matched(vectors="x.npy", edges="ring.txt", **flags):
     table = {"vectors": Path(vectors)} if vectors else {}
-    return InputFiles(lambda line: None, edges=Path(edges), **table, **flags).matched()
+    return InputFiles(lambda line: None, edges=Path(edges), **table, **flags).embedded()
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,7 @@ def test_a_transposed_array_is_refused_until_a_flag_insists(x):
 )
 def test_a_wide_table_is_no_fault(x):
     np.save("x.npy", x)
-    assert len(matched().ids) == NUM_NODES
+    assert len(matched().names) == NUM_NODES
 
 
 def test_a_few_wide_rows_that_have_ids_or_named_columns_are_nodes():
@@ -97,4 +97,4 @@ def test_edges_use_the_numbers_of_a_file_of_names_that_counts_from_one():
     write_lines("names.txt", enumerate("abcde", 1))
     write_lines("edges.txt", [(1, 2), (4, 3)])
     found = matched(edges="edges.txt", ids=Path("names.txt"))
-    assert np.array(found.ids)[found.edges.index.T].tolist() == [["a", "b"], ["d", "c"]]
+    assert np.array(found.names)[found.edges.index.T].tolist() == [["a", "b"], ["d", "c"]]

@@ -74,15 +74,17 @@ def test_the_scored_model_never_sees_a_hidden_node(planted):
     hidden_sets = []
 
     class Spy(DepthLap):
-        def fit(self, rows, edges, weight, *, new_mask, **keywords):
-            assert not self.is_fitted and rows[new_mask].isnan().all() and not new_mask[edges].any()
+        def fit(self, graph):
+            new_mask = graph.new
+            assert not self.is_fitted and graph.x[new_mask].isnan().all()
+            assert not new_mask[graph.edges.index].any()
             self.hidden = new_mask
             hidden_sets.append(frozenset(new_mask.nonzero().view(-1).tolist()))
-            return super().fit(rows, edges, weight, new_mask, **keywords)
+            return super().fit(graph)
 
-        def predict(self, rows, *arguments, **keywords):
-            assert torch.equal(rows.isnan().all(1), self.hidden)
-            return super().predict(rows, *arguments, **keywords)
+        def predict(self, graph, **keywords):
+            assert torch.equal(graph.x.isnan().all(1), self.hidden)
+            return super().predict(graph, **keywords)
 
     given = Spy(variant="plain")
     DepthLap.fit(given, x, edge_index)

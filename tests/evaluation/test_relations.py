@@ -37,11 +37,12 @@ def test_both_directions_of_a_pair_are_withheld_together(facts):
     seen = []
 
     class Spy(DepthLap):
-        def predict(self, rows, edges, weight, **keywords):
-            pairs = set(map(tuple, edges.T.tolist()))
-            assert pairs == {pair[::-1] for pair in pairs} and (weight == 1 + keywords["edge_type"]).all()
+        def predict(self, graph, **keywords):
+            edges = graph.edges
+            pairs = set(map(tuple, edges.index.T.tolist()))
+            assert pairs == {pair[::-1] for pair in pairs} and (edges.weight == 1 + edges.relation).all()
             seen.append(len(pairs))
-            return super().predict(rows, edges, weight, **keywords)
+            return super().predict(graph, **keywords)
 
     both, kinds = torch.cat([edge_index, edge_index.flip(0)], 1), kind.repeat(2)
     evaluate(x, both, 1.0 + kinds, edge_type=kinds, share=0.51, model=Spy())

@@ -256,7 +256,8 @@ def test_without_new_nodes_nothing_changes():
         ({"num_nodes": 4}, "4 nodes, but the table has 5 rows"),
         ({"new_mask": torch.arange(7) > 5}, "leaves 6 nodes unmarked"),
         ({"new_mask": torch.tensor([5, 6])}, "must be a bool tensor"),
-        ({"edge_index": HeteroData()}, "the model has one table"),
+        ({"edge_index": HeteroData()}, "edge_index is not in the graph"),
+        ({"edge_index": {("a", "to", "b"): torch.eye(2).long()}}, "but there is one table"),
         ({"edge_weight": torch.ones(3)}, "one real number for each"),
         ({"refine_steps": 3}, "needs a loss"),
         ({"num_nodes": 2 * 10**9}, "mention at most"),
@@ -282,12 +283,16 @@ def test_without_new_nodes_nothing_changes():
             "no node type 'a'",
         ),
         (
-            {"model": {"a": nn.Embedding(2, 2)}, "edge_index": {}, "num_nodes": {"b": 3}},
+            {
+                "model": {"a": nn.Embedding(2, 2)},
+                "edge_index": {("a", "to", "a"): [(0, 1)]},
+                "num_nodes": {"b": 3},
+            },
             "num_nodes has the key 'b'",
         ),
         (
             {"model": TransE(5, 1, 2), "edge_index": torch.eye(6).to_sparse(), "edge_type": torch.arange(6)},
-            "takes no sparse matrix",
+            "cannot go with a sparse matrix",
         ),
         ({"model": TransE(5, 1, 2)}, "Pass edge_type"),
         ({"model": TransE(5, 1, 2), "edge_type": torch.tensor([0, 1])}, "adds entities and no relations"),

@@ -9,8 +9,8 @@ from torch.testing import assert_close
 
 from benchmarks.common.datasets import planetoid
 from depthlap_pyg import DepthLap, InputError, UnreachedWarning
+from depthlap_pyg.data.embedded_graph import EmbeddedGraph
 from depthlap_pyg.data.graph import Graph
-from depthlap_pyg.data.inputs import Inputs
 from depthlap_pyg.data.region import Region
 from depthlap_pyg.inference.grown_table import read_table
 from depthlap_pyg.inference.messages import Reader
@@ -268,7 +268,7 @@ def test_both_orders_in_one_kernel_equal_their_twin(weighted, monkeypatch):
     new[0], new[1], new[2900:], weight = True, False, True, torch.rand(12_000) if weighted else None
     x[new[:2900]] = torch.nan
     model = DepthLap(variant="plain", degree_power=0.3 * weighted).fit(x, edges, weight, new)
-    inputs = Inputs.read(x, edges, weight, new)
+    inputs = EmbeddedGraph.by_number(x, edges, weight, new)
     graph, table = Graph.of(inputs.edges, 3000), read_table(model.predictor, inputs)
     reader, region = Reader(model.predictor, graph, table), Region.of(graph, new.nonzero()[:, 0])
     with torch.no_grad(), mock.patch.object(two_steps, "_two_steps", wraps=two_steps._two_steps) as kernel:

@@ -159,7 +159,7 @@ def test_the_keyword_overrules():
         ({"ratings": False}, {}, ">= 0.*ratings=True"),
         ({"ratings": True, "stretch": 0.5}, {}, "cannot go with stretch=0.5"),
         ({"ratings": True}, {"edge_type": torch.zeros_like(stars().edges[0])}, "cannot go with edge_type"),
-        ({"ratings": True}, {"edge_weight": None}, "Pass them as edge_weight"),
+        ({"ratings": True}, {"edge_weight": None}, "reads ratings, and edge_index has none"),
         ({"ratings": True}, {"edge_weight": stars().ratings / 0}, "must be finite"),
         ({"ratings": True}, {"new_mask": stars().new | (stars().node_type == 0)}, "both sides' tables"),
     ],

@@ -171,7 +171,7 @@ def test_bad_input():
     case, plain = rotations(), replace(rotations(), types={})
     relation = case.types["edge_type"]
     for call, message in [
-        (lambda: plain.predict(fitted()), "both fit and predict"),
+        (lambda: plain.predict(fitted()), "fitted with relations"),
         (lambda: case.predict(plain.fit(DepthLap(variant="plain"))), "both fit and predict"),
         (lambda: case.predict(fitted(), edge_type=relation[1:]), "each of the 900 edges"),
         (lambda: case.predict(fitted(), edge_type=relation - 1), "Count from 0"),

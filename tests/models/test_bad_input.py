@@ -37,7 +37,7 @@ def weights(value):
         ({"x": CASE.x.index_fill(0, torch.tensor(OLD), torch.inf)}, "x has NaN or infinity"),
         ({"new_mask": torch.ones(240, dtype=torch.bool)}, "no old nodes"),
         ({"new_mask": CASE.new.long()}, "new_mask must be a bool"),
-        ({"new_mask": CASE.new[:100], "features": None}, "new_mask gives only 100"),
+        ({"new_mask": CASE.new[:100], "features": None}, "new_mask must cover 240 nodes, but covers 100"),
         ({"features": CASE.features[:100]}, "features must cover 240"),
         ({"features": CASE.features.index_fill(0, torch.tensor(5), torch.nan)}, "features has NaN .* row 5"),
         (

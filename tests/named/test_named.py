@@ -12,7 +12,8 @@ import torch
 from gensim.models import KeyedVectors
 
 from depthlap_pyg import DepthLap, InputError, UnreachedWarning, embed
-from depthlap_pyg.named import embedding as named
+from depthlap_pyg.models import embed as named
+from tests.support.simulated_device import SimulatedDevice
 
 OLD = 28
 GRAPH = nx.karate_club_graph()
@@ -142,13 +143,15 @@ def test_a_model_follows_the_ids_when_the_table_is_shuffled_grown_or_cut(tmp_pat
 
 def test_embed_leaves_the_warning_filters_and_the_models_device_alone(monkeypatch):
     embed(X, GRAPH, model=(model := DepthLap()))
-    moved, buffers = [], list(model.buffers())
-    monkeypatch.setattr(DepthLap, "to", lambda self, device: moved.append(self) or self)
-    monkeypatch.setattr(named, "checked_device", lambda name: torch.device("cpu", 0))  # Not equal to "cpu".
-    with pytest.warns(UnreachedWarning) as caught, monkeypatch.context() as patch:
+    buffers = list(model.buffers())
+    with (
+        pytest.warns(UnreachedWarning) as caught,
+        SimulatedDevice() as device,
+        monkeypatch.context() as patch,
+    ):
         patch.delattr(warnings, "catch_warnings")
-        embed(X, [*TRIPLES, (34, 35)], model=model)
-    assert len(caught) == 1 and len(moved) == 1 and moved[0] is not model
+        embed(X, [*TRIPLES, (34, 35)], model=model, device="cuda")
+    assert [one.category for one in caught].count(UnreachedWarning) == 1 and device.waits
     assert all(before is after for before, after in zip(buffers, model.buffers(), strict=True))
 
 
@@ -231,7 +234,7 @@ def test_a_node_that_cannot_be_refreshed_keeps_its_vector(model):
         ({"graph": [(0, 10**12)]}, "must count on from there"),
         ({"graph": [("a", "b")]}, "No id is shared"),
         ({"refresh": [3, 30]}, "1 node with no vector in vectors, such as 30"),
-        ({"refresh": "3"}, "refresh must list ids"),
+        ({"refresh": "3"}, "refresh must be a list"),
         ({"refresh": np.arange(OLD) == 3}, "refresh must list ids"),
         ({"weight": "wieght"}, "no edge has 'wieght'"),
         ({"model": "model.safetensors"}, "DepthLap.load"),

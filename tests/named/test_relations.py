@@ -95,8 +95,8 @@ def test_a_complex_table_comes_back_complex(vectors):
     [
         ({"graph": [*FACTS, ("e1", "e2")]}, r"holds facts, .* but item 243 is \('e1', 'e2'\)"),
         ({"graph": [(head, tail, kind) for head, kind, tail in FACTS]}, r"A fact is \(head, relation, tail"),
-        ({"graph": [("e1", "new")]}, "fitted with relations, and the graph has none"),
-        ({"old_graph": [("e1", "e2")]}, "Only one of graph and old_graph has relations"),
+        ({"graph": [("e1", "new")]}, "fitted with relations, and graph has none"),
+        ({"old_graph": [("e1", "e2")]}, "Only one of old_graph and graph has relations"),
         ({"features": dict(zip(NAMES, TURNS, strict=True))}, "features must be real"),
     ],
 )

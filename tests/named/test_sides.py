@@ -171,9 +171,9 @@ def test_signs_of_a_mistake_are_not_passed_over():
         ({"vectors": (USERS, ITEMS[:, :3])}, "rows of 4 numbers, and .* of 3 numbers"),
         ({"vectors": ({"ann": USERS[0]}, ITEMS)}, "No edge joins two nodes that have a vector"),
         ({"vectors": (None, {"tea": ITEMS[0]})}, "No id is shared by the targets of graph"),
-        ({"refresh": [1, 2]}, "refresh must be a pair"),
+        ({"refresh": [1, 2, 3]}, "refresh must be a pair"),
         ({"features": np.eye(3)[TASTE]}, "features must be a pair"),
-        ({"graph": RATINGS.assign(rating=1, plays=2)}, "name the weights"),
+        ({"graph": RATINGS.assign(rating=1, plays=2)}, "pass weight="),
     ],
 )
 def test_bad_input(arguments, message):

@@ -83,7 +83,7 @@ def test_query_accepts_an_overtaken_first_id_and_add_refuses_it():
         ({"edge_index": torch.tensor([[OLD], [-1]])}, ">= 0"),
         ({"edge_index": ONE.float()}, "integer tensor"),
         ({"edge_index": ONE.repeat(2, 1)}, r"shape \[2, E\]"),
-        ({"edge_index": [(OLD, 0)]}, "must be a tensor"),
+        ({"edge_index": [("ann", 0)]}, "have no names"),
         ({"edge_index": torch.tensor([[10**6], [0]])}, "pass num_new"),
         ({"edge_index": torch.tensor([[2**63 - 1], [0]]), "num_new": 1}, "Number new nodes from 120"),
         ({"edge_weight": torch.tensor([1.0, torch.nan])}, "finite and >= 0"),

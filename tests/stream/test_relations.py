@@ -119,12 +119,12 @@ def test_an_unseen_relation_warns_and_keeps_its_name(tmp_path):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: NodeStream(*ring()[:3]), "edge_type must be given"),
+        (lambda: NodeStream(*ring()[:3]), "fitted with relations, and edge_index has none"),
         (lambda: by_id().add(torch.tensor([[OLD], [0]])), "these edges have none"),
         (lambda: by_id().add(torch.tensor([[OLD], [0]]), edge_type=[0, 1]), "for each of the 1 edges"),
         (lambda: by_id().add(torch.tensor([[OLD], [0]]), edge_type=[-1]), "Count from 0"),
         (lambda: by_id().remove_edges(torch.tensor([[0], [1]]), edge_type=[0]), "from 0 to 1"),
-        (lambda: NodeStream(*named_model(), FACTS).add([("guest", NAMES[0])]), "holds facts"),
+        (lambda: NodeStream(*named_model(), FACTS).add([("guest", NAMES[0])]), "these edges have none"),
     ],
 )
 def test_unusable_facts_are_refused(call, message):

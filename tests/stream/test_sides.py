@@ -77,8 +77,8 @@ def test_each_side_has_features_of_its_own():
 
 def test_the_model_and_the_tables_must_agree_on_the_sides():
     _, model, tables = start()
-    with pytest.raises(InputError, match="only features"):
-        NodeStream(model, tables, shop()[1], torch.ones(len(shop()[1])))
+    with pytest.raises(InputError, match="node_type cannot go with a table for each"):
+        NodeStream(model, tables, shop()[1], node_type={})
     one_kind = DepthLap(variant="plain")
     embed(tables[0], shop()[1], model=one_kind)
     with pytest.raises(InputError, match="one kind"):

@@ -284,7 +284,7 @@ def test_a_missing_attribute_lists_what_the_data_has(argument):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"edge_index": None}, "edge_index is not in the data"),
+        ({"edge_index": None}, "edge_index is not in the graph"),
         ({"new_mask": torch.arange(3)}, "new_mask must be a bool tensor"),
         ({"new_mask": torch.ones(50, dtype=torch.bool)}, "new_mask must cover 60 nodes"),
         ({"new_mask": torch.ones(60, dtype=torch.bool)}, "no old nodes"),
@@ -292,7 +292,7 @@ def test_a_missing_attribute_lists_what_the_data_has(argument):
         ({"x": torch.ones(60)}, "x must be a floating-point tensor"),
         ({"n_id": torch.arange(59)}, "n_id must cover 60 nodes"),
         ({"num_nodes": 2 * 10**9}, "num_nodes gives 2,000,000,000 nodes"),
-        ({"num_nodes": 50}, "num_nodes must be an integer from 60"),
+        ({"num_nodes": 50}, "60 rows, but num_nodes gives only 50"),
         ({"edge_index": torch.tensor([[0], [10**12]]), "edge_weight": None}, "edge_index must be below"),
     ],
 )

@@ -108,15 +108,15 @@ def test_a_batch_equals_its_graphs(transform, fitted):
 def test_bad_data(transform):
     data = shop()
     data[BUYS].edge_index[1, 3] = 90  # As a global id, it would be a user.
-    with pytest.raises(InputError, match=r"In data\[\('user', 'buys', 'item'\)\]: edge_index must be below"):
+    with pytest.raises(InputError, match=r"edge_index of \('user', 'buys', 'item'\) must be below"):
         transform(data)
     data = shop()
     del data["item"].x
-    with pytest.raises(InputError, match=r"In data\['item'\]: It has no x.*Set its num_nodes"):
+    with pytest.raises(InputError, match=r"'item' has no x.*Set its num_nodes"):
         transform(data)
     data = shop()
     data["user", "uses", "tag"].edge_index = data[BUYS].edge_index
-    with pytest.raises(InputError, match="One of its node types is not in the data"):
+    with pytest.raises(InputError, match="'tag' has no x, and nothing counts its nodes"):
         transform(data)
     with pytest.raises(InputError, match=r"mask_attr='fresh' is not in the data, which has user: new_mask"):
         EmbedNewNodes(mask_attr="fresh")(shop())

@@ -81,7 +81,7 @@ def test_a_new_relation_is_warned_of_and_a_subgraph_is_exact():
     data["n0", "later", "n0"].edge_index = torch.tensor([[0], [1]])
     with pytest.warns(DepthLapWarning, match="never saw"):
         transform(data)
-    with pytest.raises(InputError, match="edge_type must be given"):
+    with pytest.raises(InputError, match="fitted with relations, and edge_index has none"):
         EmbedNewNodes(EmbedNewNodes().fit(as_data(rotations())).model, relation_attr=None)(
             as_data(rotations())
         )

@@ -1,6 +1,6 @@
-"""The arguments of `evaluate`, checked, with the graph in a form that edges can be taken from."""
+"""Which nodes `evaluate` may hide, and its graph in a form that edges can be taken from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..data.edges import Edges
+from ..data.embedded_graph import EmbeddedGraph
 from ..data.graph import Graph
-from ..data.inputs import Inputs
 from ..errors import InputError
 from ..fitting.trust import without_wild_rows
 from ..models.depthlap import DepthLap
@@ -37,25 +37,23 @@ class Links(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Problem:
-    x: Tensor  # A row for every node, zero for a new one.
+class Study:
+    """What `evaluate` works out once about a graph of N nodes, for all its rounds."""
+
+    graph: EmbeddedGraph  # With a row for every node, zero for a new one.
     adjacency: sp.csr_array  # The edges that take part, undirected and with all relations merged.
-    new: np.ndarray
-    trusted: np.ndarray
-    hideable: np.ndarray
-    side: np.ndarray | None  # For a graph with two sides, true on the second.
+    trusted: np.ndarray  # [N]: the nodes whose rows are evidence.
+    hideable: np.ndarray  # [N]: those that a round may hide.
+    side: np.ndarray | None  # [N]: for a graph with two sides, true on the second.
     facts: Edges | None  # The edges as they were listed, if they have relations or are ratings.
-    features: Any
     labels: np.ndarray | None
-    node_type: Tensor | None
     model: DepthLap
 
     @classmethod
-    def of(
-        cls, inputs: Inputs, features: Any, labels: Any, model: DepthLap, drops_wild_rows: bool
-    ) -> "Problem":
+    def of(cls, inputs: EmbeddedGraph, labels: Any, model: DepthLap, drops_wild_rows: bool) -> "Study":
         """`model` has the settings to score. With `drops_wild_rows`, those are neither trusted nor hidden."""
-        x, new = _table(inputs), inputs.new.cpu().numpy()
+        x = _table(inputs)
+        new = inputs.new.cpu().numpy()
         graph = Graph.of(inputs.edges.detached(), inputs.num_nodes)
         adjacency = graph.to_scipy()
         side = _sides(adjacency, inputs.node_type) if inputs.edges.relation is None else None
@@ -70,8 +68,8 @@ class Problem:
         elif not rowless and (has_row & (degrees(adjacency) == 0)).any():
             # Whether rows without an edge were trained must be judged before hiding makes more of them.
             rated = graph.facts if inputs.edges.are_ratings else None
-            index, weight, _ = edge_arguments(adjacency, rated, x.device)
-            judge = model.unfitted().to(x.device).fit(x, index, weight, inputs.new)
+            edges = edges_in(adjacency, rated, x.device)
+            judge = model.unfitted().fit(EmbeddedGraph(x, edges, len(x), inputs.new))
             trusted = judge.trusted_rows(x).cpu().numpy() & ~new
         else:
             trusted = has_row
@@ -90,9 +88,19 @@ class Problem:
                 "labels cannot be scored where one side has no rows. Pass both tables, or no labels."
             )
         matrix = None if labels is None else label_matrix(labels, len(inputs.x), trusted)
-        return cls(
-            x, adjacency, new, trusted, hideable, side, graph.facts, features, matrix, inputs.node_type, model
+        padded = EmbeddedGraph(
+            x,
+            inputs.edges,
+            len(x),
+            torch.from_numpy(new).to(x.device),
+            features=inputs.features,
+            node_type=inputs.node_type,
         )
+        return cls(padded, adjacency, trusted, hideable, side, graph.facts, matrix, model)
+
+    @property
+    def x(self) -> Tensor:
+        return self.graph.x
 
     @property
     def has_true_rows(self) -> bool:
@@ -111,7 +119,8 @@ class Problem:
         """The entries of `edges`, whose rows are `nodes`. `own` counts within `nodes`."""
         if self.facts is None or self.facts.relation is None:
             own, other = edges.nonzero()
-            types = np.zeros(len(self.x), int) if self.node_type is None else self.node_type.cpu().numpy()
+            node_type = self.graph.node_type
+            types = np.zeros(len(self.x), int) if node_type is None else node_type.cpu().numpy()
             return Links(own, other, types[nodes[own]] * (types.max() + 1) + types[other])
         place = np.full(len(self.x), -1)
         place[nodes] = np.arange(len(nodes))
@@ -121,7 +130,7 @@ class Problem:
         return both.take(has_edge(edges, both.own, both.other))
 
 
-def _table(inputs: Inputs) -> Tensor:
+def _table(inputs: EmbeddedGraph) -> Tensor:
     x = inputs.x.detach().to(torch.promote_types(inputs.x.dtype, torch.float32))
     if bool(inputs.new.any()):
         x = F.pad(x, (0, 0, 0, inputs.num_nodes - len(x))).masked_fill(inputs.new[:, None], 0)
@@ -154,14 +163,13 @@ def without(adjacency: sp.csr_array, nodes: np.ndarray) -> sp.csr_array:
     return kept
 
 
-def edge_arguments(
-    adjacency: sp.csr_array, facts: Edges | None, device: torch.device
-) -> tuple[Tensor, Tensor | None, Tensor | None]:
-    """The ends, weights and relations for the pairs of nodes that `adjacency` still joins."""
+def edges_in(adjacency: sp.csr_array, facts: Edges | None, device: torch.device) -> Edges:
+    """Return the edges of `adjacency`, or if there are `facts`, those between nodes that it joins."""
     if facts is not None:
-        facts = facts.where(torch.from_numpy(has_edge(adjacency, *facts.index.cpu().numpy())).to(device))
-        return facts.index, facts.weight, facts.relation
+        is_kept = has_edge(adjacency, *facts.index.cpu().numpy())
+        return replace(facts.where(torch.from_numpy(is_kept).to(device)), are_ratings=False, refusal="")
     adjacency.sort_indices()
-    index = np.stack([np.repeat(np.arange(adjacency.shape[0]), degrees(adjacency)), adjacency.indices])
+    num_nodes = adjacency.shape[0]
+    index = np.stack([np.repeat(np.arange(num_nodes), degrees(adjacency)), adjacency.indices])
     weight = None if (adjacency.data == 1).all() else torch.from_numpy(adjacency.data).to(device)
-    return torch.from_numpy(index).to(device), weight, None
+    return Edges(torch.from_numpy(index).to(device), weight, None, num_nodes)

@@ -4,11 +4,13 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
+import torch
 
 from depthlap_pyg import DepthLapWarning, InputError
 from depthlap_pyg.named.graphs import from_triples
-from depthlap_pyg.named.matching import match
 from depthlap_pyg.named.records import Vectors
+from depthlap_pyg.reading import by_name
+from depthlap_pyg.reading.arguments import Arguments
 
 
 def table(ids, x=None):
@@ -21,24 +23,33 @@ def graph(pairs, origin="graph"):
     return from_triples(((str(u), str(v), None) for u, v in pairs), origin)
 
 
+def match(table, edges, old=None, features=None):
+    return by_name.joined(
+        [table], edges, old, [features], Arguments(None, old_graph=old), torch.device("cpu")
+    )
+
+
+def features_of(graph):
+    return graph.features.dense(torch.arange(graph.num_nodes)).ravel().tolist()
+
+
 def chain(ids):
     return graph(pairwise(ids))
 
 
 def test_new_nodes_follow_the_old_in_order_of_appearance():
     matched = match(table("cab"), graph(["az", "ab", "yz"]))
-    assert matched.ids == list("cabzy")
+    assert matched.names == list("cabzy")
     assert matched.edges.index.T.tolist() == [[1, 3], [1, 2], [4, 3]]
-    assert matched.old_edges.index.T.tolist() == [[1, 2]]
 
 
 def test_an_accent_matches_however_it_is_encoded():
     old, new = (unicodedata.normalize("NFD", name) for name in ("Zoë", "René"))
-    assert match(table([old]), graph([("Zoë", new), ("René", old)])).ids == [old, new]
+    assert match(table([old]), graph([("Zoë", new), ("René", old)])).names == [old, new]
 
 
 def test_rows_without_ids_are_numbered_and_gaps_are_nodes():
-    assert match(table(3), graph([(0, 5), (3, 1), (1, 2)])).ids == list(range(6))
+    assert match(table(3), graph([(0, 5), (3, 1), (1, 2)])).names == list(range(6))
     assert match(replace(table(3), first_id=1), chain([1, 2, 3, 4])).edges.index.tolist() == [
         [0, 1, 2],
         [1, 2, 3],
@@ -57,9 +68,9 @@ def test_arrivals_are_added_to_the_old_edges_and_a_grown_graph_is_not():
 
 def test_features_follow_the_ids():
     features = table("zxba", np.arange(1.0, 5)[:, None])
-    assert match(table("ab"), graph(["az"]), features=features).features.ravel().tolist() == [4, 3, 1]
+    assert features_of(match(table("ab"), graph(["az"]), features=features)) == [4, 3, 1]
     with pytest.warns(DepthLapWarning, match="no row for 1 of 3 nodes, such as 'y'"):
-        assert match(table("ab"), graph(["ay"]), features=features).features.ravel().tolist() == [4, 3, 0]
+        assert features_of(match(table("ab"), graph(["ay"]), features=features)) == [4, 3, 0]
     with pytest.raises(InputError, match="Give each row the id"):
         match(table([1, 2]), chain([1, 2, 3]), features=table(3))
 
@@ -69,7 +80,7 @@ def cycle(nodes):
 
 
 def mismatches(*arguments):
-    return " ".join(match(*arguments).tables[0].mismatches)
+    return " ".join(match(*arguments).blocks[0].table.mismatches)
 
 
 @pytest.mark.parametrize(
@@ -112,10 +123,10 @@ def test_vectors_give_away_a_shift_that_the_ranges_hide():
     group = rng.integers(4, size=100)
     vectors = table(range(1, 91), np.eye(4)[group[1:91]] + 0.1 * rng.normal(size=(90, 4)))
     pairs = np.array([(u, rng.choice(np.flatnonzero(group == group[u]))) for u in list(range(1, 100)) * 3])
-    assert len(match(vectors, graph(pairs)).ids) >= 99
+    assert len(match(vectors, graph(pairs)).names) >= 99
     assert "better with +1 added" in mismatches(vectors, graph(pairs - 1))
 
 
 def test_a_few_arrivals_or_many_raise_no_suspicion():
-    assert len(match(table(range(100)), graph([(100, 5), (100, 7), (101, 9)])).ids) == 102
-    assert len(match(table(range(5)), chain(range(100))).ids) == 100
+    assert len(match(table(range(100)), graph([(100, 5), (100, 7), (101, 9)])).names) == 102
+    assert len(match(table(range(5)), chain(range(100))).names) == 100
