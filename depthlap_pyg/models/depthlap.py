@@ -489,9 +489,8 @@ def fit_on(model: DepthLap, graph: EmbeddedGraph, needs_old_edges: bool = True) 
     with torch.inference_mode(False), torch.no_grad(), graph.computing():
         given = graph
         graph = numbering.for_fit(given, model._settings)
-        # A mean of the neighbours is a fair guess for one kind of node and edge, and for no other graph.
-        has_kinds = graph.node_type is not None or graph.edges.relation is not None
-        if needs_old_edges and has_kinds and is_strict(model):
+        # A mean of the neighbours is a fair guess, unless those have a table of their own.
+        if needs_old_edges and graph.node_type is not None and is_strict(model):
             check_has_old_edges(given, "fit with strict=False")
         with graph.naming_rows():
             fitted = steps.fit(graph, model._settings)
