@@ -83,9 +83,8 @@ def evaluate(
         )
     )
     graph = numbering.for_fit(given, settings_of(model))
-    graph = replace(
-        graph, edges=replace(graph.edges, relation_names=None)
-    )  # Every round keeps these numbers.
+    # Each round is to keep these numbers for the relations.
+    graph = replace(graph, edges=replace(graph.edges, relation_names=None))
     with graph.computing(), graph.naming_rows(), silenced(BlindFitWarning):  # That one points to this report.
         # Where a fit would refuse a table as useless, the report is to show how useless it is.
         lenient = model.unfitted(strict=False)

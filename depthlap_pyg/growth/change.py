@@ -1,13 +1,7 @@
-"""A resize of a model in a training run, which happens whole or not at all.
+"""A resize of a model in a training run, which happens whole or not at all."""
 
-Optimisers and `DistributedDataParallel` hold a model's parameters, and remember their sizes. Nothing leads
-from a parameter to them, so they are looked for among the process's live objects.
-"""
-
-import gc
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -15,11 +9,9 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
 from ..errors import InputError
-from . import optimizers, parallel, resizing
+from . import holders, optimizers, parallel, resizing
 from .parts import Parts
 from .resizing import RowMap
-
-Instance = TypeVar("Instance")
 
 
 class Change:
@@ -35,6 +27,7 @@ class Change:
         self.parts = parts
         self.undo = ExitStack()
         self.wrappers: list[DistributedDataParallel] = []
+        self._references = holders.outside_references(parts)
         self._optimizers: list[Optimizer] = []
         self._row_maps: Mapping[Tensor, RowMap] = {}
 
@@ -61,7 +54,7 @@ class Change:
                     "make a new one afterwards."
                 )
 
-        found_optimizers, found_wrappers = _holders_of(set(row_maps))
+        found_optimizers, found_wrappers = holders.holders_of(set(row_maps), self._references, required)
         self._optimizers = optimizers.with_inner([*required, *found_optimizers])
         self.wrappers += [wrapper for wrapper in found_wrappers if wrapper not in self.wrappers]
         self._row_maps = row_maps
@@ -118,32 +111,3 @@ def changing(model: object) -> Iterator[Change]:
                 change.undo.pop_all()
         finally:
             change.reattach()
-
-
-def _holders_of(tensors: set[Tensor]) -> tuple[list[Optimizer], list[DistributedDataParallel]]:
-    """The live optimisers and wrappers that hold any of the tensors."""
-    # The search takes tens of milliseconds, so it leaves out the classes that can have no instance. Torch
-    # marks an optimiser's `step` when the first of its class is made.
-    classes: list[type] = [kind for kind in _with_subclasses(Optimizer) if hasattr(kind.step, "hooked")]
-    if parallel.is_running():
-        classes += _with_subclasses(DistributedDataParallel)
-    referrers = gc.get_referrers(*classes) if classes else []  # An instance refers to its class.
-
-    found_optimizers = []
-    found_wrappers = []
-    for holder in referrers:
-        if type(holder) not in classes:  # `isinstance` would ask for `__class__`, which wakes lazy proxies.
-            continue
-        if isinstance(holder, Optimizer):
-            if tensors & optimizers.parameters_of(holder):
-                found_optimizers.append(holder)
-        elif "reducer" in vars(holder) and tensors & set(holder.parameters()):
-            found_wrappers.append(holder)
-    return found_optimizers, found_wrappers
-
-
-def _with_subclasses(base: type[Instance]) -> list[type[Instance]]:
-    classes = [base]
-    for kind in classes:  # The list grows meanwhile, and so reaches every generation.
-        classes += kind.__subclasses__()
-    return classes

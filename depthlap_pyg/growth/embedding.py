@@ -81,21 +81,18 @@ def _read(model: DepthLapEmbedding, arguments: Arguments) -> tuple[Numbered, Ten
     if num_sides == 2 and is_matrix(graph):  # The embedding reads it as `adj_t`, as under an edge type.
         graph = {("source", "to", "target"): graph}
     table_keys = SIDES if num_sides == 2 and not has_node_types(graph) else ()
-    edges, sides = read_graph(Arguments(None, graph, arguments.edge_weight), device, table_keys).as_sides(
-        num_sides
-    )
+    bare = read_graph(Arguments(None, graph, arguments.edge_weight), device, table_keys)
+    edges, sides = bare.as_sides(num_sides)
 
     new_masks = []
     sizes = []
-    for side, (said, old_size) in enumerate(zip(sides, old_sizes, strict=True)):
-        mask = said.get("new_mask") if masks[side] is None else masks[side]
-        count = said.get("num_nodes") if counts[side] is None else counts[side]
+    for side, (nodes, old_size) in enumerate(zip(sides, old_sizes, strict=True)):
+        mask = nodes.new_mask if masks[side] is None else masks[side]
+        count = nodes.num_nodes if counts[side] is None else counts[side]
         if mask is None:
             ends = edges if num_sides == 1 else edges.one_end(side)
-            mask = (
-                torch.arange(ends.count_nodes(max(old_size, said.get("counted", 0)), count), device=device)
-                >= old_size
-            )
+            size = ends.count_nodes(max(old_size, nodes.counted), count)
+            mask = torch.arange(size, device=device) >= old_size
         mask = checks.mask("new_mask", checks.moved(mask, device), device, [] if count is None else [count])
         num_unmarked = len(mask) - int(mask.sum())
         if num_unmarked != old_size:

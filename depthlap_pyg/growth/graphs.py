@@ -9,6 +9,7 @@ from torch_geometric.data import Data, HeteroData
 
 from ..data.embedded_graph import Key
 from ..errors import InputError
+from ..reading.arguments import GivenNodes
 from ..reading.graphs import BareGraph, blaming
 from ..reading.pyg_data import AnyData, node_store
 from ..utils import checks
@@ -34,17 +35,20 @@ class Outline:
 
     @classmethod
     def of(cls, graph: BareGraph, device: torch.device) -> "Outline":
+        """Count the nodes and relations of a `graph` that lies on `device`."""
         num_nodes = {}
         stated = set()
         masks = {}
-        for key, said in graph.nodes.items():
+        for key, nodes in graph.nodes.items():
             with blaming(key):
-                if said["new_mask"] is not None:
-                    masks[key] = checks.mask("new_mask", checks.moved(said["new_mask"], device), device)
-                count = len(masks[key]) if key in masks else said["num_nodes"]
+                mask = _mask_of(nodes, device)
+                count = nodes.num_nodes
+                if mask is not None:
+                    masks[key] = mask
+                    count = len(mask)
                 if count is None:
-                    count = max(said["counted"], graph.ends(key).end)
-                if key in masks or count in (said["num_nodes"], said["counted"]):
+                    count = max(nodes.counted, graph.ends(key).end)
+                if mask is not None or count in (nodes.num_nodes, nodes.counted):
                     stated.add(key)
                 num_nodes[key] = checks.count("num_nodes", count, 0)
         relation = graph.edges[None].relation if None in graph.edges else None
@@ -59,21 +63,17 @@ def checked_mask(
 
     A mask leaves a node unmarked for each row, or is as long as the table and marks spare rows.
     """
-    said = graph.nodes[key]
-    count = (
-        None
-        if said["num_nodes"] is None
-        else checks.count("num_nodes", said["num_nodes"], 0, checks.MAX_NODES)
-    )
-    mask = None
-    if said["new_mask"] is not None:
-        mask = checks.mask("new_mask", checks.moved(said["new_mask"], device), device)
-        if (
-            count is not None and not count < len(mask) == num_rows
-        ):  # It need not count the rows that stay spare.
+    nodes = graph.nodes[key]
+    count = nodes.num_nodes
+    if count is not None:
+        count = checks.count("num_nodes", count, 0, checks.MAX_NODES)
+    mask = _mask_of(nodes, device)
+    if mask is not None:
+        # The graph need not count the rows that stay spare.
+        if count is not None and not count < len(mask) == num_rows:
             checks.one_per_node("new_mask", len(mask), [count])
         count = len(mask)
-        said["num_nodes"] = count
+        nodes.num_nodes = count
     if count is None:
         return None
 
@@ -85,7 +85,7 @@ def checked_mask(
     if mask is None:
         mentioned = num_rows + sum(edges.index.numel() for edges in graph.edges.values())
         checks.plausible_size("num_nodes", count, mentioned)
-        if (count - mentioned) * width > _MOST_BARE_CELLS and said["features"] is None:
+        if (count - mentioned) * width > _MOST_BARE_CELLS and nodes.features is None:
             raise InputError(
                 f"num_nodes asks for {count:,} rows of {width:,} columns, but the rows and edges mention at "
                 f"most {mentioned:,} nodes. If that many are meant, mark them in new_mask."
@@ -98,6 +98,12 @@ def checked_mask(
     return mask
 
 
+def _mask_of(nodes: GivenNodes, device: torch.device) -> Tensor | None:
+    if nodes.new_mask is None:
+        return None
+    return checks.mask("new_mask", checks.moved(nodes.new_mask, device), device)
+
+
 def as_data(graph: BareGraph, given: Any, new_masks: dict[Key, Tensor], device: torch.device) -> AnyData:
     """Return the graph as a model's own functions get it, with `new_masks` by node type.
 
@@ -105,7 +111,7 @@ def as_data(graph: BareGraph, given: Any, new_masks: dict[Key, Tensor], device: 
     """
     data = Data() if None in graph.edges else HeteroData()
     for key, mask in new_masks.items():
-        features = checks.moved(graph.nodes[key]["features"], device)
+        features = checks.moved(graph.nodes[key].features, device)
         node_store(data, key).update({"num_nodes": len(mask), "new_mask": mask, "features": features})
     own_stores = {store._key: store for store in given.edge_stores} if isinstance(given, AnyData) else {}
     for edge_type, edges in graph.edges.items():

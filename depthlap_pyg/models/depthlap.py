@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from .. import migrations
 from ..data.embedded_graph import EmbeddedGraph, as_real
 from ..errors import InputError, NotFittedError
-from ..fitting import steps
+from ..fitting import edge_gaps, steps
 from ..fitting.likeness import links_strangers
 from ..fitting.old_edges import check_has_old_edges
 from ..fitting.settings import Keyword, Settings
@@ -31,7 +31,16 @@ from . import numbering, storage
 
 Rows = Tensor | np.ndarray
 
-_DESCRIBED = ("choices", "scores", "nodes_per_type", "names", "relation_names", "is_blind", "likeness")
+_DESCRIBED = (
+    "choices",
+    "scores",
+    "nodes_per_type",
+    "names",
+    "relation_names",
+    "is_blind",
+    "likeness",
+    "edge_gap",
+)
 _PUBLISHED: dict[str, Any] = {
     "variant": "full",
     "per_column": True,
@@ -123,8 +132,6 @@ class DepthLap(nn.Module):
 
     predictor: Predictor | None
     _place: Tensor  # Empty. It follows `to`, so that a model that is not fitted knows where to load.
-    is_blind: bool | None = None
-    likeness: float | None = None
 
     def __init__(
         self,
@@ -173,6 +180,9 @@ class DepthLap(nn.Module):
         self._settings = Settings(**given)
         self.choices: dict[str, Keyword] = {}
         self.scores: dict[str, float] = {}
+        self.is_blind: bool | None = None
+        self.likeness: float | None = None
+        self.edge_gap: list[float] | None = None  # What `edge_gaps.usual_range` gave in `fit`.
         self.nodes_per_type: list[int] | None = None
         self.names: list[str] | None = None
         self.relation_names: list[str] | None = None
@@ -500,6 +510,11 @@ def fit_on(model: DepthLap, graph: EmbeddedGraph, needs_old_edges: bool = True) 
     model.scores = fitted.scores
     model.is_blind = fitted.is_blind
     model.likeness = fitted.likeness
+    model.edge_gap = None
+    if usual_likeness(model):
+        model.edge_gap = edge_gaps.usual_range(
+            graph.edges.index, fitted.predictor.nodes.signature, graph.node_type
+        )
     model.nodes_per_type = None if graph.node_type is None else graph.node_type.bincount().tolist()
     model.names = None if graph.names is None else [str(name) for name in graph.names[: len(graph.x)]]
     relation_names = graph.edges.relation_names
@@ -518,6 +533,11 @@ def predict_on(
     predictor = predictor_of(model)
     graph = suitability.check_against(predictor, as_in_fit(model, graph))
     with torch.no_grad(), graph.computing(), graph.naming_rows():
+        index = graph.edges.index
+        if model.edge_gap and edge_gaps.are_unusual(
+            index, predictor.nodes.signature, graph.n_id, model.edge_gap
+        ):
+            check_numbering(model, graph)
         return grown_table.extend(
             predictor,
             graph,

@@ -97,9 +97,8 @@ def relations_in_fit(edges: Edges, may_merge: bool, has_relations: bool, fitted:
     if edges.relation_names is None:
         if not fitted or not all(map(str.isdecimal, fitted)) or not len(edges.relation):
             return edges
-        edges = replace(
-            edges, relation_names=range(int(edges.relation.max()) + 1)
-        )  # It took those for names.
+        # The model has taken such numbers for names, as `embed` does.
+        edges = replace(edges, relation_names=range(int(edges.relation.max()) + 1))
     elif _are_edge_types(edges):
         edges = _each_fact_once(edges)
 

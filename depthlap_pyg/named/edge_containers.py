@@ -31,14 +31,14 @@ class Hints(NamedTuple):
     known: Set[str] = frozenset()  # The ids with a vector, as text, which help to find out.
 
 
-def is_edge_index(graph: object, pairs_first: bool) -> bool:
+def is_edge_index(graph: Any, pairs_first: bool) -> bool:
     """Whether `graph` is a dense tensor, or an array that has a column for each edge, and not a row.
 
     An array of shape [2, 2] could be either, and holds two pairs only with `pairs_first`.
     """
     if isinstance(graph, np.ndarray) and graph.dtype.kind in "biuf" and graph.ndim == 2 and len(graph) == 2:
         return not (pairs_first and graph.shape[1] == 2)
-    return is_a(graph, "torch", "Tensor") and str(graph.layout) == "torch.strided"  # type: ignore[attr-defined]
+    return is_a(graph, "torch", "Tensor") and str(graph.layout) == "torch.strided"
 
 
 def to_edges(graph: Any, hints: Hints) -> NamedEdges:

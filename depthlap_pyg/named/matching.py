@@ -41,9 +41,8 @@ def match(
         warn(f"{edges.origin} has the columns {columns}, read as one kind. {two_sided_advice(edges)}")
 
     names = []
-    shares_an_id = any(
-        (own >= 0).any() for own in rows
-    )  # Arrivals may all be new on one side, but not on both.
+    # Arrivals may all be new on one side, but not on both.
+    shares_an_id = any((own >= 0).any() for own in rows)
     for side, (table, ends) in enumerate(zip(tables, sides, strict=True)):
         if len(table.x):
             _check_ids(table, ends, rows[side], has_row, shares_an_id)

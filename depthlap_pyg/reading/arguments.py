@@ -46,3 +46,34 @@ class Arguments(NamedTuple):
     goes_by_name: bool = False
     old_graph: Any = None
     weight: str | None = "weight"
+
+
+@dataclass
+class GivenNodes:
+    """What a data object and the keywords say of the nodes of one type, unchecked."""
+
+    new_mask: Any = None
+    features: Any = None
+    trusted: Any = None
+    num_nodes: Any = None
+    n_id: Any = None
+    node_type: Any = None
+    x: Any = None  # The object's own, which may hold features, ids or the table.
+    counted: int = 0  # How many of them its attributes, or a matrix of edges, have rows for.
+
+    @property
+    def at_least(self) -> int:
+        """How many nodes there must be, by the attributes and the mask."""
+        return max([self.counted, *getattr(self.new_mask, "shape", ())])
+
+
+@dataclass
+class GivenEdges:
+    """What a data object and the keywords say of the edges of one type, unchecked."""
+
+    graph: Any  # In any form without node types.
+    edge_weight: Any = None
+    edge_type: Any = None
+    is_adj_t: bool = False
+    e_id: Any = None  # A loader's id for each edge.
+    refusal: str = ""  # See `Edges`.

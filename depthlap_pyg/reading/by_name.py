@@ -20,8 +20,9 @@ from ..named.mismatch import Ends, columns_fit_better, may_be_transposed
 from ..named.records import SIDES, Ids, NamedEdges, SideId, Vectors, counted, examples, find_rows
 from ..utils import checks
 from . import by_number
-from .arguments import Arguments
-from .graphs import NODE_KEYWORDS, BareGraph, Said, edges_of, is_of_pyg, read_graph
+from .arguments import Arguments, GivenNodes
+from .edge_sets import edges_of
+from .graphs import NODE_KEYWORDS, BareGraph, is_of_pyg, read_graph
 from .pyg_data import EdgeType
 
 _CPU = torch.device("cpu")
@@ -45,9 +46,8 @@ def read(arguments: Arguments, device: torch.device) -> EmbeddedGraph:
     edges, of_graph = named_edges(arguments, hints)
     old_edges = None
     if arguments.old_graph is not None:
-        old_edges, _ = named_edges(
-            arguments._replace(graph=arguments.old_graph), hints._replace(origin="old_graph")
-        )
+        of_old_graph = arguments._replace(graph=arguments.old_graph)
+        old_edges, _ = named_edges(of_old_graph, hints._replace(origin="old_graph"))
     tables = [table or _no_table(present, edges, side) for side, table in enumerate(given)]
     for table, ends in zip(tables, Ends.by_side(edges, num_sides), strict=True):
         _check_orientation(table, ends)
@@ -81,10 +81,10 @@ def _no_table(other: Vectors, edges: NamedEdges, side: int) -> Vectors:
     return matching.no_table(other, is_numbered=other.ids is None and are_numbers)
 
 
-def named_edges(arguments: Arguments, hints: Hints) -> tuple[NamedEdges, list[Said]]:
+def named_edges(arguments: Arguments, hints: Hints) -> tuple[NamedEdges, list[GivenNodes]]:
     """Read the `graph` of the `arguments` with their `edge_weight` and `edge_type`.
 
-    Also returns what a data object says of the nodes on each side, whose "n_id" are then their names.
+    Also returns what a data object says of the nodes on each side, whose `n_id` are then their names.
     """
     if is_of_pyg(arguments.graph):
         without_names: dict[str, Any] = dict.fromkeys(NODE_KEYWORDS)
@@ -101,29 +101,27 @@ def named_edges(arguments: Arguments, hints: Hints) -> tuple[NamedEdges, list[Sa
     return edges, []
 
 
-def _from_data(bare: BareGraph, hints: Hints) -> tuple[NamedEdges, list[Said]]:
-    """Name each node of a data object by its `n_id` or else its number. Returns what `named_edges` does."""
+def _from_data(bare: BareGraph, hints: Hints) -> tuple[NamedEdges, list[GivenNodes]]:
+    """Name each node of a data object by its `n_id` or its number, and return what `named_edges` does."""
     edges, sides = bare.as_sides(2 if hints.two_sided else 1)
     ids: list[Hashable] = []
     index = as_array(edges.index).copy()
-    for side, said in enumerate(sides):
+    for side, nodes in enumerate(sides):
         ends = edges.one_end(side) if hints.two_sided else edges
-        least = max([said.get("counted", 0), *getattr(said.get("new_mask"), "shape", ())])
-        count = ends.count_nodes(least, said.get("num_nodes"))
+        count = ends.count_nodes(nodes.at_least, nodes.num_nodes)
         ends.check_fit(count)
-        names = list(range(count)) if said.get("n_id") is None else as_list(said["n_id"], "n_id")
-        checks.one_per_node("n_id", len(names), [count])
-        said["n_id"] = names
+        nodes.n_id = as_list(range(count) if nodes.n_id is None else nodes.n_id, "n_id")
+        checks.one_per_node("n_id", len(nodes.n_id), [count])
         index[side] += len(ids)
-        ids += [SideId(side, name) for name in names] if hints.two_sided else names
+        ids += [SideId(side, name) for name in nodes.n_id] if hints.two_sided else nodes.n_id
     weight = None if edges.weight is None else as_array(edges.weight)
     named = NamedEdges(ids, index, weight, hints.origin, refusal=edges.refusal)
-    if edges.relation is None:
-        return named, sides
-    numbers = edges.relation.tolist()
-    return with_relations(
-        named, numbers if edges.relation_names is None else [edges.relation_names[one] for one in numbers]
-    ), sides
+    if edges.relation is not None:
+        relations = edges.relation.tolist()
+        if edges.relation_names is not None:
+            relations = [edges.relation_names[number] for number in relations]
+        named = with_relations(named, relations)
+    return named, sides
 
 
 def joined(
@@ -133,7 +131,7 @@ def joined(
     features: Sequence[Vectors | None],
     arguments: Arguments,
     device: torch.device,
-    of_graph: Sequence[Said] = (),
+    of_graph: Sequence[GivenNodes] = (),
 ) -> EmbeddedGraph:
     """Number the nodes of `edges` as the `tables` of one or two sides do, with their `features`.
 
@@ -152,32 +150,30 @@ def joined(
     trusted = [arguments.trusted] * num_sides
     if not isinstance(arguments.trusted, str):
         trusted = each_side("trusted", arguments.trusted, num_sides)
-    for side, (key, own) in enumerate(zip(keys, features, strict=False)):
-        said = _by_row(of_graph[side], names[side]) if of_graph else {}
-        said["num_nodes"] = len(names[side])
-        said["trusted"] = trusted[side]
-        said["node_type"] = matching.types_of(arguments.node_type, names[side]) if key is None else None
-        if masks[side] is not None:
-            said["new_mask"] = masks[side]
-        if own is not None:
-            said["features"] = matching.features_by_row(own, names[side], tables[side])
-        bare.nodes[key] = said
+    for side, key in enumerate(keys):
+        nodes = GivenNodes(new_mask=masks[side], trusted=trusted[side], num_nodes=len(names[side]))
+        if of_graph:
+            nodes.x = _in_order(of_graph[side].x, of_graph[side].n_id, names[side])
+        if of_graph and nodes.new_mask is None:
+            nodes.new_mask = _in_order(of_graph[side].new_mask, of_graph[side].n_id, names[side])
+        own_features = features[side]
+        if own_features is not None:
+            nodes.features = matching.features_by_row(own_features, names[side], tables[side])
+        if key is None:
+            nodes.node_type = matching.types_of(arguments.node_type, names[side])
+        bare.nodes[key] = nodes
 
     graph = by_number.joined(dict(zip(keys, tables, strict=True)), bare, arguments, device)
-    all_names = (
-        names[0] if num_sides == 1 else [SideId(side, name) for side in (0, 1) for name in names[side]]
-    )
-    return replace(graph, names=all_names)
+    if num_sides == 1:
+        return replace(graph, names=names[0])
+    return replace(graph, names=[SideId(side, name) for side in (0, 1) for name in names[side]])
 
 
-def _by_row(said: Said, names: Ids) -> Said:
-    """Return the mask and the `x` that a data object has for its nodes "n_id", in the order of `names`."""
-    by_row = {}
-    for name in ("new_mask", "x"):
-        if len(getattr(said.get(name), "shape", ())):
-            values = as_array(said[name])
-            by_row[name] = matching.take_rows(values, find_rows(names, said["n_id"][: values.shape[0]]))
-    return by_row
+def _in_order(values: Any, ids: Ids, names: Ids) -> Any:
+    """Reorder `values`, whose rows are of the nodes `ids`, for the nodes `names`. Others get zeros."""
+    if not getattr(values, "ndim", 0):
+        return None
+    return matching.take_rows(as_array(values), find_rows(names, ids[: values.shape[0]]))
 
 
 def refreshed(graph: EmbeddedGraph, lists: Sequence[Any], origins: Sequence[str]) -> Tensor:

@@ -3,25 +3,22 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
-from typing import Any
 
 import numpy as np
-import scipy.sparse
 import torch
-from torch import Tensor
 from torch.nn.functional import pad
 
 from ..data.edges import Edges
 from ..data.embedded_graph import Block, EmbeddedGraph, Key, as_real
 from ..data.features import Features
-from ..errors import InputError, reworded
+from ..errors import InputError
 from ..named.matching import no_table
 from ..named.records import Vectors
 from ..utils import checks
-from .arguments import Arguments
-from .graphs import NODE_KEYWORDS, BareGraph, EdgeSets, Said, blaming
-
-_COMPARED_ROWS = 1000
+from .arguments import Arguments, GivenNodes
+from .edge_sets import EdgeSets
+from .graphs import NODE_KEYWORDS, BareGraph, blaming
+from .own_x import features_in_x
 
 
 def joined(
@@ -39,6 +36,7 @@ def joined(
 def _without_types(
     table: Vectors, bare: BareGraph, arguments: Arguments, device: torch.device
 ) -> EmbeddedGraph:
+    """Return the graph of one `table`."""
     graph = _one_type(table, bare.nodes[None], bare.edges[None], arguments, device)
     old_edges = bare.old_edges.get(None)
     if old_edges is not None:
@@ -57,12 +55,12 @@ def _with_types(
     """
     if arguments.node_type is not None:
         raise InputError("node_type cannot go with a table for each type, which tell it. Leave it out.")
-    _count_by_matrices(bare, tables)
+    _check_directions(bare, tables)
     of_bare_types = no_table(next(iter(tables.values())), is_numbered=True)
     parts = {}
-    for key, said in bare.nodes.items():
+    for key, nodes in bare.nodes.items():
         with blaming(key):
-            parts[key] = _one_type(tables.get(key, of_bare_types), said, bare.ends(key), arguments, device)
+            parts[key] = _one_type(tables.get(key, of_bare_types), nodes, bare.ends(key), arguments, device)
 
     widths = {key: part.x.size(1) for key, part in parts.items() if key in tables}
     width = max(widths.values()) if arguments.predictor is None else arguments.predictor.width
@@ -99,71 +97,39 @@ def _block(key: Key, part: EmbeddedGraph, rows: slice, columns: slice, table: Ve
 
 
 def _one_type(
-    table: Vectors, said: Said, edges: Edges, arguments: Arguments, device: torch.device
+    table: Vectors, nodes: GivenNodes, edges: Edges, arguments: Arguments, device: torch.device
 ) -> EmbeddedGraph:
-    """Check what is `said` of the nodes of one type against their `table` and their `edges`."""
-    keywords = {name: checks.moved(said.get(name), device) for name in NODE_KEYWORDS}
+    """Check the `nodes` of one type against their `table` and their `edges`."""
+    keywords = {name: checks.moved(getattr(nodes, name), device) for name in NODE_KEYWORDS}
     x, is_complex = as_real(table.x)
-    x = checks.table("x", checks.moved(x, device))
-    lengths = [len(x), *getattr(keywords["new_mask"], "shape", ())]
-    if keywords["num_nodes"] is None and said.get("counted", 0) > max(lengths):
-        keywords["num_nodes"] = said["counted"]
-    graph = replace(EmbeddedGraph.by_number(x, edges.to(device), **keywords), is_complex=is_complex)
+    if nodes.num_nodes is None and nodes.at_least > len(x):
+        keywords["num_nodes"] = nodes.at_least
+    graph = EmbeddedGraph.by_number(checks.moved(x, device), edges.to(device), **keywords)
 
-    predictor = arguments.predictor
-    can_use_features = predictor is None or predictor.recipe.num_features is not None
-    if graph.features is None and can_use_features and _holds_features(said.get("x"), graph):
-        with reworded({}, "In the graph's own 'x', which is read as features unless you delete it: "):
-            features = Features.read(_without_nan_rows(checks.moved(said["x"], device)), device)
-            if features.num_rows < graph.num_nodes:
-                rest = Features.none(graph.num_nodes - features.num_rows, device)
-                features = Features.block_diagonal([features, rest], device)
-            checks.one_per_node("features", features.num_rows, [graph.num_nodes])
-        graph = replace(graph, features=features)
-    return graph
+    features = graph.features
+    can_use_features = arguments.predictor is None or arguments.predictor.recipe.num_features is not None
+    if features is None and can_use_features:
+        features = features_in_x(nodes.x, graph)
+    return replace(graph, features=features, is_complex=is_complex)
 
 
-def _holds_features(x: Any, graph: EmbeddedGraph) -> bool:
-    """Whether the attribute `x` of a data object holds features, and not ids or a copy of the table."""
-    if len(getattr(x, "shape", ())) != 2 or not (hasattr(x, "dtype") and x.shape[0] * x.shape[1]):
-        return False
-    old_ids = (~graph.new).nonzero().view(-1)
-    if x.shape[0] == len(old_ids) < graph.num_nodes:  # Whatever it holds, it is of no new node.
-        return False
-    if scipy.sparse.issparse(x) or (isinstance(x, Tensor) and x.layout != torch.strided):
-        return True
-    x = checks.tensor("x", as_real(x)[0]).detach()
-    is_identity = len(x) == x.size(1) == int(x.count_nonzero()) and bool((x.diagonal() == 1).all())
-    ids = old_ids[old_ids < len(x)][:: len(old_ids) // _COMPARED_ROWS + 1]
-    own = x[ids.to(x.device)].to(graph.x.device, torch.float64)
-    of_table = graph.x[ids, : x.size(1)].double()  # A model's row may end in its biases.
-    is_table = len(ids) > 0 and own.shape == of_table.shape and torch.allclose(own, of_table, rtol=0.01)
-    return not (is_identity or is_table)
-
-
-def _without_nan_rows(x: Any) -> Any:
-    """Return a matrix with zeros for each row that is all NaN, which says that a node has no features."""
-    if not isinstance(x, Tensor) or x.layout != torch.strided:
-        return x
-    is_missing = x.isnan().all(1, keepdim=True)
-    return x.masked_fill(is_missing, 0) if bool(is_missing.any()) else x
-
-
-def _count_by_matrices(bare: BareGraph, tables: Mapping[Key, Vectors]) -> None:
-    """Let the sides of each matrix count nodes, and refuse one that fits the tables only if transposed."""
+def _check_directions(bare: BareGraph, tables: Mapping[Key, Vectors]) -> None:
+    """Refuse edges whose direction is a mere convention, if the tables' lengths speak for the other one."""
     for edge_type, edges in bare.edges.items():
-        if edge_type is None or edges.shape is None:
+        if edge_type is None or (edges.shape is None and not bare.is_order_assumed):
             continue
-        keys = edge_type.source, edge_type.target
-        num_rows = np.array([len(tables[key].x) if key in tables else 0 for key in keys])
-        if (edges.shape < num_rows).any() and (edges.shape[::-1] >= num_rows).all():
+        counts = np.array(edges.shape or [edges.one_end(end).end for end in (0, 1)])
+        num_rows = np.array([len(tables[key].x) if key in tables else 0 for key in edge_type.ends])
+        num_new = (counts - num_rows).clip(min=0).sum()
+        num_new_if_turned = (counts[::-1] - num_rows).clip(min=0).sum()
+        if (counts < num_rows).any() and num_new_if_turned < num_new:
+            remedy = "Transpose it: under an edge type, a matrix has a row for each target, as adj_t has."
+            if bare.is_order_assumed:
+                remedy = "Put the sources' table first, or pass the edges in a dict by edge type."
             raise InputError(
-                f"{edges.origin} is a matrix that is read as {edges.shape[0]:,} of {keys[0]!r} and "
-                f"{edges.shape[1]:,} of {keys[1]!r}, which the tables outnumber. Transpose it: under an edge "
-                "type, a matrix has a row for each target, as adj_t has."
+                f"{edges.origin} is read as from {counts[0]:,} of {edge_type.source!r} to {counts[1]:,} of "
+                f"{edge_type.target!r}, whose tables have {num_rows[0]:,} and {num_rows[1]:,} rows. {remedy}"
             )
-        for key, count in zip(keys, edges.shape, strict=True):
-            bare.nodes[key]["counted"] = max(count, bare.nodes[key].get("counted", 0))
 
 
 def _stacked(parts: Sequence[EmbeddedGraph], blocks: Sequence[Block], width: int) -> EmbeddedGraph:

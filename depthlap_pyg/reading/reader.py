@@ -62,17 +62,17 @@ def _read_data(data: Any, arguments: Arguments) -> EmbeddedGraph:
         raise InputError("Pass a table and its graph, or a Data or HeteroData that holds the table as x.")
     device = arguments.device or _device_of([table.x for table in tables.values()])
     bare = read_graph(arguments._replace(graph=data), device)
-    for key, said in bare.nodes.items():
-        said["x"] = None  # It holds no features, since the caller would have named those.
-        if key is None or said["num_nodes"] is not None:
+    for key, nodes in bare.nodes.items():
+        nodes.x = None  # It holds no features, since the caller would have named those.
+        if key is None or nodes.num_nodes is not None:
             continue
         # As in PyG, edges do not count a type's nodes. An id past those is likely a global one.
-        if key not in tables and not said["counted"]:
+        if key not in tables and not nodes.counted:
             raise InputError(
                 f"The node type {key!r} has no {attr}, and nothing counts its nodes. Set its num_nodes."
             )
-        if key in tables and said["new_mask"] is None:
-            said["new_mask"] = torch.zeros(len(tables[key].x), dtype=torch.bool, device=device)
+        if key in tables and nodes.new_mask is None:
+            nodes.new_mask = torch.zeros(len(tables[key].x), dtype=torch.bool, device=device)
     return by_number.joined(tables, bare, arguments, device)
 
 

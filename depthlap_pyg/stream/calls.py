@@ -11,6 +11,7 @@ from torch import Tensor
 from ..data.edges import Edges
 from ..errors import InputError
 from ..models.numbering import relations_in_fit
+from ..named.edge_containers import is_edge_index
 from ..named.matching import types_of
 from ..reading.arguments import Arguments
 from ..reading.by_name import as_list
@@ -254,7 +255,7 @@ def read(state: State, given: ById) -> ById | ByName:
     """Return a call of `query` or `add` with its graph read: by name if the stream has names, or by id."""
     if state.names is not None:
         return ByName.read(state, given)
-    if isinstance(given.edge_index, Tensor | ndarray) and given.edge_index.shape[:1] == (2,):
+    if type(given.edge_index) is Tensor or is_edge_index(given.edge_index, pairs_first=False):
         return given
     edges = _by_id(state, given.edge_index, given.edge_weight, given.edge_type)
     if edges.refusal and not state.rated:

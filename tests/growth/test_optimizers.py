@@ -1,7 +1,9 @@
 """Optimisers of any kind go on after `grow`, whether they were passed or not, or refuse to."""
 
 import copy
+import gc
 from functools import partial
+from unittest import mock
 
 import pytest
 import torch
@@ -130,3 +132,27 @@ def test_a_gradient_that_awaits_its_step_is_kept():
     table.weight.sum().backward()
     grow(table, EDGES)
     assert table.weight.grad[:, 0].tolist() == [1] * OLD + [0] * (ALL - OLD)
+
+
+def test_the_process_is_searched_only_if_something_unknown_holds_a_table():
+    def searches(table, optimizer=None):
+        with mock.patch("gc.get_referrers", wraps=gc.get_referrers) as search:
+            grow(table, EDGES, optimizer=optimizer)
+        return search.called
+
+    def trained():
+        table = table_of()
+        optimizer = torch.optim.Adam(table.parameters())
+        step(table, optimizer)
+        return table, optimizer
+
+    assert not searches(*trained())
+    assert not searches(table_of())
+    table, forgotten = trained()
+    assert searches(table, torch.optim.SGD(table.parameters()))
+    assert len(forgotten.state[table.weight]["exp_avg"]) == ALL
+
+    table, optimizer = trained()
+    sharing = torch.optim.Adam([torch.zeros(1)])
+    sharing.param_groups = optimizer.param_groups  # As a wrapper such as Lookahead does.
+    assert searches(table, optimizer)

@@ -32,6 +32,8 @@ from depthlap_pyg import (
     grow,
 )
 from depthlap_pyg.data import edges as edges_module
+from depthlap_pyg.models import depthlap
+from tests.support.model_cases import allow_unreached, communities
 
 OLD, ALL = 72, 80
 USERS, ITEMS = 60, 30  # Of which the last 6 and 3 are new.
@@ -316,6 +318,11 @@ def test_a_matrix_under_an_edge_type_is_not_read_the_wrong_way_round():
     assert [len(table.weight) for table in tables.values()] == [USERS, ITEMS]
 
 
+def test_tables_in_the_other_order_than_the_ends_of_untyped_edges_are_refused():
+    with pytest.raises(InputError, match="Put the sources' table first"):
+        DepthLap().fit({"item": PAIR[1], "user": PAIR[0]}, BOUGHT.index)
+
+
 def test_embed_refuses_a_transposed_table():
     with pytest.raises(InputError, match="columns of vectors fit graph better than its rows"):
         embed(X.T, _index)
@@ -379,3 +386,21 @@ def test_only_the_command_line_speaks_of_flags():
             if name.endswith("Error") or name == "warn":
                 found += [f"{path.name}: {flag}" for flag in re.findall(r" --[a-z-]+", ast.unparse(call))]
     assert found == []
+
+
+@allow_unreached
+def test_predict_and_the_transform_refuse_edges_in_another_numbering(tmp_path):
+    case = communities(nodes=600)
+    case.fit(DepthLap()).save(tmp_path / "model")
+    model = DepthLap.load(tmp_path / "model")
+    renumbered = torch.randperm(600)[case.edges]
+    for call in (
+        lambda edges: model.predict(case.x, edges, new_mask=case.new),
+        lambda edges: EmbedNewNodes(model)(Data(case.x, edges, new_mask=case.new)),
+    ):
+        with mock.patch.object(depthlap, "check_numbering") as whole_check:
+            call(case.edges[:, ::2])
+        assert not whole_check.called
+        with pytest.raises(InputError, match="numbers the nodes as the table does"):
+            call(renumbered)
+    assert case.fit(DepthLap(strict=False)).predict(case.x, renumbered, new_mask=case.new).x.isfinite().all()
