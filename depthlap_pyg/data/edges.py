@@ -115,7 +115,7 @@ class Edges:
         if self.shape is not None or self.weight is not None:
             raise InputError(
                 "edge_weight cannot go with a sparse matrix, or other edges that carry their own weights. "
-                "Put the weights in those, or pass a [2, E] edge_index."
+                "Put the weights in those, or pass [2, E] ids."
             )
         return replace(self, weight=_weights(edge_weight, self.index))
 
@@ -125,7 +125,7 @@ class Edges:
         if self.shape is not None or self.relation is not None:
             raise InputError(
                 "edge_type cannot go with a sparse matrix, or with edges that carry their own relations. "
-                "Pass the facts as a [2, E] edge_index."
+                "Pass the facts as [2, E] ids."
             )
         check_one_relation_each(len(relation), self.index.size(1))
         return replace(self, relation=relation)

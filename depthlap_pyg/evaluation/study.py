@@ -18,7 +18,8 @@ from ..models.depthlap import DepthLap
 from ..utils import checks
 from .labels import label_matrix
 
-_FEWEST_NODES, _MOST_KINDS = 10, 16
+_FEWEST_NODES = 10
+_MOST_KINDS = 16
 
 
 class Links(NamedTuple):
@@ -32,6 +33,7 @@ class Links(NamedTuple):
         return Links(*(part[chosen] for part in self))
 
     def commonest_kinds(self) -> np.ndarray:
+        """Return up to 16 kinds, from the one with the most links on."""
         kinds, sizes = np.unique(self.kind, return_counts=True)
         return kinds[np.argsort(-sizes, kind="stable")[:_MOST_KINDS]]
 
@@ -51,24 +53,28 @@ class Study:
 
     @classmethod
     def of(cls, inputs: EmbeddedGraph, labels: Any, model: DepthLap, drops_wild_rows: bool) -> "Study":
-        """`model` has the settings to score. With `drops_wild_rows`, those are neither trusted nor hidden."""
+        """Work out which nodes of `inputs` can be hidden, to score the settings of `model` on.
+
+        With `drops_wild_rows`, those are neither trusted nor hidden.
+        """
         x = _table(inputs)
         new = inputs.new.cpu().numpy()
         graph = Graph.of(inputs.edges.detached(), inputs.num_nodes)
         adjacency = graph.to_scipy()
         side = _sides(adjacency, inputs.node_type) if inputs.edges.relation is None else None
         has_row = x.any(1).cpu().numpy()
-        rowless = [] if side is None else [members for members in (side, ~side) if not has_row[members].any()]
-        if rowless:
-            new = new | rowless[0]
-        else:
+        sides = [] if side is None else [side, ~side]
+        rowless = next((members for members in sides if not has_row[members].any()), None)
+        if rowless is None:
             adjacency = without(adjacency, new)
+        else:
+            new = new | rowless
+
         if inputs.trusted is not None:
             trusted = F.pad(inputs.trusted, (0, len(x) - len(inputs.x))).cpu().numpy() & ~new
-        elif not rowless and (has_row & (degrees(adjacency) == 0)).any():
+        elif rowless is None and (has_row & (degrees(adjacency) == 0)).any():
             # Whether rows without an edge were trained must be judged before hiding makes more of them.
-            rated = graph.facts if inputs.edges.are_ratings else None
-            edges = edges_in(adjacency, rated, x.device)
+            edges = edges_in(adjacency, graph.facts if inputs.edges.are_ratings else None, x.device)
             judge = model.unfitted().fit(EmbeddedGraph(x, edges, len(x), inputs.new))
             trusted = judge.trusted_rows(x).cpu().numpy() & ~new
         else:
@@ -76,25 +82,23 @@ class Study:
         if drops_wild_rows and inputs.trusted is None:
             mask = torch.from_numpy(trusted).to(x.device)
             trusted = without_wild_rows(x, mask, graph, inputs.node_type).cpu().numpy()
-        hideable = rowless[0] & (degrees(adjacency) > 0) if rowless else trusted
-        if (count := min(trusted.sum(), hideable.sum())) < _FEWEST_NODES:
+
+        hideable = trusted if rowless is None else rowless & (degrees(adjacency) > 0)
+        count = min(trusted.sum(), hideable.sum())
+        if count < _FEWEST_NODES:
+            on_the_other_side = "" if rowless is None else " and as many on the side without rows"
             raise InputError(
-                f"evaluate needs at least {_FEWEST_NODES} nodes with a trusted row"
-                f"{' and as many on the side without rows' if rowless else ''}, but has {count}. "
-                "Pass the whole embedding, and the graph that it was made from."
+                f"evaluate needs at least {_FEWEST_NODES} nodes with a trusted row{on_the_other_side}, but "
+                f"has {count}. Pass the whole embedding, and the graph that it was made from."
             )
-        if rowless and labels is not None:
+        if rowless is not None and labels is not None:
             raise InputError(
                 "labels cannot be scored where one side has no rows. Pass both tables, or no labels."
             )
         matrix = None if labels is None else label_matrix(labels, len(inputs.x), trusted)
+        new_mask = torch.from_numpy(new).to(x.device)
         padded = EmbeddedGraph(
-            x,
-            inputs.edges,
-            len(x),
-            torch.from_numpy(new).to(x.device),
-            features=inputs.features,
-            node_type=inputs.node_type,
+            x, inputs.edges, len(x), new_mask, features=inputs.features, node_type=inputs.node_type
         )
         return cls(padded, adjacency, trusted, hideable, side, graph.facts, matrix, model)
 
@@ -116,7 +120,7 @@ class Study:
         return self.facts is not None and self.facts.are_ratings
 
     def links(self, nodes: np.ndarray, edges: sp.csr_array) -> Links:
-        """The entries of `edges`, whose rows are `nodes`. `own` counts within `nodes`."""
+        """Return the entries of `edges`, which has a row for each of `nodes`. `own` is a place in those."""
         if self.facts is None or self.facts.relation is None:
             own, other = edges.nonzero()
             node_type = self.graph.node_type
@@ -124,13 +128,15 @@ class Study:
             return Links(own, other, types[nodes[own]] * (types.max() + 1) + types[other])
         place = np.full(len(self.x), -1)
         place[nodes] = np.arange(len(nodes))
-        (head, tail), relation = self.facts.index.cpu().numpy(), self.facts.relation.cpu().numpy()
+        head, tail = self.facts.index.cpu().numpy()
+        relation = self.facts.relation.cpu().numpy()
         both = Links(place[np.r_[head, tail]], np.r_[tail, head], np.r_[2 * relation, 2 * relation + 1])
         both = both.take(both.own >= 0)
         return both.take(has_edge(edges, both.own, both.other))
 
 
 def _table(inputs: EmbeddedGraph) -> Tensor:
+    """Return a finite row for every node, [N, d], in float32 or better, with zeros for the new ones."""
     x = inputs.x.detach().to(torch.promote_types(inputs.x.dtype, torch.float32))
     if bool(inputs.new.any()):
         x = F.pad(x, (0, 0, 0, inputs.num_nodes - len(x))).masked_fill(inputs.new[:, None], 0)
@@ -139,9 +145,10 @@ def _table(inputs: EmbeddedGraph) -> Tensor:
 
 
 def _sides(adjacency: sp.csr_array, node_type: Tensor | None) -> np.ndarray | None:
-    if node_type is None or len(types := node_type.unique()) != 2 or not adjacency.nnz:
+    """Return the mask of the second of two node types, if every edge joins the two, or else None."""
+    if node_type is None or len(node_type.unique()) != 2 or not adjacency.nnz:
         return None
-    side = (node_type == types[1]).cpu().numpy()
+    side = (node_type == node_type.max()).cpu().numpy()
     return side if (np.repeat(side, degrees(adjacency)) != side[adjacency.indices]).all() else None
 
 
@@ -150,11 +157,13 @@ def degrees(adjacency: sp.csr_array) -> np.ndarray:
 
 
 def has_edge(adjacency: sp.csr_array, row: np.ndarray, col: np.ndarray) -> np.ndarray:
+    """Return whether `adjacency` joins each pair of the ids `row` and `col`."""
     # SciPy cannot index with an array that shares a tensor's memory.
     return adjacency[row.copy(), col.copy()] > 0 if len(row) else np.zeros(0, bool)
 
 
 def without(adjacency: sp.csr_array, nodes: np.ndarray) -> sp.csr_array:
+    """Return `adjacency` without the edges of the mask `nodes`."""
     if not nodes.any():
         return adjacency
     kept = adjacency.copy()

@@ -205,6 +205,7 @@ def _hand_over(change: Change, job: Job, rows: Tensor) -> None:
 
 
 def _store(job: Job, rows: Tensor) -> None:
+    """Put the new `rows`, [new nodes, columns], in the model's tables, as far as its constraints allow."""
     layout.write(job.shares, layout.constrained(job.shares, rows))
 
 

@@ -105,6 +105,7 @@ def _has_more_rows(theirs: Tensor, own: Tensor) -> bool:
 
 
 def _check_needs_no_graph(parts: Parts, table: Part[Tensor]) -> None:
+    """Refuse to resize a `table` whose module, among the model's `parts`, keeps a graph of the old size."""
     for module in parts.modules:
         if isinstance(module.value, Node2Vec | MetaPath2Vec) and table.lies_in(module):
             raise InputError(

@@ -108,7 +108,7 @@ def forbid_steps(undo: ExitStack, optimizer: Optimizer, reason: str) -> None:
 
 
 def rebuild_buckets(optimizer: Optimizer) -> None:
-    """A sharded optimiser may keep its parameters as views of flat buckets, which a resized one has left."""
+    """Put resized parameters back in a sharded optimiser's flat buckets, if it keeps them there."""
     if getattr(optimizer, "parameters_as_bucket_view", False):
         optimizer._build_param_buckets()  # type: ignore[attr-defined]
 

@@ -114,6 +114,7 @@ def lists_ids(tensor: Tensor) -> bool:
 
 
 def _lengthen(undo: ExitStack, tensor: Tensor, row_map: RowMap) -> None:
+    """Give `tensor` and its gradient the rows of `row_map` in place, and have `undo` take that back."""
     if lists_ids(tensor):
         longer = torch.arange(len(row_map.new_mask), dtype=tensor.dtype, device=tensor.device)
     else:

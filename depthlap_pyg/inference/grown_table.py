@@ -159,7 +159,7 @@ def extend(
 
 
 def _ids_of_result(inputs: EmbeddedGraph, only_new: bool) -> Tensor:
-    """Return the ids of all nodes, or `only_new` ones. Without a mask, those need no wait."""
+    """Return the ids of all nodes, or `only_new` ones. Without a mask, no device need be waited for."""
     if only_new and inputs.new_mask is not None:
         return marked(inputs.new_mask)
     return torch.arange(len(inputs.x) if only_new else 0, inputs.num_nodes, device=inputs.x.device)

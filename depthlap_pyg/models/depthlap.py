@@ -447,7 +447,8 @@ class DepthLap(nn.Module):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """Copy the parts as they are, with any hooks, which a pickle leaves out."""
-        twin = memo[id(self)] = object.__new__(type(self))
+        twin = object.__new__(type(self))
+        memo[id(self)] = twin
         vars(twin).update(copy.deepcopy(super().__getstate__(), memo))
         return twin
 
@@ -488,6 +489,7 @@ def checked_model(model: object) -> DepthLap | None:
 
 
 def settings_of(model: DepthLap) -> Settings:
+    """Return the keywords that `model` was made with."""
     return model._settings
 
 

@@ -49,7 +49,7 @@ def to_edges(graph: Any, hints: Hints) -> NamedEdges:
     if is_edge_index(graph, pairs_first=True):
         ends = as_array(graph)
         if ends.ndim != 2 or len(ends) != 2 or ends.dtype.kind not in "iu":
-            raise InputError(f"{origin}, as a tensor, must be an edge_index: integers of shape [2, E].")
+            raise InputError(f"{origin}, with a column for each edge, must be integers of shape [2, E].")
         edges = graphs.from_ends(ends, None, origin)
     elif scipy.sparse.issparse(graph) or is_a(graph, "torch", "Tensor"):
         edges = graphs.from_matrix(as_array(graph), origin)
@@ -210,6 +210,7 @@ def _from_items(items: list, hints: Hints) -> NamedEdges:
 
 
 def _check_items(items: list, lengths: tuple[int, ...], rule: str) -> None:
+    """Refuse `items` unless each has one of the `lengths` and begins with ids. The error states `rule`."""
     for position, item in enumerate(items):
         if not _has_ids(item, lengths):
             raise InputError(f"{rule}, but item {position} is {shown(item)}.")

@@ -57,10 +57,9 @@ def read(arguments: Arguments, device: torch.device) -> EmbeddedGraph:
 
 def _tables(tables: Any, argument: str, num_sides: int) -> list[Vectors | None]:
     """Read the table of each side from the value of `argument`. A side may have None."""
-    return [
-        None if table is None else to_vectors(table, f"{argument}[{side}]" if num_sides == 2 else argument)
-        for side, table in enumerate(each_side(argument, tables, num_sides))
-    ]
+    origins = [argument] if num_sides == 1 else [f"{argument}[0]", f"{argument}[1]"]
+    given = zip(each_side(argument, tables, num_sides), origins, strict=True)
+    return [None if table is None else to_vectors(table, origin) for table, origin in given]
 
 
 def _check_orientation(table: Vectors, ends: Ends) -> None:
@@ -107,12 +106,20 @@ def _from_data(bare: BareGraph, hints: Hints) -> tuple[NamedEdges, list[GivenNod
     ids: list[Hashable] = []
     index = as_array(edges.index).copy()
     for side, nodes in enumerate(sides):
-        ends = edges.one_end(side) if hints.two_sided else edges
-        count = ends.count_nodes(nodes.at_least, nodes.num_nodes)
-        ends.check_fit(count)
-        nodes.n_id = as_list(range(count) if nodes.n_id is None else nodes.n_id, "n_id")
-        checks.one_per_node("n_id", len(nodes.n_id), [count])
-        index[side] += len(ids)
+        own = slice(side, side + 1) if hints.two_sided else slice(2)
+        if (
+            nodes.num_nodes is None and not nodes.at_least
+        ):  # As with a bare tensor, only the edges name nodes.
+            numbers, places = np.unique(index[own].ravel(), return_inverse=True)
+            index[own] = places.reshape(index[own].shape)
+            nodes.n_id = numbers.tolist()
+        else:
+            ends = edges.one_end(side) if hints.two_sided else edges
+            count = ends.count_nodes(nodes.at_least, nodes.num_nodes)
+            ends.check_fit(count)
+            nodes.n_id = as_list(range(count) if nodes.n_id is None else nodes.n_id, "n_id")
+            checks.one_per_node("n_id", len(nodes.n_id), [count])
+        index[own] += len(ids)
         ids += [SideId(side, name) for name in nodes.n_id] if hints.two_sided else nodes.n_id
     weight = None if edges.weight is None else as_array(edges.weight)
     named = NamedEdges(ids, index, weight, hints.origin, refusal=edges.refusal)

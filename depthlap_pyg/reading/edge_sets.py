@@ -36,7 +36,7 @@ def read_edges(given: GivenEdges, hints: Hints, device: torch.device, is_typed: 
         edges = _by_number(given.graph, hints, device)
 
     if given.is_adj_t and (weight is not None or relation is not None):
-        edges = _as_attributes_are_sorted(edges, len(relation if weight is None else weight))
+        edges = _as_attributes_are_sorted(edges, relation if weight is None else weight)
     if weight is not None:
         edges = replace(edges, weight=None).weighted(weight) if given.is_adj_t else edges.weighted(weight)
     if relation is not None:
@@ -46,8 +46,9 @@ def read_edges(given: GivenEdges, hints: Hints, device: torch.device, is_typed: 
     return _sampled_once(edges, given.e_id, is_in_order=not given.is_adj_t)
 
 
-def _as_attributes_are_sorted(of_adj_t: Edges, num_values: int) -> Edges:
-    """Return the edges of an `adj_t` in the order in which `ToSparseTensor` leaves their attributes."""
+def _as_attributes_are_sorted(of_adj_t: Edges, values: Any) -> Edges:
+    """Return the edges of an `adj_t` in the order in which `ToSparseTensor` leaves their `values`."""
+    num_values = checks.tensor("edge_weight or edge_type", values).numel()
     if num_values != of_adj_t.index.size(1):
         raise InputError(
             f"adj_t has {of_adj_t.index.size(1):,} entries for {num_values:,} relations or numbers, since it "

@@ -15,7 +15,7 @@ from ..named.edge_containers import Hints
 from ..named.records import shown
 from ..utils import checks
 from . import pyg_data
-from .arguments import Arguments, GivenEdges, GivenNodes
+from .arguments import WEIGHTS, Arguments, GivenEdges, GivenNodes
 from .edge_sets import EdgeSets, read_edges, with_mirrored_numbers
 from .pyg_data import AnyData, EdgeType
 
@@ -122,7 +122,7 @@ def read_graph(arguments: Arguments, device: torch.device, table_keys: Sequence[
                 f"The graph is {checks.describe(arguments.graph)}, but there are tables for "
                 f"{list(table_keys)}. Pass a HeteroData, or a dict by edge type."
             )
-        edge_stores = {EdgeType(table_keys[0], "to", table_keys[-1]): edge_stores[None]}
+        edge_stores = {EdgeType(str(table_keys[0]), "to", str(table_keys[-1])): edge_stores[None]}
         node_stores = {table_keys[0]: node_stores[None]} if len(table_keys) == 1 else {}
 
     keys = sorted({*node_stores, *(end for key in edge_stores if key for end in key.ends)})
@@ -162,7 +162,7 @@ def _stores(graph: Any) -> tuple[dict[Any, Store], dict[EdgeType | None, Store]]
         if "edge_index" in store or "adj_t" in store:
             edge_stores[EdgeType(*key) if is_edge_type else None] = store
     if not edge_stores:
-        raise InputError("edge_index is not in the graph. Set edge_index or adj_t, or add an edge type.")
+        raise InputError("The graph has no 'edge_index' or 'adj_t'. Set one, or add an edge type.")
     return node_stores, edge_stores
 
 
@@ -176,11 +176,17 @@ def _edge_sets(
     names = arguments.attributes
     if len(stores) > 1 and arguments.edge_type is not None:
         raise InputError("edge_type cannot go with several edge types, which are the relations. Drop it.")
+    lacks_weights = not any(names.weight_attr in store for store in stores.values())
+    if isinstance(arguments.graph, AnyData) and names.weight_attr not in (None, WEIGHTS) and lacks_weights:
+        raise InputError(
+            f"{arguments.weight_keyword} names an attribute, but no edge has {names.weight_attr!r}."
+        )
     weights = _by_type("edge_weight", arguments.edge_weight, list(stores))
     relations = _by_type("edge_type", arguments.edge_type, list(stores))
     model_has_relations = arguments.predictor is not None and arguments.predictor.relations is not None
 
     def read(key: EdgeType | None, given: GivenEdges) -> Edges:
+        """Check the `given` edges of the type `key`."""
         if len(stores) > 1:
             given.edge_type = None
         two_sided = key is not None and key.source != key.target

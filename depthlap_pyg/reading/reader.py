@@ -42,14 +42,19 @@ def read(arguments: Arguments) -> EmbeddedGraph:
     is_by_type = isinstance(x, Mapping) and any(getattr(table, "ndim", 1) == 2 for table in x.values())
     tables: dict[Key, Any] = dict(x) if is_by_type else {None: x}
     device = arguments.device or _device_of(x if isinstance(x, tuple) else tables.values())
-    rows_are_names = arguments.goes_by_name and not is_of_pyg(arguments.graph)
+    # A data object has a mask and ids of its own, which go by number.
+    rows_are_names = arguments.goes_by_name and (
+        has_names(arguments.features) or not is_of_pyg(arguments.graph)
+    )
     if not is_by_type and (has_names(x) or isinstance(x, tuple) or rows_are_names):
         return by_name.read(arguments, device)
 
-    table_keys = [str(key) for key in tables if is_by_type]
+    table_keys = list(x) if is_by_type else []
     bare = read_graph(arguments, device, table_keys)
     if arguments.old_graph is not None:
         bare.old_edges = read_graph(arguments._replace(graph=arguments.old_graph), device, table_keys).edges
+    if is_by_type:
+        tables = {key: table for key, table in tables.items() if table is not None}
     return by_number.joined(_as_vectors(tables), bare, arguments, device)
 
 
@@ -59,7 +64,7 @@ def _read_data(data: Any, arguments: Arguments) -> EmbeddedGraph:
     stores = data.node_stores if isinstance(data, AnyData) else []
     tables = _as_vectors({store._key: store[attr] for store in stores if attr in store})
     if not tables:
-        raise InputError("Pass a table and its graph, or a Data or HeteroData that holds the table as x.")
+        raise InputError("Pass a table and its graph, or a Data or HeteroData that holds the table as 'x'.")
     device = arguments.device or _device_of([table.x for table in tables.values()])
     bare = read_graph(arguments._replace(graph=data), device)
     for key, nodes in bare.nodes.items():

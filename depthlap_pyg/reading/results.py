@@ -35,6 +35,7 @@ class Share(NamedTuple):
         return with_error_column(rows, self.variance()) if error_column else rows
 
     def variance(self) -> Tensor:
+        """Return their expected squared error, as a mean over the columns of their own table."""
         width = as_real(self.result.x)[0].size(1)
         return self.block.own_variance(self.result.variance[self.chosen], width)
 
@@ -97,6 +98,7 @@ class _ByTable(Prediction):
         return self._tables(error_column=True)
 
     def _tables(self, error_column: bool) -> Any:
+        """Return the rows, perhaps with an error column, in containers like the caller's."""
         tables = []
         for share, ids in zip(self._shares, self._ids, strict=True):
             rows = share.rows(error_column)

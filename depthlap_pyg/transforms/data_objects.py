@@ -70,7 +70,7 @@ def _check_attributes(data: Data | HeteroData, names: Attributes) -> None:
 
 
 def _with_ids_in_each_graph(batch: Any, names: Attributes) -> Any:
-    """Check that a `batch` is whole, and return a copy whose `n_id` count each graph's types from 0."""
+    """Refuse a `batch` that PyG cannot have offset rightly. Return a copy with ids within each graph."""
     if "index" not in (names.old_edges_attr or "index"):
         raise InputError(
             f"old_edges_attr must have 'index' in its name, or PyG does not batch it as edges, but is "
@@ -86,9 +86,8 @@ def _with_ids_in_each_graph(batch: Any, names: Attributes) -> Any:
                 "batching, or transform the graphs first."
             )
         if isinstance(batch, HeteroData) and "n_id" not in store:
-            store.n_id = (
-                torch.arange(len(graph_of_node), device=graph_of_node.device) - store.ptr[graph_of_node]
-            )
+            ids = torch.arange(len(graph_of_node), device=graph_of_node.device)
+            store.n_id = ids - store.ptr[graph_of_node]
     return batch
 
 
@@ -104,6 +103,7 @@ def graphs_of(batch: Any, whole: EmbeddedGraph) -> Iterator[tuple[Tensor, Embedd
         place[ids] = torch.arange(len(ids), device=ids.device)
 
     def split(edges: Edges) -> Iterator[Edges]:
+        """Yield each graph's share of `edges`, with its nodes counted from 0."""
         of_source, of_target = graph_of_node[edges.index]
         if len(whole.x) != len(graph_of_node) or not torch.equal(of_source, of_target):
             raise InputError(

@@ -256,7 +256,7 @@ def test_without_new_nodes_nothing_changes():
         ({"num_nodes": 4}, "4 nodes, but the table has 5 rows"),
         ({"new_mask": torch.arange(7) > 5}, "leaves 6 nodes unmarked"),
         ({"new_mask": torch.tensor([5, 6])}, "must be a bool tensor"),
-        ({"edge_index": HeteroData()}, "edge_index is not in the graph"),
+        ({"edge_index": HeteroData()}, "has no 'edge_index' or 'adj_t'"),
         ({"edge_index": {("a", "to", "b"): torch.eye(2).long()}}, "but there is one table"),
         ({"edge_weight": torch.ones(3)}, "one real number for each"),
         ({"refine_steps": 3}, "needs a loss"),

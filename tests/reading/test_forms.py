@@ -323,6 +323,19 @@ def test_tables_in_the_other_order_than_the_ends_of_untyped_edges_are_refused():
         DepthLap().fit({"item": PAIR[1], "user": PAIR[0]}, BOUGHT.index)
 
 
+def test_embed_takes_its_keywords_with_a_data_object():
+    data = Data(edge_index=_index, strength=_weight)
+    model = DepthLap(variant="linear")
+    assert_same(embed(X, data, weight="strength", model=model)[OLD:], by_tensors("predict", "weights"))
+    with pytest.raises(InputError, match="no edge has 'strenght'"):
+        embed(X, data, weight="strenght")
+    model = DepthLap(feature_weight=1)
+    embed(X, data, features={node: np.eye(4)[node % 4] for node in range(ALL)}, model=model)
+    assert model.choices["feature_ridge"] is not None
+    grown = embed({"user": None, "item": PAIR[1]}, hetero(BOUGHT, BUYS), refresh={"item": [1]}, only_new=True)
+    assert (len(grown["user"]), len(grown["item"])) == (USERS, 4)
+
+
 def test_embed_refuses_a_transposed_table():
     with pytest.raises(InputError, match="columns of vectors fit graph better than its rows"):
         embed(X.T, _index)

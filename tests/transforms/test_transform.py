@@ -284,7 +284,7 @@ def test_a_missing_attribute_lists_what_the_data_has(argument):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"edge_index": None}, "edge_index is not in the graph"),
+        ({"edge_index": None}, "has no 'edge_index' or 'adj_t'"),
         ({"new_mask": torch.arange(3)}, "new_mask must be a bool tensor"),
         ({"new_mask": torch.ones(50, dtype=torch.bool)}, "new_mask must cover 60 nodes"),
         ({"new_mask": torch.ones(60, dtype=torch.bool)}, "no old nodes"),
