@@ -72,7 +72,7 @@ def _read_data(data: Any, arguments: Arguments) -> EmbeddedGraph:
         if key is None or nodes.num_nodes is not None:
             continue
         # As in PyG, edges do not count a type's nodes. An id past those is likely a global one.
-        if key not in tables and not nodes.counted:
+        if key not in tables and not nodes.counted and nodes.n_id is None:
             raise InputError(
                 f"The node type {key!r} has no {attr}, and nothing counts its nodes. Set its num_nodes."
             )
