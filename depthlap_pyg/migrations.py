@@ -109,5 +109,5 @@ def embedding_state(state: State) -> State:
 
 
 def prediction_state(state: State) -> State:
-    """The state of a `Prediction`, which before 0.3.0 had no disagreement."""
-    return {"_disagreement": float("nan")} | state
+    """The state of a `Prediction`, which before 0.3.0 had no disagreement. Its rows did not stand back."""
+    return {"_disagreement": float("nan"), "to_means": None} | state

@@ -15,7 +15,16 @@ LINEAR_MAPS = ("mean", "sum", "fold_in")
 
 Keyword = bool | int | float | str | None  # The value of one keyword.
 
-_SWITCHES = ("center", "trust_zero_rows", "learn_latent", "learn_node_weights", "per_column", "strict")
+_SWITCHES = (
+    "refine",
+    "stand_back",
+    "center",
+    "trust_zero_rows",
+    "learn_latent",
+    "learn_node_weights",
+    "per_column",
+    "strict",
+)
 _OPEN_SWITCHES = (  # None leaves these to `fit`.
     "ratings",
     "length_law",
@@ -75,6 +84,8 @@ class Settings:
     backend: str
     progress: bool | None
     strict: bool
+    stand_back: bool
+    refine: bool
 
     def __post_init__(self) -> None:
         self._check_values()

@@ -1,6 +1,7 @@
 """The steps of `fit`, from checked inputs to a predictor."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from torch import Tensor
 from ..data.embedded_graph import EmbeddedGraph
 from ..data.features import Features
 from ..data.graph import Graph
-from ..errors import InputError
+from ..errors import ConvergenceError, InputError
 from ..inference.calibration import ANY_WEIGHT
 from ..inference.fitted_rows import FittedRows, OldRows, with_default
 from ..inference.messages import kind_for
@@ -20,6 +21,7 @@ from ..kernels.choice import count_work
 from ..utils.progress import progress_bar
 from ..utils.sampling import FEWEST
 from . import start
+from .crowding import step_back
 from .features import fit_features
 from .holdout import Holdout
 from .judgement import judge
@@ -34,7 +36,7 @@ from .variance import calibrate
 from .wild import balancing_scale, refuse_sentinels_in_columns
 
 # A generator for each, so that overriding one choice leaves the others' samples as they were.
-_STAGES = ("encoder", "linear", "full", "features", "variance", "sides", "edges")
+_STAGES = ("encoder", "linear", "full", "features", "variance", "sides", "edges", "crowding")
 _PREDICTIONS_PER_FIT = 50  # About as much work as a fit is, which counts towards compiling the kernels.
 _STEPS = 5  # Of the progress bar.
 _QUIET_SECONDS = 2  # A quicker fit shows no bar.
@@ -127,7 +129,9 @@ def _fit(inputs: EmbeddedGraph, settings: Settings, step_done: Callable[[], obje
         mean_row = _improved(plain, table, sides, holdout, inputs.features, settings, stage_rng, lambda: None)
         fitted = replace(mean_row, scores=fitted.scores)
     step_done()
-    choices = fitted.choices | {"trust_isolated": trust_isolated}
+    # Teachers need both sides' rows, and fold-in is chosen where those rank each other.
+    refines = settings.refine and fitted.choices["linear_map"] == "fold_in" and not len(stand_ins)
+    choices = fitted.choices | {"trust_isolated": trust_isolated, "refine": refines}
     return replace(fitted, choices=choices, is_blind=is_blind, likeness=likeness)
 
 
@@ -223,6 +227,11 @@ def _improved(
     held_out = best
     if choice.refitted is not None and settings.variant != "full":
         best = best.changed(maps=choice.refitted.maps, space=choice.refitted.space)
+    # Several node types each have their own distances, and their relations are mostly mere edge types.
+    has_one_type = table.node_type is None or not bool(table.node_type.any())
+    if best.relations is not None and settings.stand_back and has_one_type and holdout.decides:
+        with suppress(ConvergenceError):  # As in `calibrate`, hiding nodes may be harder than what is asked.
+            best = best.changed(step_back=step_back(held_out, table, holdout, rng["crowding"]))
 
     choices: dict[str, Keyword] = {
         "variant": _variant_of(best),
@@ -236,6 +245,7 @@ def _improved(
         "neighbours_alike": best.recipe.neighbours_alike,
         "bipartite": best.nodes.side is not None,
         "unit_length": best.recipe.unit_length,
+        "stand_back": best.step_back is not None,
         "feature_weight": best.recipe.feature_weight,
         "feature_ridge": feature_ridge,
     }

@@ -1,42 +1,28 @@
 """`grow`: read the model and the graph, resize, infer the new rows, refine them, and hand the model over."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch_geometric.data import HeteroData
 
 from ..data.embedded_graph import Block
-from ..errors import DepthLapWarning, InputError, reworded, silenced
+from ..errors import InputError, reworded
 from ..fitting.old_edges import check_has_old_edges
-from ..inference.result import Prediction
-from ..models.depthlap import DepthLap, fit_on, predict_on
+from ..models.depthlap import DepthLap
 from ..nn.embedding import DepthLapEmbedding
 from ..reading.arguments import Arguments
 from ..reading.graphs import has_node_types
-from ..reading.pyg_data import node_store
 from ..utils import checks
-from ..utils.progress import progress_bar
-from . import buffers, describing, layout, objective, reading
+from . import describing, reading
 from .change import Change, changing
 from .description import tables_of
 from .embedding import grow_embedding
 from .reading import Job
-from .refinement import STEPS, Refinement, fewest_good
+from .refinement import Filled, Wishes, fill
 from .resizing import assign
 from .result import Growth
-
-
-@dataclass(frozen=True)
-class _Refined:
-    """The new rows as [new nodes, columns], the steps that led there, and each number of steps' merit."""
-
-    rows: Tensor
-    steps: int = 0
-    merits: dict[int, float] = field(default_factory=dict)
+from .scoring import Functions
 
 
 def grow(
@@ -49,6 +35,8 @@ def grow(
     optimizer: Any = None,
     *,
     loss: Callable[[Any], Tensor] | None = None,
+    score: Any = None,
+    refresh: Any = None,
     refine_steps: int | None = None,
     features: Any = None,
     depthlap: DepthLap | None = None,
@@ -70,7 +58,8 @@ def grow(
             `edge_weight`, `num_nodes`, `new_mask` and `features` are dicts by type too. A type
             without a table gets none, and passes evidence on between its neighbours.
         edge_weight: One weight or rating per edge.
-        edge_type: Each edge's relation, which makes it a directed fact.
+        edge_type: Each edge's relation, which makes it a directed fact. A relation that the model lacks
+            gets a row too.
         num_nodes: The number of nodes, where the last ones have no edges.
         new_mask: The new nodes among the grown ids. The old rows go to the other ids, in order. By default,
             the new nodes are the ids past the model's rows. A mask that is as long as the table marks spare
@@ -79,7 +68,13 @@ def grow(
             cannot grow. One that is left out grows too if it can, and else refuses its next step.
         loss: From some edges' places in `edge_index`, or a dict of them by edge type, to the mean loss on
             those edges, as in training. It refines the new rows. Models of facts bring their own.
-        refine_steps: How many steps to refine for. By default held-out new edges choose, from 0 to 80.
+        score: From source ids and target ids of one shape to the model's score for each pair, or a dict of
+            such functions by edge type, whose ids count within each node type. It refines the new rows of a
+            recommender in place of `loss`. By default it is the inner product, plus any biases.
+        refresh: Rows to infer again as if their nodes were new, as ids or a mask, or a dict of those by node
+            type. All other old rows stay bit for bit.
+        refine_steps: How many steps to refine for. By default held-out new edges choose. With 0, the rows
+            are those of `DepthLap.predict`.
         features: A row for each node, as for `DepthLap.fit`.
         depthlap: A `DepthLap` whose keywords to fit with. It is not changed.
         seed: Fixes every random draw, those that `loss` takes from torch, NumPy or `random` too.
@@ -99,7 +94,8 @@ def grow(
     with reworded({"x": "the table"}), changing(model) as change, change.on_all_ranks():
         known = describing.known_model(model, change.parts)
         if isinstance(known, DepthLapEmbedding):
-            if any(value is not None for value in (edge_type, loss, refine_steps, features, depthlap)):
+            not_for_it = (edge_type, loss, score, refresh, refine_steps, features, depthlap)
+            if any(value is not None for value in not_for_it):
                 raise InputError(
                     "A DepthLapEmbedding takes only a graph, its weights, its nodes and an optimizer."
                 )
@@ -107,20 +103,17 @@ def grow(
 
         seed = checks.count("seed", seed, 0)
         fitter = _fitter(depthlap, seed, progress)
-        job = reading.read(arguments, known, change.parts, optimizer)
-        _check_refining(job, loss, refine_steps)
+        job = reading.read(arguments, known, change.parts, optimizer, refresh)
+        functions = Functions.read(job, loss, score, has_node_types(edge_index))
+        steps = None if refine_steps is None else checks.count("refine_steps", refine_steps, 0)
         if not force:
             check_has_old_edges(job.graph, "pass force=True")
             reading.check_alignment(job, fitter)
 
         grown = _resize(change, job, known)
-        if not job.shares:
-            return _result(job, fitter, None, None, grown)
-        inferred = _infer(job, fitter)
-        loss = _loss_on_edges(job, loss, has_node_types(edge_index))
-        refined = _refine(change, job, fitter, inferred, loss, refine_steps, seed, progress)
-        _hand_over(change, job, refined.rows)
-        return _result(job, fitter, inferred, refined, grown)
+        filled = fill(change, job, functions, Wishes(fitter, depthlap is None, steps, seed, progress))
+        _hand_over(change, job)
+        return _result(job, filled, grown)
 
 
 grow.register = tables_of.register  # type: ignore[attr-defined]
@@ -135,66 +128,17 @@ def _fitter(depthlap: DepthLap | None, seed: int, progress: bool | None) -> Dept
     return depthlap.unfitted()
 
 
-def _check_refining(job: Job, loss: object, refine_steps: object) -> None:
-    if loss is not None and not callable(loss):
-        raise InputError(f"loss must be a function of edges' ids, but is {checks.describe(loss)}.")
-    wants_steps = refine_steps is not None and checks.count("refine_steps", refine_steps, 0) > 0
-    if wants_steps and loss is None and job.layout.description.loss is None:
-        raise InputError("refine_steps needs a loss, and this model brings none. Pass loss too.")
-
-
 def _resize(change: Change, job: Job, known: object) -> list[str]:
     """Make room in the tables, set the attributes that follow the graph, and name all that changed."""
     sets_own_counters = job.layout.description.attributes is not None
-    grown = change.resize(job.layout.row_maps(job.data), job.optimizers, known if sets_own_counters else None)
+    grown = change.resize(job.row_maps(), job.optimizers, known if sets_own_counters else None)
     assign(change.undo, known, **job.attributes)
     owner = next((part.name for part in change.parts.modules if part.value is known), "model")
     return grown + [f"{owner}.{name}" for name in job.attributes]
 
 
-def _infer(job: Job, fitter: DepthLap) -> Prediction:
-    """Fit on the old rows, and put the posterior's rows for the new nodes in the tables."""
-    fit_on(fitter, job.graph, needs_old_edges=False)
-    inferred = predict_on(fitter, job.graph, only_new=True)
-    for block in job.blocks_with_new_rows:
-        buffers.fill(job, block, inferred)
-    inferred.x = layout.in_own_units(job.shares, inferred.x)
-    _store(job, inferred.x)
-    return inferred
-
-
-def _refine(
-    change: Change,
-    job: Job,
-    fitter: DepthLap,
-    inferred: Prediction,
-    loss: Callable[[Tensor], Tensor] | None,
-    steps: int | None,
-    seed: int,
-    progress: bool | None,
-) -> _Refined:
-    """Move the inferred rows by the loss, if there is one. Without `steps`, held-out edges say how far."""
-    description = job.layout.description
-    if loss is None or steps == 0:
-        return _Refined(inferred.x)
-
-    score = partial(description.score, job.data) if description.score else None
-    gets_a_row = torch.cat([node_store(job.data, block.key).new_mask for block in job.graph.blocks])
-    with (
-        objective.guarded(change, job.shares, loss, score, seed) as guarded,
-        progress_bar("refine", steps or 2 * STEPS[-1], progress) as bar,
-    ):
-        refinement = Refinement(guarded, job.graph.edges, gets_a_row, seed)
-        merits = {}
-        if steps is None:
-            merits = refinement.merits(partial(_inferred_from, job, fitter), bar.update)
-            steps = fewest_good(merits)
-        return _Refined(refinement.run(inferred, steps, bar.update), steps, merits)
-
-
-def _hand_over(change: Change, job: Job, rows: Tensor) -> None:
-    """Store the final new rows, and let the optimisers follow."""
-    _store(job, rows)
+def _hand_over(change: Change, job: Job) -> None:
+    """Check the final new rows, and let the optimisers follow."""
     for share in job.shares:
         if not bool(share.table.tensor[share.ids].isfinite().all()):
             raise InputError(
@@ -204,55 +148,16 @@ def _hand_over(change: Change, job: Job, rows: Tensor) -> None:
     change.hand_over()
 
 
-def _store(job: Job, rows: Tensor) -> None:
-    """Put the new `rows`, [new nodes, columns], in the model's tables, as far as its constraints allow."""
-    layout.write(job.shares, layout.constrained(job.shares, rows))
-
-
-def _inferred_from(job: Job, fitter: DepthLap, edge_mask: Tensor) -> Prediction:
-    """The new rows that some of the edges give."""
-    with silenced(DepthLapWarning):  # What was worth saying was said of the whole graph.
-        inferred = predict_on(
-            fitter, replace(job.graph, edges=job.graph.edges.where(edge_mask)), only_new=True
-        )
-    inferred.x = layout.in_own_units(job.shares, inferred.x)
-    return inferred
-
-
-def _loss_on_edges(
-    job: Job, loss: Callable[[Any], Tensor] | None, takes_types: bool
-) -> Callable[[Tensor], Tensor] | None:
-    """The caller's `loss`, or else the model's own, as a function of some edges' places in `job.graph`.
-
-    The caller's gets those places by edge type if it `takes_types`, as the graph came so.
-    """
-    own_loss = job.layout.description.loss
-    if loss is None and own_loss is not None:
-        return _loss_on_edges(job, partial(own_loss, job.data), isinstance(job.data, HeteroData))
-    if loss is None or not takes_types:
-        return loss
-
-    def on_edges(ids: Tensor) -> Tensor:
-        ids_by_type = {}
-        start = 0
-        for key, count in job.edges_by_type.items():
-            ids_by_type[key] = ids[(ids >= start) & (ids < start + count)] - start
-            start += count
-        return loss(ids_by_type)
-
-    return on_edges
-
-
-def _result(
-    job: Job, fitter: DepthLap, inferred: Prediction | None, refined: _Refined | None, grown: list[str]
-) -> Growth:
-    """Report by node type. `inferred` and `refined` are None if no node got a row."""
+def _result(job: Job, filled: Filled, grown: list[str]) -> Growth:
+    """Report by node type."""
+    inferred = filled.inferred
+    choice = filled.choice
     x = job.graph.x
     is_new = job.graph.new
     variance = x.new_zeros(len(is_new), dtype=torch.promote_types(x.dtype, torch.float32))
     reached = ~is_new
     if inferred is not None:
-        variance[is_new] = inferred.variance
+        variance[is_new] = inferred.posterior.variance.to(variance)
         reached[is_new] = inferred.reached
 
     def by_type(value_of: Callable[[Block], Tensor]) -> Tensor | dict[str | None, Tensor]:
@@ -260,11 +165,12 @@ def _result(
         return values.get(None, values)
 
     return Growth(
-        new_mask=by_type(lambda block: is_new[block.rows].clone()),
-        old_ids=by_type(lambda block: (~is_new[block.rows]).nonzero().view(-1)),
+        new_mask=by_type(lambda block: job.added(block).clone()),
+        old_ids=by_type(lambda block: (~job.added(block)).nonzero().view(-1)),
         variance=by_type(lambda block: block.own_variance(variance[block.rows], x.size(1))),
         reached=by_type(lambda block: reached[block.rows]),
-        choices=fitter.choices | {"refine_steps": refined.steps if refined else 0},
-        scores=fitter.scores | {"refine_steps": refined.merits if refined else {}},
+        choices=filled.fitter.choices | {"refine_steps": choice.steps, "stand_back_by": choice.amount},
+        scores=filled.fitter.scores
+        | {"refine_steps": choice.gains_of_steps, "stand_back_by": choice.gains_of_amounts},
         grown=grown,
     )

@@ -31,6 +31,8 @@ class Tables:
         num_relations: How many relations the model knows, if its edges are facts.
         relations: The tables with a row for each relation. One that has inverses too holds relation r in row
             2r, and its inverse in the next.
+        ranks_by_rows: False if the model does not recommend by inner products of its rows, though those
+            may rank its edges. They then refine nothing.
 
     Example:
         >>> from depthlap_pyg import grow
@@ -53,6 +55,7 @@ class Tables:
     constraints: Mapping[TableLike, Constraint] | None = None
     num_relations: int | None = None
     relations: Sequence[TableLike] = ()
+    ranks_by_rows: bool = True
 
 
 @singledispatch

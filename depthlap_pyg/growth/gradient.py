@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import InputError
-from ..utils.waits import ids_of
+from ..utils.waits import marked
 from .layout import Share
 
 
@@ -32,33 +32,41 @@ class Gradient:
                 self._places.setdefault(module, []).append((share, place))
 
     @torch.enable_grad()
-    def __call__(self, loss: Callable[[], Tensor], rows: Tensor) -> Tensor:
-        """The gradient of `loss()` to the new `rows`, both of shape [new nodes, columns].
+    def __call__(self, loss: Callable[[], Tensor], rows: Tensor, first: int = 0) -> Tensor:
+        """The gradient of `loss()` to some new `rows`, both of shape [rows, columns].
 
-        The tables must hold those rows too, since a loss may also read their tensors directly.
+        They are those from the place `first` on, and require a gradient. The tables must hold them too, since
+        a loss may also read their tensors directly.
         """
-        rows = rows.detach().requires_grad_()
         sources = [rows, *(share.table.tensor for share in self._shares)]
         with ExitStack() as hooks:
             for module in self._places:
-                hook = partial(self._with_new_rows, rows)
+                hook = partial(self._with_new_rows, rows, first)
                 hooks.enter_context(module.register_forward_hook(hook, prepend=True, with_kwargs=True))
             total = loss()
             gradients = torch.autograd.grad(total, sources, allow_unused=True) if total.requires_grad else ()
         if all(gradient is None for gradient in gradients):
-            raise InputError("loss has no gradient to the tables. Compute it from them, without detach.")
+            raise InputError(
+                "The loss or the score has no gradient to the tables. Compute it without detach."
+            )
 
         of_look_ups, *of_tables = gradients
         out = torch.zeros_like(rows) if of_look_ups is None else of_look_ups
         for share, gradient in zip(self._shares, of_tables, strict=True):
-            if gradient is not None:
-                of_new_rows = gradient.index_select(0, share.ids.to(gradient.device)).to_dense()
-                out[share.nodes, share.columns] += share.table.as_columns(of_new_rows).to(out)
+            start = max(share.nodes.start, first)
+            stop = min(share.nodes.stop, first + len(rows))
+            if gradient is not None and start < stop:
+                ids = share.ids[start - share.nodes.start : stop - share.nodes.start]
+                of_new_rows = share.table.as_columns(
+                    gradient.index_select(0, ids.to(gradient.device)).to_dense()
+                )
+                out[start - first : stop - first, share.columns] += share.unit * of_new_rows.to(out)
         return out
 
     def _with_new_rows(
         self,
         rows: Tensor,
+        first: int,
         module: nn.Module,
         args: tuple[Tensor, ...],
         kwargs: dict[str, Tensor],
@@ -68,7 +76,7 @@ class Gradient:
         (ids,) = (*args, *kwargs.values())
         flat = found.detach().view(-1, found.size(-1))
         for share, place in self._places[module]:
-            wanted = place[ids.flatten()]
-            (new,) = ids_of(wanted >= 0)
-            flat.index_copy_(0, new, rows[:, share.columns].index_select(0, wanted[new]).to(flat))
+            wanted = place[ids.flatten()] - first
+            new = marked((wanted >= 0) & (wanted < len(rows)))
+            flat.index_copy_(0, new, share.in_own_unit(rows).index_select(0, wanted[new]).to(flat))
         return flat.view_as(found)

@@ -1,13 +1,13 @@
 """A model's tables as one row for each node, and the way back."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data, HeteroData
 
-from ..data.embedded_graph import Block, Key
+from ..data.embedded_graph import Block, EmbeddedGraph, Key
 from ..errors import InputError
 from ..reading.graphs import blaming
 from ..reading.pyg_data import node_store
@@ -31,6 +31,11 @@ class Share:
     nodes: slice
     columns: slice
     unit: float = 1.0
+
+    def in_own_unit(self, rows: Tensor) -> Tensor:
+        """This table's columns of some `rows`, [rows, columns], as it stores them."""
+        own = rows[:, self.columns]
+        return own if self.unit == 1 else own * self.unit
 
 
 class Layout:
@@ -69,6 +74,8 @@ class Layout:
             raise InputError("A score cannot go with node types. Leave it out, and the loss will judge.")
         self.device = self.tensors[0].device
         self._units = {bias: unit for key in self.in_row for bias, unit in self._units_of_biases(key).items()}
+        vector_widths = {sum(table.width for table in self._vectors(key)) for key in self.in_row}
+        self._pairs_biases = len(self.in_row) > 1 and len(vector_widths) == 1 and description.sizes is None
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -78,22 +85,52 @@ class Layout:
     @property
     def width(self) -> int:
         """The most columns that a type's row has."""
-        return max(sum(table.width for table in tables) for tables in self.in_row.values())
+        return max(sum(table.width for table in self._columns_of(key)) for key in self.in_row)
 
     def biases(self, key: Key) -> list[Table]:
         """Those tables in a type's row that have one column, if there is a wider one too."""
         narrow = [table for table in self.in_row[key] if table.width == 1]
         return narrow if len(narrow) < len(self.in_row[key]) else []
 
+    def is_bias(self, graph: EmbeddedGraph) -> Tensor | None:
+        """Which of the `graph`'s columns are biases, as [columns]. None with node types, or if none is."""
+        if None not in self.in_row or not self.biases(None):
+            return None
+        marks = [table in self._units for table in self.in_row[None] for _ in range(table.width)]
+        return torch.tensor(marks, device=graph.x.device)
+
+    def units(self, graph: EmbeddedGraph) -> Tensor:
+        """What the entries in each column of a `graph` without node types were divided by, as [columns]."""
+        units = [self._units.get(table, 1.0) for table in self.in_row[None] for _ in range(table.width)]
+        return torch.tensor(units, device=graph.x.device)
+
+    def _vectors(self, key: Key) -> list[Table]:
+        return [table for table in self.in_row[key] if table not in self.biases(key)]
+
+    def _columns_of(self, key: Key) -> list[Table]:
+        """The tables whose columns make a type's row, in order.
+
+        Where types are equally wide but for their biases, each bias has a column in all of them. In the other
+        types it is constant, so that an inner product of two rows adds both biases.
+        """
+        if not self._pairs_biases:
+            return self.in_row[key]
+        return self._vectors(key) + list(self._units)
+
     def row_map(self, data: Data | HeteroData, key: Key) -> RowMap:
         """Where the rows of one type go in the grown graph `data`."""
         return RowMap.of_mask(node_store(data, key).new_mask, self.sizes[key])
 
-    def row_maps(self, data: Data | HeteroData) -> dict[Tensor, RowMap]:
-        """Where the rows of each tensor go in the grown graph `data`."""
-        of_type = {key: self.row_map(data, key) for key in self.sizes}
+    def row_maps(self, data: Data | HeteroData, gets_a_row: Mapping[Key, Tensor]) -> dict[Tensor, RowMap]:
+        """Where the rows of each tensor go in the grown graph `data`.
+
+        `gets_a_row` marks each type's new nodes, and those whose rows are replaced but not their buffers.
+        """
+        beside = {key: self.row_map(data, key) for key in self.sizes}
+        of_type = {key: replace(beside[key], new_mask=gets_a_row[key]) for key in self.sizes}
         if self.description.sizes is None:
-            return {table.tensor: of_type[key] for key in of_type for table in self._tables_of(key)}
+            maps = {table.tensor: of_type[key] for key in self.sizes for table in self.in_row[key]}
+            return maps | {table.tensor: beside[key] for key in self.sizes for table in self.beside_row[key]}
         maps = {}
         for tensor in self.tensors:
             num_further = len(tensor) - sum(self.sizes.values())
@@ -111,9 +148,10 @@ class Layout:
             first_node = int(new_mask[: block.rows.start].sum())
             nodes = slice(first_node, first_node + len(ids))
             column = block.columns.start
-            for table in self.in_row[block.key]:
+            for table in self._columns_of(block.key):
                 columns = slice(column, column + table.width)
-                found.append(Share(table, ids, nodes, columns, self._units.get(table, 1.0)))
+                if table in self.in_row[block.key]:
+                    found.append(Share(table, ids, nodes, columns, self._units.get(table, 1.0)))
                 column += table.width
         return found
 
@@ -147,7 +185,11 @@ class Layout:
             factor = _to_median_length(torch.cat([*vectors.values()], 1), self.description.norm)
             pieces |= {table: piece * factor for table, piece in vectors.items()}
         pieces |= {bias: pieces[bias] / self._units[bias] for bias in biases}
-        columns = list(pieces.values())
+        like = next(iter(pieces.values()))
+        columns = [
+            pieces[table] if table in pieces else like.new_full((len(like), 1), self._units[table])
+            for table in self._columns_of(key)
+        ]
         rows = columns[0] if len(columns) == 1 else torch.cat(columns, 1)
         if new_mask is None:
             return rows
@@ -166,26 +208,19 @@ class Layout:
         return {bias: max(1.0, _variance(bias) / most) ** 0.5 for bias in biases}
 
 
-def in_own_units(shares: list[Share], inferred: Tensor) -> Tensor:
-    """The `inferred` rows, of shape [new nodes, columns], in the tables' units and in 32 bits or more."""
-    rows = inferred.to(torch.promote_types(inferred.dtype, torch.float32), copy=True)
-    for share in shares:
-        rows[share.nodes, share.columns] *= share.unit
-    return rows
-
-
 def constrained(shares: list[Share], rows: Tensor) -> Tensor:
-    """The nearest rows to the new `rows`, of shape [new nodes, columns], that the model allows."""
+    """The nearest rows to the new `rows`, of shape [new nodes, columns], that the tables allow."""
     allowed = rows.clone()
     for share in shares:
-        allowed[share.nodes, share.columns] = share.table.constrained(rows[share.nodes, share.columns])
+        own = share.table.constrained(share.in_own_unit(rows[share.nodes]))
+        allowed[share.nodes, share.columns] = own / share.unit
     return allowed
 
 
 def write(shares: list[Share], rows: Tensor) -> None:
     """Store the new `rows`, of shape [new nodes, columns], in the tables."""
     for share in shares:
-        share.table.write(share.ids, rows[share.nodes, share.columns])
+        share.table.write(share.ids, share.in_own_unit(rows[share.nodes]))
 
 
 def _making_the_row(tables: list[Table]) -> list[Table]:

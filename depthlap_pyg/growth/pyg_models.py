@@ -50,7 +50,9 @@ def _node2vec(model: Node2Vec) -> Tables:
         walker = Node2Vec(graph.edge_index, 1, 1, 1, num_nodes=graph.num_nodes)
         return {name: getattr(walker, name) for name in _OF_NODE2VEC_GRAPH}
 
-    return Tables(finding.with_rows(Parts.of(model), len(model.embedding.weight)), attributes)
+    return Tables(
+        finding.with_rows(Parts.of(model), len(model.embedding.weight)), attributes, ranks_by_rows=False
+    )
 
 
 @tables_of.register
@@ -70,4 +72,4 @@ def _metapath2vec(model: MetaPath2Vec) -> Tables:
         return {name: getattr(walker, name) for name in (*_OF_METAPATH_GRAPH, *_OF_METAPATH_TABLE)}
 
     sizes = {key: model.end[key] - start for key, start in model.start.items()}
-    return Tables(dict.fromkeys(sizes, model.embedding), attributes, sizes=sizes)
+    return Tables(dict.fromkeys(sizes, model.embedding), attributes, sizes=sizes, ranks_by_rows=False)

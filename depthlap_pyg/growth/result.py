@@ -13,10 +13,11 @@ class Growth:
     Attributes:
         new_mask: Which of the grown table's rows are new.
         old_ids: Where each old row is now.
-        variance: Each row's expected squared error per column, before refining. It is 0 for an old row.
-        reached: False for a new node with no path to a trained row.
-        choices: The `choices` of the `DepthLap` that was fitted, and `refine_steps`.
-        scores: Its `scores`, and under "refine_steps" what held-out edges made of each number of steps.
+        variance: Each row's expected squared error per column, before refining; 0 for a row that stayed.
+        reached: False for a new or refreshed node with no path to a trained row.
+        choices: The `choices` of the `DepthLap` that was fitted, if any, with `refine_steps`, and
+            `stand_back_by`: how far uncertain rows stand back, in units of their doubt.
+        scores: Its `scores`, and under those two names each option's relative gain on held-out edges.
         grown: The names of the tensors that got new rows and of the attributes that changed with them, such
             as "model.embedding.weight" and "model.num_nodes".
     """

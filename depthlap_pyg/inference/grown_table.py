@@ -155,6 +155,7 @@ def extend(
         reached,
         ids if inputs.n_id is None else inputs.n_id[ids],
         partial(disagreement, predictor, table, inputs.edges, new),
+        predictor.way_to_means(),
     )
 
 

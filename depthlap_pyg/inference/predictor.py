@@ -1,14 +1,17 @@
 """Algorithm 1 of the paper, with the fitted model's additions in brackets.
 
     old rows -> h, a -> messages, summed over one and two steps -> (linear maps) -> (+ feature prior)
-             -> posterior mean -> g -> (stretch, + centre)
+             -> posterior mean -> g -> (stretch, + centre) -> (step back)
 
 A row has d numbers. The posterior is over states of s numbers: h is an old node's state, a its weight, and g
 the network from a state to a row. U are the n unknown nodes and O the known ones. W = eta B + zeta B B is
 the proximity of two nodes, and M the precision matrix that is made from it.
 """
 
+import copy
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -30,6 +33,7 @@ from .part import Part
 from .prior import FeaturePrior
 from .result import Uncertainty
 from .space import STRETCH_POWER, Space, of_kind, stretch_factor
+from .step_back import StepBack
 
 PARTS: dict[str, type[Part]] = {
     "space": Space,
@@ -39,6 +43,7 @@ PARTS: dict[str, type[Part]] = {
     "latent": Latent,
     "network": Network,
     "prior": FeaturePrior,
+    "step_back": StepBack,
     **LEARNED,
 }
 
@@ -51,6 +56,7 @@ class Predictor(Encoder):
     network: Network | None
     relations: Relations | None
     ratings: Ratings | None
+    step_back: StepBack | None
 
     def __init__(self, recipe: Recipe, conv: DepthLapConv, **parts: nn.Module | None) -> None:
         super().__init__()
@@ -176,7 +182,17 @@ class Predictor(Encoder):
             factor = space.lawful_stretch(relative_length, self.typical_edges(evidence), kind)
         out = None if needs_gradient(centered, center, factor) else centered
         rows = torch.addcmul(center, centered, factor, out=out)
-        return self.normalised(rows), relative_length
+        return self.stepped_back(self.normalised(rows)), relative_length
+
+    def stepped_back(self, means: Tensor) -> Tensor:
+        """Return where the posterior `means`, [n, d], stand in the table. Most models leave them in place."""
+        return means if self.step_back is None else self.step_back(means, self.recipe.unit_length)
+
+    def way_to_means(self) -> Callable[[Tensor], Tensor] | None:
+        """Return a function that undoes `stepped_back` as of now, or None if that does nothing."""
+        if self.step_back is None:
+            return None
+        return partial(copy.deepcopy(self.step_back).undone, unit_length=self.recipe.unit_length)
 
     def _uncertainty(
         self, evidence: Evidence, precision: Operator, relative_length: Tensor, feature_pull: Tensor | None

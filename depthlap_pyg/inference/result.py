@@ -10,9 +10,11 @@ import torch
 from torch import Tensor
 
 from .. import migrations
+from ..data.embedded_graph import as_complex, as_real
 from ..data.region import Region
 from ..nn import covariance
 from ..nn.operator import Operator
+from ..utils.waits import marked
 from .calibration import signals
 from .space import of_kind
 
@@ -38,7 +40,9 @@ class Prediction:
         reached: Tensor,
         n_id: Tensor,
         disagreement: float | Callable[[], float] = math.nan,
+        to_means: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
+        self.to_means = to_means
         self.x = x
         self.reached = reached
         self.n_id = n_id
@@ -62,9 +66,9 @@ class Prediction:
 
         An inferred row lies near the middle of its group, so a search by Euclidean distance finds it too
         often. Give a query 0 in this column, and its squared distance to an inferred row is the one to expect
-        to the true row.
+        to the true row. Rows that stand back in `x`, as a knowledge graph's may, are at their mean here.
         """
-        return with_error_column(self.x, self.variance)
+        return with_error_column(self.x, self.variance, self.to_means)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_variance": self.variance, "_disagreement": self.disagreement}
@@ -76,11 +80,20 @@ class Prediction:
         return f"Prediction(x={list(self.x.shape)}, unreached={int((~self.reached).sum())})"
 
 
-def with_error_column(x: Tensor, variance: Tensor) -> Tensor:
-    """Append to `x`, [N, d], the root of each row's squared error, given the `variance`, [N], per number."""
+def with_error_column(x: Tensor, variance: Tensor, to_means: Callable[[Tensor], Tensor] | None) -> Tensor:
+    """Append to `x`, [N, d], the root of each row's squared error, given the `variance`, [N], per number.
+
+    That error is the posterior mean's. If the inferred rows stand back from it, `to_means` undoes that.
+    """
     real_numbers = 2 * x.size(1) if x.is_complex() else x.size(1)
     error = (real_numbers * variance).sqrt()
-    return torch.cat([x, error[:, None].to(x)], 1)
+    wider = torch.cat([x, error[:, None].to(x)], 1)
+    if to_means is not None:
+        inferred = marked(variance > 0)
+        rows, is_complex = as_real(x[inferred])
+        means = to_means(rows.to(torch.promote_types(rows.dtype, torch.float32))).to(rows)
+        wider[inferred, :-1] = as_complex(means) if is_complex else means
+    return wider
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -60,7 +60,7 @@ class DepthLap(nn.Module):
 
     `fit` needs the old graph and its table, and no labels. It makes the choices that are None below on
     held-out old nodes, and `choices` reads them back under the same names. All arguments are keywords.
-    Most programs need none, or some of the first seven. The last block is for the paper's learned model: see
+    Most programs need none, or some of the first nine. The last block is for the paper's learned model: see
     `published`.
 
     Args:
@@ -72,6 +72,10 @@ class DepthLap(nn.Module):
         stretch: From 0 to 1, how far a new row's distance from the mean is moved to the old rows' typical
             one, on a log scale and by at most 10 times. None is 0.6 for most tables.
         feature_weight: How many neighbours a node's features count as. 0 drops them.
+        refine: Whether `embed`, `grow`, the transform and the command let like users and items teach the new
+            ones, where `fit` finds two tables that rank each other. `predict` and streams never do.
+        stand_back: Whether new rows may stand back from their mean where they would crowd out old answers, as
+            in a knowledge graph that is searched by distance. Held-out edges choose how far.
         strict: False takes input as it is that looks like a mistake: wild rows, ids that seem not to match,
             weights in another unit than in `fit`, and a graph that says nothing about the table.
         progress: Show a bar while training, and in a long fit. None shows it on a terminal only.
@@ -141,6 +145,8 @@ class DepthLap(nn.Module):
         ratings: bool | None = None,
         stretch: float | None = None,
         feature_weight: float | None = None,
+        refine: bool = True,
+        stand_back: bool = True,
         strict: bool = True,
         progress: bool | None = None,
         # What `fit` chooses or measures, and the solver.

@@ -14,7 +14,8 @@ from ..named.records import NewRows
 from ..reading import by_name, results
 from ..reading.arguments import WEIGHTS, Arguments, Attributes
 from ..reading.reader import read
-from .depthlap import DepthLap, check_numbering, checked_model, fit_on, predict_on, predictor_of
+from .depthlap import DepthLap, check_numbering, checked_model, fit_on, predictor_of
+from .refining import predict_and_refine
 
 
 def embed(
@@ -124,7 +125,7 @@ def new_rows(model: DepthLap, graph: EmbeddedGraph, refreshed: Tensor, error_col
     if next(model.buffers()).device != graph.x.device:
         model = copy.deepcopy(model).to(graph.x.device)
     with silenced(UnreachedWarning):  # The report says that by name.
-        result = predict_on(model, replace(graph, new_mask=graph.new | refreshed), only_new=True)
+        result = predict_and_refine(model, replace(graph, new_mask=graph.new | refreshed), only_new=True)
     return results.new_rows(graph, result, refreshed, error_column, predictor_of(model).prior is not None)
 
 

@@ -32,7 +32,7 @@ class Share(NamedTuple):
         rows = rows.to(checks.tensor("x", own).dtype).contiguous()
         if is_complex:
             rows = as_complex(rows)
-        return with_error_column(rows, self.variance()) if error_column else rows
+        return with_error_column(rows, self.variance(), self.result.to_means) if error_column else rows
 
     def variance(self) -> Tensor:
         """Return their expected squared error, as a mean over the columns of their own table."""

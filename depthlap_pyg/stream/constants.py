@@ -44,7 +44,7 @@ def kernels_know(predictor: Predictor) -> bool:
         if field.name not in _KNOWN_FIELDS and getattr(predictor.recipe, field.name) != field.default:
             return False
     for name, part in predictor.named_children():
-        if part is predictor.messages:
+        if part is predictor.messages or part is predictor.step_back:  # `local` applies those.
             continue
         if name not in _KNOWN_TENSORS or not _KNOWN_TENSORS[name].issuperset(part.state_dict()):
             return False

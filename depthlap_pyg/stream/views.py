@@ -45,7 +45,8 @@ def table(state: State, ids: ndarray, error_column: bool) -> Tensor:
     if not error_column:
         return state.as_given(state.rows(ids))
     answer = answers.stored(state, ids)
-    return with_error_column(state.as_given(answer.x), torch.from_numpy(answer.spread()[VARIANCE]))
+    variance = torch.from_numpy(answer.spread()[VARIANCE])
+    return with_error_column(state.as_given(answer.x), variance, state.predictor.way_to_means())
 
 
 def export(state: State, since: int | None, error_column: bool, by_id: bool) -> Export:

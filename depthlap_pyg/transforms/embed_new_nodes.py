@@ -14,6 +14,7 @@ from ..errors import InputError, UnreachedWarning, reworded, silenced
 from ..inference.result import Prediction
 from ..inference.suitability import GraphAloneWarning, warn_unreached
 from ..models.depthlap import DepthLap, checked_model, fit_on, predict_on
+from ..models.refining import predict_and_refine
 from ..reading.arguments import RELATIONS, WEIGHTS, Attributes
 from ..reading.pyg_data import node_store
 from ..reading.results import Share
@@ -100,7 +101,9 @@ class EmbedNewNodes(BaseTransform):
         # A loader calls this for each of its batches, and the first warning of a kind holds for all.
         already_said = self._said_of_samples if is_sampled else ()
         with reworded(terms_of(self._inputs)), silenced(*already_said):
-            result = self._embed_each(data, graph) if isinstance(data, Batch) else self._embed(graph)
+            result = (
+                self._embed_each(data, graph) if isinstance(data, Batch) else self._embed(graph, is_sampled)
+            )
         if is_sampled and UnreachedWarning not in already_said:
             self._said_of_samples = (GraphAloneWarning,) if bool(result.reached.all()) else _OF_EVERY_BATCH
 
@@ -123,7 +126,7 @@ class EmbedNewNodes(BaseTransform):
         already_said: tuple[type[Warning], ...] = (UnreachedWarning,)
         for ids, graph in graphs_of(batch, whole):
             with silenced(*already_said):
-                own = self._embed(graph)
+                own = self._embed(graph, is_sampled=False)
             result.x[ids] = as_real(own.x)[0]
             result.reached[ids] = own.reached
             if self._variance_attr is not None:
@@ -137,13 +140,15 @@ class EmbedNewNodes(BaseTransform):
         warn_unreached(len(unreached), int(whole.new.sum()), num_with_features)
         return result
 
-    def _embed(self, graph: EmbeddedGraph) -> Prediction:
+    def _embed(self, graph: EmbeddedGraph, is_sampled: bool) -> Prediction:
         """Return a row for each node of one `graph`, from the transform's model or from one fitted here."""
+        # A sample lacks most teachers, and a node should get the same row in each sample that holds it.
+        predict = predict_on if is_sampled else predict_and_refine
         num_new = int(graph.new.sum()) if graph.n_id is None or self.model is None else 0
         if self.model is not None:
             if num_new == graph.num_nodes:  # It is a sample without ids, which only old nodes would need.
                 graph = replace(graph, n_id=torch.arange(num_new, device=graph.x.device))
-            return predict_on(self.model, graph)
+            return predict(self.model, graph)
         if num_new == 0:
             with graph.naming_rows():
                 checks.finite_old_rows(graph.x.isfinite().all(1))
@@ -155,7 +160,7 @@ class EmbedNewNodes(BaseTransform):
             )
         model = DepthLap(progress=False)
         fit_on(model, graph)
-        return predict_on(model, replace(graph, n_id=None))  # Its ids are the rows, even on a subgraph.
+        return predict(model, replace(graph, n_id=None))  # Its ids are the rows, even on a subgraph.
 
     def _names(self) -> dict[str, Any]:
         """Return the value of each argument that names an attribute."""

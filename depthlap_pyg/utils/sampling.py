@@ -34,3 +34,13 @@ def thinned(node: Tensor, rng: np.random.Generator) -> Tensor:
     first_place = degree.cumsum(0) - degree
     rank_within_node = shuffled_by_node.argsort() - first_place[node]
     return rank_within_node < num_kept[node]
+
+
+def drawn(ids: Tensor, size: int, rng: np.random.Generator) -> Tensor:
+    """So many of the `ids`, with replacement."""
+    return ids[torch.from_numpy(rng.integers(len(ids), size=size)).to(ids.device)]
+
+
+def shuffled(ids: Tensor, rng: np.random.Generator) -> Tensor:
+    """The `ids` in a random order."""
+    return ids[torch.from_numpy(rng.permutation(len(ids))).to(ids.device)]

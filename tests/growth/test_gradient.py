@@ -50,7 +50,7 @@ def test_it_is_that_of_the_whole_table_at_the_new_rows(make, reading):
     for rows in torch.randn(3, 3, 5):
         write(shares, rows)
         table.sparse = True
-        found = gradient(loss, rows)
+        found = gradient(loss, rows.clone().requires_grad_())
         table.sparse = False
         (whole,) = torch.autograd.grad(loss(), table.weight)
         assert_close(found, nn.functional.pad(whole[[8, 2, 5]], (1, 0)))

@@ -10,12 +10,10 @@ import torch
 from torch.testing import assert_close
 from torch_geometric.data import Data
 
-from depthlap_pyg import grow, resize_to
+from depthlap_pyg import DepthLap, grow, resize_to
 from depthlap_pyg.growth import describing
 from depthlap_pyg.growth.change import changing
 from depthlap_pyg.growth.description import tables_of
-from depthlap_pyg.growth.layout import Layout
-from depthlap_pyg.growth.resizing import RowMap
 from tests.growth.cases import ALL, FACTS, OLD, OLD_FACTS, RELATIONS, refused, share_of_right_tails
 from tests.test_examples import score  # noqa: F401
 
@@ -72,7 +70,8 @@ def test_it_grows_and_goes_on(name, inverse, loss):
         model, torch.optim.Adam(model.parameters(), 0.1), factory_of(OLD_FACTS, OLD, inverse), 40
     )
     before = copy.deepcopy(model.state_dict())
-    growth = grow(model, FACTS[::2], edge_type=FACTS[1], optimizer=optimizer, refine_steps=5)
+    options = {"refine_steps": 5, "depthlap": DepthLap(stand_back=False)}
+    growth = grow(model, FACTS[::2], edge_type=FACTS[1], optimizer=optimizer, **options)
 
     for key, value in model.state_dict().items():
         assert torch.equal(
@@ -112,21 +111,34 @@ def test_its_loss_is_that_of_its_training_loop(inverse):
     assert float(ours.detach()) == pytest.approx(theirs, rel=0.03)
 
 
-def test_the_tables_of_relations_are_found_and_resize_in_the_same_way():
-    model = built("RotatE", inverse=True)
-    before = model.predict_h(OLD_FACTS[1:, :5].T)
-    with changing(model) as change:
-        describing.known_model(model, change.parts)
-        (table,) = Layout(tables_of(model)).relations
-        change.resize({table.tensor: RowMap.appending(len(table), len(table) + 2, table.tensor.device)})
-    assert model.num_real_relations == RELATIONS + 1 and model.num_entities == OLD
-    assert len(model.relation_representations[0]()) == 2 * (RELATIONS + 1)
-    assert torch.equal(model.predict_h(OLD_FACTS[1:, :5].T), before)
+@pytest.mark.parametrize("inverse", [False, True])
+def test_a_new_relation_gets_a_row_and_one_for_its_inverse(inverse):
+    from pykeen.evaluation import RankBasedEvaluator
+
+    model = built("RotatE", inverse)
+    optimizer, _ = train(
+        model, torch.optim.Adam(model.parameters(), 0.1), factory_of(OLD_FACTS, OLD, inverse), 40
+    )
+    before = model.relation_representations[0]().detach().clone()
+    facts = FACTS.clone()
+    facts[1, ::2] *= 2  # The new relation takes half of the second one's facts.
+    grow(model, facts[::2], edge_type=facts[1], optimizer=optimizer, refine_steps=5)
+
+    relations = model.relation_representations[0]()
+    assert model.num_real_relations == RELATIONS + 1 and len(relations) == (RELATIONS + 1) * (1 + inverse)
+    assert torch.equal(relations[: len(before)], before)
+    assert_close(relations.abs(), torch.ones_like(relations.abs()))
+    asked = facts[:, facts[1] == RELATIONS].T
+    ranks = RankBasedEvaluator().evaluate(
+        model, asked, batch_size=512, additional_filter_triples=facts.T, use_tqdm=False
+    )
+    assert ranks.get_metric("head.realistic.arithmetic_mean_rank") < 20
+    assert ranks.get_metric("tail.realistic.arithmetic_mean_rank") < 20
 
 
 def test_an_inverses_id_is_no_relation():
     model = built("TransE", inverse=True)
-    with refused(model, "number of relations, 2"):
+    with refused(model, "leave room for inverses"):
         grow(model, FACTS[::2], edge_type=2 * FACTS[1])
 
 

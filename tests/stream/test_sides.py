@@ -11,7 +11,7 @@ from tests.support.worlds import assert_same
 
 def start(alone=False, features=None, **options):
     (users, items), old, _ = shop()
-    tables, model = (None if alone else users, items), DepthLap(tol=1e-6, **options)
+    tables, model = (None if alone else users, items), DepthLap(tol=1e-6, refine=False, **options)
     embed(tables, old, features=features, model=model)
     return NodeStream(model, tables, old, features=features), model, tables
 

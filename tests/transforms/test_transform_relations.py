@@ -100,7 +100,8 @@ def test_users_and_items_of_one_width_are_folded_in(steps):
     for key, rows in (("a_user", slice(USERS)), ("item", slice(USERS, None))):
         data[key].x, data[key].new_mask = case.x[rows], case.new[rows]
     data["a_user", "likes", "item"].edge_index = case.edges - torch.tensor([[0], [USERS]])
-    assert_close(table(T.Compose([*steps, EmbedNewNodes()])(data)), case.predict(case.fit(DepthLap())).x)
+    found = T.Compose([*steps, EmbedNewNodes(DepthLap(refine=False)).fit(T.Compose(steps)(data))])(data)
+    assert_close(table(found), case.predict(case.fit(DepthLap())).x)
 
 
 def test_a_complex_table():
