@@ -92,7 +92,7 @@ def as_posterior(new: Prediction) -> Posterior:
 
 
 def ranked_links(edges: Edges, sides: Tensor, rows: Rows, known: Tensor) -> list[Links]:
-    """Return the `edges` between two `sides`, [2, N], scored by inner product, or nothing without teachers."""
+    """Return the `edges` between two `sides`, [2, N], scored by inner product, if they have teachers."""
     ids = torch.arange(edges.index.size(1), device=known.device)
     links = linking.between(edges, ids, sides & (known | rows.new_mask), rows.inner_products)
     return [links] if linking.has_teachers(links, known) else []

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..data.csr import CsrMatrix
+from ..data.csr import CsrMatrix, pointers
 from ..utils.pieces import rows_per_piece
 
 _NUMBERS_PER_PATH = 4  # Sorting the paths takes several copies of them.
@@ -50,10 +50,11 @@ def strongest(
 
         # The bits of positive floats sort as their values do, so one sort orders by row and by weight.
         order = ((row << 32) - sums.view(torch.int32)).argsort(stable=True)
-        rank = torch.arange(len(row), device=row.device) - torch.searchsorted(row, row)
-        kept = (rank < count).nonzero().view(-1)
-        ids[row[kept], rank[kept]] = keys[order[kept]] % second.num_cols
-        weight[row[kept], rank[kept]] = sums[order[kept]]
+        starts = pointers(row - some.start, some.stop - some.start)
+        owner, kept = ranges(starts[:-1], starts.diff().clamp_max(count))
+        rank = kept - starts[owner]
+        ids[some][owner, rank] = keys[order[kept]] % second.num_cols
+        weight[some][owner, rank] = sums[order[kept]]
     return Strongest(ids, weight)
 
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from ..utils.waits import marked
+
 # From edges' ids, and a source and a target in place of each one's own, to how likely the model finds them.
 # The three broadcast to one shape, which is that of the result.
 Score = Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -41,16 +43,17 @@ class Rows:
 
     def __getitem__(self, ids: Tensor) -> Tensor:
         """The rows of the nodes `ids`, as [*ids.shape, columns]."""
-        place = self.place[ids]
-        rows = self._x[ids.clamp_max(len(self._x) - 1)].to(self.new.dtype)
-        if ids.is_cpu and not bool((place >= 0).any()):  # An accelerator would lose more by the wait.
-            return rows
-        rows = torch.where((place >= 0).unsqueeze(-1), self.new[place], rows)
-        if self._varied is None:
-            return rows
-        some, varied = self._varied
-        is_varied = (place >= some.start) & (place < some.stop)
-        return torch.where(is_varied.unsqueeze(-1), varied[(place - some.start) * is_varied], rows)
+        flat = ids.flatten()
+        rows = self._x.index_select(0, flat.clamp_max(len(self._x) - 1)).to(self.new.dtype)
+        at_new = marked(self.new_mask[flat])
+        place = self.place[flat[at_new]]
+        new_rows = self.new.index_select(0, place)
+        if self._varied is not None:
+            some, varied = self._varied
+            at_varied = marked((place >= some.start) & (place < some.stop))
+            if len(at_varied):  # Or autograd would take a gradient to all these rows for nothing.
+                new_rows.index_copy_(0, at_varied, varied.index_select(0, place[at_varied] - some.start))
+        return rows.index_copy_(0, at_new, new_rows).view(*ids.shape, rows.size(1))
 
     def inner_products(self, _edges: Tensor, source: Tensor, target: Tensor) -> Tensor:
         """The `Score` of a model that has no other."""
@@ -59,7 +62,10 @@ class Rows:
     def gradient(self, value: Callable[[], Tensor], some: slice) -> Tensor:
         """The gradient of the number `value()` to the new rows at the places `some`, as [some, columns]."""
         with self._varying(some) as varied:
-            return torch.autograd.grad(value(), varied)[0]
+            total = value()
+            if not total.requires_grad:  # It has read none of those rows.
+                return torch.zeros_like(varied)
+            return torch.autograd.grad(total, varied)[0]
 
     @contextmanager
     def _varying(self, some: slice) -> Iterator[Tensor]:

@@ -183,9 +183,8 @@ def test_two_sides(users):
     for name, pairs in {"old": old, "arriving": arriving, "all": old + arriving}.items():
         Path(f"{name}.csv").write_text("user_id,item_id\n" + "".join(f"{u},{i}\n" for u, i in pairs))
     given = f"{users} --target-vectors items.csv"
-    run(
-        f"embed {given} --edges all.csv --old-edges old.csv --out eu.csv --target-out ei.csv --set refine=false"
-    )
+    outputs = "--out eu.csv --target-out ei.csv"
+    run(f"embed {given} --edges all.csv --old-edges old.csv {outputs} --set refine=false")
     run(f"stream create live {given} --edges old.csv")
     assert "would count twice" in run("stream add live --edges all.csv", 2).stderr
     assert "--target-out writes them" in run("stream add live --edges arriving.csv --out new.csv").stderr

@@ -181,6 +181,16 @@ def test_ratings_give_new_users_their_bias():
     assert (3 + taste @ style.T + mood + fame.T - truth)[OLD_USERS:].square().mean().sqrt() < 0.15
 
 
+def test_ratings_fit_the_biases_of_users_and_items_that_share_a_table():
+    rows, bias = 0.6 * torch.randn(600, 4), 0.5 * torch.randn(600, 1)
+    user, item = 2 * torch.randint(300, (2, 12000)) + torch.tensor([[0], [1]])
+    ratings = 3 + (rows[user] * rows[item]).sum(1) + bias[user, 0] + bias[item, 0] + 0.1 * torch.randn(12000)
+    tables = [nn.Embedding.from_pretrained(part[:540].clone()) for part in (rows, bias)]
+    grow(tables, torch.stack([user, item]), ratings)
+    for table, true in zip(tables, (rows, bias), strict=True):
+        assert (table.weight - true)[540:].std() < 0.06
+
+
 def test_a_score_that_gives_the_ratings_is_fitted_to_them():
     tables, pairs, ratings, truth = stars()
     (taste, mood), (style, fame) = tables.values()
