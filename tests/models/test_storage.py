@@ -51,6 +51,7 @@ def test_sides_and_names_are_kept(tmp_path):
         (3, "relations"),
         (4, "ratings"),
         (5, "outside"),
+        (5, "stand_back"),
     ],
 )
 def test_each_format_gives_what_it_gave_when_written(version, name):
