@@ -113,7 +113,7 @@ def test_many_relations_launch_few_operations():
     edges[1, :237] %= 900
     x = torch.randn(20, 16)[torch.arange(900) % 20] + 0.3 * torch.randn(900, 16)
     model = DepthLap().fit(x, edges, edge_type=relation)
-    for call, most_operations, most_waits in ((model.predict, 700, 35), (DepthLap().fit, 8000, 600)):
+    for call, most_operations, most_waits in ((model.predict, 700, 35), (DepthLap().fit, 8500, 600)):
         operations, waits = device_work(
             lambda: [part.to("cuda") for part in (x, edges, relation, model)],
             lambda x, edges, relation, _, call=call: call(x, edges, edge_type=relation),

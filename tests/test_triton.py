@@ -169,7 +169,7 @@ def prediction_work(x, edges, new):
 @pytest.mark.usefixtures("simulated")
 def test_the_cached_smoother_takes_few_launches_on_cora(cora):
     operations, waits = smoothing_work(cora.edge_index, 2708)
-    assert operations.count("_solve") == 2 and len(operations) <= 25 and len(waits) <= 4, (operations, waits)
+    assert operations.count("_solve") == 2 and len(operations) <= 12 and len(waits) == 2, (operations, waits)
 
 
 @pytest.mark.usefixtures("simulated")

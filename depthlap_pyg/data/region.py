@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..kernels import searches
+from ..kernels import gpu, searches
 from ..kernels.choice import uses_kernels
 from ..utils.waits import marked
 from .csr import CsrMatrix
@@ -16,6 +16,7 @@ from .graph import Graph, components
 
 _FEWEST_SPREADING_STEPS = 3
 _SPREADING_STEPS = 6
+_MOST_FOR_ONE_LAUNCH = 2**16  # The entries that one of a GPU's processors searches quickly.
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,10 @@ class Region:
         if rows.weight is not None and rows.weight.requires_grad:  # Such a graph keeps its zeros.
             positive = rows.with_entries(marked(rows.weight > 0)).with_weight(None)
             return Region.around(torch.arange(self.size, device=rows.device), positive).unreached(asked)
+        if len(rows.col) <= _MOST_FOR_ONE_LAUNCH and gpu.can_run_on(rows.device):
+            from ..kernels.gpu import reach  # It imports Triton, which may be absent.
+
+            return marked(reach.unreached(rows.row, rows.col, asked))
         if not uses_kernels(rows.device.type):
             return marked(asked & ~self._spread())
         among_unknown = self.from_unknown.rowptr[: self.size + 1]

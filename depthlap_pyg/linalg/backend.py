@@ -133,8 +133,8 @@ class Backend(ABC):
         """Whether the backend has an `iteration` in this dtype."""
         return False
 
-    def iteration(self, system: SharedSystem) -> Iterate:
-        """Kernels that take the place of `solver.conjugate_gradients` on this system."""
+    def iteration(self, system: SharedSystem, stiffness: float) -> Iterate:
+        """Kernels in place of `solver.conjugate_gradients`. `stiffness` is as in `solver.most_steps`."""
         raise NotImplementedError
 
 

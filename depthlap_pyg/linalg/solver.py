@@ -1,5 +1,6 @@
 """Conjugate gradients for many columns at once, preconditioned by the diagonal."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -40,7 +41,7 @@ class Attempt(NamedTuple):
 
     solution: Tensor
     residual: float  # The largest relative residual of any column, or any figure within the tolerance.
-    steps: int
+    steps: int  # Or a bound on them.
 
 
 # From a right side, a tolerance and the most steps. It stops each column once max |residual / anchor| is
@@ -104,6 +105,18 @@ class Solver:
         if rounding > _MOST_ROUNDING:
             raise ConvergenceError(f"{cause} Its rows could be wrong, so {_NARROW_THE_WEIGHTS}.")
         warn(f"{cause} For more digits, {_NARROW_THE_WEIGHTS}.", ConvergenceWarning)
+
+
+def most_steps(stiffness: float, rows: int, tol: float) -> float:
+    """A number of steps within which `conjugate_gradients` is sure to reach `tol`, on a float32 system.
+
+    Its row sums are its anchors, which are at least 1, and no entry off its diagonal is positive. `stiffness`
+    is at least the largest diagonal entry over its row's anchor. Real solves take a few percent of the bound.
+    """
+    condition = 2 * stiffness  # After dividing by the diagonal, by Gershgorin's circles.
+    # The usual bound is on the error's energy. This is the most that the largest residual can lag behind it.
+    lag = condition * math.sqrt(rows * torch.finfo(torch.float32).max)
+    return math.sqrt(condition) / 2 * math.log(2 * lag / tol) + 1
 
 
 def _sizes(table: Tensor, anchor: Tensor) -> Tensor:

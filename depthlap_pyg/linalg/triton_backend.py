@@ -10,7 +10,7 @@ from ..kernels.gpu.launch import run
 from ..kernels.gpu.products import Csr
 from ..kernels.gpu.system import System
 from .backend import SharedSystem, needs_gradient
-from .solver import Attempt, Iterate, at_size_one
+from .solver import Attempt, Iterate, at_size_one, most_steps
 from .torch_csr import CsrBackend
 
 # Summing rows where they lie sums all hubs of the graph. For a smaller share of rows, a copy is quicker.
@@ -52,7 +52,7 @@ class TritonBackend(CsrBackend):
         products.entry_dots(matrix.row, _arrays(matrix).col, left.contiguous(), right.contiguous(), out)
         return out
 
-    def iteration(self, system: SharedSystem) -> Iterate:
+    def iteration(self, system: SharedSystem, stiffness: float) -> Iterate:
         """Conjugate gradients on `system` as kernels: in one launch if it is small, or else step by step."""
         arrays = System(
             forth=_arrays(system.forth),
@@ -68,11 +68,16 @@ class TritonBackend(CsrBackend):
         def iterate(rhs: Tensor, tol: float, max_iter: int) -> Attempt:
             # Kernels compare in float32, and must not stop at a residual that the host finds too large.
             rounded_down = float(np.float32(tol * (1 - 1e-6)))
-            if one_launch.suits(arrays, rhs.size(1)):
-                return Attempt(*one_launch.iterate(arrays, rhs.contiguous(), rounded_down, max_iter))
-            return at_size_one(
-                rhs, system.anchor, lambda r: stepwise.iterate(arrays, r, rounded_down, max_iter)
-            )
+            if not one_launch.suits(arrays, rhs.size(1)):
+                return at_size_one(
+                    rhs, system.anchor, lambda r: stepwise.iterate(arrays, r, rounded_down, max_iter)
+                )
+            solution, outcome = one_launch.iterate(arrays, rhs.contiguous(), rounded_down, max_iter)
+            bound = most_steps(stiffness, len(rhs), rounded_down)
+            if bound <= max_iter:  # It cannot fail, so the host goes on without waiting for it.
+                return Attempt(solution, tol, int(bound))
+            residuals, steps = outcome.tolist()
+            return Attempt(solution, max(residuals), int(max(steps)))
 
         return iterate
 

@@ -115,12 +115,17 @@ class Operator(Precision):
             return errors / self.anchor * torch.finfo(degree.dtype).eps
 
     @cached_property
+    def _stiffness(self) -> float:
+        """The largest degree over its row's anchor."""
+        return float((self.degree / self.anchor).detach().max())
+
+    @cached_property
     def rounding(self) -> float:
         """The largest relative rounding error of any row, or a bound on it that is within `tol` already."""
         dtype = self.degree.dtype
         if self.backend.longest_sum(dtype) <= _TERMS_PER_ERROR:
             # In `_errors`, the growth is then at most 2, in each of two terms.
-            bound = 4 * float((self.degree / self.anchor).detach().max()) * torch.finfo(dtype).eps
+            bound = 4 * self._stiffness * torch.finfo(dtype).eps
             if bound <= self.solver.tol:
                 return bound
         return float(self._errors.max())
@@ -189,7 +194,9 @@ class Operator(Precision):
 
     @cached_property
     def _fused_iteration(self) -> Iterate:
-        return self.backend.iteration(self._shared_system)
+        # Where rounding could hold a solve up, nothing bounds its steps.
+        stiffness = self._stiffness if self.rounding <= self.solver.tol else torch.inf
+        return self.backend.iteration(self._shared_system, stiffness)
 
     @cached_property
     def _block_solver(self) -> BlockSolve:

@@ -10,8 +10,9 @@ from depthlap_pyg import DepthLapConv
 from depthlap_pyg.data import sorting
 from depthlap_pyg.data.csr import CsrMatrix, pointers
 from depthlap_pyg.data.graph import Graph
+from depthlap_pyg.data.region import Region
 from depthlap_pyg.kernels import gpu
-from depthlap_pyg.linalg.solver import conjugate_gradients
+from depthlap_pyg.linalg.solver import conjugate_gradients, most_steps
 from tests.support.interpreter import with_large_tiles
 from tests.support.problems import TRITON, assert_near, in_both_modes
 
@@ -116,8 +117,8 @@ def test_a_solver_takes_the_steps_of_its_twin_and_repeats_bit_for_bit(mode, weig
         strided(len(precision.anchor), 5) * precision.anchor * torch.tensor([1, 1e-30, 1e30, 1, 0]).to("cuda")
     )
     rhs[1:, 3] = 0
-    found, again = (precision._fused_iteration(rhs.contiguous(), 0.05, 100) for _ in range(2))
-    expected = conjugate_gradients(precision, rhs.clone(), 0.05, 100)
+    found, again = (precision._fused_iteration(rhs.contiguous(), 0.05, 30) for _ in range(2))
+    expected = conjugate_gradients(precision, rhs.clone(), 0.05, 30)
     assert found.steps == expected.steps > 2 and found.residual <= 0.05
     size = expected.solution[:, :4].abs().amax(0)
     assert_near(found.solution[:, :4] / size, expected.solution[:, :4] / size, 1e-3)
@@ -143,6 +144,41 @@ def test_a_table_wider_than_a_tile_is_solved_stepwise(monkeypatch):
     rhs = strided(len(precision.anchor), 133) * precision.anchor
     found = precision._fused_iteration(rhs.contiguous(), 0.1, 100)
     assert_near(found.solution, conjugate_gradients(precision, rhs.clone(), 0.1, 100).solution, 1e-3)
+
+
+def test_a_solve_that_cannot_run_out_of_steps_is_not_waited_for_and_reaches_the_tolerance():
+    precision = precision_with_a_hub("smoother", weighted=True)
+    rhs = strided(len(precision.anchor), 3).contiguous()
+    waited = precision._fused_iteration(rhs, 1e-4, 60)
+    found = precision._fused_iteration(rhs, 1e-4, 1000)
+    assert waited.steps < 60 < found.steps == int(most_steps(precision._stiffness, len(rhs), 1e-4))
+    assert waited.residual <= 1e-4 and torch.equal(found.solution, waited.solution)
+
+
+def test_a_solve_after_a_longer_one_gives_the_same_bits_and_learns_to_stop_sooner(monkeypatch):
+    monkeypatch.setattr(one_launch, "suits", lambda *_: False)
+    with_large_tiles(monkeypatch)
+    precision = precision_with_a_hub("posterior", weighted=False)
+    rhs = strided(len(precision.anchor), 2).contiguous()
+    first = precision._fused_iteration(rhs, 0.1, 100)
+    longer = precision._fused_iteration(rhs, 0.005, 100)
+    later = [precision._fused_iteration(rhs, 0.1, 100) for _ in range(longer.steps - first.steps + 1)]
+    assert longer.steps > first.steps == later[-1].steps
+    assert all(torch.equal(one.solution, first.solution) for one in later)
+
+
+@pytest.mark.parametrize("chunk", [16, 4096])
+def test_the_unreached_nodes(chunk, monkeypatch):
+    if not torch.cuda.is_available():
+        monkeypatch.setattr("depthlap_pyg.kernels.gpu.reach.CHUNK", chunk)
+    # Only the first of two chains ends in the one known node, 99. The nodes from 60 on have no edges.
+    chains = [torch.tensor([*range(30), 99]), torch.arange(30, 60)]
+    edges = torch.cat([torch.stack([chain[:-1], chain[1:]]) for chain in chains], 1)
+    region = Region.of(Graph.from_edges(edges.to("cuda"), None, 100), torch.arange(70).to("cuda"))
+    asked = (torch.arange(140) % 4 == 0).to("cuda")[::2]
+    assert region.unreached(asked).tolist() == list(range(30, 70, 2))
+    with mock.patch.object(gpu, "can_run_on", lambda device: False):
+        assert region.unreached(asked).tolist() == list(range(30, 70, 2))
 
 
 SPOILED = {

@@ -11,7 +11,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.runtime.jit import mangle_type
 
-from depthlap_pyg.kernels.gpu import edge_order, one_launch, products, stepwise
+from depthlap_pyg.kernels.gpu import edge_order, one_launch, products, reach, stepwise
 from depthlap_pyg.kernels.gpu.launch import Launch, run
 from depthlap_pyg.kernels.gpu.system import System
 
@@ -47,6 +47,7 @@ def call_every_kernel(width, weighted):
     stepwise.iterate(system, table, 0.1, 1)
     edge_order.is_sorted_both_ways(ids, ids)
     one_launch.iterate(system, table, 0.1, 1)
+    reach.unreached(ids, ids, vector > 0)
 
 
 if __name__ == "__main__":

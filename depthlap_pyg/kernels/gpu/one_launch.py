@@ -26,8 +26,8 @@ def suits(system: System, columns: int) -> bool:
     return len(system.relay) <= MOST_NODES and entries <= _MOST_ENTRIES
 
 
-def iterate(system: System, rhs: Tensor, tol: float, max_iter: int) -> tuple[Tensor, float, int]:
-    """Solve for `rhs`, [unknown, columns]. Returns the solution, its largest residual and the steps."""
+def iterate(system: System, rhs: Tensor, tol: float, max_iter: int) -> tuple[Tensor, Tensor]:
+    """Solve for `rhs`, [unknown, columns]. Also return the residuals and steps, [2, columns]."""
     height, width = rhs.shape
     num_entries = len(system.back.col)
     out = torch.empty_like(rhs)
@@ -38,8 +38,7 @@ def iterate(system: System, rhs: Tensor, tol: float, max_iter: int) -> tuple[Ten
     room = (out, packed, outcome)
     arguments = (rhs, *system.forth, *system.back, *vectors, *sizes, *room, tol, max_iter, MOST_NODES, CHUNK)
     run([Launch(_solve, (width, 1), *arguments, warps=WARPS)])
-    residuals, steps = outcome.tolist()
-    return out, max(residuals), int(max(steps))
+    return out, outcome
 
 
 @triton.jit

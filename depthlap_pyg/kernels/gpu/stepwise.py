@@ -46,15 +46,15 @@ def iterate(system: System, rhs: Tensor, tol: float, max_iter: int) -> tuple[Ten
     blocks = min(blocks_for(height, tile_rows), MOST_BLOCKS)
     across = blocks_for(width, tile_columns)
     partial_sums = rhs.new_empty(3, blocks, width)
-    residuals = rhs.new_empty(blocks * across)
+    residuals = rhs.new_empty(2, blocks * across)
     shared = (r, image, system.diagonal, system.anchor, partial_sums, height, width, tile_rows, tile_columns)
     launches.append(Launch(_dot_products, (blocks, across), *shared))
     # A step reads the last one's energy and length while it writes its own, so two places take turns.
     even, odd = rhs.new_zeros(2, 2, width)
     tables = (z, direction, direction_image, sent, scales.sent)
     turns = [
-        [*launches, Launch(_update, (blocks, across), *shared, *tables, before, after, residuals, tol)]
-        for before, after in ((even, odd), (odd, even))
+        [*launches, Launch(_update, (blocks, across), *shared, *tables, before, after, own, tol)]
+        for before, after, own in zip((even, odd), (odd, even), residuals, strict=True)
     ]
 
     residual = 1.0
@@ -63,8 +63,11 @@ def iterate(system: System, rhs: Tensor, tol: float, max_iter: int) -> tuple[Ten
         run(turns[steps % 2])
         steps += 1
         # A wait costs less than a step too many, but solves with one system take about as many steps.
-        if steps >= min(system.last_steps - 1, max_iter):
-            residual = max(residuals.tolist())
+        if steps >= min(system.last_steps, max_iter):
+            by_turn = residuals.tolist()
+            residual = max(by_turn[(steps - 1) % 2])
+            if steps > 1 and max(by_turn[steps % 2]) <= tol:  # The last step has moved nothing.
+                steps -= 1
     system.last_steps = steps
     return z[:, :columns], residual, steps
 
