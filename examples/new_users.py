@@ -1,4 +1,4 @@
-"""Add users to a model with an embedding for each node type, and refine their rows with its own loss."""
+"""Add users to a model with an embedding for each node type, which scores by inner product."""
 
 import argparse
 
@@ -35,7 +35,7 @@ def main(users: int) -> float:
 
     data = HeteroData()
     data["user"].num_nodes, data[BUYS].edge_index = users, bought.nonzero().t()
-    growth = grow(tables, data, loss=lambda ids: loss(data[BUYS].edge_index[:, ids[BUYS]]))
+    growth = grow(tables, data, optimizer=optimizer)
     print(f"Held-out purchases chose {growth.choices['refine_steps']} steps of refining.")
 
     scores = tables["user"].weight[old_users:] @ tables["item"].weight.t()

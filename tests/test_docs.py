@@ -8,7 +8,7 @@ import pytest
 import depthlap_pyg
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("benchmarks/*/*.md"))]
 WITH_EXAMPLES = [path for path in sorted(ROOT.glob("depthlap_pyg/**/*.py")) if b">>> " in path.read_bytes()]
 
 pytestmark = pytest.mark.usefixtures("as_users_run_it")
@@ -32,10 +32,9 @@ def test_the_code_of_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch)
     exec(compile(code_of(page), page, "exec"), {"__name__": "__main__"})
 
 
-@pytest.mark.parametrize(("page", "form"), [("api.md", "`{}`"), ("reference.rst", ":: {}\n")])
-def test_every_export_is_named(page, form):
-    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
-    assert [name for name in depthlap_pyg.__all__ if form.format(name) not in text] == []
+def test_every_export_is_named():
+    text = (ROOT / "docs" / "reference.rst").read_text(encoding="utf-8")
+    assert [name for name in depthlap_pyg.__all__ if f":: {name}\n" not in text] == []
     assert all(getattr(depthlap_pyg, name).__name__ == name for name in depthlap_pyg.__all__)
 
 

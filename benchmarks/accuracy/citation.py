@@ -23,7 +23,7 @@ from benchmarks.accuracy.tables import Results, tables
 from benchmarks.common import hardware, output
 from depthlap_pyg import InputError
 
-RESULTS, PAGE = output.RESULTS / "citation.json", "accuracy.md"
+RESULTS = output.RESULTS / "citation.json"
 SPLITS = {f"{graph} {percent} %": (graph, percent) for graph in GRAPHS for percent in PERCENTS}
 HEADINGS = {
     "frozen": "Accuracy on new nodes, classifier frozen on the old rows",
@@ -75,7 +75,7 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true", help="one seed, and no timings")
     parser.add_argument("--jobs", type=int, default=-1, help="processes (default: one for each core)")
     parser.add_argument("--only", choices=["accuracy", "times"], help="take the rest from benchmarks/results")
-    parser.add_argument("--write", action="store_true", help="update benchmarks/results and docs/accuracy.md")
+    output.add_write_flag(parser)
     parser.add_argument("--training", action="store_true", help="only train the smoother beside APPNP")
     hardware.add_device_flag(parser)
     arguments = parser.parse_args()
@@ -104,7 +104,7 @@ def main() -> None:
     print("\n\n".join(f"{HEADINGS[key]}\n\n{text}" for key, text in texts.items()))
     if arguments.write:
         output.save(results, RESULTS)
-        output.update_page(PAGE, texts)
+        output.update_pages("accuracy", texts)
 
 
 if __name__ == "__main__":

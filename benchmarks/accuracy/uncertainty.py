@@ -1,6 +1,6 @@
 """Predicted against observed error, and accuracy as the least certain nodes are set aside.
 
-Updates benchmarks/results/uncertainty.json, docs/figures/uncertainty.png and the table in docs/accuracy.md.
+Updates benchmarks/results/uncertainty.json, docs/figures/uncertainty.png and this folder's README.
 """
 
 from dataclasses import replace
@@ -119,7 +119,7 @@ def main() -> None:
         results.setdefault(graph, {})[given] = pooled(runs)
     print(table(results))
     output.save(results, output.RESULTS / "uncertainty.json")
-    output.update_page("accuracy.md", {"uncertainty": table(results)})
+    output.update_pages("accuracy", {"uncertainty": table(results)})
     output.FIGURES.mkdir(exist_ok=True)
     draw(results).savefig(output.FIGURES / "uncertainty.png", dpi=100)
 

@@ -111,14 +111,14 @@ def main(
     parser = output.argument_parser(description)
     parser.add_argument("--seeds", type=int, default=3, choices=range(1, 101), metavar="N")
     parser.add_argument("--rivals-only", action="store_true", help="leave DepthLap out")
-    parser.add_argument("--write", action="store_true", help=f"update benchmarks/results and docs/{page}.md")
+    output.add_write_flag(parser)
     arguments = parser.parse_args()
     chosen = {name: method for name, method in methods.items() if not (method.ours and arguments.rivals_only)}
     results = run(draw_cases(arguments.data_dir, arguments.seeds), chosen, score)
     print("\n\n".join(tables(results).values()))
     if arguments.write:
         output.save(results, output.RESULTS / f"{page}.json")
-        output.update_page(f"{page}.md", tables(results))
+        output.update_pages(page, tables(results))
 
 
 def retraining(case: Case) -> Predict:

@@ -9,10 +9,11 @@ import os
 import pickle
 import shutil
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import aiohttp
 import numpy as np
+import pandas as pd
 import scipy.io
 import scipy.sparse as sp
 import torch
@@ -22,6 +23,8 @@ from torch_geometric.utils import remove_self_loops, to_undirected
 
 from depthlap_pyg.errors import InputError
 
+SNAPSHOTS = 5
+PARTS = ("train", "valid", "test")
 _RAW = "https://raw.githubusercontent.com"
 SOURCES = {
     "blogcatalog.mat": f"{_RAW}/phanein/deepwalk/6e6dff245e4692e9bea47e9017c1034e51afbf29"
@@ -44,6 +47,12 @@ SOURCES = {
         f"codex-s/{name}": f"{_RAW}/tsafavi/codex/e805ea2f512d7f0f8e44f213bc4db51dac0de118"
         f"/data/triples/codex-s/{name}"
         for name in ("train.txt", "valid.txt", "test.txt")
+    },
+    **{
+        f"fb-entity/{snapshot}/{part}.txt": f"{_RAW}/seukgcode/FastKGE"
+        f"/777b3d88f2adf3a47cc773072e1fc53aba558f38/data/ENTITY/{snapshot}/{part}.txt"
+        for snapshot in range(SNAPSHOTS)
+        for part in PARTS
     },
 }
 PLANETOID_NAMES = {name.lower(): name for name in ("Cora", "CiteSeer", "PubMed")}
@@ -145,6 +154,37 @@ def codex(data_dir: Folder) -> torch.Tensor:
         return torch.from_numpy(np.vstack([arrays["edge_index"], arrays["edge_type"]])).long()
     head, relation, tail = _columns("codex-s/", data_dir, str)
     return torch.vstack([_numbered(np.stack([head, tail])), _numbered(relation)])
+
+
+class GrowingFacts(NamedTuple):
+    """Facts in the order of their snapshots. Entities are numbered as they are first mentioned."""
+
+    facts: torch.Tensor  # [3, E]: heads, tails and relations.
+    snapshot: torch.Tensor  # [E]
+    part: torch.Tensor  # [E]: a place in `PARTS`.
+
+
+def fb_entity(data_dir: Folder) -> GrowingFacts:
+    """FB15k-237 (Toutanova and Chen, 2015) as it gains entities in five snapshots (Cui et al., 2023)."""
+    if arrays := _arrays("fb_entity", data_dir):
+        facts = np.vstack([arrays["edge_index"], arrays["edge_type"]])
+        columns = (facts, arrays["snapshot"], arrays["part"])
+        return GrowingFacts(*(torch.from_numpy(column.astype(np.int64)) for column in columns))
+    files = [_columns(name, data_dir, str) for name in SOURCES if name.startswith("fb-entity/")]
+    file_of_fact = torch.repeat_interleave(torch.tensor([file.shape[1] for file in files]))
+    head, relation, tail = np.hstack(files)
+    ends, _ = pd.factorize(np.stack([head, tail], 1).ravel())
+    facts = torch.vstack([torch.from_numpy(ends).view(-1, 2).T, _numbered(relation)])
+    return GrowingFacts(facts, file_of_fact // len(PARTS), file_of_fact % len(PARTS))
+
+
+def timed_graph(name: str, data_dir: Folder) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A graph's [2, E] edges, each edge's time and each node's class, from `graphs/NAME.npz`."""
+    if not (arrays := _arrays(name, data_dir)):
+        raise InputError(
+            f"graphs/{name}.npz is not in the data folder. Save edge_index, edge_time and y there."
+        )
+    return arrays["edge_index"], arrays["edge_time"], arrays["y"]
 
 
 def _arrays(name: str, data_dir: Folder) -> dict[str, np.ndarray]:

@@ -51,8 +51,24 @@ def load(path: Path) -> Any:
     return content["results"]
 
 
-def update_page(page: str, tables: dict[str, str], folder: Path = DOCS) -> None:
-    _write(fill((DOCS / page).read_text(encoding="utf-8"), tables), folder / page)
+def filled_pages(topic: str, tables: dict[str, str]) -> dict[Path, str]:
+    """The text of a topic's pages, with each of the `tables` in the one that has a place for it.
+
+    A topic has a page in the manual, or a README beside its scripts, or both.
+    """
+    paths = [DOCS / f"{topic}.md", CHECKOUT / "benchmarks" / topic / "README.md"]
+    pages = {path: path.read_text(encoding="utf-8") for path in paths if path.exists()}
+    for name, table in tables.items():
+        path = next((path for path, text in pages.items() if f"<!-- table {name} -->" in text), None)
+        if path is None:
+            raise ValueError(f"No page on {topic} has a place for the table {name!r}. Add its two markers.")
+        pages[path] = fill(pages[path], {name: table})
+    return pages
+
+
+def update_pages(topic: str, tables: dict[str, str]) -> None:
+    for path, text in filled_pages(topic, tables).items():
+        _write(text, path)
 
 
 def add_write_flag(parser: argparse.ArgumentParser) -> None:
@@ -60,13 +76,13 @@ def add_write_flag(parser: argparse.ArgumentParser) -> None:
 
 
 @contextmanager
-def published(page: str, name: str, write: bool, packages: tuple[str, ...] = _PACKAGES) -> Iterator[None]:
+def published(topic: str, name: str, write: bool, packages: tuple[str, ...] = _PACKAGES) -> Iterator[None]:
     """With `write`, store the tables that the block prints, and put them at their place in a page."""
     before = len(PRINTED)
     yield
     if write:
-        save(PRINTED[before:], RESULTS / page / f"{name}.json", packages)
-        update_page(f"{page}.md", {name: as_printed(PRINTED[before:])})
+        save(PRINTED[before:], RESULTS / topic / f"{name}.json", packages)
+        update_pages(topic, {name: as_printed(PRINTED[before:])})
 
 
 def _write(text: str, path: Path) -> None:

@@ -6,7 +6,6 @@ Each generated file, which the operating system has cached, is loaded in a proce
 """
 
 import argparse
-from pathlib import Path
 
 from benchmarks.common import output, tables
 
@@ -15,7 +14,6 @@ from .loading import Cost, measure
 
 FACTOR = 10
 RESULTS = output.RESULTS / "file_loading.json"
-PAGE = Path(__file__).resolve().with_name("README.md")
 
 
 def show(only: str, scale: float) -> None:
@@ -47,7 +45,7 @@ def main() -> None:
     show(options.only, options.scale)
     if options.write:
         output.save(tables.PRINTED, RESULTS)
-        output.update_page(str(PAGE), {"speed": tables.as_printed(tables.PRINTED)})
+        output.update_pages("files", {"speed": tables.as_printed(tables.PRINTED)})
 
 
 if __name__ == "__main__":

@@ -1,1 +1,1 @@
-"""The figures of docs/knowledge_graphs.md."""
+"""The figures of docs/knowledge_graphs.md and of this folder's README."""

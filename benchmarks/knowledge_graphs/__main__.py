@@ -51,7 +51,7 @@ def main() -> None:
     print("\n\n".join(tables(results).values()))
     if arguments.write:
         output.save(results, output.RESULTS / f"{PAGE}.json")
-        output.update_page(f"{PAGE}.md", tables(results))
+        output.update_pages(PAGE, tables(results))
 
 
 if __name__ == "__main__":

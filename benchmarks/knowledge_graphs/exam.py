@@ -1,5 +1,7 @@
 """Every held-out fact is asked from both ends, so rows that hide lose, and so do rows that crowd others."""
 
+import numpy as np
+import scipy.sparse as sp
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -16,9 +18,10 @@ def true_answers(asked: Tensor, true: Tensor, entities: int) -> Tensor:
     """For each question, a mask of the entities that answer it."""
     end, _, kind, sign = torch.cat([asked, true], 1)
     group = (sign * (1 + end + entities * kind)).unique(return_inverse=True)[1]
-    is_answer = torch.zeros(int(group.max()) + 1, entities, dtype=torch.bool)
-    is_answer[group[asked.size(1) :], true[1]] = True
-    return is_answer[group[: asked.size(1)]]
+    of_asked, of_true = group.split([asked.size(1), true.size(1)])
+    shape = (int(group.max()) + 1, entities)
+    is_answer = sp.csr_array((np.ones(len(of_true), bool), (of_true.numpy(), true[1].numpy())), shape)
+    return torch.from_numpy(is_answer[of_asked.numpy()].toarray())
 
 
 def filtered_ranks(found: Tensor, answer: Tensor, left_out: Tensor) -> Tensor:
@@ -28,10 +31,11 @@ def filtered_ranks(found: Tensor, answer: Tensor, left_out: Tensor) -> Tensor:
 
 
 class Exam:
-    def __init__(self, split: Arrivals) -> None:
+    def __init__(self, split: Arrivals, all_facts: Tensor | None = None) -> None:
+        """Answers that are among `all_facts`, which are by default those of the split, are not ranked."""
         self.new, self.asked = split.new_mask, questions(split.held)
         self.is_old = split.new_ends(self.asked) == 0
-        true = questions(torch.cat([split.given, split.held], 1))
+        true = questions(torch.cat([split.given, split.held], 1) if all_facts is None else all_facts)
         self.answers = true_answers(self.asked, true, split.num_nodes)
 
     @torch.no_grad()

@@ -80,8 +80,12 @@ def from_the_table(model: KGEModel, facts: Tensor, new: Tensor, error_column: bo
     zeros(model, facts, new)
     given = {"x": rows(model), "edge_index": facts[:2], "new_mask": new, "edge_type": facts[2]}
     result = DepthLap(progress=False).fit(**given).predict(**given)
-    _fill(model, new, result.x)
-    return result.with_error_column()[:, -1] if error_column else None
+    if not error_column:
+        _fill(model, new, result.x)
+        return None
+    wider = result.with_error_column()
+    _fill(model, new, wider[:, :-1])
+    return wider[:, -1]
 
 
 def grown(model: KGEModel, facts: Tensor, new: Tensor, refine_steps: int | None = None) -> None:

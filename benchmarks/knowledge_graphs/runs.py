@@ -60,7 +60,7 @@ class Case:
     def run(self, method: Method, setting: dict[str, Any], facts: Tensor) -> dict[str, float]:
         def compute() -> dict[str, float]:
             model, found = copy.deepcopy(self.model), []
-            _warm_up(method.ours)
+            warm_up(method.ours)
             torch.manual_seed(self.seed)
             with silenced(UnreachedWarning, UnseenRelationWarning):
                 memory = extra_peak_bytes(
@@ -96,7 +96,7 @@ def _by_seed(runs: list[dict[str, float]]) -> Scores:
 
 
 @cache
-def _warm_up(ours: bool) -> None:
+def warm_up(ours: bool) -> None:
     """Imports and compiled kernels are loaded once in a process, and are no method's cost."""
     facts, new = torch.randint(400, (3, 4000)) % torch.tensor([[400], [400], [3]]), torch.arange(400) >= 360
     with warnings.catch_warnings(action="ignore"):

@@ -73,7 +73,7 @@ def main() -> None:
     print(table(results))
     if arguments.write:
         output.save(results, output.RESULTS / "knowledge_graph_scale.json")
-        output.update_page("knowledge_graphs.md", {"scale": table(results)})
+        output.update_pages("knowledge_graphs", {"scale": table(results)})
 
 
 if __name__ == "__main__":

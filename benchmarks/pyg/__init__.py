@@ -1,1 +1,1 @@
-"""The figures of docs/pyg.md and docs/embedding.md."""
+"""The figures of docs/pyg.md and of this folder's README."""

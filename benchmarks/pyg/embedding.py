@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -141,8 +142,8 @@ def main() -> None:
     print(table(results))
     if args.write:
         output.save(results, output.RESULTS / "embedding.json")
-        output.update_page("embedding.md", {"embedding": table(results)})
-        figure(results).savefig(output.FIGURES / "embedding.png", dpi=100)
+        output.update_pages("pyg", {"embedding": table(results)})
+        figure(results).savefig(Path(__file__).with_name("embedding.png"), dpi=100)
 
 
 if __name__ == "__main__":

@@ -84,4 +84,4 @@ def report(name: str, results: dict[str, Any], table: str, args: argparse.Namesp
         output.save(results, args.output)
     if args.write:
         output.save(results, output.RESULTS / f"{name}.json")
-        output.update_page("pyg.md", {name: table})
+        output.update_pages("pyg", {name: table})

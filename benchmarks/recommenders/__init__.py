@@ -1,1 +1,1 @@
-"""The figures of docs/recommenders.md."""
+"""The figures of docs/recommenders.md and of this folder's README."""

@@ -20,7 +20,7 @@ from .methods import METHODS
 from .run import measure
 from .splits import load_graph
 
-RESULTS, PAGE = "reproduction.json", "reproduction.md"
+RESULTS = "reproduction.json"
 
 
 @click.command()
@@ -64,8 +64,9 @@ def main(data_dir: str | None, quick: bool, cached_only: bool, redo: tuple[str, 
         if not any(result.seeds for result in measured):
             raise click.ClickException("The cache holds no results yet. Run without --cached-only.")
         output.save([asdict(result) for result in measured], (scratch or output.RESULTS) / RESULTS)
-        figures.draw(measured, scratch or output.FIGURES)
-        output.update_page(PAGE, tables.tables(measured), scratch or output.DOCS)
+        figures.draw(measured, scratch or Path(__file__).parent)
+        update = output.filled_pages if quick else output.update_pages
+        update("reproduce", tables.tables(measured))
     for name in results.MEASURES:
         click.echo(f"\n{results.MEASURES[name]}\n{tables.TABLES[name](measured)}")
 

@@ -1,1 +1,1 @@
-"""The figures of docs/speed.md."""
+"""The figures of docs/speed.md and of this folder's README."""

@@ -1,4 +1,4 @@
-"""The speed and memory of `predict`."""
+"""The speed and memory of `predict` and `grow`."""
 
 import warnings
 from pathlib import Path
@@ -14,6 +14,7 @@ from depthlap_pyg.kernels.choice import change_over
 
 from . import large
 from .floor import floor
+from .growth import growth
 from .rivals import rivals
 from .start import start
 
@@ -21,7 +22,7 @@ _ON_ONE_GRAPH = {"budget": large.budget, "ranks": large.ranks}
 
 
 def main() -> None:
-    parts = ["floor", "rivals", "start", *_ON_ONE_GRAPH, "scaling"]
+    parts = ["floor", "rivals", "start", "growth", *_ON_ONE_GRAPH, "scaling"]
     parser = argument_parser(__doc__)
     parser.add_argument("--only", nargs="*", choices=parts, default=parts)
     parser.add_argument("--largest", type=int, default=7, help="of 10 to this power; 7 needs 14 GB")
@@ -37,6 +38,8 @@ def main() -> None:
         with published("speed", part, args.write):
             if part == "scaling":
                 large.scaling(args.largest)
+            elif part == "growth":
+                growth()
             elif part in _ON_ONE_GRAPH:
                 _ON_ONE_GRAPH[part](10 ** min(args.largest, 6))
             else:

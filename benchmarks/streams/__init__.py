@@ -1,1 +1,1 @@
-"""The figures of docs/streams.md."""
+"""The figures of docs/streams.md and of this folder's README."""

@@ -23,7 +23,7 @@ from torch import Tensor
 from benchmarks.common import output
 from benchmarks.common.averages import harmonic, neighbour_mean
 from benchmarks.common.cache import Cache, source_digest
-from benchmarks.common.datasets import cache_dir, citation_graph
+from benchmarks.common.datasets import cache_dir, citation_graph, timed_graph
 from benchmarks.common.tables import header, row
 from depthlap_pyg import DepthLap, NodeStream, UnreachedWarning, node2vec
 
@@ -90,8 +90,7 @@ class History:
 def read_graph(name: str, data_dir: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return a graph's [2, E] edges, each edge's time, and each node's class."""
     if name != "cora":
-        with np.load(Path(data_dir, "graphs", f"{name}.npz")) as arrays:
-            return arrays["edge_index"], arrays["edge_time"], arrays["y"]
+        return timed_graph(name, data_dir)
     data = citation_graph(name, data_dir)
     edges = np.unique(np.sort(data.edge_index.numpy(), 0), axis=1)
     arrival_of_node = np.random.default_rng(0).permutation(len(data.y))

@@ -19,6 +19,7 @@ from benchmarks.common.cache import Cache
 from benchmarks.common.cases import Case
 from benchmarks.common.splits import split_at
 from depthlap_pyg import node2vec
+from tests.support.pages import assert_shown
 
 
 @pytest.fixture(scope="module")
@@ -65,9 +66,9 @@ def test_no_node_is_scored_with_a_setting_that_it_chose():
 
 
 def test_the_page_shows_the_stored_results():
-    page = (output.DOCS / citation.PAGE).read_text(encoding="utf-8")
-    shown = {key: text in page for key, text in tables(output.load(citation.RESULTS)).items()}
-    assert shown == dict.fromkeys(["frozen", "refitted", "links", "cosine", "lead", "time"], True)
+    stored = tables(output.load(citation.RESULTS))
+    assert list(stored) == ["frozen", "refitted", "links", "cosine", "lead", "time"]
+    assert_shown("accuracy", stored)
 
 
 def test_it_runs_as_a_file_from_another_folder(tmp_path):

@@ -11,13 +11,16 @@ from benchmarks.common import contest, output
 from benchmarks.common.arrivals import Arrivals
 from benchmarks.common.cache import Cache
 from benchmarks.common.cases import Case
-from benchmarks.common.tables import fill
+from benchmarks.common.datasets import GrowingFacts
+from benchmarks.common.tables import PRINTED
 from benchmarks.knowledge_graphs import __main__ as knowledge_graphs
-from benchmarks.knowledge_graphs import cost, runs, scale, trainers
+from benchmarks.knowledge_graphs import runs, scale, snapshots, trainers
 from benchmarks.knowledge_graphs.exam import Exam, filtered_ranks, true_answers
 from benchmarks.knowledge_graphs.methods import METHODS
 from benchmarks.recommenders import __main__ as recommenders
+from benchmarks.recommenders import models, ranking
 from benchmarks.recommenders.trainers import als
+from tests.support.pages import assert_shown
 
 
 @pytest.fixture(scope="module")
@@ -81,12 +84,48 @@ def test_methods_that_know_the_relations_beat_the_plain_mean_and_keep_old_rows(f
     assert results["Before growing"]["old"] >= results["Zeros"]["old"] and results["Zeros"]["seconds"][0] >= 0
 
 
-def test_woven_copies_have_the_same_facts_and_degrees(facts):
-    split = Arrivals.draw("planted", facts, 0.1, seed=0)
-    large = cost.woven(split, copies=5, with_new=2, seed=0)
-    assert (large.given % 200).equal(split.given.repeat(1, 5)) and large.new_mask.sum() == 40
-    assert large.given[:2].flatten().bincount().equal(split.given[:2].flatten().bincount().repeat(5))
-    assert (large.given[0] // 200 != large.given[1] // 200).float().mean() > 0.7
+def test_snapshots_are_grown_one_by_one_and_no_method_sees_a_test_fact(facts, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(trainers, "train", partial(trainers.train, steps=60))
+    monkeypatch.setattr(snapshots, "COMPARED", ("Zeros", "Relation-aware mean"))
+    snapshot = (facts[:2].amax(0) // 20 - 5).clamp_min(0)
+    part = 2 * (torch.arange(facts.size(1)) % 5 == 0)
+    history = snapshots.History(GrowingFacts(facts, snapshot, part), Cache(tmp_path))
+    split = history.split(2, 3)
+    assert split.new_mask.tolist() == [False] * 160 + [True] * 20
+    assert not set(map(tuple, split.held.T.tolist())) & set(map(tuple, split.given.T.tolist()))
+    snapshots.print_table(history, 2, ["RotatE, softmax"])
+    _, zeros, mean, retraining = ([cell or "nan" for cell in row[2:]] for row in PRINTED[-1][1:])
+    assert float(zeros[2]) + 5 < min(float(mean[2]), float(retraining[2]))
+    assert "All, at 180 | All, at 200 | New" in capsys.readouterr().out
+
+
+def test_late_authors_are_new_and_are_asked_for_their_last_edges():
+    # Authors 0 to 7 write together at first. Author 8 then meets four of them in turn, and 0 meets 7 late.
+    early = [(author, (author + 1) % 8, 0) for author in range(7)]
+    late = [(8, author, 5 + author) for author in (3, 0, 2, 1)] + [(9, 8, 5), (0, 7, 9)]
+    *ends, times = np.array(early + late).T
+    shop = ranking.by_arrival(np.stack(ends), times, seed=0)
+    assert shop.new["user"].tolist() == [False] * 8 + [True] * 2 and not shop.new["item"].any()
+    assert shop.pairs(shop.split.held).tolist() == [[8], [3]]
+    assert shop.pairs(shop.split.given)[:, 14:].tolist() == [[8, 8, 8], [0, 1, 2]]
+
+
+@pytest.mark.parametrize("name", ["BPR", "Logistic"])
+def test_each_way_to_grow_a_users_own_model_beats_the_mean_row_and_keeps_old_rows(name, tmp_path):
+    same = np.arange(200)[:, None] % 8 == np.arange(160) % 8
+    user, item = np.nonzero(same & (np.random.default_rng(0).random(same.shape) < 0.7))
+    shop = ranking.Shop(
+        Arrivals.draw("lastfm", torch.from_numpy(np.stack([user, 200 + item])), 0.2, 0), 200, 0
+    )
+    model = ranking.trained(name, shop, Cache(tmp_path))
+    found = {}
+    for method, run in models.METHODS.items():
+        *_, grown = run(model, shop.pairs(shop.split.given), shop.new)
+        is_old = ~shop.new["user"]
+        assert method == "Retraining" or grown.user.weight[is_old].equal(model.user.weight[is_old])
+        measures = ranking.measures(grown, shop, shop.split.given)
+        found[method] = min(measures["users"], measures["items"])
+    assert found.pop("The mean row") + 30 < min(found.values())
 
 
 @pytest.mark.filterwarnings("ignore:OpenBLAS")
@@ -108,10 +147,8 @@ def test_each_measure_gets_its_best_setting():
     [
         ("recommenders", "recommenders", recommenders.tables),
         ("knowledge_graphs", "knowledge_graphs", knowledge_graphs.tables),
-        ("growing", "growth_cost", lambda results: {"cost": cost.table(results)}),
         ("knowledge_graphs", "knowledge_graph_scale", lambda results: {"scale": scale.table(results)}),
     ],
 )
 def test_the_page_shows_the_stored_results(page, stored, tables):
-    text = (output.DOCS / f"{page}.md").read_text(encoding="utf-8")
-    assert fill(text, tables(output.load(output.RESULTS / f"{stored}.json"))) == text
+    assert_shown(page, tables(output.load(output.RESULTS / f"{stored}.json")))

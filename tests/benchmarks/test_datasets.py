@@ -59,3 +59,14 @@ def test_published_text_files_are_numbered_from_zero(tmp_path):
         path.write_text(text)
     assert datasets.lastfm(tmp_path).tolist() == [[1, 0, 0], [0, 0, 1]]
     assert datasets.codex(tmp_path).tolist() == [[1, 1, 0], [0, 0, 2], [1, 1, 0]]
+
+
+def test_snapshots_number_their_entities_as_they_come(tmp_path):
+    for snapshot in range(datasets.SNAPSHOTS):
+        folder = tmp_path / "original" / "fb-entity" / str(snapshot)
+        folder.mkdir(parents=True)
+        for part in datasets.PARTS:
+            (folder / f"{part}.txt").write_text(f"/m/{9 - snapshot}\t/film/{part}\t/m/hub\n")
+    facts, snapshot, part = datasets.fb_entity(tmp_path)
+    assert facts[:, ::3].tolist() == [[0, 2, 3, 4, 5], [1] * 5, [1] * 5]
+    assert snapshot.tolist() == [i // 3 for i in range(15)] and part.tolist() == [0, 1, 2] * 5

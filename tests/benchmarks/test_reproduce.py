@@ -12,13 +12,13 @@ from benchmarks.common import output
 from benchmarks.common.cache import Cache
 from benchmarks.common.cases import Case
 from benchmarks.common.splits import adjacency, transition
-from benchmarks.common.tables import fill
 from benchmarks.reproduce import __main__ as command
 from benchmarks.reproduce import measures, plan, results, run, splits, tables
 from benchmarks.reproduce.grarep import grarep, log_ratios
 from benchmarks.reproduce.line import line
 from benchmarks.reproduce.mrg import mrg
 from depthlap_pyg import DepthLapError
+from tests.support.pages import assert_shown
 
 
 @pytest.fixture(scope="module")
@@ -141,12 +141,11 @@ def test_no_margin_is_claimed_before_every_baseline_has_run():
 
 
 def test_the_page_shows_the_committed_results():
-    page = (output.DOCS / command.PAGE).read_text(encoding="utf-8")
     measured = [results.Result(**result) for result in output.load(output.RESULTS / command.RESULTS)]
     assert [(r.graph, r.embedder, r.settings) for r in measured] == [
         (row.graph, row.embedder, row.settings) for row in plan.FULL
     ]
-    assert fill(page, tables.tables(measured)) == page
+    assert_shown("reproduce", tables.tables(measured))
 
 
 def test_the_command_names_an_unknown_method():

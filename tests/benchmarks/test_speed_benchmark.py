@@ -1,8 +1,9 @@
 import numpy as np
+import pytest
 import torch
 
 from benchmarks.common.synthetic import power_law_graph
-from benchmarks.speed import floor, large
+from benchmarks.speed import floor, growth, large
 from tests.support.model_cases import allow_unreached
 
 
@@ -17,3 +18,11 @@ def test_each_kind_of_model_and_each_budget_is_timed(capsys):
     large.budget(300)
     rows = [line for line in capsys.readouterr().out.splitlines() if line.startswith("|")]
     assert len(rows) == (2 + 5) + (2 + 1)
+
+
+@allow_unreached
+@pytest.mark.parametrize("kind", growth.KINDS)
+def test_each_kind_of_model_that_is_timed_grows_by_a_tenth(kind):
+    masks = growth.KINDS[kind](1000)().new_mask
+    masks = masks.values() if isinstance(masks, dict) else [masks]
+    assert sum(int(mask.sum()) for mask in masks) == 100

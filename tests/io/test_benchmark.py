@@ -1,12 +1,12 @@
 from benchmarks.common import output, tables
-from benchmarks.files.__main__ import PAGE, RESULTS
+from benchmarks.files.__main__ import RESULTS
 from benchmarks.files.formats import FORMATS
+from tests.support.pages import assert_shown
 
 
 def test_the_pages_show_the_stored_results():
     stored = output.load(RESULTS)
-    text = PAGE.read_text(encoding="utf-8")
-    assert tables.fill(text, {"speed": tables.as_printed(stored)}) == text
+    assert_shown("files", {"speed": tables.as_printed(stored)})
     _header, ours, gensim, *_ = stored[0]
     manual = " ".join((output.DOCS / "files.md").read_text(encoding="utf-8").split())
     for _name, _size, seconds, megabytes, *_ in (ours, gensim):
