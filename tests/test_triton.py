@@ -176,7 +176,7 @@ def test_the_cached_smoother_takes_few_launches_on_cora(cora):
 def test_a_prediction_on_cora_takes_few_launches_and_sorts_only_the_new_nodes_edges(cora):
     x = DepthLapConv(8)(torch.randn(2708, 8), cora.edge_index).detach()
     operations, waits = prediction_work(x, cora.edge_index, torch.rand(2708) < 0.1)
-    assert 100 < len(operations) <= 145 and len(waits) <= 20, (len(operations), waits)
+    assert 80 < len(operations) <= 125 and len(waits) <= 14, (len(operations), waits)
     assert operations.count("_solve") == operations.count("sort") == 1
 
 

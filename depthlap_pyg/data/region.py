@@ -16,6 +16,7 @@ from .graph import Graph, components
 
 _FEWEST_SPREADING_STEPS = 3
 _SPREADING_STEPS = 6
+_MOST_UNSIFTED = 4096  # Among so few nodes, sifting out the relays costs a GPU more launches than it saves.
 _MOST_FOR_ONE_LAUNCH = 2**16  # The entries that one of a GPU's processors searches quickly.
 
 
@@ -45,6 +46,18 @@ class Region:
     def of(cls, graph: CsrMatrix, unknown: Tensor) -> "Region":
         """The region of the ids `unknown` in a graph."""
         return cls.around(unknown, graph.take(unknown))
+
+    @classmethod
+    def in_few_launches(cls, graph: CsrMatrix, unknown: Tensor) -> "Region":
+        """Like `of`. But in a small graph on a GPU, all neighbours count as relays."""
+        if graph.device.type == "cpu" or graph.num_cols > _MOST_UNSIFTED:
+            return cls.of(graph, unknown)
+        rows = graph.take(unknown)
+        is_neighbour = rows.col.new_zeros(rows.num_cols).index_fill_(0, rows.col, 1)
+        nodes = torch.cat([unknown, marked(is_neighbour.index_fill_(0, unknown, 0))])
+        place = is_neighbour.index_copy_(0, nodes, torch.arange(len(nodes), device=rows.device))
+        rows = rows.with_columns(place[rows.col], len(nodes))
+        return cls(nodes, rows, rows, rows.transposed())
 
     @classmethod
     def whole(cls, graph: Graph) -> "Region":

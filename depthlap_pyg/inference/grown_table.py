@@ -123,7 +123,7 @@ def extend(
         return torch.searchsorted(ids, nodes) if only_new else nodes
 
     if num_new or (smoothing and len(unknown)):
-        whole = Region.of(graph, unknown)
+        whole = Region.in_few_launches(graph, unknown)
         if checks_unit and (inputs.edges.weight is not None or predictor.recipe.edge_weight != 1):
             check_units(predictor, [graph, whole.rows])
         unreached = whole.unreached(new[unknown])

@@ -124,18 +124,6 @@ def _sizes(table: Tensor, anchor: Tensor) -> Tensor:
     return (table / anchor).abs_().amax(0)
 
 
-def at_size_one(
-    rhs: Tensor, anchor: Tensor, iterate: Callable[[Tensor], tuple[Tensor, float, int]]
-) -> Attempt:
-    """Run an iteration on a copy of `rhs` whose columns have the size 1, and scale its solution back.
-
-    So one tolerance serves all columns, and tiny gradients do not underflow when they are squared.
-    """
-    size = _sizes(rhs, anchor)
-    z, residual, steps = iterate((rhs / size.clamp_min(torch.finfo(size.dtype).tiny)).contiguous())
-    return Attempt(z.mul_(size) if z.is_contiguous() else z * size, residual, steps)
-
-
 def conjugate_gradients(
     system: System, rhs: Tensor, tol: float, max_iter: int, roughly: Roughly | None = None
 ) -> Attempt:
@@ -143,7 +131,11 @@ def conjugate_gradients(
 
     The preconditioner is `roughly`, or else a division by the diagonal.
     """
-    return at_size_one(rhs, system.anchor, lambda r: _steps(system, r, tol, max_iter, roughly))
+    # With columns of size 1, one tolerance serves all, and tiny gradients do not underflow when squared.
+    size = _sizes(rhs, system.anchor)
+    scaled = (rhs / size.clamp_min(torch.finfo(size.dtype).tiny)).contiguous()
+    z, residual, steps = _steps(system, scaled, tol, max_iter, roughly)
+    return Attempt(z.mul_(size), residual, steps)
 
 
 def _steps(system: System, r: Tensor, tol: float, max_iter: int, roughly: Roughly | None) -> Attempt:

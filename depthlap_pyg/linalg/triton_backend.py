@@ -10,7 +10,7 @@ from ..kernels.gpu.launch import run
 from ..kernels.gpu.products import Csr
 from ..kernels.gpu.system import System
 from .backend import SharedSystem, needs_gradient
-from .solver import Attempt, Iterate, at_size_one, most_steps
+from .solver import Attempt, Iterate, most_steps
 from .torch_csr import CsrBackend
 
 # Summing rows where they lie sums all hubs of the graph. For a smaller share of rows, a copy is quicker.
@@ -69,9 +69,7 @@ class TritonBackend(CsrBackend):
             # Kernels compare in float32, and must not stop at a residual that the host finds too large.
             rounded_down = float(np.float32(tol * (1 - 1e-6)))
             if not one_launch.suits(arrays, rhs.size(1)):
-                return at_size_one(
-                    rhs, system.anchor, lambda r: stepwise.iterate(arrays, r, rounded_down, max_iter)
-                )
+                return Attempt(*stepwise.iterate(arrays, rhs.contiguous(), rounded_down, max_iter))
             solution, outcome = one_launch.iterate(arrays, rhs.contiguous(), rounded_down, max_iter)
             bound = most_steps(stiffness, len(rhs), rounded_down)
             if bound <= max_iter:  # It cannot fail, so the host goes on without waiting for it.

@@ -132,10 +132,11 @@ def test_components_of_a_long_shuffled_path():
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_region(device, seed):
+@pytest.mark.parametrize("cut_out", [Region.of, Region.in_few_launches])
+def test_region(device, seed, cut_out):
     graph, adjacency, mask = random_graph(seed, device, nodes=80, edges=55)
     unknown, new = mask.nonzero().view(-1), mask.cpu()
-    region = Region.around(unknown, graph.take(unknown))
+    region = cut_out(graph, unknown)
     assert sorted(region.nodes.tolist()) == (new | adjacency[new].any(0)).nonzero().view(-1).tolist()
     assert_near(dense(region.rows), adjacency[new][:, region.nodes.cpu()])
     assert region.groups().tolist() == smallest_in_component((adjacency + adjacency @ adjacency)[new][:, new])

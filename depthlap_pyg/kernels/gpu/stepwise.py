@@ -11,7 +11,6 @@ u . M u. A *block* is the rows that one program takes.
 import triton
 import triton.language as tl
 from torch import Tensor
-from torch.nn.functional import pad
 
 from .launch import Launch, blocks_for, power_of_two, run
 from .products import WIDEST_TILE, product
@@ -23,38 +22,38 @@ _ALIGNED = 4  # Rows of a multiple of so many numbers are read 16 bytes at a tim
 
 
 def iterate(system: System, rhs: Tensor, tol: float, max_iter: int) -> tuple[Tensor, float, int]:
-    """Solve for `rhs`, [unknown, columns], which is contiguous, has columns of size 1, and may be used up.
-
-    Returns the solution, its largest residual and the steps.
-    """
+    """Solve for a contiguous `rhs`, [unknown, columns]. Returns the solution, its residual and the steps."""
     height, columns = rhs.shape
     width = blocks_for(columns, _ALIGNED) * _ALIGNED
-    z = rhs.new_zeros(height, width)
-    r = rhs if width == columns else pad(rhs, (0, width - columns))
-    direction, direction_image = rhs.new_zeros(2, height, width)
-    image = rhs.new_empty(height, width)
-    relayed = rhs.new_empty(len(system.relay), width)
+    tile_columns = min(power_of_two(width), WIDEST_TILE)
+    tile = (TILE_NUMBERS // tile_columns, tile_columns)
+    blocks = min(blocks_for(height, tile[0]), MOST_BLOCKS)
+    across = blocks_for(width, tile_columns)
+    grid = (blocks, across)
+
+    z = rhs.new_empty(height, width)
+    r, sent, image, direction, direction_image = rhs.new_empty(5, height, width)
+    partial_sums = rhs.new_empty(3, blocks, width)
+    size = rhs.new_empty(columns)
     scales = system.scales
-    sent = r * scales.sent[:, None]
+    by_row = (system.diagonal, system.anchor, partial_sums, height)
+    tables = (z, direction, direction_image, sent, scales.sent)
+    measure = Launch(_dot_products, grid, rhs, rhs, *by_row, columns, *tile)
+    start = Launch(_start, grid, r, rhs, size, partial_sums, height, width, columns, *tile, *tables)
+    run([measure, start])  # The device is busy while the host prepares the steps.
 
     # These take r / diagonal to its image under M.
+    relayed = rhs.new_empty(len(system.relay), width)
     launches = product(system.forth, sent, relayed, scale=system.relay, base=sent, base_scale=scales.direct)
     launches += product(system.back, relayed, image, scale=scales.pulled, base=r, base_scale=scales.kept)
-
-    tile_columns = min(power_of_two(width), WIDEST_TILE)
-    tile_rows = TILE_NUMBERS // tile_columns
-    blocks = min(blocks_for(height, tile_rows), MOST_BLOCKS)
-    across = blocks_for(width, tile_columns)
-    partial_sums = rhs.new_empty(3, blocks, width)
-    residuals = rhs.new_empty(2, blocks * across)
-    shared = (r, image, system.diagonal, system.anchor, partial_sums, height, width, tile_rows, tile_columns)
-    launches.append(Launch(_dot_products, (blocks, across), *shared))
+    shared = (r, image, *by_row, width, *tile)
+    launches.append(Launch(_dot_products, grid, *shared))
     # A step reads the last one's energy and length while it writes its own, so two places take turns.
     even, odd = rhs.new_zeros(2, 2, width)
-    tables = (z, direction, direction_image, sent, scales.sent)
+    residuals = rhs.new_empty(2, blocks * across)
     turns = [
-        [*launches, Launch(_update, (blocks, across), *shared, *tables, before, after, own, tol)]
-        for before, after, own in zip((even, odd), (odd, even), residuals, strict=True)
+        [*launches, Launch(_update, grid, *shared, *tables, before, after, own_residuals, tol)]
+        for before, after, own_residuals in zip((even, odd), (odd, even), residuals, strict=True)
     ]
 
     residual = 1.0
@@ -69,7 +68,8 @@ def iterate(system: System, rhs: Tensor, tol: float, max_iter: int) -> tuple[Ten
             if steps > 1 and max(by_turn[steps % 2]) <= tol:  # The last step has moved nothing.
                 steps -= 1
     system.last_steps = steps
-    return z[:, :columns], residual, steps
+    solution = z.mul_(size) if width == columns else z[:, :columns] * size
+    return solution, residual, steps
 
 
 @triton.jit
@@ -120,6 +120,35 @@ def _totals(partial_sums, column, WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUM
         curvature += tl.load(sums + num_blocks * WIDTH, exists, 0)
         largest = larger(largest, tl.load(sums + 2 * num_blocks * WIDTH, exists, 0))
     return tl.sum(energy, 0), tl.sum(curvature, 0), tl.max(largest, 0)
+
+
+@triton.jit(do_not_specialize=["height"])
+def _start(
+    r, rhs, sizes, partial_sums, height,
+    WIDTH: tl.constexpr, GIVEN: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+    z, direction, direction_image, sent, sent_scale,
+):  # fmt: skip
+    """Fill the tables for the first step, with the columns of `rhs`, [height, GIVEN], scaled to size 1.
+
+    `partial_sums` has the dot products of `rhs` with itself. `sizes` gets each column's size, or NaN.
+    """
+    block = tl.program_id(0)
+    column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
+    energy, _, size = _totals(partial_sums, column, GIVEN, ROWS, COLUMNS)
+    size = tl.where(energy >= 0, size, energy)  # The energy is NaN if any entry is.
+    if block == 0:
+        tl.store(sizes + column, size, column < GIVEN)
+    for first in range(block * ROWS, height, tl.num_programs(0) * ROWS):
+        row = (first + tl.arange(0, ROWS)).to(tl.int64)[:, None]
+        cell = row * WIDTH + column
+        exists = (row < height) & (column < WIDTH)
+        given = tl.load(rhs + row * GIVEN + column, (row < height) & (column < GIVEN), 0)
+        residual = given / tl.where(size < 1e-37, 1e-37, size)
+        tl.store(r + cell, residual, exists)
+        tl.store(sent + cell, residual * tl.load(sent_scale + row, row < height, 0), exists)
+        tl.store(z + cell, 0.0, exists)
+        tl.store(direction + cell, 0.0, exists)
+        tl.store(direction_image + cell, 0.0, exists)
 
 
 @triton.jit(do_not_specialize=["height"])
