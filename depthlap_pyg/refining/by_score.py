@@ -21,7 +21,7 @@ from .rows import Links, Rows
 
 GUESSED_EDGES = 40  # All of a node's guesses together count as so many edges.
 HOLD = 0.5
-LEVEL = 0.2  # For each edge, how firmly a new answer is held to the scores of old ones with as many edges.
+LEVEL = 0.2  # For each edge, how firmly a new node is held to the scores of old ones with as many edges.
 RIVALS = 128  # The nodes that stand for all others in one step.
 _FOR_TEMPERATURE = 1024  # Askers.
 _ABSENT = -1e9  # The score of a pair that is not to count.
@@ -118,7 +118,6 @@ class _Side:
         self._degree = lesson.shown.rowptr.diff()
         self._score = partial(links.scores_from, end, links.ids[:1])
         self._temperature = rows.new.new_ones(())
-        self._is_answer = 1 - end in links.asking_ends
 
         # Popular nodes score high, so they make up most of a softmax's sum, and are drawn more often.
         chance = ((lesson.popularity + 1) * links.can_be[1 - end]).double()
@@ -148,7 +147,7 @@ class _Side:
     def add_gradient(self, total: Tensor, rng: np.random.Generator) -> None:
         """Add the gradient of the askers' loss to their rows of `total`, [new, columns]."""
         rivals = self._draw(rng)
-        levels = self._usual_levels(rivals) if self._is_answer else None
+        levels = self._usual_levels(rivals)
         for piece in self._pieces:
             gradient = self._rows.gradient(partial(self._loss, piece, rivals, levels), piece.places)
             places = self.places[piece.askers]
@@ -209,7 +208,7 @@ class _Side:
         levels = self._level(self._score(peers.ids[:, None], rivals.ids[None]), rivals)
         return (peers.blend @ levels.to(peers.blend))[peers.of_asker].to(levels)
 
-    def _loss(self, piece: _Piece, rivals: _Rivals, levels: Tensor | None) -> Tensor:
+    def _loss(self, piece: _Piece, rivals: _Rivals, levels: Tensor) -> Tensor:
         scores = self._scores(piece, rivals)
         total = self._log_sum(scores, rivals, self._temperature)
         of_shown = softplus(total[scores.owner] - self._temperature * scores.shown)
@@ -217,9 +216,8 @@ class _Side:
             of_shown = of_shown * self.lesson.shown.weight[piece.entries]
         of_guessed = total[:, None] - self._temperature * scores.guessed
         loss = of_shown.sum() + GUESSED_EDGES * (self.lesson.guesses.weight[piece.askers] * of_guessed).sum()
-        if levels is None:
-            return loss
-        # A softmax is blind to a rise of all its scores. But a new item competes with the old ones.
+        # A softmax is blind to a rise of all its scores, and gains by longer rows. But a new item competes
+        # with the old ones, and a new user's scores should mean what theirs do.
         excess = self._level(scores.everyone, rivals) - levels[piece.askers]
         edges = self._degree[piece.askers] + GUESSED_EDGES
         return loss + LEVEL / 2 * (edges * excess.square()).sum()

@@ -152,7 +152,7 @@ def test_the_steps_that_were_chosen_give_the_same_rows_and_none_can_be_asked_for
     assert torch.equal(grown(trained(Products), depthlap=DepthLap(refine=False)), posterior)
 
 
-def test_a_step_waits_for_the_device_only_to_take_new_rows_and_check_their_gradient():
+def test_a_step_waits_for_the_device_only_to_take_new_rows_and_check_their_scores_and_gradient():
     def waits(steps):
         model = trained(Products)
         with DeviceWork() as work:
@@ -160,7 +160,7 @@ def test_a_step_waits_for_the_device_only_to_take_new_rows_and_check_their_gradi
             grow(model.tables(), graph, num_nodes={"user": USERS}, score=model, refine_steps=steps)
         return len(work.waits)
 
-    assert (waits(12) - waits(2)) / 10 <= 4
+    assert (waits(12) - waits(2)) / 10 <= 5
 
 
 def stars():

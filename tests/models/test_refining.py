@@ -86,3 +86,13 @@ def test_the_tables_keep_their_dtype_under_autocast(dtype):
     with torch.autocast("cpu"), torch.inference_mode():
         users, items = embed(tuple(rows.to(dtype) for rows in tables()), PAIRS.T.tolist())
     assert users.dtype == dtype and worth_for_new_users(users.float(), items.float()) > 0.75
+
+
+def test_refined_users_are_about_as_long_as_old_ones():
+    same_genre = torch.randint(4, (400, 1)) == torch.randint(4, (200,))
+    liked = (torch.rand(400, 200) < torch.where(same_genre, 0.3, 0.02)).float()
+    left, scale, items = torch.svd_lowrank(liked[:360, :160], 6, niter=8)
+    model = DepthLap(linear_map="fold_in")
+    users, _ = embed((left * scale, items), liked.to_sparse(), model=model)
+    length = users.norm(dim=1)
+    assert model.choices["refine"] and 0.85 < length[360:].mean() / length[:360].mean() < 1.12
