@@ -182,14 +182,14 @@ class Predictor(Encoder):
             factor = space.lawful_stretch(relative_length, self.typical_edges(evidence), kind)
         out = None if needs_gradient(centered, center, factor) else centered
         rows = torch.addcmul(center, centered, factor, out=out)
-        return self.stepped_back(self.normalised(rows)), relative_length
+        return self._stepped_back(self.normalised(rows)), relative_length
 
-    def stepped_back(self, means: Tensor) -> Tensor:
+    def _stepped_back(self, means: Tensor) -> Tensor:
         """Return where the posterior `means`, [n, d], stand in the table. Most models leave them in place."""
         return means if self.step_back is None else self.step_back(means, self.recipe.unit_length)
 
     def way_to_means(self) -> Callable[[Tensor], Tensor] | None:
-        """Return a function that undoes `stepped_back` as of now, or None if that does nothing."""
+        """Return a function that undoes `_stepped_back` as of now, or None if that does nothing."""
         if self.step_back is None:
             return None
         return partial(copy.deepcopy(self.step_back).undone, unit_length=self.recipe.unit_length)

@@ -20,6 +20,7 @@ _KNOWN_TENSORS = {
     "latent": {"slot", "shift", "damping", "encoder", "unit"},
     "network": {"decoder", "inner", "inner_bias", "outer", "outer_bias", "unit"},
     "prior": {"column_scale", "column_mean", "weight", "bias"},
+    "step_back": {"size", "inward", "center", "planes", "angles"},
 }
 _KNOWN_FIELDS = {
     "edge_weight",
@@ -44,7 +45,7 @@ def kernels_know(predictor: Predictor) -> bool:
         if field.name not in _KNOWN_FIELDS and getattr(predictor.recipe, field.name) != field.default:
             return False
     for name, part in predictor.named_children():
-        if part is predictor.messages or part is predictor.step_back:  # `local` applies those.
+        if part is predictor.messages:  # `local` applies those.
             continue
         if name not in _KNOWN_TENSORS or not _KNOWN_TENSORS[name].issuperset(part.state_dict()):
             return False
@@ -72,6 +73,10 @@ class Constants(NamedTuple):
     decoder: ndarray  # [s, d] From a state to a row.
     inner: ndarray  # [s + 1, hidden] The network's first layer, with its bias last, in the table's units.
     outer: ndarray  # [hidden + 1, d] Its second layer, likewise.
+    step_directions: ndarray  # [k, d] Those in which a row stands back: inward, or two for each plane.
+    step_center: ndarray  # [d] Where a step inward leads.
+    step_angles: ndarray  # [planes, d] From a row to its angles in a step aside, blind to the planes.
+    step_size: float
     neighbour: float  # What one typical neighbour adds to a node's precision.
     linear_share: float  # How far the maps replace averaging, from 0 to 1.
     feature_pull: float  # What its features add to a node's precision.
@@ -100,6 +105,12 @@ class Constants(NamedTuple):
         if network is not None and network.inner is not None and network.outer is not None:
             inner = _with_bias(network.inner / network.unit, network.inner_bias)
             outer = _with_bias(network.outer, network.outer_bias) * network.unit
+        step = predictor.step_back
+        directions = None if step is None else step.inward
+        angles = None
+        if step is not None and step.planes is not None and step.angles is not None:
+            directions = step.planes
+            angles = (step.angles - step.planes.T @ (step.planes @ step.angles)).T
         return cls(
             eta=array(conv.eta.expand(conv.channels)),
             zeta=array(conv.zeta.expand(conv.channels)),
@@ -116,6 +127,10 @@ class Constants(NamedTuple):
             decoder=array(None if network is None else network.decoder),
             inner=array(inner),
             outer=array(outer),
+            step_directions=array(directions),
+            step_center=array(None if step is None else step.center, dims=1),
+            step_angles=array(angles),
+            step_size=0.0 if step is None else float(step.size),
             neighbour=float(recipe.neighbour),
             linear_share=float(recipe.linear_share),
             feature_pull=float(recipe.feature_weight * recipe.neighbour),

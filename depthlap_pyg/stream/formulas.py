@@ -154,6 +154,45 @@ def add_guess(model: Constants, kind: int, guess: ndarray, rhs: ndarray, anchor:
 
 
 @leaf
+def _dot(left: ndarray, right: ndarray) -> float:
+    total = 0.0
+    for k in range(len(left)):
+        total += np.float64(left[k]) * right[k]
+    return total
+
+
+@leaf
+def _normalise(model: Constants, row: ndarray) -> None:
+    """Scale `row` to length 1, if the model's rows have that length."""
+    if model.unit_length:
+        factor = 1 / max(_length(row), _TINY)
+        for k in range(len(row)):
+            row[k] *= factor
+
+
+@leaf
+def _stand_back(model: Constants, row: ndarray) -> None:
+    """Move `row` [d] as `StepBack` does. The directions are orthonormal, so they can be taken one by one."""
+    directions = model.step_directions
+    if len(model.step_center):
+        for j in range(len(directions)):
+            offset = _dot(row, directions[j]) - _dot(model.step_center, directions[j])
+            add_scaled(row, -model.step_size * offset, directions[j])
+        return
+
+    square_outside = _dot(row, row)
+    for j in range(len(directions)):
+        square_outside -= _dot(row, directions[j]) ** 2
+    length_outside = max(np.sqrt(max(square_outside, 0.0)), _TINY)
+    planes = len(model.step_angles)
+    step = model.step_size / np.sqrt(planes)
+    for j in range(planes):
+        angle = _dot(row, model.step_angles[j]) / length_outside
+        add_scaled(row, step * np.cos(angle), directions[j])
+        add_scaled(row, step * np.sin(angle), directions[planes + j])
+
+
+@leaf
 def decode(model: Constants, kind: int, mass: float, state: ndarray, hidden: ndarray, row: ndarray) -> float:
     """Set `row` [d] from a centred `state` [s], and return its relative length before it was stretched.
 
@@ -176,10 +215,10 @@ def decode(model: Constants, kind: int, mass: float, state: ndarray, hidden: nda
     center = model.centers[kind]
     for k in range(len(row)):
         row[k] = center[k] + factor * row[k]
-    if model.unit_length:
-        factor = 1 / max(_length(row), _TINY)
-        for k in range(len(row)):
-            row[k] *= factor
+    _normalise(model, row)
+    if len(model.step_directions):
+        _stand_back(model, row)
+        _normalise(model, row)
     return relative_length
 
 

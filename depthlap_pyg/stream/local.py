@@ -88,11 +88,7 @@ def infer_apart(state: State, batch: Arrivals, task: Task, out: Rows) -> int:
         )
         heard = _one_message_each(state, senders, arcs, kinds)
     with_features = state.uses_features(task.guesses)
-    outcome = kernels.infer_from_messages(kernels.constants, task, with_features, kinds, heard, out)
-    if state.predictor.step_back is not None:
-        with torch.autocast("cpu", enabled=False):
-            out.x[:] = state.predictor.stepped_back(torch.from_numpy(out.x)).numpy()
-    return outcome
+    return kernels.infer_from_messages(kernels.constants, task, with_features, kinds, heard, out)
 
 
 @torch.no_grad()

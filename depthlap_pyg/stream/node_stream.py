@@ -542,10 +542,9 @@ def _prediction(
     reached = torch.from_numpy(answer.reached)
     n_id = torch.from_numpy(ids)
     variance = functools.partial(_variance, answer.spread)
-    to_means = state.predictor.way_to_means()
     if names is None:
-        return Prediction(x, variance, reached, n_id, disagreement, to_means)
-    prediction = NamedPrediction(x, variance, reached, n_id, disagreement, to_means)
+        return Prediction(x, variance, reached, n_id, disagreement, state.to_means)
+    prediction = NamedPrediction(x, variance, reached, n_id, disagreement, state.to_means)
     prediction.names = names
     return prediction
 

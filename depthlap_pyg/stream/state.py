@@ -82,6 +82,7 @@ class State:
         predictor = predictor_of(model)
         self.model = model
         self.predictor = predictor
+        self.to_means = predictor.way_to_means()  # It undoes any standing back, for the error column.
         self.messages = predictor.messages
         self.averages = predictor.messages.averages  # Whether a neighbour's message is its own state.
         self.typed = predictor.relations is not None  # Whether edges are facts, with relations.

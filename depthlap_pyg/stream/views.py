@@ -46,7 +46,7 @@ def table(state: State, ids: ndarray, error_column: bool) -> Tensor:
         return state.as_given(state.rows(ids))
     answer = answers.stored(state, ids)
     variance = torch.from_numpy(answer.spread()[VARIANCE])
-    return with_error_column(state.as_given(answer.x), variance, state.predictor.way_to_means())
+    return with_error_column(state.as_given(answer.x), variance, state.to_means)
 
 
 def export(state: State, since: int | None, error_column: bool, by_id: bool) -> Export:

@@ -1,5 +1,6 @@
 """Where relations act by distance, `predict` lets inferred rows stand back."""
 
+import copy
 import functools
 import pickle
 
@@ -95,3 +96,15 @@ def test_a_stream_equals_predict(table, size, tmp_path):
     stream.save(tmp_path)
     with NodeStream.open(tmp_path) as opened:
         assert_close(opened.export(error_column=True).x, expected.with_error_column(), atol=0.02, rtol=0)
+
+
+@pytest.mark.parametrize("table", ["real", "of length 1"])
+def test_a_stream_steps_inward_as_predict_does(table):
+    model = copy.deepcopy(fitted(table))
+    x = TABLES[table]
+    directions = torch.linalg.qr(torch.randn(WIDTH, 5)).Q.T.contiguous()
+    model.predictor.step_back = StepBack(size=torch.tensor(0.75), inward=directions, center=x.mean(0))
+    arrived = FACTS[:, FACTS[::2].amax(0) == OLD]
+    expected = model.predict(x, arrived[::2], edge_type=arrived[1]).x[OLD:]
+    stream = NodeStream(model, x, OLD_FACTS[::2], edge_type=OLD_FACTS[1])
+    assert_close(stream.query(arrived[::2], edge_type=arrived[1]).x, expected, atol=1e-3, rtol=0)
