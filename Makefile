@@ -5,9 +5,9 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 CONDA ?= micromamba
 OLDEST ?= $(CURDIR)/.oldest
-# to_hetero of PyG 2.6.1 fails on any module under torch 2.7.
+# to_hetero of PyG 2.6.1 fails on any module under torch 2.7, and that environment has no PyKEEN.
 OLDEST_TESTS := tests/transforms/test_loaders.py tests/linalg tests/nn/test_conv_pyg.py tests/nn/test_embedding.py \
-	tests/growth -k "not to_hetero"
+	tests/growth --ignore tests/growth/test_pykeen.py -k "not to_hetero"
 CUDA_TESTS = $(shell grep -rlE --include='test_*.py' 'CUDA|TRITON|DEVICES|on_every_\w*backend|mark.cuda' tests)
 
 .PHONY: env data demo test lint docs benchmark tutorial-figures reproduce-quick test-oldest test-gpu

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 import aiohttp
 import numpy as np
-import pandas as pd
 import scipy.io
 import scipy.sparse as sp
 import torch
@@ -173,8 +172,9 @@ def fb_entity(data_dir: Folder) -> GrowingFacts:
     files = [_columns(name, data_dir, str) for name in SOURCES if name.startswith("fb-entity/")]
     file_of_fact = torch.repeat_interleave(torch.tensor([file.shape[1] for file in files]))
     head, relation, tail = np.hstack(files)
-    ends, _ = pd.factorize(np.stack([head, tail], 1).ravel())
-    facts = torch.vstack([torch.from_numpy(ends).view(-1, 2).T, _numbered(relation)])
+    ids: dict[str, int] = {}
+    ends = [ids.setdefault(name, len(ids)) for name in np.stack([head, tail], 1).ravel()]
+    facts = torch.vstack([torch.tensor(ends).view(-1, 2).T, _numbered(relation)])
     return GrowingFacts(facts, file_of_fact // len(PARTS), file_of_fact % len(PARTS))
 
 

@@ -142,8 +142,12 @@ def _stacked(parts: Sequence[EmbeddedGraph], blocks: Sequence[Block], width: int
     for part, block in zip(parts, blocks, strict=True):
         rows = part.x if len(part.x) else part.x.new_zeros(0, block.columns.stop - block.columns.start)
         num_lacking = part.num_nodes - len(rows)
-        tables.append(pad(rows, (block.columns.start, width - block.columns.stop, 0, num_lacking)))
-        trusted.append(~part.new if part.trusted is None else pad(part.trusted, (0, num_lacking)))
+        if part.num_nodes:  # The oldest torch cannot pad to a size of 0.
+            tables.append(pad(rows, (block.columns.start, width - block.columns.stop, 0, num_lacking)))
+            trusted.append(~part.new if part.trusted is None else pad(part.trusted, (0, num_lacking)))
+        else:
+            tables.append(rows.new_empty(0, width))
+            trusted.append(part.new)
         features.append(part.features or Features.none(part.num_nodes, device))
         n_id.append(torch.arange(part.num_nodes, device=device) if part.n_id is None else part.n_id)
     return EmbeddedGraph(
