@@ -49,7 +49,8 @@ class Aside(NamedTuple):
         if spared is not None:
             moments = moments * ~(spared | spared[:, None]) + (spared * moments.trace()).diag()
         num_planes = max(1, min(_MOST_PLANES, old.size(1) // _COLUMNS_PER_PLANE))
-        planes = torch.linalg.eigh(moments).eigenvectors[:, : 2 * num_planes].T
+        # On the CPU, since each device's library gives the eigenvectors other signs, and so other rows.
+        planes = torch.linalg.eigh(moments.cpu()).eigenvectors[:, : 2 * num_planes].T.to(wide.device)
         angles = torch.from_numpy(rng.standard_normal((old.size(1), num_planes))).to(wide)
         spread = (_outside(wide, planes) @ angles).std(0, correction=0)
         angles = angles * torch.where(spread > 0, _TURN / spread, 0)

@@ -41,6 +41,7 @@ def test_old_answers_stay_and_new_entities_do_not_hide(device):
     model = DepthLap().fit(x, facts[::2], edge_type=facts[1])
     rows = model.predict(x, facts[::2], edge_type=facts[1], num_nodes=ALL).x
     assert model.choices["stand_back"] and mrr(rows, ARE_OLD) > 0.75 and mrr(rows, ~ARE_OLD) > 0.1
+    assert (rows.cpu() - predicted().x)[OLD:].norm(dim=1).median() < 0.05  # The same on every device.
     assert mrr(predicted(stand_back=False).x, ARE_OLD) < 0.35
 
 
