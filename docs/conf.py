@@ -1,3 +1,5 @@
+import re
+
 import depthlap_pyg
 
 project = "depthlap_pyg"
@@ -24,3 +26,14 @@ napoleon_use_ivar = True
 myst_enable_extensions = ["dollarmath"]
 myst_fence_as_directive = ["math"]
 myst_heading_anchors = 3
+
+
+def _as_downloads(text: list[str]) -> None:
+    """Turn links to Markdown outside the manual, which Sphinx would look for among its pages, into files."""
+    outside = r"\]\((?:\.\./)?(benchmarks/[^)#]*\.md|CHANGELOG\.md)[^)]*\)"
+    text[0] = re.sub(outside, r"](path:../\1)", text[0])
+
+
+def setup(app):
+    app.connect("source-read", lambda _app, _page, text: _as_downloads(text))
+    app.connect("include-read", lambda _app, _path, _page, text: _as_downloads(text))
