@@ -109,6 +109,7 @@ class CsrMatrix:
         return CsrMatrix(self.rowptr[: rows + 1], self.col[:entries], weight, self.num_cols)
 
     def _take_rows(self, rows: Tensor) -> "CsrMatrix":
+        """The matrix of the rows with these ids, in their order."""
         starts = self.rowptr[rows]
         lengths = self.rowptr[1:][rows] - starts
         rowptr = pad(lengths.cumsum(0), (1, 0))

@@ -49,7 +49,7 @@ class Region:
 
     @classmethod
     def in_few_launches(cls, graph: CsrMatrix, unknown: Tensor) -> "Region":
-        """Like `of`. But in a small graph on a GPU, all neighbours count as relays."""
+        """The region of the ids `unknown`. In a small graph on a GPU, all its neighbours count as relays."""
         if graph.device.type == "cpu" or graph.num_cols > _MOST_UNSIFTED:
             return cls.of(graph, unknown)
         rows = graph.take(unknown)

@@ -154,6 +154,7 @@ class _Side:
             total.index_add_(0, places, gradient[places - piece.places.start])
 
     def _piece(self, askers: slice) -> _Piece:
+        """Look up where a run of `askers` has its shown edges and its rows, in one wait for the device."""
         rowptr = self.lesson.shown.rowptr
         places = self.places[askers]
         bounds = torch.stack([rowptr[askers.start], rowptr[askers.stop], places[0], places[-1]])
