@@ -105,7 +105,7 @@ def print_table(sizes: list[Size], device: torch.device, repeats: int) -> None:
                 contest.rival,
                 f"{ours:,.1f}",
                 f"{times[quickest]:,.1f}",
-                f"{ours / times[quickest]:#.2g}",
+                f"{ours / times[quickest]:#.2g}".rstrip("."),
                 *("" if gigabytes is None else f"{gigabytes:.3f}" for gigabytes in memory),
             )
 
