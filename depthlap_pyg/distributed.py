@@ -27,6 +27,7 @@ from .nn.precision import Proximity
 from .reading.arguments import Arguments
 from .reading.reader import read
 from .utils import checks
+from .utils.waits import marked
 
 __all__ = ["own_columns", "predict"]
 
@@ -76,7 +77,7 @@ def predict(
         graph = Graph.of(inputs.edges.detached(), inputs.num_nodes, sort=False)
     # Ranks that disagree would wait for each other for ever, or mix the columns of different problems.
     pattern, weights = _matrix_digests(graph)
-    new_features = inputs.features and inputs.features.sparse(inputs.new.nonzero().view(-1))
+    new_features = inputs.features and inputs.features.sparse(marked(inputs.new))
     ranks.check_equal(
         {
             "the model": [whole.recipe, *map(_digest, whole.state_dict().values())],

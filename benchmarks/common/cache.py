@@ -38,6 +38,18 @@ class Cache:
         with np.load(path) as stored:
             return dict(stored)
 
+    def records(
+        self, name: str, inputs: list[Any], compute: Callable[[], list[dict[str, float]]]
+    ) -> list[dict[str, float]]:
+        """The same for a list of records that all have the same keys."""
+
+        def as_columns() -> dict[str, list[float]]:
+            found = compute()
+            return {key: [record[key] for record in found] for key in found[0]}
+
+        stored = self.get(name, inputs, as_columns)
+        return [dict(zip(stored, values, strict=True)) for values in zip(*stored.values(), strict=True)]
+
 
 @cache
 def source_digest() -> str:

@@ -89,7 +89,7 @@ class History:
         return max(by_setting, key=lambda found: found[-1]["all"])
 
     def _grown(self, name: str, base: int, method: Method, setting: dict[str, Any]) -> list[Scores]:
-        def compute() -> dict[str, list[float]]:
+        def compute() -> list[Scores]:
             model = copy.deepcopy(self.trained(name, base)[0])
             runs.warm_up(method.ours)
             torch.manual_seed(0)
@@ -99,11 +99,10 @@ class History:
                 with silenced(UnreachedWarning, UnseenRelationWarning):
                     _, seconds = timed(method.run, model, split.given, split.new_mask, **setting)
                 found.append(self.exam(base, last).mrr(model) | {"seconds": seconds})
-            return {measure: [one[measure] for one in found] for measure in found[0]}
+            return found
 
         inputs = [self.data.facts, base, setting, method.ours and source_digest()]
-        stored = self.cache.get(f"snapshots/{name}-{method.run.__name__}", inputs, compute)
-        return [dict(zip(stored, values, strict=True)) for values in zip(*stored.values(), strict=True)]
+        return self.cache.records(f"snapshots/{name}-{method.run.__name__}", inputs, compute)
 
 
 def print_table(history: History, base: int, models: tuple[str, ...] = MODELS) -> None:

@@ -146,17 +146,15 @@ def scores(name: str, method: str, shop: Shop, most: int | None, cache: Cache) -
     """The measures and the time for each of a method's settings, with at `most` so many new edges a node."""
     edges = shop.split.shown(most)
 
-    def compute() -> dict[str, list[float]]:
+    def compute() -> list[dict[str, float]]:
         model = trained(name, shop, cache)
         torch.manual_seed(shop.seed)
         grown = timed_settings(METHODS[method](model, shop.pairs(edges), shop.new))
-        found = [measures(one, shop, edges) | {"seconds": seconds} for one, seconds in grown]
-        return {measure: [one[measure] for one in found] for measure in found[0]}
+        return [measures(one, shop, edges) | {"seconds": seconds} for one, seconds in grown]
 
     is_ours = METHODS[method] is models.grown
     inputs = [edges, shop.seed, DECAYS[shop.split.graph], is_ours and source_digest()]
-    stored = cache.get(f"ranking/{name}-{METHODS[method].__name__}", inputs, compute)
-    return [dict(zip(stored, values, strict=True)) for values in zip(*stored.values(), strict=True)]
+    return cache.records(f"ranking/{name}-{METHODS[method].__name__}", inputs, compute)
 
 
 def best_means(name: str, method: str, shops: list[Shop], most: int | None, cache: Cache) -> dict[str, float]:

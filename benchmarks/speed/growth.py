@@ -145,12 +145,12 @@ def cost(call: Call) -> str:
     return f"{seconds[0]:.1f} s, {peak / 1e6:,.0f} MB"
 
 
-def growth(sizes: tuple[int, ...] = SIZES) -> None:
-    header("Model", *(f"{nodes:,} nodes" for nodes in sizes))
+def growth() -> None:
+    header("Model", *(f"{nodes:,} nodes" for nodes in SIZES))
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     for name, prepare in KINDS.items():
         torch.manual_seed(0)
-        prepare(min(sizes) // 10)()  # Loads what is imported or compiled once.
-        row(name, *(cost(prepare(nodes)) for nodes in sizes))
+        prepare(min(SIZES) // 10)()  # Loads what is imported or compiled once.
+        row(name, *(cost(prepare(nodes)) for nodes in SIZES))
     torch.set_num_threads(threads)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..errors import InputError
 from ..utils import checks
+from ..utils.waits import marked
 from .edges import Edges
 
 Sizes = int | tuple[int, int]
@@ -68,7 +69,7 @@ class Numbered:
                 ids = np.array(ids, None if ids else int)
             ids = checks.tensor(name, ids).to(device)
             if ids.dtype == torch.bool:
-                ids = ids.nonzero().view(-1)
+                ids = marked(ids)
             stable_ids.append(checks.ids(name, ids, device, self.sizes[side]) * len(self.sizes) + side)
         joined = torch.cat(stable_ids)
         if not len(joined) or len(joined.unique()) < len(joined):

@@ -14,7 +14,8 @@ from ..data.features import Features
 from ..inference.fitted_rows import OldRows
 from ..inference.messages import Reader
 from ..inference.predictor import Predictor
-from ..utils.sampling import FEWEST, sample, thinned
+from ..utils.sampling import FEWEST, sample, shuffled, thinned
+from ..utils.waits import marked
 from .examples import Examples
 from .holdout import Holdout
 
@@ -108,8 +109,7 @@ class EdgeLoss:
         self._counts_as_rival[edges.row[ends_in_rival], place_among_rivals[ends_in_rival]] = False
 
         # One random hidden edge of each node stands for all, since a hub may have millions.
-        hidden = (~is_shown).nonzero().view(-1)
-        hidden = hidden[torch.from_numpy(rng.permutation(len(hidden))).to(hidden.device)]
+        hidden = shuffled(marked(~is_shown), rng)
         position = torch.arange(len(hidden), device=ids.device)
         last_of_node = torch.zeros_like(ids).scatter_reduce_(0, edges.row[hidden], position, "amax")
         self._wanted_rows = table.rows(edges.col[hidden[last_of_node]])

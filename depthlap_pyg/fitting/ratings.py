@@ -13,7 +13,7 @@ from torch.nn.functional import normalize
 
 from ..data.embedded_graph import EmbeddedGraph
 from ..errors import InputError
-from ..utils.sampling import FEWEST, REGRESSION_ROWS, sample
+from ..utils.sampling import FEWEST, REGRESSION_ROWS, sample, shuffled
 from .losses import beats
 from .settings import Settings
 
@@ -82,8 +82,7 @@ class _RatedPairs(NamedTuple):
             # Relations without numbers would hide ratings. Their facts weigh 1, or half if listed both ways.
             has_a_number = (edges.weight != 1) & (edges.weight != 0.5)
             is_eligible &= torch.isin(edges.relation, edges.relation[has_a_number])
-        chosen = sample(is_eligible, REGRESSION_ROWS, rng)
-        chosen = chosen[torch.from_numpy(rng.permutation(len(chosen))).to(chosen.device)]
+        chosen = shuffled(sample(is_eligible, REGRESSION_ROWS, rng), rng)
         ends = edges.index[:, chosen]
         # The same side must come first in each pair, whichever way round it is listed.
         side = ends if inputs.node_type is None else inputs.node_type[ends]
@@ -163,7 +162,7 @@ def _new_nodes_give_ratings(inputs: EmbeddedGraph, rng: np.random.Generator) -> 
     # In a random order within each rater, each rating is paired with the next.
     has_several = rater.bincount(minlength=inputs.num_nodes) > 1
     chosen = sample(torch.isin(rater, sample(has_several, _MOST_RATERS, rng)), 10 * REGRESSION_ROWS, rng)
-    chosen = chosen[torch.from_numpy(rng.permutation(len(chosen))).to(chosen.device)]
+    chosen = shuffled(chosen, rng)
     chosen = chosen[rater[chosen].argsort(stable=True)]
     one = chosen[:-1]
     other = chosen[1:]

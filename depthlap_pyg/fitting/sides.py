@@ -15,6 +15,7 @@ from ..inference.fitted_rows import OldRows, project
 from ..inference.messages import kind_for
 from ..linalg.regression import ridge
 from ..utils.sampling import REGRESSION_ROWS, sample
+from ..utils.waits import marked
 from .maps import inverse_power
 from .settings import Settings
 from .start import layer
@@ -61,7 +62,7 @@ def with_stand_ins(inputs: EmbeddedGraph, graph: Graph, settings: Settings) -> t
     unchanged = inputs, graph.col[:0]
     if node_type is None or not kind_for(inputs.edges).averages:
         return unchanged
-    ids = (~torch.isin(node_type, node_type[old]) & (graph.rowptr.diff() > 0)).nonzero().view(-1)
+    ids = marked(~torch.isin(node_type, node_type[old]) & (graph.rowptr.diff() > 0))
     if not (len(ids) and are_two_sides(graph, node_type)):
         return unchanged
     edges, neighbours = graph.take(ids, keep=old).compacted()

@@ -12,6 +12,7 @@ from ..errors import InputError, row_name
 from ..inference.fitted_rows import OldRows
 from ..utils.pieces import in_pieces, rows_per_piece
 from ..utils.sampling import FEWEST
+from ..utils.waits import marked
 from .losses import masks_by_kind
 
 _GAP = 10  # From one size to the next. Trained tables seldom have a step over 3.
@@ -36,7 +37,7 @@ def wild_rows(x: Tensor, trusted: Tensor, graph: Graph, node_type: Tensor | None
     size = in_pieces(largest_numbers, len(x), rows_per_piece(x.size(1))).masked_fill(~trusted, 0)
     groups = []
     for members in masks_by_kind(None if node_type is None else node_type[: len(x)], x):
-        ids = (members & (size > 0)).nonzero().view(-1)
+        ids = marked(members & (size > 0))
         if len(ids):
             size[ids] /= _thinned_out(size[ids]).median()  # Each type may have a scale of its own.
             groups.append(ids)
@@ -51,7 +52,7 @@ def wild_rows(x: Tensor, trusted: Tensor, graph: Graph, node_type: Tensor | None
 def _beyond_a_gap(size: Tensor, ids: Tensor, graph: Graph) -> Tensor:
     """Return those of the nodes `ids` whose `size` lies above a step of ten times from all the others."""
     sizes, order = size[ids].topk(len(ids) // 2)
-    before_step = (sizes[:-1] > _GAP * sizes[1:]).nonzero().view(-1)
+    before_step = marked(sizes[:-1] > _GAP * sizes[1:])
     degree = graph.rowptr.diff()
     usual_degree = _thinned_out(degree[ids]).median().clamp_min(1)
     for count in reversed((before_step + 1).tolist()):
@@ -111,12 +112,12 @@ def refuse_scattered_cells(table: OldRows, column_scale: Tensor | None) -> None:
     So many rows cannot be left out. Only ask this of a table that could not be fitted: rows of labels with a
     little noise look the same. `column_scale` is the table's `balancing_scale`.
     """
-    ids = _thinned_out(table.known.nonzero().view(-1))
+    ids = _thinned_out(marked(table.known))
     cells = table.rows(ids).abs()
     if column_scale is not None:
         cells *= column_scale
     sizes = cells.flatten().topk(cells.numel() // 4).values
-    before_step = ((sizes[:-1] > _GAP**2 * sizes[1:]) & (sizes[1:] > 0)).nonzero().view(-1)
+    before_step = marked((sizes[:-1] > _GAP**2 * sizes[1:]) & (sizes[1:] > 0))
     if len(before_step):
         is_wild = (cells >= sizes[before_step[-1]]).any(1)
         first = int(ids[is_wild][0])
@@ -131,13 +132,13 @@ def balancing_scale(table: OldRows) -> Tensor | None:
 
     The factors, [d], are 1 for the other columns. Returns None for a table without such columns.
     """
-    ids = _thinned_out(table.known.nonzero().view(-1))
+    ids = _thinned_out(marked(table.known))
     if len(ids) < FEWEST:
         return None
     spread = _centered_by_kind(table, ids).square().mean(0).sqrt()
     spreads = spread[spread > 1e-12 * spread.max()].sort(descending=True).values
     larger_half = spreads[: len(spreads) // 2 + 1]
-    before_step = (larger_half[:-1] > _GAP * larger_half[1:]).nonzero().view(-1)
+    before_step = marked(larger_half[:-1] > _GAP * larger_half[1:])
     if len(spreads) < 3 or len(before_step) == 0:
         return None
     largest_ordinary = spreads[before_step[-1] + 1]
@@ -157,7 +158,7 @@ def refuse_sentinels_in_columns(table: OldRows, column_scale: Tensor) -> None:
 
     `column_scale` is the table's `balancing_scale`. A column of ids or counts has no such step.
     """
-    ids = _thinned_out(table.known.nonzero().view(-1))
+    ids = _thinned_out(marked(table.known))
     column = int(column_scale.argmin())
     for members in masks_by_kind(table.kind(ids), ids):
         sizes, order = table.rows(ids[members])[:, column].abs().sort(descending=True)

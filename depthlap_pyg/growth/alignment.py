@@ -16,6 +16,7 @@ from ..data.edges import Edges
 from ..errors import InputError
 from ..fitting.losses import tells_apart
 from ..utils.modules import seeded
+from ..utils.waits import marked
 
 _SHORT_TAIL = 48  # So few last nodes show a late insertion, and suffice in a small table.
 _LONG_TAIL = 400  # So many show a faint one.
@@ -117,9 +118,9 @@ class _Pairs:
         # An arc is an edge as one of its ends sees it. The other end is its hub.
         own_end = edges.index.flatten()
         hub = edges.index.flip(0).flatten()
-        wanted_arcs = _sample(is_wanted[own_end].nonzero().view(-1), _MOST_ARCS)
+        wanted_arcs = _sample(marked(is_wanted[own_end]), _MOST_ARCS)
         is_hub = torch.zeros_like(is_old).index_fill_(0, hub[wanted_arcs], True)
-        other_arcs = _sample(((is_old & ~is_wanted)[own_end] & is_hub[hub]).nonzero().view(-1), _MOST_ARCS)
+        other_arcs = _sample(marked((is_old & ~is_wanted)[own_end] & is_hub[hub]), _MOST_ARCS)
         arcs = _shuffled(torch.cat([wanted_arcs, other_arcs]))
 
         num_edges = edges.index.size(1)
@@ -247,7 +248,7 @@ def _linked_old_nodes(nodes: OldNodes, edges: Edges) -> Tensor:
     """The ascending ids, counted within the type, of the old nodes that have an edge."""
     end = nodes.first_id + len(nodes.rows)
     degree = edges.index.flatten().bincount(minlength=end)[nodes.first_id : end]
-    return (nodes.is_old & (degree > 0)).nonzero().view(-1)
+    return marked(nodes.is_old & (degree > 0))
 
 
 def _evenly_by_node(node: Tensor) -> Tensor:

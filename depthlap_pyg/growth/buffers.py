@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ..data.embedded_graph import Block
+from ..utils.waits import marked
 from .reading import Job
 
 _NEAREST = 10
@@ -21,10 +22,10 @@ def fill(job: Job, block: Block, inferred: Tensor) -> None:
     if not tables:
         return
     is_new = job.graph.new[block.rows]
-    old_ids = (~is_new).nonzero().view(-1)
+    old_ids = marked(~is_new)
     old_ids = old_ids[:: len(old_ids) // _MOST_COMPARED + 1]
     old_rows = job.graph.x[block.rows.start + old_ids, block.columns].float()
-    new_ids = job.added(block).nonzero().view(-1)
+    new_ids = marked(job.added(block))
     place_among_new = job.graph.new.cumsum(0)[block.rows.start + new_ids] - 1
     new_rows = inferred[place_among_new, block.columns].float()
 

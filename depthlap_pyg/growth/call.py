@@ -14,6 +14,7 @@ from ..nn.embedding import DepthLapEmbedding
 from ..reading.arguments import Arguments
 from ..reading.graphs import has_node_types
 from ..utils import checks
+from ..utils.waits import marked
 from . import describing, reading
 from .change import Change, changing
 from .description import tables_of
@@ -166,7 +167,7 @@ def _result(job: Job, filled: Filled, grown: list[str]) -> Growth:
 
     return Growth(
         new_mask=by_type(lambda block: job.added(block).clone()),
-        old_ids=by_type(lambda block: (~job.added(block)).nonzero().view(-1)),
+        old_ids=by_type(lambda block: marked(~job.added(block))),
         variance=by_type(lambda block: block.own_variance(variance[block.rows], x.size(1))),
         reached=by_type(lambda block: reached[block.rows]),
         choices=filled.fitter.choices | {"refine_steps": choice.steps, "stand_back_by": choice.amount},

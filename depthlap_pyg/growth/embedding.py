@@ -14,6 +14,7 @@ from ..nn.embedding import DepthLapEmbedding
 from ..reading.arguments import Arguments
 from ..reading.graphs import has_node_types, read_graph
 from ..utils import checks
+from ..utils.waits import marked
 from . import describing, finding, optimizers
 from .change import Change
 from .resizing import RowMap, assign
@@ -48,7 +49,7 @@ def grow_embedding(
     assign(change.undo, model, ids=torch.cat([model.ids, nodes.n_id[chosen]]))
     change.hand_over()
 
-    old_ids = tuple((~own).nonzero().view(-1) for own in new_mask.split(nodes.sizes))
+    old_ids = tuple(marked(~own) for own in new_mask.split(nodes.sizes))
     return Growth(
         new_mask=nodes.split(new_mask),
         old_ids=old_ids if len(old_ids) > 1 else old_ids[0],

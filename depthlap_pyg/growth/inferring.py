@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..data.arcs import places
 from ..data.embedded_graph import EmbeddedGraph
 from ..data.graph import components
 from ..inference.suitability import warn_unreached
@@ -16,6 +17,7 @@ from ..models.refining import as_posterior, known_rows, posterior_on
 from ..refining.refiner import Posterior
 from ..refining.roles import Roles
 from ..utils import checks
+from ..utils.waits import marked
 
 # Old facts times columns squared. Up to here `fit` takes about a second, and its better start is worth that.
 _MOST_WORK_OF_A_FIT = 2**28
@@ -82,7 +84,7 @@ def by_roles(graph: EmbeddedGraph, seed: int) -> Inferred:
     warn_unreached(int((~reached).sum()), len(reached), 0)
 
     roles = Roles(graph.x, ends, graph.edges.relation, known, np.random.default_rng(seed))
-    place = torch.where(graph.new, graph.new.cumsum(0) - 1, -1)
+    place = places(marked(graph.new), graph.num_nodes)
 
     def posterior_from(used: Tensor) -> Posterior:
         return Posterior(*roles.posterior(place, used))

@@ -11,6 +11,7 @@ from ..data.embedded_graph import Block, EmbeddedGraph, Key
 from ..errors import InputError
 from ..reading.graphs import blaming
 from ..reading.pyg_data import node_store
+from ..utils.waits import marked
 from .description import Tables, as_list
 from .resizing import RowMap
 from .table import Table
@@ -144,7 +145,7 @@ class Layout:
         for block in blocks:
             if block.key not in self.in_row or not bool(new_mask[block.rows].any()):
                 continue
-            ids = self.first_row(data, block.key) + new_mask[block.rows].nonzero().view(-1)
+            ids = self.first_row(data, block.key) + marked(new_mask[block.rows])
             first_node = int(new_mask[: block.rows.start].sum())
             nodes = slice(first_node, first_node + len(ids))
             column = block.columns.start

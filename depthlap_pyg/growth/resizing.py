@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..utils.modules import set_data
+from ..utils.waits import marked
 from .counters import changed_counters
 from .parts import EMBEDDINGS, Parts
 
@@ -30,7 +31,7 @@ class RowMap:
         """The map of a tensor with `num_rows` rows. They stay where they are if the mask is no longer."""
         if len(new_mask) == num_rows:
             return cls(torch.arange(num_rows, device=new_mask.device), new_mask)
-        return cls((~new_mask).nonzero().view(-1), new_mask)
+        return cls(marked(~new_mask), new_mask)
 
     @classmethod
     def appending(cls, num_rows: int, new_length: int, device: torch.device) -> "RowMap":
@@ -49,7 +50,7 @@ class RowMap:
 
     @cached_property
     def new_ids(self) -> Tensor:
-        return self.new_mask.nonzero().view(-1)
+        return marked(self.new_mask)
 
     @property
     def lengthens(self) -> bool:

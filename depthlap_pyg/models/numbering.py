@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..data.arcs import places
 from ..data.edges import Edges
 from ..data.embedded_graph import EmbeddedGraph
 from ..errors import InputError, warn
@@ -15,6 +16,7 @@ from ..named.graphs import TWO_SIDED_IN_PYTHON
 from ..named.records import SIDES, find_rows, shown
 from ..reading.pyg_data import EdgeType
 from ..utils import checks
+from ..utils.waits import marked
 
 _FIT_ALIKE = "Fit it on data of the same kind."
 
@@ -41,10 +43,9 @@ def for_fit(graph: EmbeddedGraph, settings: Settings) -> EmbeddedGraph:
 def _without_new_nodes(graph: EmbeddedGraph) -> EmbeddedGraph:
     """Return the old nodes of two sides, and then those of a side without a table, which a fit needs."""
     is_fitted = graph.fitted_nodes()
-    old_ids = (~graph.new).nonzero().view(-1)
-    ids = torch.cat([old_ids, (is_fitted & graph.new).nonzero().view(-1)])
-    place = torch.zeros_like(is_fitted, dtype=torch.long)
-    place[ids] = torch.arange(len(ids), device=ids.device)
+    old_ids = marked(~graph.new)
+    ids = torch.cat([old_ids, marked(is_fitted & graph.new)])
+    place = places(ids, len(is_fitted))
     edges = graph.edges.where(is_fitted[graph.edges.index].all(0))
     if not edges.index.numel():
         raise InputError(

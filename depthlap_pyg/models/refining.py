@@ -42,7 +42,7 @@ def _refined(model: DepthLap, graph: EmbeddedGraph, posterior: Posterior) -> Ten
         return posterior.rows
 
     # Refining draws samples by id. Ids follow the order of a file, so the nodes are numbered by their rows.
-    x = pad(_widened(graph.x.detach()), (0, 0, 0, graph.num_nodes - len(graph.x))).clone()
+    x = pad(_widened(graph.x.detach()), (0, 0, 0, graph.num_nodes - len(graph.x)))
     x[graph.new] = posterior.rows
     probe = torch.arange(1, x.size(1) + 1, dtype=x.dtype, device=x.device).sin()
     order = (x @ probe).argsort(stable=True)

@@ -11,6 +11,7 @@ from ..data.embedded_graph import EmbeddedGraph, as_real
 from ..data.features import Features
 from ..errors import reworded
 from ..utils import checks
+from ..utils.waits import marked
 
 _COMPARED_ROWS = 1000
 
@@ -24,7 +25,7 @@ def features_in_x(x: Any, graph: EmbeddedGraph) -> Features | None:
     if not is_table_like or x.ndim != 2 or 0 in x.shape:
         return None
     device = graph.x.device
-    old_ids = (~graph.new).nonzero().view(-1)
+    old_ids = marked(~graph.new)
     if x.shape[0] == len(old_ids) < graph.num_nodes:  # Whatever it holds, it is of no new node.
         return None
     with reworded({}, "In the graph's own 'x', which is read as features unless you delete it: "):

@@ -13,6 +13,7 @@ from ..inference.result import Prediction, with_error_column
 from ..named.containers import as_array, grown_like, is_a, spelled_like
 from ..named.records import NewRows, counted, shown
 from ..utils import checks
+from ..utils.waits import marked
 
 _UNCERTAIN_SHARE = 0.5  # Of the error of guessing the mean row.
 _SAMPLED_ROWS = 20_000
@@ -77,9 +78,7 @@ class _ByTable(Prediction):
     def __init__(self, graph: EmbeddedGraph, result: Prediction, only_new: bool) -> None:
         self._graph = graph
         self._result = result
-        ids = (
-            graph.new.nonzero().view(-1) if only_new else torch.arange(graph.num_nodes, device=graph.x.device)
-        )
+        ids = marked(graph.new) if only_new else torch.arange(graph.num_nodes, device=graph.x.device)
         self._shares = [Share(result, block, _places_in(block, ids)) for block in graph.blocks]
         self._ids = [ids[share.chosen] - share.block.rows.start for share in self._shares]
         self.x = self._tables(error_column=False)
@@ -122,7 +121,7 @@ def new_rows(
     `result` has a row for each node that is new in `graph` or marked in `refreshed`, [N]. A refreshed node
     that was not reached is left out, and so keeps its vector.
     """
-    ids = (graph.new | refreshed).nonzero().view(-1)
+    ids = marked(graph.new | refreshed)
     is_new = graph.new[ids]
     report = {"reached": result.reached}
     is_placed = result.reached

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ..utils.sampling import drawn
+from ..utils.waits import marked
 from .descent import Task
 from .rows import Loss, Rows
 
@@ -32,8 +33,8 @@ def task(
     """
     moves = torch.zeros_like(rows.new_mask).index_put_((rows.new_ids,), doubt.any(1))
     is_own = moves[ends].any(0)
-    own = (used & is_own).nonzero().view(-1)
-    others = (used & ~is_own).nonzero().view(-1)
+    own = marked(used & is_own)
+    others = marked(used & ~is_own)
     # The same whichever rows move, so that a trial on a few of them shows what so many steps do.
     num_new_edges = max(1, int(rows.new_mask[ends].any(0).sum()))
     draws_per_edge = min(MOST_DRAWS, max(1 / STEPS_PER_PASS, BATCH / num_new_edges))

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..utils.modules import seeded
 from ..utils.sampling import drawn, sample, shuffled
+from ..utils.waits import marked
 from .ranks import Questions
 from .rows import Links, Loss, Rows
 
@@ -52,7 +53,7 @@ class Trial:
     @classmethod
     def draw(cls, ends: Tensor, new_mask: Tensor, rng: np.random.Generator) -> "Trial | None":
         """Hold out some of the edges `ends`, [2, edges], or return None if too few are new to judge by."""
-        new = new_mask[ends].any(0).nonzero().view(-1)
+        new = marked(new_mask[ends].any(0))
         # Whole pairs are held out, or an edge's mirror image would give it away.
         pairs, pair = (ends[:, new].amin(0) << 32 | ends[:, new].amax(0)).unique(return_inverse=True)
         pair_ends = torch.stack([pairs >> 32, pairs & (2**32 - 1)])
@@ -146,8 +147,8 @@ def of_loss(rows: Rows, loss: Loss, ends: Tensor, trial: Trial, rng: np.random.G
     """Judge by the loss on the held-out edges and on those of other nodes. It says less than ranks do."""
     is_own = trial.nodes[ends].any(0)
     own_share = float(is_own.float().mean())
-    held = shuffled(trial.held.nonzero().view(-1), rng)
-    others = (~is_own).nonzero().view(-1)
+    held = shuffled(marked(trial.held), rng)
+    others = marked(~is_own)
     folds = []
     for fold in range(_FOLDS):
         groups = [(held[fold::_FOLDS], own_share), (others, 1 - own_share)]
@@ -164,7 +165,7 @@ def of_loss(rows: Rows, loss: Loss, ends: Tensor, trial: Trial, rng: np.random.G
 
 def _pool(eligible: Tensor, new_mask: Tensor, trial: Trial, rng: np.random.Generator) -> Tensor:
     """The ids of the `eligible` nodes of the trial and of a sample of the old ones, in random order."""
-    tried = (eligible & trial.nodes).nonzero().view(-1)
+    tried = marked(eligible & trial.nodes)
     return shuffled(torch.cat([tried, sample(eligible & ~new_mask, OLD_RIVALS, rng)]), rng)
 
 

@@ -15,6 +15,7 @@ from torch.nn.functional import normalize, pad
 from ..data.csr import CsrMatrix, pointers
 from ..utils.pieces import in_pieces, rows_per_piece
 from ..utils.sampling import shuffled
+from ..utils.waits import marked
 from .paths import Strongest, strongest
 from .rows import Rows
 
@@ -83,8 +84,8 @@ def teach(
     """
     edges = _distinct(pairs, weight, len(asks))
     degree = edges.rowptr.diff()
-    askers = (asks & (degree > 0)).nonzero().view(-1)
-    olds = (known & (degree > 0)).nonzero().view(-1)
+    askers = marked(asks & (degree > 0))
+    olds = marked(known & (degree > 0))
     if not len(askers) or not len(olds):
         return None
     shown = edges.take(askers)

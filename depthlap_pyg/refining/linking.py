@@ -7,6 +7,7 @@ from torch import Tensor
 from ..data.edges import Edges
 from ..data.graph import Graph, two_sides
 from ..utils.sampling import FEWEST, drawn, sample, shuffled
+from ..utils.waits import marked
 from .rows import Links, Score
 
 _PROBED = 2000  # Edges on which a score is tried.
@@ -72,7 +73,7 @@ def ranks_old_edges(links: Links, known: Tensor, rng: np.random.Generator) -> bo
     """Whether the score was evidently trained to put these edges ahead of other pairs."""
     old = old_sample(links, known, rng)
     source, target = old.ends
-    any_target = drawn((links.can_be[1] & known).nonzero().view(-1), len(source), rng)
+    any_target = drawn(marked(links.can_be[1] & known), len(source), rng)
     scores = links.score(old.ids, source, target)
     ahead_of_any = (scores > links.score(old.ids, source, any_target)).float().mean()
     ahead_of_popular = (scores > links.score(old.ids, source, shuffled(target, rng))).float().mean()

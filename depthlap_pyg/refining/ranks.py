@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ..data.arcs import places
 from ..utils.pieces import in_pieces, rows_per_piece
 from .paths import ranges
 from .rows import Links, Rows
@@ -38,8 +39,7 @@ class Questions:
     def of(cls, links: Links, chosen: Tensor, end: int, pool: Tensor) -> "Questions":
         """Ask the edges at the places `chosen` in `links`, whose other edges are true answers too."""
         asked = links.where(chosen)
-        column = torch.full_like(links.can_be[0], -1, dtype=torch.long)
-        column[pool] = torch.arange(len(pool), device=pool.device)
+        column = places(pool, links.can_be.size(1))
 
         asks = torch.zeros_like(links.can_be[0]).index_fill_(0, asked.ends[end], True)
         wanted = _keys(asked, end)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ..utils.pieces import rows_per_piece
 from ..utils.sampling import FEWEST
+from ..utils.waits import marked
 
 EXAMPLES = 128  # About the most facts that a role is learned from.
 _LEAST_WORTH = 1e-3  # So that an entity whose facts all say nothing still has a mean of them.
@@ -42,7 +43,7 @@ class Roles:
         chance = torch.from_numpy(rng.random(len(self._arcs.role))).to(x.device)
         arcs = self._arcs.where(known[self._arcs.node] & (chance * counts[self._arcs.role] < EXAMPLES))
         arcs = arcs.where(arcs.node.argsort(stable=True))
-        olds = known.nonzero().view(-1)
+        olds = marked(known)
         self._column_variance, self._center = torch.var_mean(
             self._rows(olds[:: len(olds) // rows_per_piece(x.size(1)) + 1]), 0, correction=0
         )

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from ..data.arcs import places
 from ..utils.waits import marked
 
 # From edges' ids, and a source and a target in place of each one's own, to how likely the model finds them.
@@ -31,8 +32,8 @@ class Rows:
         self._x = x
         self._constrain = constrain
         self.new_mask = new_mask
-        self.new_ids = new_mask.nonzero().view(-1)
-        self.place = torch.where(new_mask, new_mask.cumsum(0) - 1, -1)
+        self.new_ids = marked(new_mask)
+        self.place = places(self.new_ids, len(new_mask))
         self.new = new.to(torch.promote_types(new.dtype, torch.float32))
         self._varied: tuple[slice, Tensor] | None = None
 

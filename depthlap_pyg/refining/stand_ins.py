@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..data.arcs import places
 from ..utils.sampling import FEWEST
 from .linking import old_sample
 from .rows import Links, Loss, Rows, Score
@@ -55,8 +56,7 @@ def squared_error(rated: Links, num_edges: int, known: Tensor, rng: np.random.Ge
         return None
     offset = misses.mean()
     ratings = rated.weight
-    place = rated.ids.new_full((num_edges,), -1)
-    place[rated.ids] = torch.arange(len(rated.ids), device=place.device)
+    place = places(rated.ids, num_edges)
 
     def loss(ids: Tensor) -> Tensor:
         some = rated.where(place[ids])

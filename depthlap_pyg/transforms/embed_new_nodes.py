@@ -19,6 +19,7 @@ from ..reading.arguments import RELATIONS, WEIGHTS, Attributes
 from ..reading.pyg_data import node_store
 from ..reading.results import Share
 from ..utils import checks
+from ..utils.waits import marked
 from .data_objects import OPTIONAL, graphs_of, read_data, split_like, terms_of
 
 AnyData = TypeVar("AnyData", Data, HeteroData)
@@ -133,7 +134,7 @@ class EmbedNewNodes(BaseTransform):
                 result.variance[ids] = own.variance
             already_said = _OF_EVERY_BATCH
 
-        unreached = (~result.reached).nonzero().view(-1)
+        unreached = marked(~result.reached)
         num_with_features = 0
         if len(unreached) and whole.features is not None:
             num_with_features = int(whole.features.present(unreached).sum())
